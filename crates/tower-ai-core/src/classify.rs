@@ -1,0 +1,174 @@
+use std::fmt;
+use std::marker::PhantomData;
+
+use crate::error::find_cause;
+use crate::{Completion, Deadline, DynError, Outcome, Report, Verdict};
+
+/// Tells the layers what a service's replies and errors mean. Give one value to all of them.
+///
+/// A classifier sees the innermost service's own reply or error, wherever the layer sits.
+/// Rejections and timeouts made by the layers have fixed verdicts and are never shown to it.
+///
+/// Ready-made: [`Plain`], [`on_error`], `http::Http`, and any closure from the result to a verdict:
+///
+/// ```
+/// use tower_ai_core::{Classify, DynError, Verdict};
+///
+/// let classifier = |result: Result<&Vec<u8>, &DynError>| match result {
+///     Ok(bytes) if !bytes.is_empty() => Verdict::Success,
+///     _ => Verdict::Transient,
+/// };
+/// # assert!(!Classify::<(), _>::response(&classifier, &Vec::new()).is_success());
+/// ```
+///
+/// Only [`response`](Self::response) is required. The other methods serve protocols whose messages
+/// have room for more, as HTTP's have in their extensions.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot classify calls from `{Req}` to `{Res}`",
+    note = "a closure needs its argument's type written out: `|result: Result<&{Res}, &DynError>| ..`",
+    note = "to classify errors alone, use `on_error(|error: &YourError| ..)`"
+)]
+pub trait Classify<Req, Res> {
+    /// Judges a reply.
+    fn response(&self, response: &Res) -> Outcome;
+
+    /// Judges an error. By default it is [`Verdict::Transient`].
+    fn error(&self, error: &DynError) -> Outcome {
+        let _ = error;
+        Verdict::Transient.into()
+    }
+
+    /// Whether a request may be sent a second time. By default it may.
+    ///
+    /// Layers ask just before they would repeat it.
+    fn repeat(&self, request: &Req) -> Repeat {
+        let _ = request;
+        Repeat::Always
+    }
+
+    /// The late verdict of a reply whose body is still arriving.
+    fn completion<'a>(&self, response: &'a Res) -> Option<&'a Completion> {
+        let _ = response;
+        None
+    }
+
+    /// Where a reply keeps its [`Report`], made empty if it has none yet.
+    fn report<'a>(&self, response: &'a mut Res) -> Option<&'a mut Report> {
+        let _ = response;
+        None
+    }
+
+    /// The deadline that a request carries itself.
+    fn deadline(&self, request: &Req) -> Option<Deadline> {
+        let _ = request;
+        None
+    }
+
+    /// Stores a deadline in a request, so that it crosses tasks, as at tower's `Buffer`.
+    fn set_deadline(&self, request: &mut Req, deadline: Deadline) {
+        let _ = (request, deadline);
+    }
+}
+
+/// Whether a request may be sent a second time, by retry, a hedge or a fallback.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Repeat {
+    /// It is safe to repeat.
+    Always,
+    /// Only if the first attempt never reached the service.
+    IfUnsent,
+    /// It cannot be sent again: its body is gone.
+    Never,
+}
+
+impl Repeat {
+    /// Whether a request may be repeated after an attempt with this outcome.
+    pub const fn allows(self, outcome: &Outcome) -> bool {
+        match self {
+            Self::Always => true,
+            Self::IfUnsent => !outcome.was_sent(),
+            Self::Never => false,
+        }
+    }
+}
+
+/// The default classifier: any `Ok` is a success and any `Err` is [`Verdict::Transient`].
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Plain;
+
+impl<Req, Res> Classify<Req, Res> for Plain {
+    #[inline]
+    fn response(&self, _: &Res) -> Outcome {
+        Verdict::Success.into()
+    }
+}
+
+impl<F, O, Req, Res> Classify<Req, Res> for F
+where
+    F: Fn(Result<&Res, &DynError>) -> O,
+    O: Into<Outcome>,
+{
+    fn response(&self, response: &Res) -> Outcome {
+        self(Ok(response)).into()
+    }
+
+    fn error(&self, error: &DynError) -> Outcome {
+        self(Err(error)).into()
+    }
+}
+
+/// A classifier that judges errors of type `E`, found anywhere in the `source()` chain.
+///
+/// Any `Ok` is a success, and an error of another type is [`Verdict::Transient`].
+pub fn on_error<E, F, O>(judge: F) -> OnError<E, F>
+where
+    E: std::error::Error + 'static,
+    F: Fn(&E) -> O,
+    O: Into<Outcome>,
+{
+    OnError {
+        judge,
+        error: PhantomData,
+    }
+}
+
+/// The classifier that [`on_error`] returns.
+pub struct OnError<E, F = fn(&E) -> Verdict> {
+    judge: F,
+    error: PhantomData<fn(E)>,
+}
+
+impl<E, F, O, Req, Res> Classify<Req, Res> for OnError<E, F>
+where
+    E: std::error::Error + 'static,
+    F: Fn(&E) -> O,
+    O: Into<Outcome>,
+{
+    fn response(&self, _: &Res) -> Outcome {
+        Verdict::Success.into()
+    }
+
+    fn error(&self, error: &DynError) -> Outcome {
+        find_cause(error).map_or(Verdict::Transient.into(), |error| {
+            (self.judge)(error).into()
+        })
+    }
+}
+
+impl<E, F: Clone> Clone for OnError<E, F> {
+    fn clone(&self) -> Self {
+        Self {
+            judge: self.judge.clone(),
+            error: PhantomData,
+        }
+    }
+}
+
+impl<E, F: Copy> Copy for OnError<E, F> {}
+
+impl<E, F> fmt::Debug for OnError<E, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OnError").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,81 @@
+use std::fmt;
+use std::sync::{Arc, Mutex};
+
+use crate::Outcome;
+use crate::kit::lock;
+
+type Callback = Box<dyn FnOnce(Option<&Outcome>) + Send>;
+
+enum State {
+    Running(Vec<Callback>),
+    Ended(Option<Outcome>),
+}
+
+/// The verdict on a response whose body is still arriving. It comes late, and once.
+///
+/// The layer that reads the body holds the [`Completer`]; the others hang their bookkeeping here.
+///
+/// ```
+/// use tower_ai_core::{Completion, Verdict};
+///
+/// let (completer, completion) = Completion::channel();
+/// let (seen, verdicts) = std::sync::mpsc::channel();
+/// completion.on_end(move |outcome| seen.send(outcome.map(|o| o.verdict())).unwrap());
+/// completer.complete(Verdict::Transient);
+/// assert_eq!(verdicts.try_recv(), Ok(Some(Verdict::Transient)));
+/// ```
+#[derive(Clone)]
+pub struct Completion(Arc<Mutex<State>>);
+
+/// Ends a [`Completion`]. Dropping it says that the caller abandoned the body.
+#[derive(Debug)]
+pub struct Completer(Completion);
+
+impl Completion {
+    /// The two ends of a late verdict.
+    pub fn channel() -> (Completer, Self) {
+        let completion = Self(Arc::new(Mutex::new(State::Running(Vec::new()))));
+        (Completer(completion.clone()), completion)
+    }
+
+    /// Calls `callback` when the body ends, or now if it has. It gets `None` for an abandoned body.
+    pub fn on_end(&self, callback: impl FnOnce(Option<&Outcome>) + Send + 'static) {
+        let outcome = match &mut *lock(&self.0) {
+            State::Running(callbacks) => return callbacks.push(Box::new(callback)),
+            State::Ended(outcome) => *outcome,
+        };
+        callback(outcome.as_ref());
+    }
+
+    fn end(&self, outcome: Option<Outcome>) {
+        let mut state = lock(&self.0);
+        let State::Running(callbacks) = &mut *state else {
+            return;
+        };
+        let callbacks = std::mem::take(callbacks);
+        *state = State::Ended(outcome);
+        drop(state);
+        for callback in callbacks {
+            callback(outcome.as_ref());
+        }
+    }
+}
+
+impl Completer {
+    /// Reports how the body ended.
+    pub fn complete(self, outcome: impl Into<Outcome>) {
+        self.0.end(Some(outcome.into()));
+    }
+}
+
+impl Drop for Completer {
+    fn drop(&mut self) {
+        self.0.end(None);
+    }
+}
+
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completion").finish_non_exhaustive()
+    }
+}

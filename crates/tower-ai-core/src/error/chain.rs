@@ -1,0 +1,102 @@
+//! How several members' failures become one.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Cause, Error};
+use crate::{Outcome, Rejection, Verdict};
+
+#[derive(Debug)]
+pub(super) struct Member {
+    pub(super) name: Arc<str>,
+    pub(super) error: Error,
+    /// How long before the chain gave up this failure came. Its hint is that much shorter.
+    age: Duration,
+}
+
+impl Error {
+    /// The failure of a whole chain, from each member's name, error and the time since it came.
+    ///
+    /// The verdict is the first present of `Invalid`, `Transient`, `Throttled`, `Rejected`, `Unfit`
+    /// and `Unusable`. The hint is the soonest time at which any member may be asked again.
+    pub fn all_failed(failures: impl IntoIterator<Item = (Arc<str>, Self, Duration)>) -> Self {
+        let members: Vec<_> = failures
+            .into_iter()
+            .map(|(name, error, age)| Member { name, error, age })
+            .collect();
+        Self::from_parts(outcome(&members), Cause::Chain(members))
+    }
+}
+
+/// The index of the member whose failure speaks for the chain.
+pub(super) fn lead(members: &[Member]) -> Option<usize> {
+    let rank = |outcome: Outcome| match (outcome.verdict(), outcome.rejection()) {
+        (Verdict::Invalid, _) => 0,
+        (Verdict::Transient, _) if outcome.is_fault() => 1,
+        (Verdict::Transient, _) => 2,
+        (Verdict::Throttled, _) => 3,
+        (Verdict::Rejected, Some(Rejection::QuotaSpent)) => 4,
+        (Verdict::Rejected, Some(Rejection::CircuitOpen)) => 5,
+        (Verdict::Rejected, _) => 6,
+        (Verdict::Unfit, _) => 7,
+        (Verdict::Unusable | Verdict::Success, _) => 8,
+    };
+    (0..members.len()).min_by_key(|&at| rank(members[at].error.outcome()))
+}
+
+pub(super) fn outcome(members: &[Member]) -> Outcome {
+    let Some(lead) = lead(members).map(|at| &members[at]) else {
+        return Outcome::new(Verdict::Unusable).unsent();
+    };
+    let wait = |member: &Member| Some(member.error.retry_after()?.saturating_sub(member.age));
+    let retryable = || {
+        members
+            .iter()
+            .filter(|member| member.error.outcome().is_retryable())
+    };
+    // No hint means "after a backoff", and `None` sorts before any wait.
+    let soonest = retryable().map(wait).min().unwrap_or_else(|| wait(lead));
+    // An open circuit alone is a reason to retry only when it is the chain's own verdict.
+    let worth_retrying = retryable().any(|member| {
+        let rejection = member.error.rejection();
+        rejection != Some(Rejection::CircuitOpen) || rejection == lead.error.rejection()
+    });
+    let outcome = match lead.error.rejection() {
+        Some(rejection) => Outcome::rejected(rejection),
+        None if lead.error.outcome().is_fault() => Outcome::new(Verdict::Transient),
+        None => Outcome::new(lead.error.verdict()).blameless(),
+    };
+    outcome
+        .with_retry_after(soonest)
+        .with_retryable(worth_retrying)
+        .with_sent(
+            members
+                .iter()
+                .any(|member| member.error.outcome().was_sent()),
+        )
+}
+
+pub(super) fn downcast<E: std::error::Error + 'static>(
+    mut members: Vec<Member>,
+) -> Result<Box<E>, Vec<Member>> {
+    let Some(at) = lead(&members) else {
+        return Err(members);
+    };
+    let Member { name, error, age } = members.remove(at);
+    error.downcast().map(Box::new).map_err(|error| {
+        members.insert(at, Member { name, error, age });
+        members
+    })
+}
+
+pub(super) fn describe(members: &[Member], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    f.write_str("no provider answered")?;
+    members
+        .iter()
+        .enumerate()
+        .try_for_each(|(at, Member { name, error, .. })| {
+            let separator = if at == 0 { ':' } else { ';' };
+            write!(f, "{separator} {name} ({}): {error}", error.verdict())
+        })
+}

@@ -1,0 +1,232 @@
+mod chain;
+
+use std::error::Error as StdError;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Attempt, BoxError, DynError, Outcome, Rejection, Report, Verdict};
+use chain::Member;
+
+/// The error of every layer, in any order.
+///
+/// Layers pass it on instead of wrapping it, so the service's own error is always one
+/// [`downcast_ref`](Self::downcast_ref) or `source()` away.
+///
+/// ```
+/// use std::io;
+/// use tower_ai_core::{Error, Verdict};
+///
+/// let error = Error::wrap(io::Error::from(io::ErrorKind::ConnectionReset));
+/// assert_eq!(error.verdict(), Verdict::Transient);
+/// assert!(error.downcast_ref::<io::Error>().is_some());
+/// ```
+pub struct Error(Box<Inner>);
+
+struct Inner {
+    outcome: Outcome,
+    cause: Cause,
+    report: Report,
+}
+
+#[derive(Debug)]
+enum Cause {
+    /// The innermost service's error, which each layer's classifier judges afresh.
+    Leaf(BoxError),
+    /// An error with a fixed verdict.
+    Fixed(BoxError),
+    Rejected(Arc<str>, Rejection),
+    Chain(Vec<Member>),
+}
+
+impl Error {
+    /// An error with a fixed verdict, which no classifier changes.
+    pub fn new(outcome: impl Into<Outcome>, cause: impl Into<BoxError>) -> Self {
+        Self::from_parts(outcome.into(), Cause::Fixed(cause.into()))
+    }
+
+    /// A service's own error, left for classifiers to judge. An `Error` is returned as it is.
+    pub fn wrap(error: impl Into<BoxError>) -> Self {
+        let leaf = match error.into().downcast::<Self>() {
+            Ok(error) => return *error,
+            Err(leaf) => leaf,
+        };
+        // Foreign middleware between two layers must not hide what the inner one decided.
+        let Some(hidden) = find_cause::<Self>(&*leaf) else {
+            return Self::from_parts(Verdict::Transient.into(), Cause::Leaf(leaf));
+        };
+        let (outcome, report) = (hidden.0.outcome, hidden.0.report.clone());
+        let cause = match hidden.0.cause {
+            Cause::Leaf(_) => Cause::Leaf(leaf),
+            _ => Cause::Fixed(leaf),
+        };
+        Self(Box::new(Inner {
+            outcome,
+            cause,
+            report,
+        }))
+    }
+
+    /// A refusal by the breaker, limiter or queue called `name`.
+    pub fn rejected(name: Arc<str>, rejection: Rejection, retry_after: Option<Duration>) -> Self {
+        let outcome = Outcome::rejected(rejection).with_retry_after(retry_after);
+        Self::from_parts(outcome, Cause::Rejected(name, rejection))
+    }
+
+    fn from_parts(outcome: Outcome, cause: Cause) -> Self {
+        Self(Box::new(Inner {
+            outcome,
+            cause,
+            report: Report::default(),
+        }))
+    }
+
+    /// What the failure means.
+    pub fn verdict(&self) -> Verdict {
+        self.0.outcome.verdict()
+    }
+
+    /// How long to wait before asking again, if the service or a layer said.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.outcome.retry_after()
+    }
+
+    /// Why a layer refused the call, if one did.
+    pub fn rejection(&self) -> Option<Rejection> {
+        self.0.outcome.rejection()
+    }
+
+    /// The verdict with all its details.
+    pub fn outcome(&self) -> Outcome {
+        let outcome = self.0.outcome;
+        outcome.with_retryable(outcome.is_retryable() && !self.0.report.exhausted)
+    }
+
+    /// The attempts made, in order. Empty if no retry or fallback layer saw the call.
+    pub fn attempts(&self) -> &[Attempt] {
+        &self.0.report.attempts
+    }
+
+    /// The attempts made, with their total usage.
+    pub fn report(&self) -> &Report {
+        &self.0.report
+    }
+
+    /// The report, for a layer to add to.
+    pub fn report_mut(&mut self) -> &mut Report {
+        &mut self.0.report
+    }
+
+    /// Each member's name and failure, in the order asked, if a chain or fallback failed.
+    pub fn failures(&self) -> impl Iterator<Item = (&str, &Self)> {
+        let members = match &self.0.cause {
+            Cause::Chain(members) => members.as_slice(),
+            _ => &[],
+        };
+        members.iter().map(|member| (&*member.name, &member.error))
+    }
+
+    /// The first cause of type `E`, anywhere in the `source()` chain or among a chain's failures.
+    pub fn downcast_ref<E: StdError + 'static>(&self) -> Option<&E> {
+        find_cause(self).or_else(|| self.failures().find_map(|(_, error)| error.downcast_ref()))
+    }
+
+    /// Takes out the service's own error, if it is an `E`.
+    pub fn downcast<E: StdError + 'static>(self) -> Result<E, Self> {
+        let Inner {
+            outcome,
+            cause,
+            report,
+        } = *self.0;
+        let cause = match cause {
+            Cause::Leaf(error) => error.downcast().map_err(Cause::Leaf),
+            Cause::Fixed(error) => error.downcast().map_err(Cause::Fixed),
+            Cause::Chain(members) => chain::downcast(members).map_err(Cause::Chain),
+            rejected @ Cause::Rejected(..) => Err(rejected),
+        };
+        cause.map(|error| *error).map_err(|cause| {
+            Self(Box::new(Inner {
+                outcome,
+                cause,
+                report,
+            }))
+        })
+    }
+
+    /// Lets `judge` decide what the services' own errors mean.
+    pub(crate) fn classify(&mut self, judge: &dyn Fn(&DynError) -> Outcome) {
+        let Inner {
+            outcome,
+            cause,
+            report,
+        } = &mut *self.0;
+        match cause {
+            Cause::Leaf(error) => {
+                // Earlier attempts may have been sent, and a layer may know of a longer wait.
+                let judged = judge(&**error);
+                let sent_before = report.attempts.len() > 1 && outcome.was_sent();
+                *outcome = judged
+                    .with_retry_after(judged.retry_after().max(outcome.retry_after()))
+                    .with_sent(judged.was_sent() || sent_before);
+            }
+            Cause::Chain(members) => {
+                let mut changed = false;
+                for member in members.iter_mut() {
+                    let before = member.error.outcome();
+                    member.error.classify(judge);
+                    changed |= before != member.error.outcome();
+                }
+                if changed {
+                    *outcome = chain::outcome(members);
+                }
+            }
+            Cause::Fixed(_) | Cause::Rejected(..) => {}
+        }
+    }
+
+    pub(crate) fn outcome_mut(&mut self) -> &mut Outcome {
+        &mut self.0.outcome
+    }
+}
+
+/// The first `E` among `error` and its sources.
+pub(crate) fn find_cause<'a, E: StdError + 'static>(
+    error: &'a (dyn StdError + 'static),
+) -> Option<&'a E> {
+    std::iter::successors(Some(error), |&error| error.source()).find_map(|e| e.downcast_ref())
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0.cause {
+            Cause::Leaf(error) | Cause::Fixed(error) => fmt::Display::fmt(error, f),
+            Cause::Chain(members) => chain::describe(members, f),
+            Cause::Rejected(name, rejection) => {
+                write!(f, "the `{name}` {rejection}")?;
+                self.retry_after()
+                    .map_or(Ok(()), |wait| write!(f, "; try again in {wait:.1?}"))
+            }
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Error")
+            .field("verdict", &self.verdict())
+            .field("retry_after", &self.retry_after())
+            .field("cause", &self.0.cause)
+            .field("attempts", &self.attempts().len())
+            .finish()
+    }
+}
+
+impl StdError for Error {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        match &self.0.cause {
+            Cause::Leaf(error) | Cause::Fixed(error) => Some(&**error),
+            Cause::Chain(members) => chain::lead(members).map(|at| &members[at].error as _),
+            Cause::Rejected(..) => None,
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! The layers over HTTP: a classifier, wait hints, and request bodies that can be sent again.
+//!
+//! With the [`Http`] classifier the layers use a message's extensions. A request's may hold a
+//! [`Deadline`]. A response's may hold a [`Report`] of the attempts, a [`Completion`], and an
+//! [`Outcome`] that overrides the status.
+//!
+//! ```
+//! use std::time::Duration;
+//! use tower_ai_core::{Verdict, http::Http};
+//!
+//! let response = http::Response::builder().status(503).header("retry-after", "20").body(())?;
+//! let outcome = Http::outcome(response.status(), response.headers());
+//! assert_eq!(outcome.verdict(), Verdict::Transient);
+//! assert_eq!(outcome.retry_after(), Some(Duration::from_secs(20)));
+//! # Ok::<(), http::Error>(())
+//! ```
+
+pub mod hints;
+mod replay;
+
+use std::io;
+
+use http::{HeaderMap, Request, Response, StatusCode};
+
+use crate::error::find_cause;
+use crate::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, Verdict};
+pub use replay::{Replay, ReplayBody, ReplayLayer};
+
+/// The classifier for plain HTTP, in clients and servers.
+///
+/// | Status | Verdict |
+/// |---|---|
+/// | 1xx, 2xx, 3xx | `Success` |
+/// | 429 | `Throttled` |
+/// | 408, 5xx but for 501 and 505 | `Transient` |
+/// | 501, 505 | `Unusable` |
+/// | other 4xx | `Invalid`, so that no fallback answers a caller who was refused |
+///
+/// A request with a method that is not idempotent, such as POST, is repeated only if it was never
+/// sent, has an `Idempotency-Key` header, or has [`Repeat::Always`] in its extensions.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Http {
+    any_method: bool,
+}
+
+impl Http {
+    /// The classifier, repeating only what is safe.
+    pub const fn new() -> Self {
+        Self { any_method: false }
+    }
+
+    /// Declares every request safe to repeat, whatever its method.
+    #[must_use]
+    pub const fn repeat_any_method(mut self) -> Self {
+        self.any_method = true;
+        self
+    }
+
+    /// Judges a response by its status and headers.
+    pub fn outcome(status: StatusCode, headers: &HeaderMap) -> Outcome {
+        let verdict = match status.as_u16() {
+            429 => Verdict::Throttled,
+            501 | 505 => Verdict::Unusable,
+            408 | 500.. => Verdict::Transient,
+            400.. => Verdict::Invalid,
+            _ => Verdict::Success,
+        };
+        hints::outcome(verdict, headers, None)
+    }
+}
+
+impl<A, B> Classify<Request<A>, Response<B>> for Http {
+    fn response(&self, response: &Response<B>) -> Outcome {
+        let attached = response.extensions().get().copied();
+        attached.unwrap_or_else(|| Self::outcome(response.status(), response.headers()))
+    }
+
+    fn error(&self, error: &DynError) -> Outcome {
+        let outcome = Outcome::new(Verdict::Transient);
+        if never_connected(error) {
+            outcome.unsent()
+        } else {
+            outcome
+        }
+    }
+
+    fn repeat(&self, request: &Request<A>) -> Repeat {
+        if replay::is_lost(request.extensions()) {
+            return Repeat::Never;
+        }
+        let safe = self.any_method
+            || request.method().is_idempotent()
+            || request.headers().contains_key("idempotency-key");
+        let by_default = if safe {
+            Repeat::Always
+        } else {
+            Repeat::IfUnsent
+        };
+        request.extensions().get().copied().unwrap_or(by_default)
+    }
+
+    fn completion<'a>(&self, response: &'a Response<B>) -> Option<&'a Completion> {
+        response.extensions().get()
+    }
+
+    fn report<'a>(&self, response: &'a mut Response<B>) -> Option<&'a mut Report> {
+        Some(response.extensions_mut().get_or_insert_default())
+    }
+
+    fn deadline(&self, request: &Request<A>) -> Option<Deadline> {
+        request.extensions().get().copied()
+    }
+
+    fn set_deadline(&self, request: &mut Request<A>, deadline: Deadline) {
+        request.extensions_mut().insert(deadline);
+    }
+}
+
+fn never_connected(error: &DynError) -> bool {
+    #[cfg(feature = "hyper-util")]
+    if let Some(error) = find_cause::<hyper_util::client::legacy::Error>(error) {
+        return error.is_connect();
+    }
+    // Other kinds, such as an unreachable host, can also end a connection that was in use.
+    find_cause::<io::Error>(error).is_some_and(|e| e.kind() == io::ErrorKind::ConnectionRefused)
+}

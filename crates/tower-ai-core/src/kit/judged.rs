@@ -1,0 +1,86 @@
+use std::time::Duration;
+
+use crate::{Attempt, BoxError, Classify, Error, Outcome, Report};
+
+/// An inner service's result, with its error flattened and its outcome decided.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Judged<Res> {
+    /// The result, to be passed on.
+    pub result: Result<Res, Error>,
+    /// What it means.
+    pub outcome: Outcome,
+}
+
+impl<Res> Judged<Res> {
+    /// Judges `result` with `classifier`.
+    #[inline]
+    pub fn new<Req>(
+        classifier: &impl Classify<Req, Res>,
+        result: Result<Res, impl Into<BoxError>>,
+    ) -> Self {
+        match result {
+            Ok(mut response) => {
+                let mut outcome = classifier.response(&response);
+                if outcome.is_retryable()
+                    && classifier
+                        .report(&mut response)
+                        .is_some_and(|report| report.exhausted)
+                {
+                    outcome = outcome.with_retryable(false);
+                }
+                Self {
+                    result: Ok(response),
+                    outcome,
+                }
+            }
+            Err(error) => {
+                let mut error = Error::wrap(error);
+                error.classify(&|leaf| classifier.error(leaf));
+                Self {
+                    outcome: error.outcome(),
+                    result: Err(error),
+                }
+            }
+        }
+    }
+
+    /// The result's report, if it has a place for one.
+    pub fn report<Req>(&mut self, classifier: &impl Classify<Req, Res>) -> Option<&mut Report> {
+        match &mut self.result {
+            Ok(response) => classifier.report(response),
+            Err(error) => Some(error.report_mut()),
+        }
+    }
+
+    /// Takes the attempts that inner layers listed, or else describes the result as one attempt.
+    pub fn take_attempts<Req>(&mut self, classifier: &impl Classify<Req, Res>) -> Vec<Attempt> {
+        match self.report(classifier) {
+            Some(report) if !report.attempts.is_empty() => std::mem::take(&mut report.attempts),
+            _ => {
+                let error = self.result.as_ref().err().map(Error::to_string);
+                vec![Attempt {
+                    error,
+                    ..Attempt::from(&self.outcome)
+                }]
+            }
+        }
+    }
+
+    /// Records in an error that one of the attempts behind it reached a service.
+    pub fn mark_sent(&mut self) {
+        self.amend(|outcome| outcome.with_sent(true));
+    }
+
+    /// Records in an error that asking again sooner than `wait` is pointless.
+    pub fn delay(&mut self, wait: Option<Duration>) {
+        self.amend(|outcome| outcome.with_retry_after(wait.max(outcome.retry_after())));
+    }
+
+    fn amend(&mut self, change: impl Fn(Outcome) -> Outcome) {
+        self.outcome = change(self.outcome);
+        if let Err(error) = &mut self.result {
+            *error.outcome_mut() = change(*error.outcome_mut());
+        }
+    }
+}

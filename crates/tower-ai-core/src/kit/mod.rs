@@ -1,0 +1,51 @@
+//! Parts for writing a layer that agrees with the others. Using the layers needs none of them.
+
+mod judged;
+mod keyed;
+mod shared;
+mod spare;
+mod within;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+pub use judged::Judged;
+pub use keyed::Keyed;
+pub use shared::{Counter, Local, Shared};
+pub use spare::{ReadyCall, Spare};
+pub use within::Within;
+
+/// A wait that stands for "never", and that any `Instant` can have added to it.
+const FOREVER: Duration = Duration::from_secs(30 * 365 * 24 * 3600);
+
+/// `start + wait`, with no overflow: a wait of over 30 years counts as 30 years.
+#[inline]
+pub fn after(start: Instant, wait: Duration) -> Instant {
+    start + wait.min(FOREVER)
+}
+
+/// `duration * factor`, or `Duration::MAX` where that overflows.
+pub fn scale(duration: Duration, factor: f64) -> Duration {
+    Duration::try_from_secs_f64(duration.as_secs_f64() * factor).unwrap_or(Duration::MAX)
+}
+
+/// Locks `mutex`, poisoned or not: one caller's panic must not fail every later call.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Implements `Debug` as the type's name alone, for types that hold requests, closures or futures.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! opaque_debug {
+    ($name:ident $(<$($param:ident),+>)?) => {
+        impl$(<$($param),+>)? ::std::fmt::Debug for $name$(<$($param),+>)? {
+            fn fmt(&self, f: &mut ::std::fmt::Formatter<'_>) -> ::std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    };
+}

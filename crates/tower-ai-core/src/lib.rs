@@ -1,0 +1,54 @@
+//! What the tower-ai layers share, so that they agree in any order.
+//!
+//! A [classifier](Classify) reads each reply or error as a [`Verdict`]. Every layer acts on that
+//! verdict, and every layer fails with the same flat [`Error`].
+//!
+//! ```
+//! use std::io;
+//! use tower_ai_core::{Classify, Verdict, on_error};
+//!
+//! let classifier = on_error(|error: &io::Error| match error.kind() {
+//!     io::ErrorKind::InvalidInput => Verdict::Invalid,
+//!     _ => Verdict::Transient,
+//! });
+//!
+//! let error = io::Error::from(io::ErrorKind::InvalidInput);
+//! let outcome = Classify::<(), ()>::error(&classifier, &error);
+//! assert_eq!(outcome.verdict(), Verdict::Invalid);
+//! ```
+//!
+//! # Features
+//!
+//! - `http`: the `http` module, with a classifier for HTTP, wait hints and replayable bodies.
+//! - `hyper-util`: that classifier also knows hyper-util's connect errors as never sent.
+
+mod classify;
+mod completion;
+mod deadline;
+mod error;
+#[cfg(feature = "http")]
+pub mod http;
+pub mod kit;
+mod outcome;
+mod report;
+mod setting;
+mod timeout;
+mod usage;
+mod verdict;
+
+pub use classify::{Classify, OnError, Plain, Repeat, on_error};
+pub use completion::{Completer, Completion};
+pub use deadline::{Deadline, Patience, Scoped};
+pub use error::Error;
+pub use outcome::Outcome;
+pub use report::{Attempt, Report, Source};
+pub use setting::SettingError;
+pub use timeout::TimedOut;
+pub use usage::{Allowance, Allowances, Usage};
+pub use verdict::{Rejection, Verdict};
+
+/// Any error, as classifiers see it.
+pub type DynError = dyn std::error::Error + Send + Sync + 'static;
+
+/// Any error, boxed. The same type as `tower::BoxError`.
+pub type BoxError = Box<DynError>;

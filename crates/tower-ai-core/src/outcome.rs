@@ -1,0 +1,152 @@
+use std::time::Duration;
+
+use crate::{Allowances, Rejection, Usage, Verdict};
+
+/// A [`Verdict`] and what else the layers can use: a wait hint, real usage, what is left of a quota.
+///
+/// ```
+/// use std::time::Duration;
+/// use tower_ai_core::{Outcome, Verdict};
+///
+/// let outcome = Outcome::new(Verdict::Throttled).with_retry_after(Duration::from_secs(20));
+/// assert!(outcome.is_retryable());
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Outcome {
+    verdict: Verdict,
+    rejection: Option<Rejection>,
+    retryable: bool,
+    sent: bool,
+    blameless: bool,
+    retry_after: Option<Duration>,
+    usage: Option<Usage>,
+    allowances: Allowances,
+}
+
+impl Outcome {
+    /// The verdict alone.
+    #[inline]
+    pub const fn new(verdict: Verdict) -> Self {
+        Self {
+            verdict,
+            rejection: None,
+            retryable: matches!(verdict, Verdict::Transient | Verdict::Throttled),
+            sent: !matches!(verdict, Verdict::Rejected),
+            blameless: false,
+            retry_after: None,
+            usage: None,
+            allowances: Allowances::new(None, None),
+        }
+    }
+
+    /// A layer's refusal.
+    #[inline]
+    pub const fn rejected(rejection: Rejection) -> Self {
+        let mut outcome = Self::new(Verdict::Rejected);
+        outcome.rejection = Some(rejection);
+        outcome.retryable = !matches!(rejection, Rejection::QueueFull);
+        outcome
+    }
+
+    /// Sets how long to wait before asking again.
+    #[inline]
+    pub fn with_retry_after(mut self, wait: impl Into<Option<Duration>>) -> Self {
+        self.retry_after = wait.into();
+        self
+    }
+
+    /// Sets what the call really consumed.
+    pub fn with_usage(mut self, usage: impl Into<Option<Usage>>) -> Self {
+        self.usage = usage.into();
+        self
+    }
+
+    /// Sets what the service says is left of its limits.
+    pub const fn with_allowances(mut self, allowances: Allowances) -> Self {
+        self.allowances = allowances;
+        self
+    }
+
+    /// Overrides whether the same service may be asked again. The verdict stays as it is.
+    pub const fn with_retryable(mut self, retryable: bool) -> Self {
+        self.retryable = retryable;
+        self
+    }
+
+    /// Marks the request as never sent: it is safe to repeat and is charged to no quota.
+    pub const fn unsent(mut self) -> Self {
+        self.sent = false;
+        self
+    }
+
+    /// Marks a failure as not the service's fault, such as a caller's own deadline.
+    pub const fn blameless(mut self) -> Self {
+        self.blameless = true;
+        self
+    }
+
+    /// The verdict.
+    #[inline]
+    pub const fn verdict(&self) -> Verdict {
+        self.verdict
+    }
+
+    /// Why a layer refused the call, if one did.
+    pub const fn rejection(&self) -> Option<Rejection> {
+        self.rejection
+    }
+
+    /// How long to wait before asking again, if known.
+    pub const fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// What the call really consumed, if known.
+    #[inline]
+    pub const fn usage(&self) -> Option<Usage> {
+        self.usage
+    }
+
+    /// What the service says is left of its limits.
+    #[inline]
+    pub const fn allowances(&self) -> Allowances {
+        self.allowances
+    }
+
+    /// Whether the verdict is [`Verdict::Success`].
+    #[inline]
+    pub const fn is_success(&self) -> bool {
+        matches!(self.verdict, Verdict::Success)
+    }
+
+    /// Whether this counts against the service's health: `Transient`, and its own fault.
+    #[inline]
+    pub const fn is_fault(&self) -> bool {
+        matches!(self.verdict, Verdict::Transient) && !self.blameless
+    }
+
+    /// Whether asking the same service again may help. False once a retry layer has given up.
+    #[inline]
+    pub const fn is_retryable(&self) -> bool {
+        self.retryable
+    }
+
+    /// Whether the request may have reached the service.
+    #[inline]
+    pub const fn was_sent(&self) -> bool {
+        self.sent
+    }
+
+    pub(crate) const fn with_sent(mut self, sent: bool) -> Self {
+        self.sent = sent;
+        self
+    }
+}
+
+impl From<Verdict> for Outcome {
+    #[inline]
+    fn from(verdict: Verdict) -> Self {
+        Self::new(verdict)
+    }
+}

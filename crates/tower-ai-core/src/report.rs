@@ -1,0 +1,105 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Outcome, Usage, Verdict};
+
+/// What happened on the way to a result: each attempt, and who answered.
+///
+/// It travels in an [`Error`](crate::Error), in an HTTP response's extensions, or wherever
+/// [`Classify::report`](crate::Classify::report) keeps it.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Report {
+    /// The attempts in order, up to [`Report::MAX_ATTEMPTS`].
+    pub attempts: Vec<Attempt>,
+    /// Who answered, where there was a choice.
+    pub source: Option<Source>,
+    /// A retry layer gave up, so one further out returns this result as it is.
+    pub exhausted: bool,
+}
+
+impl Report {
+    /// How many attempts a report lists. Past that, the oldest are dropped.
+    pub const MAX_ATTEMPTS: usize = 128;
+
+    /// Puts `earlier` attempts before the ones already listed.
+    pub fn prepend(&mut self, earlier: Vec<Attempt>) {
+        self.attempts.splice(..0, earlier);
+        let excess = self.attempts.len().saturating_sub(Self::MAX_ATTEMPTS);
+        self.attempts.drain(..excess);
+    }
+
+    /// Whether the answer came from a cache or a static answer, in place of a live service.
+    pub fn is_degraded(&self) -> bool {
+        matches!(self.source, Some(Source::Cache | Source::Static))
+    }
+
+    /// The tokens and cost of all attempts that stated theirs.
+    pub fn usage(&self) -> Usage {
+        self.attempts
+            .iter()
+            .filter_map(|attempt| attempt.usage)
+            .sum()
+    }
+}
+
+/// One try at a request.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Attempt {
+    /// The name of the chain member that was asked, if there is a chain.
+    pub provider: Option<Arc<str>>,
+    /// How it went.
+    pub verdict: Verdict,
+    /// How long retry slept before this attempt.
+    pub waited: Duration,
+    /// The wait that the service or a layer asked for.
+    pub retry_after: Option<Duration>,
+    /// What it consumed, if known.
+    pub usage: Option<Usage>,
+    /// The error's message, if it ended in one.
+    pub error: Option<String>,
+}
+
+impl From<&Outcome> for Attempt {
+    fn from(outcome: &Outcome) -> Self {
+        Self {
+            provider: None,
+            verdict: outcome.verdict(),
+            waited: Duration::ZERO,
+            retry_after: outcome.retry_after(),
+            usage: outcome.usage(),
+            error: None,
+        }
+    }
+}
+
+/// Who answered a request. It displays as the provider's name, `cache` or `static`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Source {
+    /// The live service with this name.
+    Provider(Arc<str>),
+    /// A stored earlier answer.
+    Cache,
+    /// A static or computed answer.
+    Static,
+}
+
+impl Source {
+    /// The provider's name, `"cache"` or `"static"`.
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Provider(name) => name,
+            Self::Cache => "cache",
+            Self::Static => "static",
+        }
+    }
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}

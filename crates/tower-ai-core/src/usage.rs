@@ -1,0 +1,89 @@
+use std::iter::Sum;
+use std::ops::Add;
+use std::time::Duration;
+
+/// What a call really consumed. A token is whatever unit the service meters besides requests.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// Tokens in the request, cached ones included.
+    pub input_tokens: u64,
+    /// Tokens in the reply, reasoning included.
+    pub output_tokens: u64,
+    /// The part of `input_tokens` that the service read from its cache.
+    pub cached_tokens: u64,
+    /// The part of `output_tokens` spent on reasoning.
+    pub reasoning_tokens: u64,
+    /// The cost in dollars, where a price is known.
+    pub cost: Option<f64>,
+}
+
+impl Usage {
+    /// Usage with no breakdown and no cost.
+    pub fn new(input_tokens: u64, output_tokens: u64) -> Self {
+        Self {
+            input_tokens,
+            output_tokens,
+            ..Self::default()
+        }
+    }
+
+    /// Input and output together.
+    pub fn total_tokens(&self) -> u64 {
+        self.input_tokens.saturating_add(self.output_tokens)
+    }
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_add(other.input_tokens),
+            output_tokens: self.output_tokens.saturating_add(other.output_tokens),
+            cached_tokens: self.cached_tokens.saturating_add(other.cached_tokens),
+            reasoning_tokens: self.reasoning_tokens.saturating_add(other.reasoning_tokens),
+            cost: self.cost.into_iter().chain(other.cost).reduce(f64::add),
+        }
+    }
+}
+
+impl Sum for Usage {
+    fn sum<I: Iterator<Item = Self>>(usages: I) -> Self {
+        usages.fold(Self::default(), Self::add)
+    }
+}
+
+/// What a service says is left of one of its limits. It is no rate: the window is not stated.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allowance {
+    /// How much may still be spent.
+    pub remaining: u64,
+    /// How long until the limit is refilled.
+    pub reset: Duration,
+}
+
+impl Allowance {
+    /// `remaining` is left until `reset` has passed.
+    pub const fn new(remaining: u64, reset: Duration) -> Self {
+        Self { remaining, reset }
+    }
+}
+
+/// What a service says is left of its request and token limits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Allowances {
+    /// The tightest request limit.
+    pub requests: Option<Allowance>,
+    /// The tightest token limit.
+    pub tokens: Option<Allowance>,
+}
+
+impl Allowances {
+    /// Allowances for requests and for tokens, where known.
+    pub const fn new(requests: Option<Allowance>, tokens: Option<Allowance>) -> Self {
+        Self { requests, tokens }
+    }
+}
