@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::{Attempt, BoxError, Classify, Error, Outcome, Report};
+use crate::{Attempt, BoxError, Classify, Completion, Error, Outcome, Report};
 
 /// An inner service's result, with its error flattened and its outcome decided.
 #[derive(Debug)]
@@ -43,6 +43,13 @@ impl<Res> Judged<Res> {
                 }
             }
         }
+    }
+
+    /// The late verdict, if the result is a success so far and its body is still arriving.
+    #[inline]
+    pub fn completion<Req>(&self, classifier: &impl Classify<Req, Res>) -> Option<&Completion> {
+        let response = self.result.as_ref().ok().filter(|_| self.outcome.is_success())?;
+        classifier.completion(response)
     }
 
     /// The result's report, if it has a place for one.

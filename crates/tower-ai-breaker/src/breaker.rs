@@ -1,0 +1,133 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tower_ai_core::kit::Shared;
+use tower_ai_core::{BoxError, Classify, Error, Plain};
+
+use crate::builder::Settings;
+use crate::circuit::Circuit;
+use crate::{BreakerBuilder, Permit, ResponseFuture, State, Status, Transition};
+
+/// One circuit. Clones share it, and it works with or without tower.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tower_ai_breaker::Error> {
+/// use tower_ai_breaker::{Breaker, Verdict};
+///
+/// let breaker = Breaker::new("disk");
+/// let answer = breaker.run(async { Ok::<_, std::io::Error>(42) }).await?;
+///
+/// // Or take a permit, and say yourself how the call went.
+/// let permit = breaker.try_acquire()?;
+/// permit.record(Verdict::Success);
+/// assert_eq!(breaker.status().succeeded, 2);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Breaker {
+    pub(crate) circuit: Shared<Circuit>,
+}
+
+impl Breaker {
+    /// A breaker that opens at 5 consecutive failures, for 30 s, and closes after 2 good probes.
+    ///
+    /// The name appears in its rejections and log events.
+    pub fn new(name: impl Into<Arc<str>>) -> Self {
+        Self::builder(name).build_unchecked()
+    }
+
+    /// Starts from the defaults of [`new`](Self::new).
+    pub fn builder(name: impl Into<Arc<str>>) -> BreakerBuilder {
+        BreakerBuilder::new(name.into())
+    }
+
+    pub(crate) fn from_settings(name: Arc<str>, settings: Settings) -> Self {
+        Self {
+            circuit: Shared::new(Circuit::new(name, settings)),
+        }
+    }
+
+    /// The circuit's name.
+    pub fn name(&self) -> &str {
+        &self.circuit.name
+    }
+
+    /// Admits one call, or says when to come back.
+    #[inline]
+    pub fn try_acquire(&self) -> Result<Permit, Error> {
+        let ticket = self.circuit.admit()?;
+        Ok(Permit::new(self.circuit.local(), ticket))
+    }
+
+    /// Runs `call` if the circuit admits it. Any `Err` is a failure.
+    pub async fn run<T, E: Into<BoxError>>(
+        &self,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Error> {
+        self.run_with(Plain, call).await
+    }
+
+    /// Runs `call` if the circuit admits it, and lets `classifier` judge the result.
+    pub async fn run_with<T, E: Into<BoxError>>(
+        &self,
+        classifier: impl Classify<(), T>,
+        call: impl Future<Output = Result<T, E>>,
+    ) -> Result<T, Error> {
+        ResponseFuture::new(self.try_acquire().map(|permit| (permit, call)), classifier).await
+    }
+
+    /// The state now.
+    pub fn state(&self) -> State {
+        self.circuit.update(|guarded, _| guarded.machine.state())
+    }
+
+    /// The state, counts and recent transitions.
+    pub fn status(&self) -> Status {
+        self.circuit.status()
+    }
+
+    /// Calls `listener` after each transition, for as long as the circuit lives.
+    ///
+    /// It runs on the task that caused the transition, outside any lock, and may use the breaker.
+    /// No timer runs, so the end of the open time is announced by the next call or status read.
+    pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
+        self.circuit
+            .update(|guarded, _| guarded.listeners.push(Arc::new(listener)));
+    }
+
+    /// Keeps the circuit open for at least `time`; it then recovers as usual. A forced one ignores this.
+    pub fn trip(&self, time: Duration) {
+        self.circuit
+            .update(|guarded, now| guarded.machine.trip(now, time));
+    }
+
+    /// Rejects every call until [`reset`](Self::reset).
+    pub fn force_open(&self) {
+        self.circuit
+            .update(|guarded, now| guarded.machine.force_open(now));
+    }
+
+    /// Admits every call, whatever fails, until [`reset`](Self::reset).
+    pub fn force_closed(&self) {
+        self.circuit
+            .update(|guarded, now| guarded.machine.force_closed(now));
+    }
+
+    /// Closes the circuit, ends any forcing and forgets recent failures. Totals and history stay.
+    pub fn reset(&self) {
+        self.circuit.update(|guarded, now| {
+            guarded.failures_in_last_run = 0;
+            guarded.machine.reset(now);
+        });
+    }
+}
+
+impl fmt::Debug for Breaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Breaker")
+            .field("name", &self.name())
+            .finish_non_exhaustive()
+    }
+}

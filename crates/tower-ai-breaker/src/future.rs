@@ -1,0 +1,66 @@
+use std::marker::PhantomData;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+use tower_ai_core::kit::Judged;
+use tower_ai_core::{BoxError, Classify, Error};
+
+use crate::Permit;
+
+pin_project! {
+    /// The response future of [`BreakerService`](crate::BreakerService).
+    #[must_use = "futures do nothing unless polled"]
+    pub struct ResponseFuture<F, C, Req> {
+        #[pin]
+        inner: Option<F>,
+        permit: Option<Permit>,
+        rejection: Option<Error>,
+        classifier: C,
+        request: PhantomData<fn(Req)>,
+    }
+}
+
+tower_ai_core::opaque_debug!(ResponseFuture<F, C, Req>);
+
+impl<F, C, Req> ResponseFuture<F, C, Req> {
+    #[inline]
+    pub(crate) fn new(call: Result<(Permit, F), Error>, classifier: C) -> Self {
+        let (inner, permit, rejection) = match call {
+            Ok((permit, inner)) => (Some(inner), Some(permit), None),
+            Err(rejection) => (None, None, Some(rejection)),
+        };
+        Self {
+            inner,
+            permit,
+            rejection,
+            classifier,
+            request: PhantomData,
+        }
+    }
+}
+
+impl<F, C, Req, Res, E> Future for ResponseFuture<F, C, Req>
+where
+    F: Future<Output = Result<Res, E>>,
+    E: Into<BoxError>,
+    C: Classify<Req, Res>,
+{
+    type Output = Result<Res, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let Some(inner) = this.inner.as_pin_mut() else {
+            return Poll::Ready(Err(this.rejection.take().expect("polled after completion")));
+        };
+        let judged = Judged::new(this.classifier, ready!(inner.poll(cx)));
+        if let Some(permit) = this.permit.take() {
+            match judged.completion(this.classifier) {
+                Some(completion) => permit.record_on(completion),
+                None => permit.record(judged.outcome),
+            }
+        }
+        Poll::Ready(judged.result)
+    }
+}

@@ -1,0 +1,24 @@
+//! The breaker through its public API, on paused time.
+
+mod keyed;
+mod model;
+mod recovery;
+mod service;
+mod settings;
+mod trip_rules;
+
+use std::time::Duration;
+
+use tower_ai_breaker::{Breaker, Verdict};
+
+const fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+const MS: Duration = Duration::from_millis(1);
+
+fn record(breaker: &Breaker, times: u32, verdict: Verdict) {
+    for _ in 0..times {
+        breaker.try_acquire().unwrap().record(verdict);
+    }
+}
