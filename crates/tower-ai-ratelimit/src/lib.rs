@@ -1,0 +1,60 @@
+//! A rate limiter for any tower service that fills a quota and never exceeds it.
+//!
+//! It meters requests, tokens and calls in flight together, and serves waiters in order.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), tower_ai_ratelimit::BoxError> {
+//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower_ai_ratelimit::{Quota, RateLimitLayer};
+//!
+//! let api = ServiceBuilder::new()
+//!     .layer(RateLimitLayer::new(Quota::per_second(2)))
+//!     .service_fn(|n: u32| async move { Ok::<_, std::io::Error>(n) });
+//!
+//! let start = tokio::time::Instant::now();
+//! for n in 0..3 {
+//!     api.clone().oneshot(n).await?;
+//! }
+//! assert_eq!(start.elapsed().as_millis(), 1010); // The third call waited for a slot.
+//! # Ok(()) }
+//! ```
+//!
+//! It also learns from what the [classifier](RateLimitLayer::classifier) reads in replies, so it
+//! works with no numbers configured, and when another program spends the same quota:
+//!
+//! - A [`Throttled`](Verdict::Throttled) reply pauses all callers for its hint (1 s without one, a
+//!   day at most), and they are then released over about 2 s.
+//! - What the service says remains is a further gate. Once that is spent, callers wait for the
+//!   stated reset, and then one goes ahead to learn the new figure.
+//!
+//! [`Limiter`] works without tower, [`Limiters`] keeps one for each key, and a [`store`] shares one
+//! between processes. The `http` feature adds the `http` module, with a classifier for HTTP.
+
+mod builder;
+mod cost;
+mod future;
+mod keyed;
+mod layer;
+mod limiter;
+mod machine;
+mod permit;
+mod queue;
+mod quota;
+mod service;
+pub mod store;
+
+pub use builder::LimiterBuilder;
+pub use cost::{Cost, CostOf, NoTokens};
+pub use future::ResponseFuture;
+pub use keyed::{ByKey, Limiters};
+pub use layer::RateLimitLayer;
+pub use limiter::{Limiter, Status};
+pub use permit::Permit;
+pub use quota::{Limits, Quota};
+pub use service::RateLimitService;
+#[cfg(feature = "http")]
+pub use tower_ai_core::http;
+pub use tower_ai_core::{
+    BoxError, Classify, DynError, Error, Outcome, Plain, Rejection, SettingError, Verdict, on_error,
+};

@@ -1,0 +1,107 @@
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::bucket::Bucket;
+use super::window::Window;
+use crate::Quota;
+
+/// The configured quotas on one unit, requests or tokens.
+#[derive(Debug, Default)]
+pub(super) struct Meters(Vec<(Quota, Meter)>);
+
+#[derive(Debug)]
+enum Meter {
+    Window(Window),
+    Bucket(Bucket),
+}
+
+impl Meter {
+    fn new(quota: Quota) -> Self {
+        match quota.bucket_size() {
+            Some(_) => Self::Bucket(Bucket::new(quota)),
+            None => Self::Window(Window::new(quota)),
+        }
+    }
+
+    fn used(&mut self, now: Instant) -> u64 {
+        match self {
+            Self::Window(window) => window.used(now),
+            Self::Bucket(bucket) => bucket.used(now),
+        }
+    }
+
+    #[inline]
+    fn charge(&mut self, now: Instant, amount: u64) {
+        match self {
+            Self::Window(window) => window.charge(now, amount),
+            Self::Bucket(bucket) => bucket.charge(now, amount),
+        }
+    }
+}
+
+impl Meters {
+    /// Changes the quotas. Each takes over what the old one with its window, or else its place, held.
+    pub(super) fn set(&mut self, now: Instant, quotas: &[Quota]) {
+        let mut old = std::mem::take(&mut self.0);
+        for &quota in quotas {
+            let mut meter = Meter::new(quota);
+            let same_window = old
+                .iter()
+                .position(|(old, _)| old.window() == quota.window());
+            let unclaimed = || {
+                let claimed = |old: &Quota| quotas.iter().any(|new| new.window() == old.window());
+                old.iter().position(|(old, _)| !claimed(old))
+            };
+            match (
+                same_window.or_else(unclaimed).map(|at| old.remove(at).1),
+                &mut meter,
+            ) {
+                (Some(Meter::Window(old)), Meter::Window(new)) => new.inherit(old),
+                (Some(mut old), new) => new.charge(now, old.used(now)),
+                (None, _) => {}
+            }
+            self.0.push((quota, meter));
+        }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
+        let waits = self.0.iter_mut().map(|(_, meter)| match meter {
+            Meter::Window(window) => window.wait(now, amount),
+            Meter::Bucket(bucket) => bucket.wait(now, amount),
+        });
+        waits.fold(Duration::ZERO, Duration::max)
+    }
+
+    #[inline]
+    pub(super) fn charge(&mut self, now: Instant, amount: u64) {
+        self.0
+            .iter_mut()
+            .for_each(|(_, meter)| meter.charge(now, amount));
+    }
+
+    pub(super) fn refund(&mut self, now: Instant, charged_at: Instant, amount: u64) {
+        self.0.iter_mut().for_each(|(_, meter)| match meter {
+            Meter::Window(window) => window.refund(charged_at, amount),
+            Meter::Bucket(bucket) => bucket.refund(now, charged_at, amount),
+        });
+    }
+
+    /// What the tightest quota has left.
+    pub(super) fn left(&mut self, now: Instant) -> Option<u64> {
+        self.0
+            .iter_mut()
+            .map(|(quota, meter)| quota.capacity().saturating_sub(meter.used(now)))
+            .min()
+    }
+
+    pub(super) fn is_unused(&mut self, now: Instant) -> bool {
+        self.0.iter_mut().all(|(_, meter)| meter.used(now) == 0)
+    }
+}

@@ -1,0 +1,252 @@
+//! All of one limiter's accounts. It is handed `now` and does no I/O.
+
+mod bucket;
+mod gate;
+mod meters;
+mod pause;
+mod window;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tower_ai_core::Outcome;
+
+use crate::{Cost, Limits, Quota, Status};
+use gate::{Gate, Mark};
+use meters::Meters;
+pub(crate) use pause::MAX_PAUSE;
+use pause::Pause;
+
+/// Calls sent within this time of each other may reach the service in any order.
+const BURST: Duration = Duration::from_millis(100);
+
+#[derive(Debug, Default)]
+pub(crate) struct Machine {
+    limits: Arc<Limits>,
+    /// The largest cost in tokens that can ever fit, or `None` if no request can.
+    capacity: Option<u64>,
+    requests: Meters,
+    tokens: Meters,
+    request_gate: Gate,
+    token_gate: Gate,
+    pause: Pause,
+    calls: u64,
+    burst_ends: Option<Instant>,
+    in_flight: u64,
+    /// The part of the reservations in flight that may yet come back.
+    refundable: u64,
+    queued: usize,
+    /// The least that the queued calls will use.
+    queued_tokens: u128,
+    /// When the head of the queue last stopped waiting for a rate.
+    pub(crate) rate_freed: Option<Instant>,
+}
+
+/// A record of one admission.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Receipt {
+    at: Instant,
+    call: u64,
+    pub(crate) cost: Cost,
+    marks: (Mark, Mark),
+    /// Whether the call counts as in flight. If not, a plain success needs no second lock.
+    pub(crate) tracked: bool,
+}
+
+/// How an admission is closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Settlement {
+    Keep,
+    Tokens(u64),
+    Cancel,
+}
+
+impl Machine {
+    pub(crate) fn set_limits(&mut self, now: Instant, limits: Limits) {
+        self.requests.set(now, limits.request_quotas());
+        self.tokens.set(now, limits.token_quotas());
+        let most_tokens = limits.token_quotas().iter().map(Quota::capacity).min();
+        self.capacity = limits
+            .check()
+            .is_ok()
+            .then(|| most_tokens.unwrap_or(u64::MAX));
+        self.limits = Arc::new(limits);
+    }
+
+    pub(crate) fn limits(&self) -> &Arc<Limits> {
+        &self.limits
+    }
+
+    #[inline]
+    pub(crate) fn capacity(&self) -> Option<u64> {
+        self.capacity
+    }
+
+    #[inline]
+    pub(crate) fn has_place(&self) -> bool {
+        self.limits.in_flight.is_none_or(|cap| self.in_flight < cap)
+    }
+
+    /// How long until the rates let a call of this cost through, if nothing goes before it.
+    #[inline]
+    pub(crate) fn wait(&mut self, now: Instant, cost: Cost) -> Duration {
+        self.wait_for(now, 1, cost.tokens)
+    }
+
+    /// The soonest that a call could go, behind `ahead` calls that use at least `tokens_ahead`.
+    fn soonest(&mut self, now: Instant, cost: Cost, ahead: usize, tokens_ahead: u128) -> Duration {
+        let tokens =
+            (tokens_ahead + u128::from(cost.tokens)).saturating_sub(self.refundable.into());
+        self.wait_for(now, ahead as u64 + 1, tokens.try_into().unwrap_or(u64::MAX))
+    }
+
+    pub(crate) fn soonest_from_head(&mut self, now: Instant, cost: Cost) -> Duration {
+        self.soonest(now, cost, 0, 0)
+    }
+
+    pub(crate) fn soonest_from_back(&mut self, now: Instant, cost: Cost) -> Duration {
+        self.soonest(now, cost, self.queued, self.queued_tokens)
+    }
+
+    #[inline]
+    fn wait_for(&mut self, now: Instant, requests: u64, tokens: u64) -> Duration {
+        (self.requests.wait(now, requests))
+            .max(self.tokens.wait(now, tokens))
+            .max(self.request_gate.wait(now, requests))
+            .max(self.token_gate.wait(now, tokens))
+            .max(self.pause.wait(now))
+    }
+
+    #[inline]
+    pub(crate) fn admit(&mut self, now: Instant, cost: Cost) -> Receipt {
+        self.requests.charge(now, 1);
+        self.tokens.charge(now, cost.tokens);
+        self.pause.admit(now);
+        self.calls += 1;
+        let starts_burst = self.burst_ends.is_none_or(|end| now >= end);
+        if starts_burst {
+            self.burst_ends = Some(now + BURST);
+        }
+        let marks = (
+            self.request_gate.charge(now, 1, starts_burst),
+            self.token_gate.charge(now, cost.tokens, starts_burst),
+        );
+        let tracked = self.limits.in_flight.is_some()
+            || !self.tokens.is_empty()
+            || self.request_gate.is_active()
+            || self.token_gate.is_active();
+        if tracked {
+            self.in_flight += 1;
+            self.refundable = self.refundable.saturating_add(cost.tokens - cost.least);
+        }
+        Receipt {
+            at: now,
+            call: self.calls,
+            cost,
+            marks,
+            tracked,
+        }
+    }
+
+    /// Moves a charge to `now` if the quotas allow, for a call that was held up after admission.
+    pub(crate) fn renew(&mut self, now: Instant, receipt: &mut Receipt) -> bool {
+        let tokens = receipt.cost.tokens;
+        self.requests.refund(now, receipt.at, 1);
+        self.tokens.refund(now, receipt.at, tokens);
+        let wait = self
+            .requests
+            .wait(now, 1)
+            .max(self.tokens.wait(now, tokens));
+        self.requests.charge(now, 1);
+        self.tokens.charge(now, tokens);
+        receipt.at = now;
+        wait.is_zero() && self.pause.left(now).is_zero()
+    }
+
+    /// Takes in what a reply says of the service's limits.
+    pub(crate) fn learn(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) {
+        let alone = self.in_flight == u64::from(receipt.tracked);
+        let said = outcome.allowances();
+        for (gate, mark, said) in [
+            (&mut self.request_gate, receipt.marks.0, said.requests),
+            (&mut self.token_gate, receipt.marks.1, said.tokens),
+        ] {
+            match said {
+                Some(said) => gate.read(now, receipt.call, mark, said, alone),
+                None if outcome.is_success() => gate.read_silence(receipt.call),
+                None => {}
+            }
+        }
+    }
+
+    pub(crate) fn settle(&mut self, now: Instant, receipt: &Receipt, settlement: Settlement) {
+        let Cost {
+            tokens: reserved,
+            least,
+        } = receipt.cost;
+        if receipt.tracked {
+            self.in_flight -= 1;
+            self.refundable = self.refundable.saturating_sub(reserved - least);
+        }
+        match settlement {
+            Settlement::Keep => {}
+            Settlement::Tokens(used) => match used.checked_sub(reserved) {
+                // A reply's word is capped, so that one absurd figure costs a window and no more.
+                Some(extra) => self
+                    .tokens
+                    .charge(now, extra.min(self.capacity.unwrap_or(0))),
+                None => self.tokens.refund(now, receipt.at, reserved - used),
+            },
+            Settlement::Cancel => {
+                self.requests.refund(now, receipt.at, 1);
+                self.tokens.refund(now, receipt.at, reserved);
+                self.request_gate.cancel(receipt.call, 1);
+                self.token_gate.cancel(receipt.call, reserved);
+            }
+        }
+    }
+
+    pub(crate) fn pause(&mut self, now: Instant, time: Duration) {
+        self.pause.start(now, time);
+    }
+
+    pub(crate) fn is_paused(&self, now: Instant) -> bool {
+        !self.pause.left(now).is_zero()
+    }
+
+    #[inline]
+    pub(crate) fn queued(&self) -> usize {
+        self.queued
+    }
+
+    pub(crate) fn join_queue(&mut self, cost: Cost) {
+        self.queued += 1;
+        self.queued_tokens += u128::from(cost.least);
+    }
+
+    pub(crate) fn leave_queue(&mut self, cost: Cost) {
+        self.queued -= 1;
+        self.queued_tokens -= u128::from(cost.least);
+    }
+
+    /// Whether a fresh limiter would admit no more than this one.
+    pub(crate) fn is_idle(&mut self, now: Instant) -> bool {
+        let learned = self.request_gate.left(now).or(self.token_gate.left(now));
+        self.requests.is_unused(now)
+            && self.tokens.is_unused(now)
+            && !self.is_paused(now)
+            && learned.is_none()
+    }
+
+    pub(crate) fn status(&mut self, now: Instant) -> Status {
+        let tighter = |own: Option<u64>, said| own.into_iter().chain(said).min();
+        Status {
+            requests_left: tighter(self.requests.left(now), self.request_gate.left(now)),
+            tokens_left: tighter(self.tokens.left(now), self.token_gate.left(now)),
+            in_flight: self.limits.in_flight.map(|_| self.in_flight),
+            queued: self.queued,
+            paused_for: Some(self.pause.left(now)).filter(|left| !left.is_zero()),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tower_ai_core::kit::{after, scale};
+
+use crate::Quota;
+
+/// Charges within this fraction of the window share an entry, which bounds the log's length.
+const STEPS: u32 = 200;
+
+/// A strict window: a log of charges, each held a little longer than the window.
+#[derive(Debug)]
+pub(super) struct Window {
+    limit: u64,
+    hold: Duration,
+    step: Duration,
+    used: u64,
+    log: VecDeque<Entry>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    /// Charges before this instant, and since the last entry closed, belong here.
+    closes: Instant,
+    amount: u64,
+}
+
+impl Window {
+    pub(super) fn new(quota: Quota) -> Self {
+        let step = (quota.window() / STEPS).max(Duration::from_nanos(1));
+        Self {
+            limit: quota.limit(),
+            // Counted from an entry's closing, so a charge is held for one or two steps extra.
+            hold: quota.window().saturating_add(step),
+            step,
+            used: 0,
+            log: VecDeque::with_capacity(quota.limit().min(u64::from(STEPS) + 3) as usize),
+        }
+    }
+
+    pub(super) fn inherit(&mut self, old: Self) {
+        self.used = old.used;
+        self.log.extend(old.log);
+    }
+
+    fn expiry(&self, entry: &Entry) -> Instant {
+        after(entry.closes, self.hold)
+    }
+
+    pub(super) fn used(&mut self, now: Instant) -> u64 {
+        while let Some(entry) = self.log.front()
+            && self.expiry(entry) <= now
+        {
+            self.used = self.used.saturating_sub(entry.amount);
+            self.log.pop_front();
+        }
+        self.used
+    }
+
+    /// How long until `amount` has fitted, a limit's worth at a time if it is larger than that.
+    #[inline]
+    pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
+        if self.used.saturating_add(amount) <= self.limit {
+            return Duration::ZERO;
+        }
+        let rounds = amount.saturating_sub(1) / self.limit;
+        let last_round = amount - rounds * self.limit;
+        let mut excess = self
+            .used(now)
+            .saturating_add(last_round)
+            .saturating_sub(self.limit);
+        let mut free_at = now;
+        for entry in &self.log {
+            if excess == 0 {
+                break;
+            }
+            excess = excess.saturating_sub(entry.amount);
+            free_at = self.expiry(entry);
+        }
+        (free_at - now).saturating_add(scale(self.hold.saturating_add(self.step), rounds as f64))
+    }
+
+    #[inline]
+    pub(super) fn charge(&mut self, now: Instant, amount: u64) {
+        match self.log.back_mut() {
+            Some(entry) if now < entry.closes => entry.amount = entry.amount.saturating_add(amount),
+            _ => {
+                self.used(now);
+                self.log.push_back(Entry {
+                    closes: after(now, self.step),
+                    amount,
+                });
+            }
+        }
+        self.used = self.used.saturating_add(amount);
+    }
+
+    pub(super) fn refund(&mut self, charged_at: Instant, amount: u64) {
+        let at = self.log.partition_point(|entry| entry.closes <= charged_at);
+        // If the charge's own entry has expired, a later one must not be credited in its place.
+        let own = |entry: &&mut Entry| entry.closes <= after(charged_at, self.step);
+        if let Some(entry) = self.log.get_mut(at).filter(own) {
+            let amount = amount.min(entry.amount);
+            entry.amount -= amount;
+            self.used = self.used.saturating_sub(amount);
+        }
+    }
+}

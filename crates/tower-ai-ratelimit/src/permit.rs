@@ -1,0 +1,140 @@
+use std::time::Duration;
+
+use tower_ai_core::kit::Local;
+use tower_ai_core::{Allowances, Completion, Deadline, Error, Outcome, Verdict};
+
+use crate::limiter::Core;
+use crate::machine::{MAX_PAUSE, Receipt, Settlement};
+use crate::queue::Place;
+use crate::store::Reservation;
+
+/// The pause after a throttled reply that gives no hint.
+const DEFAULT_PAUSE: Duration = Duration::from_secs(1);
+
+/// One call's share of the quotas. Dropping it frees the place in flight and keeps the charge.
+#[must_use = "the place in flight is freed when this is dropped"]
+pub struct Permit {
+    core: Local<Core>,
+    receipt: Receipt,
+    reservation: Option<Box<dyn Reservation>>,
+    settlement: Settlement,
+}
+
+tower_ai_core::opaque_debug!(Permit);
+
+impl Permit {
+    #[inline]
+    pub(crate) fn new(
+        core: Local<Core>,
+        receipt: Receipt,
+        reservation: Option<Box<dyn Reservation>>,
+    ) -> Self {
+        Self {
+            core,
+            receipt,
+            reservation,
+            settlement: Settlement::Keep,
+        }
+    }
+
+    /// Settles the charge by how the call went, and learns from it.
+    ///
+    /// Tokens are set to the real usage on success, and refunded for a request that the service
+    /// refused outright. A call that was never sent gets everything back.
+    #[inline]
+    pub fn record(self, outcome: impl Into<Outcome>) {
+        let outcome = outcome.into();
+        self.learn(&outcome);
+        self.settle(&outcome);
+    }
+
+    /// Learns from a stream's headers now, and settles when its body ends.
+    pub(crate) fn record_on(self, head: &Outcome, completion: &Completion) {
+        self.learn(head);
+        completion.on_end(move |outcome| {
+            if let Some(outcome) = outcome {
+                self.settle(outcome);
+            }
+        });
+    }
+
+    #[inline]
+    fn learn(&self, outcome: &Outcome) {
+        let is_news = self.receipt.tracked || outcome.allowances() != Allowances::default();
+        if is_news && self.core.settings.learns {
+            self.core
+                .update(|machine, now| machine.learn(now, &self.receipt, outcome));
+        }
+    }
+
+    #[inline]
+    fn settle(mut self, outcome: &Outcome) {
+        self.settlement = match (outcome.verdict(), outcome.usage()) {
+            _ if !outcome.was_sent() => Settlement::Cancel,
+            (Verdict::Success, Some(usage)) => Settlement::Tokens(usage.total_tokens()),
+            (Verdict::Unusable | Verdict::Unfit | Verdict::Invalid, _) => Settlement::Tokens(0),
+            _ => Settlement::Keep,
+        };
+        if outcome.verdict() == Verdict::Throttled && self.core.settings.learns {
+            self.pause(
+                outcome
+                    .retry_after()
+                    .unwrap_or(DEFAULT_PAUSE)
+                    .min(MAX_PAUSE),
+            );
+        }
+    }
+
+    fn pause(&self, time: Duration) {
+        tracing::warn!(
+            limiter = &*self.core.settings.name,
+            ?time,
+            "throttled; pausing all callers"
+        );
+        self.core.update(|machine, now| machine.pause(now, time));
+        if let Some(store) = &self.core.settings.store {
+            store.pause(time);
+        }
+    }
+
+    /// While the call is not yet sent, dropping the permit gives everything back.
+    pub(crate) fn set_sent(&mut self, sent: bool) {
+        self.settlement = if sent {
+            Settlement::Keep
+        } else {
+            Settlement::Cancel
+        };
+    }
+
+    /// Moves the charge to now, for a call that was held up. False if it no longer fits.
+    pub(crate) fn renew(&mut self) -> bool {
+        self.core
+            .update(|machine, now| machine.renew(now, &mut self.receipt))
+    }
+
+    /// Gives the share back and takes a new place in the queue.
+    pub(crate) fn requeue(self, deadline: Option<Deadline>) -> Result<Place, Error> {
+        let (core, cost) = (self.core.clone(), self.receipt.cost);
+        drop(self);
+        Place::take(core, cost, deadline)
+    }
+
+    fn close(&mut self) {
+        match (self.reservation.take(), self.settlement) {
+            (Some(reservation), Settlement::Tokens(used)) => reservation.settle(used),
+            (Some(reservation), Settlement::Cancel) => reservation.cancel(),
+            _ => {}
+        }
+        self.core
+            .update(|machine, now| machine.settle(now, &self.receipt, self.settlement));
+    }
+}
+
+impl Drop for Permit {
+    #[inline]
+    fn drop(&mut self) {
+        if self.receipt.tracked || self.settlement == Settlement::Cancel {
+            self.close();
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! How a limiter shares its quotas with other processes. `tower-ai-redis` implements it.
+//!
+//! The limiter keeps its queue, its cap on calls in flight and what it learns from headers. The
+//! caller at the head of the queue then also asks the store.
+
+use std::pin::Pin;
+use std::time::Duration;
+
+use crate::Limits;
+
+/// A store's answer: a share, or how long to wait before asking again.
+pub type Reserving<'a> =
+    Pin<Box<dyn Future<Output = Result<Box<dyn Reservation>, Duration>> + Send + 'a>>;
+
+/// Quotas kept outside this process.
+pub trait Store: Send + Sync + 'static {
+    /// Takes one request and `tokens` tokens from all of `limits`, or from none.
+    ///
+    /// It must answer within a second or so, even when whatever is behind it does not.
+    fn reserve<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a>;
+
+    /// Stops all processes from sending for `time`. It must not block.
+    fn pause(&self, time: Duration);
+}
+
+/// A share taken from a [`Store`]. Dropping it keeps the charge. Its methods must not block.
+pub trait Reservation: Send {
+    /// Changes the tokens charged to what the call really used.
+    fn settle(self: Box<Self>, tokens: u64);
+
+    /// Gives back the request and its tokens, since nothing was sent.
+    fn cancel(self: Box<Self>);
+}
