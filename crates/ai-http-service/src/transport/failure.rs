@@ -1,0 +1,118 @@
+//! What hyper's errors mean, in words that hold no secret.
+
+use std::error::Error as StdError;
+use std::sync::Arc;
+use std::{fmt, io, iter};
+
+use http::Uri;
+use hyper_util::client::legacy;
+use tower_ai_core::{BoxError, Error, Outcome, TimedOut, Verdict};
+
+use super::socket::{History, Writes};
+
+/// Why no reply's head came.
+pub(super) enum Failure {
+    Http(legacy::Error),
+    Silent(TimedOut),
+}
+
+impl From<legacy::Error> for Failure {
+    fn from(error: legacy::Error) -> Self {
+        Self::Http(error)
+    }
+}
+
+impl Failure {
+    pub(super) fn was_sent(&self) -> bool {
+        !matches!(self, Self::Http(error) if error.is_connect())
+    }
+
+    /// Whether a connection that had worked before turned out to be closed, or closing.
+    pub(super) fn is_stale_connection(&self) -> bool {
+        let Self::Http(error) = self else {
+            return false;
+        };
+        self.timed_out().is_none()
+            && history(error).is_some_and(|history| history.has_answered())
+            && causes(error).any(means_closed)
+    }
+
+    fn timed_out(&self) -> Option<TimedOut> {
+        match self {
+            Self::Silent(timed_out) => Some(*timed_out),
+            Self::Http(error) => match history(error).map(|history| history.writes()) {
+                Some(Writes::TimedOut(timed_out)) => Some(timed_out),
+                _ => causes(error).find_map(|cause| cause.downcast_ref().copied()),
+            },
+        }
+    }
+
+    pub(super) fn into_error(self, url: &Uri, sent: bool) -> Error {
+        let host = url.authority().map_or("", |authority| authority.as_str());
+        let what = if self.was_sent() {
+            format!("no reply from {host}")
+        } else {
+            format!("could not connect to {host}")
+        };
+        let cause: BoxError = match (self.timed_out(), self) {
+            (Some(timed_out), _) | (_, Self::Silent(timed_out)) => timed_out.into(),
+            (None, Self::Http(error)) => error.into(),
+        };
+        let outcome = Outcome::new(Verdict::Transient);
+        let outcome = if sent { outcome } else { outcome.unsent() };
+        Error::new(outcome, Explained { what, cause })
+    }
+}
+
+/// The error of a body that did not reach its end.
+pub(super) fn broken_body(what: &str, cause: impl Into<BoxError>) -> Error {
+    let (what, cause) = (what.to_owned(), cause.into());
+    Error::new(Verdict::Transient, Explained { what, cause })
+}
+
+fn history(error: &legacy::Error) -> Option<Arc<History>> {
+    History::of(error.connect_info()?)
+}
+
+fn causes<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    iter::successors(Some(error), |&error| error.source())
+}
+
+fn means_closed(cause: &(dyn StdError + 'static)) -> bool {
+    use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    if let Some(error) = cause.downcast_ref::<hyper::Error>() {
+        error.is_incomplete_message() || error.is_canceled() || error.is_closed()
+    } else if let Some(error) = cause.downcast_ref::<h2::Error>() {
+        // Both promise that the stream was not processed.
+        (error.is_go_away() && error.is_remote())
+            || error.reason() == Some(h2::Reason::REFUSED_STREAM)
+    } else {
+        let kind = cause.downcast_ref().map(io::Error::kind);
+        matches!(
+            kind,
+            Some(BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
+        )
+    }
+}
+
+/// Shows the deepest cause, since hyper's outer messages say little: "client error (Connect)".
+#[derive(Debug)]
+struct Explained {
+    what: String,
+    cause: BoxError,
+}
+
+impl fmt::Display for Explained {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let deepest = causes(&*self.cause).last().unwrap_or(&*self.cause);
+        write!(f, "{}: {deepest}", self.what)
+    }
+}
+
+impl StdError for Explained {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.cause)
+    }
+}
