@@ -1,0 +1,165 @@
+use std::fmt;
+
+use serde_json::{Value, json};
+
+/// A piece of a streamed reply.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delta {
+    /// More of the visible text, or of a refusal.
+    Text(String),
+    /// More of the model's reasoning.
+    Reasoning(String),
+    /// The start of a tool call, or more of its arguments.
+    ToolCall(ToolCallDelta),
+}
+
+impl Delta {
+    /// The visible text, if this piece is some.
+    pub fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) => Some(text),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        match self {
+            Self::Text(text) | Self::Reasoning(text) => text.len(),
+            Self::ToolCall(piece) => piece.call.size(),
+        }
+    }
+}
+
+/// A tool that the model wants run.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ToolCall {
+    pub(crate) id: String,
+    pub(crate) name: String,
+    pub(crate) arguments: String,
+    /// Gemini wants this back with the call, on the next turn.
+    pub(crate) signature: String,
+}
+
+impl ToolCall {
+    /// The id to give to [`ChatRequest::tool_result`](crate::ChatRequest::tool_result).
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// The tool's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The arguments as the model wrote them, which is normally a JSON object.
+    pub fn arguments(&self) -> &str {
+        &self.arguments
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.id.len() + self.name.len() + self.arguments.len() + self.signature.len()
+    }
+
+    pub(crate) fn to_openai(&self) -> Value {
+        let mut call = json!({"function": {"arguments": self.arguments}});
+        if !self.id.is_empty() {
+            call["id"] = json!(self.id);
+            call["type"] = json!("function");
+        }
+        if !self.name.is_empty() {
+            call["function"]["name"] = json!(self.name);
+        }
+        if !self.signature.is_empty() {
+            call["extra_content"] = json!({"google": {"thought_signature": self.signature}});
+        }
+        call
+    }
+}
+
+/// A piece of a [`ToolCall`]. The id and name come first; the arguments are to be joined.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ToolCallDelta {
+    pub(crate) index: usize,
+    pub(crate) call: ToolCall,
+}
+
+impl ToolCallDelta {
+    /// Which of the reply's tool calls this belongs to, counted from 0.
+    pub fn index(&self) -> usize {
+        self.index
+    }
+
+    /// The call's id, in its first piece.
+    pub fn id(&self) -> Option<&str> {
+        Some(self.call.id()).filter(|id| !id.is_empty())
+    }
+
+    /// The tool's name, in the call's first piece.
+    pub fn name(&self) -> Option<&str> {
+        Some(self.call.name()).filter(|name| !name.is_empty())
+    }
+
+    /// More of the arguments.
+    pub fn arguments(&self) -> &str {
+        self.call.arguments()
+    }
+}
+
+/// Why the model stopped.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FinishReason {
+    /// It had finished, or met a stop sequence.
+    Stop,
+    /// It reached the output cap or the end of its context.
+    Length,
+    /// It wants tools run.
+    ToolCalls,
+    /// A filter ended the reply.
+    ContentFilter,
+    /// A reason with no common meaning, as the provider spelled it.
+    Other(String),
+}
+
+impl FinishReason {
+    /// OpenAI's name for the reason.
+    pub fn as_str(&self) -> &str {
+        match self {
+            Self::Stop => "stop",
+            Self::Length => "length",
+            Self::ToolCalls => "tool_calls",
+            Self::ContentFilter => "content_filter",
+            Self::Other(reason) => reason,
+        }
+    }
+
+    pub(crate) fn from_wire(reason: &str) -> Self {
+        match reason {
+            "stop" | "end_turn" | "stop_sequence" | "pause_turn" | "STOP" => Self::Stop,
+            "length"
+            | "max_tokens"
+            | "model_context_window_exceeded"
+            | "MAX_TOKENS"
+            | "max_output_tokens" => Self::Length,
+            "tool_calls" | "tool_use" => Self::ToolCalls,
+            "content_filter"
+            | "refusal"
+            | "SAFETY"
+            | "RECITATION"
+            | "BLOCKLIST"
+            | "SPII"
+            | "PROHIBITED_CONTENT"
+            | "IMAGE_SAFETY"
+            | "IMAGE_PROHIBITED_CONTENT"
+            | "IMAGE_RECITATION" => Self::ContentFilter,
+            other => Self::Other(other.chars().take(64).collect()),
+        }
+    }
+}
+
+impl fmt::Display for FinishReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.as_str())
+    }
+}

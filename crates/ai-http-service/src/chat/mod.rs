@@ -1,0 +1,12 @@
+mod chunks;
+mod delta;
+mod reply;
+mod request;
+mod stream;
+
+pub use chunks::OpenAiEvents;
+pub use delta::{Delta, FinishReason, ToolCall, ToolCallDelta};
+pub(crate) use reply::Answer;
+pub use reply::ChatReply;
+pub use request::{ChatRequest, StreamRequest};
+pub use stream::ChatStream;

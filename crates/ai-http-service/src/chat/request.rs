@@ -1,0 +1,269 @@
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use serde::de::Error as _;
+use serde::ser::SerializeMap;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
+
+use crate::fields::{CAP_NAMES, Fields, object};
+use crate::options::option_methods;
+use crate::tokens::{estimate_value, json_size};
+use crate::{ChatReply, RequestOptions, estimate_tokens};
+
+/// What a chat template adds around each message.
+const TOKENS_PER_MESSAGE: u64 = 4;
+
+/// A conversation to be answered, by any provider. Clones share the prompt.
+///
+/// It serialises as an OpenAI chat body without `model`, `stream` and `stream_options`, and keeps
+/// the fields that it does not know.
+///
+/// ```
+/// use ai_http_service::ChatRequest;
+/// use serde_json::json;
+///
+/// let request = ChatRequest::from("When is high tide in Brest?")
+///     .system("Be brief.")
+///     .tool("tide", "Tide times for a port", json!({"type": "object"}))
+///     .max_output_tokens(200);
+/// assert_eq!(serde_json::to_value(&request)?["messages"][0]["role"], "system");
+/// # Ok::<(), serde_json::Error>(())
+/// ```
+#[derive(Clone, Default)]
+pub struct ChatRequest {
+    pub(crate) messages: Arc<Vec<Arc<Value>>>,
+    pub(crate) fields: Arc<Fields>,
+    options: RequestOptions,
+}
+
+fn message(role: &str, content: String) -> Value {
+    object([("role", role.into()), ("content", content.into())])
+}
+
+impl ChatRequest {
+    /// A conversation with no turns yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a system prompt, after any others and before the turns.
+    #[must_use]
+    pub fn system(mut self, text: impl Into<String>) -> Self {
+        let at = self
+            .messages
+            .iter()
+            .take_while(|m| m["role"] == "system")
+            .count();
+        Arc::make_mut(&mut self.messages).insert(at, message("system", text.into()).into());
+        self
+    }
+
+    /// Adds a turn by the user.
+    #[must_use]
+    pub fn user(self, text: impl Into<String>) -> Self {
+        self.push(message("user", text.into()))
+    }
+
+    /// Adds a turn by the model.
+    #[must_use]
+    pub fn assistant(self, text: impl Into<String>) -> Self {
+        self.push(message("assistant", text.into()))
+    }
+
+    /// Adds a reply as the model's turn, with its tool calls, to continue the conversation.
+    #[must_use]
+    pub fn reply(self, reply: &ChatReply) -> Self {
+        self.push(reply.answer.message())
+    }
+
+    /// Adds the result of the tool call with this id.
+    #[must_use]
+    pub fn tool_result(self, call_id: impl Into<String>, result: impl Into<String>) -> Self {
+        let mut message = message("tool", result.into());
+        message["tool_call_id"] = call_id.into().into();
+        self.push(message)
+    }
+
+    /// Adds an image, as an `https:` or `data:` URL, to the user's current turn.
+    #[must_use]
+    pub fn image(mut self, url: impl Into<String>) -> Self {
+        let current = Arc::make_mut(&mut self.messages).pop_if(|last| last["role"] == "user");
+        let mut turn = current.map_or_else(|| json!({"role": "user"}), Arc::unwrap_or_clone);
+        let mut parts = match turn["content"].take() {
+            Value::Array(parts) => parts,
+            Value::Null => Vec::new(),
+            text => vec![object([("type", "text".into()), ("text", text)])],
+        };
+        let image = object([("url", url.into().into())]);
+        parts.push(object([("type", "image_url".into()), ("image_url", image)]));
+        turn["content"] = parts.into();
+        self.push(turn)
+    }
+
+    /// Offers the model a tool, whose arguments follow the JSON Schema `parameters`.
+    #[must_use]
+    pub fn tool(self, name: &str, description: &str, parameters: Value) -> Self {
+        let function = json!({"name": name, "description": description, "parameters": parameters});
+        let mut tools: Vec<Box<RawValue>> = self.fields.get("tools").unwrap_or_default();
+        tools.extend(to_raw_value(
+            &json!({"type": "function", "function": function}),
+        ));
+        self.set("tools", &tools)
+    }
+
+    /// Asks for a reply that is one JSON object. Anthropic needs [`json_schema`](Self::json_schema).
+    #[must_use]
+    pub fn json(self) -> Self {
+        self.set("response_format", &json!({"type": "json_object"}))
+    }
+
+    /// Asks for a reply in JSON that follows `schema`.
+    #[must_use]
+    pub fn json_schema(self, schema: Value) -> Self {
+        let format = json!({"name": "reply", "schema": schema});
+        self.set(
+            "response_format",
+            &json!({"type": "json_schema", "json_schema": format}),
+        )
+    }
+
+    /// Caps the reply's tokens, reasoning included.
+    #[must_use]
+    pub fn max_output_tokens(self, tokens: u32) -> Self {
+        self.set(CAP_NAMES[0], &tokens)
+    }
+
+    /// Sets the sampling temperature.
+    #[must_use]
+    pub fn temperature(self, temperature: f64) -> Self {
+        self.set("temperature", &temperature)
+    }
+
+    /// Sets the texts at which the model stops.
+    #[must_use]
+    pub fn stop(self, sequences: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        let sequences: Vec<String> = sequences.into_iter().map(Into::into).collect();
+        self.set("stop", &sequences)
+    }
+
+    /// Sets any other field of an OpenAI chat body, such as `tool_choice` or `seed`.
+    ///
+    /// `messages`, `model`, `stream` and `stream_options` cannot be set, and are ignored.
+    #[must_use]
+    pub fn field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        Arc::make_mut(&mut self.fields).set_extra(name.into(), &value.into(), "messages");
+        self
+    }
+
+    option_methods!();
+
+    /// A guess at the prompt's tokens, tools and images included. See [`estimate_tokens`].
+    pub fn estimated_tokens(&self) -> u64 {
+        let messages = self
+            .messages
+            .iter()
+            .map(|m| estimate_value(m) + TOKENS_PER_MESSAGE);
+        let structured = self
+            .fields
+            .iter()
+            .filter(|(_, value)| value.get().starts_with(['[', '{']));
+        messages
+            .chain(structured.map(|(_, value)| estimate_tokens(value.get())))
+            .sum()
+    }
+
+    pub(crate) fn json_size(&self) -> usize {
+        let fields = self.fields.iter().map(|(_, value)| value.get().len());
+        self.messages
+            .iter()
+            .map(|m| json_size(m))
+            .chain(fields)
+            .sum()
+    }
+
+    fn push(mut self, message: Value) -> Self {
+        Arc::make_mut(&mut self.messages).push(message.into());
+        self
+    }
+
+    fn set(mut self, name: &str, json: &impl Serialize) -> Self {
+        Arc::make_mut(&mut self.fields).set(name, json);
+        self
+    }
+}
+
+impl From<String> for ChatRequest {
+    fn from(prompt: String) -> Self {
+        Self::new().user(prompt)
+    }
+}
+
+impl From<&str> for ChatRequest {
+    fn from(prompt: &str) -> Self {
+        Self::new().user(prompt)
+    }
+}
+
+impl Serialize for ChatRequest {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut body = serializer.serialize_map(Some(self.fields.0.len() + 1))?;
+        body.serialize_entry("messages", &self.messages)?;
+        self.fields
+            .iter()
+            .try_for_each(|(name, value)| body.serialize_entry(name, value))?;
+        body.end()
+    }
+}
+
+impl<'de> Deserialize<'de> for ChatRequest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Fields::split(deserializer, "messages")? {
+            (Value::Array(messages), fields) if messages.iter().all(|m| m["role"].is_string()) => {
+                Ok(Self {
+                    messages: Arc::new(messages.into_iter().map(Arc::new).collect()),
+                    fields: Arc::new(fields),
+                    options: RequestOptions::default(),
+                })
+            }
+            _ => Err(D::Error::custom(
+                "`messages` must be a list of objects that have a `role`",
+            )),
+        }
+    }
+}
+
+impl fmt::Debug for ChatRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ChatRequest")
+            .field("messages", &self.messages.len())
+            .field("fields", &self.fields.0.keys())
+            .finish_non_exhaustive()
+    }
+}
+
+/// A [`ChatRequest`] whose reply is wanted as a [`ChatStream`](crate::ChatStream).
+#[derive(Clone, Debug)]
+pub struct StreamRequest(pub ChatRequest);
+
+impl From<ChatRequest> for StreamRequest {
+    fn from(request: ChatRequest) -> Self {
+        Self(request)
+    }
+}
+
+impl Deref for StreamRequest {
+    type Target = ChatRequest;
+
+    fn deref(&self) -> &ChatRequest {
+        &self.0
+    }
+}
+
+impl DerefMut for StreamRequest {
+    fn deref_mut(&mut self) -> &mut ChatRequest {
+        &mut self.0
+    }
+}

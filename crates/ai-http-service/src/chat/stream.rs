@@ -1,0 +1,188 @@
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use futures_util::Stream;
+use tower_ai_core::{Completion, Error, Verdict};
+
+use super::{Answer, ChatReply, Delta, FinishReason, OpenAiEvents};
+use crate::endpoint::ReplyBody;
+use crate::inspect::Watch;
+use crate::read::Piece;
+use crate::receipt::{Receipt, receipt_methods};
+
+/// An answer as it arrives. Dropping it closes the request.
+///
+/// It ends with `None` only if the provider finished the answer. Otherwise its last item is an error.
+#[must_use = "streams do nothing unless polled"]
+pub struct ChatStream {
+    live: Option<Box<Watch<ReplyBody>>>,
+    replay: VecDeque<Piece>,
+    finish: Option<FinishReason>,
+    collectors: Vec<Collector>,
+    started: bool,
+    pub(crate) completion: Option<Completion>,
+    pub(crate) receipt: Receipt,
+}
+
+struct Collector {
+    answer: Answer,
+    room: usize,
+    callback: Box<dyn FnOnce(ChatReply) + Send>,
+}
+
+receipt_methods!(ChatStream);
+
+impl ChatStream {
+    pub(crate) fn live(
+        watch: Box<Watch<ReplyBody>>,
+        completion: Completion,
+        receipt: Receipt,
+    ) -> Self {
+        Self {
+            live: Some(watch),
+            completion: Some(completion),
+            ..Self::empty(receipt)
+        }
+    }
+
+    fn empty(receipt: Receipt) -> Self {
+        Self {
+            live: None,
+            replay: VecDeque::new(),
+            finish: None,
+            collectors: Vec::new(),
+            started: false,
+            completion: None,
+            receipt,
+        }
+    }
+
+    /// Why the model stopped, once the stream has ended.
+    pub fn finish_reason(&self) -> Option<&FinishReason> {
+        self.finish.as_ref()
+    }
+
+    /// Assembles the reply as the stream is read, and gives it to `callback` at the end.
+    ///
+    /// `callback` is not called if the stream fails, is dropped, has already been read from, has
+    /// several choices, or holds more than `max_bytes`.
+    pub fn on_complete(
+        mut self,
+        max_bytes: usize,
+        callback: impl FnOnce(ChatReply) + Send + 'static,
+    ) -> Self {
+        if !self.started {
+            let callback = Box::new(callback);
+            self.collectors.push(Collector {
+                answer: Answer::default(),
+                room: max_bytes,
+                callback,
+            });
+        }
+        self
+    }
+
+    /// The stream as the body of an OpenAI streaming reply, for a gateway to send on.
+    ///
+    /// `include_usage` is the caller's `stream_options.include_usage`.
+    pub fn into_openai(self, include_usage: bool) -> OpenAiEvents {
+        OpenAiEvents::new(self, include_usage)
+    }
+
+    pub(super) fn poll_piece(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Piece, Error>>> {
+        self.started = true;
+        let next = match &mut self.live {
+            Some(watch) => ready!(watch.poll_piece(cx)),
+            None => self.replay.pop_front().map(Ok),
+        };
+        Poll::Ready(match next {
+            Some(Ok(piece)) => {
+                if let Piece::Delta(delta) = &piece {
+                    self.collectors.retain_mut(|collector| collector.add(delta));
+                }
+                Some(Ok(piece))
+            }
+            Some(Err(mut error)) => {
+                self.collectors.clear();
+                self.end(Some(&error));
+                *error.report_mut() = self.receipt.report.clone();
+                Some(Err(error))
+            }
+            None => {
+                self.end(None);
+                None
+            }
+        })
+    }
+
+    fn end(&mut self, error: Option<&Error>) {
+        if let Some(watch) = self.live.take() {
+            self.receipt.usage = watch.usage();
+            self.finish = watch.reader.finish.clone();
+            if let Some(attempt) = self.receipt.report.attempts.last_mut() {
+                attempt.verdict = error.map_or(Verdict::Success, Error::verdict);
+                attempt.error = error.map(Error::to_string);
+                attempt.usage = self.receipt.usage;
+            }
+            if watch.reader.several_choices {
+                self.collectors.clear();
+            }
+        }
+        for Collector {
+            answer, callback, ..
+        } in self.collectors.drain(..)
+        {
+            let answer = Arc::new(Answer {
+                finish: self.finish.clone(),
+                ..answer
+            });
+            callback(ChatReply {
+                answer,
+                receipt: self.receipt.clone(),
+            });
+        }
+    }
+}
+
+impl Collector {
+    /// Adds `delta`, unless it does not fit.
+    fn add(&mut self, delta: &Delta) -> bool {
+        let Some(room) = self.room.checked_sub(delta.size()) else {
+            return false;
+        };
+        self.room = room;
+        self.answer.push(delta.clone());
+        true
+    }
+}
+
+impl Stream for ChatStream {
+    type Item = Result<Delta, Error>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            return Poll::Ready(match ready!(self.poll_piece(cx)) {
+                Some(Ok(Piece::Chunk { .. })) => continue,
+                Some(Ok(Piece::Delta(delta))) => Some(Ok(delta)),
+                Some(Err(error)) => Some(Err(error)),
+                None => None,
+            });
+        }
+    }
+}
+
+impl From<ChatReply> for ChatStream {
+    fn from(reply: ChatReply) -> Self {
+        let answer = Arc::unwrap_or_clone(reply.answer);
+        Self {
+            finish: answer.finish.clone(),
+            replay: answer.into_deltas().map(Piece::Delta).collect(),
+            ..Self::empty(reply.receipt)
+        }
+    }
+}

@@ -1,0 +1,75 @@
+use http::{Request, Response};
+use tower_ai_core::http::Http;
+use tower_ai_core::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report};
+
+use crate::{ChatReply, ChatStream, EmbeddingReply};
+
+/// The classifier for AI calls, over an [`Endpoint`](crate::Endpoint) or over HTTP.
+///
+/// Over HTTP it reads what [`InspectLayer`](crate::InspectLayer) attached, and lets a POST be
+/// repeated. With no inspection below it, it has only the status and headers to go by.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Ai;
+
+const HTTP: Http = Http::new().repeat_any_method();
+
+impl Ai {
+    pub(crate) fn transport_error(error: &DynError) -> Outcome {
+        Classify::<Request<()>, Response<()>>::error(&HTTP, error)
+    }
+}
+
+macro_rules! classify_reply {
+    ($reply:ty { $($more:item)* }) => {
+        impl<Req> Classify<Req, $reply> for Ai {
+            fn response(&self, reply: &$reply) -> Outcome {
+                reply.receipt.outcome()
+            }
+
+            fn report<'a>(&self, reply: &'a mut $reply) -> Option<&'a mut Report> {
+                Some(&mut reply.receipt.report)
+            }
+
+            $($more)*
+        }
+    };
+}
+
+classify_reply!(ChatReply {});
+classify_reply!(EmbeddingReply {});
+classify_reply!(ChatStream {
+    fn completion<'a>(&self, stream: &'a ChatStream) -> Option<&'a Completion> {
+        stream.completion.as_ref()
+    }
+});
+
+impl<A, B> Classify<Request<A>, Response<B>> for Ai {
+    fn response(&self, response: &Response<B>) -> Outcome {
+        let attached = response.extensions().get().copied();
+        attached.unwrap_or_else(|| crate::read::by_status(response.status(), response.headers()))
+    }
+
+    fn error(&self, error: &DynError) -> Outcome {
+        Self::transport_error(error)
+    }
+
+    fn repeat(&self, request: &Request<A>) -> Repeat {
+        Classify::<_, Response<B>>::repeat(&HTTP, request)
+    }
+
+    fn completion<'a>(&self, response: &'a Response<B>) -> Option<&'a Completion> {
+        Classify::<Request<A>, _>::completion(&HTTP, response)
+    }
+
+    fn report<'a>(&self, response: &'a mut Response<B>) -> Option<&'a mut Report> {
+        Classify::<Request<A>, _>::report(&HTTP, response)
+    }
+
+    fn deadline(&self, request: &Request<A>) -> Option<Deadline> {
+        Classify::<_, Response<B>>::deadline(&HTTP, request)
+    }
+
+    fn set_deadline(&self, request: &mut Request<A>, deadline: Deadline) {
+        Classify::<_, Response<B>>::set_deadline(&HTTP, request, deadline);
+    }
+}

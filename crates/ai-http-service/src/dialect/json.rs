@@ -1,0 +1,86 @@
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+/// JSON to be written, which borrows its text.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Json<'a> {
+    Text(Cow<'a, str>),
+    Raw(&'a RawValue),
+    Value(Value),
+    List(Vec<Self>),
+    Object(BTreeMap<Cow<'a, str>, Self>),
+}
+
+/// A [`Json`] object, from anything that converts.
+macro_rules! object {
+    ($($name:literal: $value:expr),* $(,)?) => {
+        Json::Object([$(($name.into(), Json::from($value))),*].into())
+    };
+}
+pub(super) use object;
+
+impl<'a> Json<'a> {
+    /// Sets a field of an object, if there is a value.
+    pub(super) fn set(&mut self, name: &'a str, value: Option<impl Into<Self>>) {
+        if let (Self::Object(fields), Some(value)) = (self, value) {
+            fields.insert(name.into(), value.into());
+        }
+    }
+
+    /// Adds `value` where this object has nothing, looking inside the objects that both have.
+    pub(super) fn default_to(&mut self, name: Cow<'a, str>, value: &'a RawValue) {
+        let Self::Object(fields) = self else { return };
+        let Some(present) = fields.get_mut(&name) else {
+            fields.insert(name, Self::Raw(value));
+            return;
+        };
+        let inner: BTreeMap<String, _> = serde_json::from_str(value.get()).unwrap_or_default();
+        for (name, value) in inner {
+            present.default_to(name.into(), value);
+        }
+    }
+
+    /// `None` for an empty list or object.
+    pub(super) fn filled(self) -> Option<Self> {
+        match &self {
+            Self::List(items) if items.is_empty() => None,
+            Self::Object(fields) if fields.is_empty() => None,
+            _ => Some(self),
+        }
+    }
+}
+
+impl<'a> From<&'a str> for Json<'a> {
+    fn from(text: &'a str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl From<String> for Json<'_> {
+    fn from(text: String) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl<'a> From<&'a RawValue> for Json<'a> {
+    fn from(json: &'a RawValue) -> Self {
+        Self::Raw(json)
+    }
+}
+
+impl From<Value> for Json<'_> {
+    fn from(value: Value) -> Self {
+        Self::Value(value)
+    }
+}
+
+impl FromIterator<Self> for Json<'_> {
+    fn from_iter<I: IntoIterator<Item = Self>>(items: I) -> Self {
+        Self::List(items.into_iter().collect())
+    }
+}

@@ -1,0 +1,154 @@
+use std::fmt;
+use std::sync::Arc;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
+
+use crate::RequestOptions;
+use crate::fields::Fields;
+use crate::options::option_methods;
+use crate::receipt::{Receipt, receipt_methods};
+use crate::tokens::estimate_value;
+
+/// Texts to be turned into vectors. Clones share the texts.
+///
+/// It deserialises from an OpenAI embeddings body, and keeps the fields that it does not know.
+#[derive(Clone)]
+pub struct EmbeddingRequest {
+    pub(crate) input: Arc<Value>,
+    pub(crate) fields: Arc<Fields>,
+    options: RequestOptions,
+}
+
+impl EmbeddingRequest {
+    fn new(input: Value, fields: Fields) -> Self {
+        Self {
+            input: input.into(),
+            fields: fields.into(),
+            options: RequestOptions::default(),
+        }
+    }
+
+    /// Asks for vectors of this length, from a model that can shorten them.
+    #[must_use]
+    pub fn dimensions(self, dimensions: u32) -> Self {
+        self.field("dimensions", dimensions)
+    }
+
+    /// Sets any other field of an OpenAI embeddings body, but for `input` and `model`.
+    #[must_use]
+    pub fn field(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        Arc::make_mut(&mut self.fields).set_extra(name.into(), &value.into(), "input");
+        self
+    }
+
+    option_methods!();
+
+    /// A guess at the input's tokens. See [`estimate_tokens`](crate::estimate_tokens).
+    pub fn estimated_tokens(&self) -> u64 {
+        estimate_value(&self.input)
+    }
+
+    /// Each thing to be embedded. A list of numbers is one, as token ids.
+    pub(crate) fn inputs(&self) -> &[Value] {
+        match &*self.input {
+            Value::Array(items) if !items.first().is_some_and(Value::is_number) => items,
+            one => std::slice::from_ref(one),
+        }
+    }
+
+    pub(crate) fn wants_base64(&self) -> bool {
+        self.fields.get("encoding_format") == Some("base64")
+    }
+}
+
+impl From<&str> for EmbeddingRequest {
+    fn from(text: &str) -> Self {
+        text.to_owned().into()
+    }
+}
+
+impl From<String> for EmbeddingRequest {
+    fn from(text: String) -> Self {
+        vec![text].into()
+    }
+}
+
+impl From<Vec<String>> for EmbeddingRequest {
+    fn from(texts: Vec<String>) -> Self {
+        Self::new(texts.into(), Fields::default())
+    }
+}
+
+impl<'de> Deserialize<'de> for EmbeddingRequest {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        match Fields::split(deserializer, "input")? {
+            (input @ (Value::String(_) | Value::Array(_)), fields) => Ok(Self::new(input, fields)),
+            _ => Err(D::Error::custom("`input` must be a string or a list")),
+        }
+    }
+}
+
+impl fmt::Debug for EmbeddingRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let inputs = self.inputs().len();
+        f.debug_struct("EmbeddingRequest")
+            .field("inputs", &inputs)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The vectors for an [`EmbeddingRequest`]. Clones share them.
+#[derive(Clone)]
+pub struct EmbeddingReply {
+    pub(crate) vectors: Arc<[Vec<f32>]>,
+    /// The body, if it was an OpenAI one.
+    pub(crate) verbatim: Option<Bytes>,
+    pub(crate) base64: bool,
+    pub(crate) receipt: Receipt,
+}
+
+receipt_methods!(EmbeddingReply);
+
+impl EmbeddingReply {
+    /// One vector for each input, in the inputs' order.
+    pub fn vectors(&self) -> &[Vec<f32>] {
+        &self.vectors
+    }
+
+    /// The reply as OpenAI writes it, in the `encoding_format` that the request named.
+    ///
+    /// One from an OpenAI-compatible provider keeps all its fields.
+    pub fn to_openai(&self) -> Value {
+        let verbatim = self
+            .verbatim
+            .as_ref()
+            .and_then(|body| serde_json::from_slice(body).ok());
+        let mut body = verbatim.filter(Value::is_object).unwrap_or_else(|| {
+            let tokens = self.usage().unwrap_or_default().input_tokens;
+            let usage = json!({"prompt_tokens": tokens, "total_tokens": tokens});
+            json!({"object": "list", "model": self.model(), "usage": usage})
+        });
+        let mut sent = match body["data"].take() {
+            Value::Array(items) => items,
+            _ => Vec::new(),
+        };
+        sent.retain(Value::is_object);
+        sent.sort_by_key(|item| item["index"].as_u64());
+        sent.resize(self.vectors.len(), json!({"object": "embedding"}));
+        for (index, (item, vector)) in sent.iter_mut().zip(self.vectors()).enumerate() {
+            item["index"] = index.into();
+            if self.base64 {
+                let bytes: Vec<u8> = vector.iter().flat_map(|x| x.to_le_bytes()).collect();
+                item["embedding"] = BASE64_STANDARD.encode(bytes).into();
+            } else if !item["embedding"].is_array() {
+                item["embedding"] = vector.as_slice().into();
+            }
+        }
+        body["data"] = sent.into();
+        body
+    }
+}

@@ -1,0 +1,394 @@
+use std::env::{self, VarError};
+use std::future::poll_fn;
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use futures_util::TryFutureExt;
+use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
+use http_body::Body;
+use http_body_util::{BodyExt, Full};
+use serde_json::Value;
+use tower_ai_core::{BoxError, SettingError, opaque_debug};
+use tower_service::Service;
+
+use super::{Endpoint, Inner, ReplyBody, Sender};
+use crate::fields::{CAP_NAMES, Fields};
+use crate::inspect::Rules;
+use crate::secrets::Secrets;
+use crate::{Api, Limits, Price, Timeouts, Transport};
+
+/// The settings of an [`Endpoint`].
+#[derive(Clone)]
+#[must_use]
+pub struct EndpointBuilder {
+    name: String,
+    api: Api,
+    base_url: String,
+    model: String,
+    embedding_model: Option<String>,
+    key: Option<Key>,
+    key_header: Option<String>,
+    headers: Vec<(String, String)>,
+    query: Vec<(String, String)>,
+    params: Fields,
+    max_output_tokens: u32,
+    cap_field: Option<String>,
+    rules: Rules,
+    sender: Option<Sender>,
+}
+
+#[derive(Clone)]
+enum Key {
+    Given(String),
+    FromEnv(String),
+}
+
+opaque_debug!(EndpointBuilder);
+
+impl EndpointBuilder {
+    pub(super) fn new(name: String, api: Api, base_url: String, model: String) -> Self {
+        Self {
+            name,
+            api,
+            base_url,
+            model,
+            embedding_model: None,
+            key: None,
+            key_header: None,
+            headers: Vec::new(),
+            query: Vec::new(),
+            params: Fields::default(),
+            max_output_tokens: 4096,
+            cap_field: None,
+            rules: Rules::default(),
+            sender: None,
+        }
+    }
+
+    /// Reads the key from this environment variable, when the endpoint is built.
+    pub fn key_from_env(mut self, variable: impl Into<String>) -> Self {
+        self.key = Some(Key::FromEnv(variable.into()));
+        self
+    }
+
+    /// Sets the key. By default none is sent, as suits a local server.
+    pub fn key(mut self, key: impl Into<String>) -> Self {
+        self.key = Some(Key::Given(key.into()));
+        self
+    }
+
+    /// Sends the key in this header, such as Azure's `api-key`, in place of the API's usual one.
+    pub fn key_header(mut self, name: impl Into<String>) -> Self {
+        self.key_header = Some(name.into());
+        self
+    }
+
+    /// Sets a header on every request. Its value is treated as a secret.
+    pub fn header(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.headers.push((name.into(), value.into()));
+        self
+    }
+
+    /// Adds to every request's query, as Azure's `api-version`. Its value is treated as a secret.
+    pub fn query(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+        self.query.push((name.into(), value.into()));
+        self
+    }
+
+    /// Sets a field for chat requests that do not have it.
+    ///
+    /// OpenAI's names are translated for the other APIs, and any other name is sent as it is. A
+    /// null `stream_options` leaves that field out, for a server that refuses it.
+    pub fn param(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.params.set(name, &value.into());
+        self
+    }
+
+    /// Sets the output cap to send when one is needed and the request has none. The default is 4096.
+    pub fn max_output_tokens(mut self, tokens: u32) -> Self {
+        self.max_output_tokens = tokens;
+        self
+    }
+
+    /// Names the output cap of an OpenAI-compatible provider.
+    ///
+    /// The default is `max_completion_tokens` on OpenAI's and Azure's hosts, else `max_tokens`.
+    pub fn output_cap_field(mut self, name: impl Into<String>) -> Self {
+        self.cap_field = Some(name.into());
+        self
+    }
+
+    /// Sets the model for embeddings. The default is the endpoint's model.
+    pub fn embedding_model(mut self, model: impl Into<String>) -> Self {
+        self.embedding_model = Some(model.into());
+        self
+    }
+
+    /// Sets the price from which usage gets its cost.
+    pub fn price(mut self, price: Price) -> Self {
+        self.rules.price = Some(price);
+        self
+    }
+
+    /// Sets the timeouts.
+    pub fn timeouts(mut self, timeouts: Timeouts) -> Self {
+        self.rules.timeouts = timeouts;
+        self
+    }
+
+    /// Sets the size limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.rules.limits = limits;
+        self
+    }
+
+    /// Sends requests through `service`, in place of a default [`Transport`].
+    pub fn transport<S, B>(mut self, service: S) -> Self
+    where
+        S: Service<Request<Full<Bytes>>, Response = Response<B>> + Clone + Send + Sync + 'static,
+        S::Error: Into<BoxError>,
+        S::Future: Send,
+        B: Body + Send + 'static,
+        B::Error: Into<BoxError>,
+    {
+        self.sender = Some(sender(service));
+        self
+    }
+
+    /// Checks the settings and reads the key. An error's setting starts with the endpoint's name.
+    pub fn build(self) -> Result<Endpoint, SettingError> {
+        SettingError::check(!self.name.trim().is_empty(), "name", "must not be empty")?;
+        let name = self.name.clone();
+        self.assemble()
+            .map(Arc::new)
+            .map(Endpoint)
+            .map_err(|error| error.within(&name))
+    }
+
+    fn assemble(self) -> Result<Inner, SettingError> {
+        let model = self.model.trim();
+        let embedding_model = self.embedding_model.as_deref().map_or(model, str::trim);
+        SettingError::check(!model.is_empty(), "model", "must not be empty")?;
+        SettingError::check(
+            !embedding_model.is_empty(),
+            "embedding_model",
+            "must not be empty",
+        )?;
+        SettingError::check(
+            self.max_output_tokens > 0,
+            "max_output_tokens",
+            "must be at least 1",
+        )?;
+        self.check_params()?;
+        self.rules.timeouts.check()?;
+        self.rules.limits.check()?;
+        self.rules.price.as_ref().map_or(Ok(()), Price::check)?;
+
+        let [chat, stream, embeddings] = self
+            .api
+            .paths(model, embedding_model)
+            .map(|path| self.uri(&path));
+        let (chat, headers) = (chat?, self.all_headers()?);
+        Ok(Inner {
+            name: self.name.as_str().into(),
+            api: self.api,
+            model: model.into(),
+            embedding_model: embedding_model.into(),
+            secrets: Arc::new(Secrets::of(&chat, &headers)),
+            cap_field: self
+                .cap_field
+                .clone()
+                .unwrap_or_else(|| self.usual_cap_field(&chat).into()),
+            chat,
+            stream: stream?,
+            embeddings: embeddings?,
+            headers,
+            params: self.params,
+            max_output_tokens: self.max_output_tokens,
+            rules: self.rules,
+            sender: self
+                .sender
+                .map_or_else(|| Transport::builder().build().map(sender), Ok)?,
+        })
+    }
+
+    fn check_params(&self) -> Result<(), SettingError> {
+        for (name, _) in self.params.iter() {
+            let setting = format!("params.{name}");
+            let reserved = ["messages", "model", "stream"].contains(&name);
+            SettingError::check(!reserved, &setting, "is set by the endpoint itself")?;
+            let valid = !CAP_NAMES.contains(&name) || self.params.get::<u32>(name).is_some();
+            SettingError::check(valid, &setting, "must be a whole number")?;
+        }
+        Ok(())
+    }
+
+    fn usual_cap_field(&self, uri: &Uri) -> &'static str {
+        let [newer, older] = CAP_NAMES;
+        let host = uri.host().unwrap_or_default().to_ascii_lowercase();
+        let needs_newer = host.ends_with(".openai.com") || host.ends_with(".azure.com");
+        if needs_newer || self.params.0.contains_key(newer) {
+            newer
+        } else {
+            older
+        }
+    }
+
+    /// No error quotes the URL, which may hold a key.
+    fn uri(&self, path: &str) -> Result<Uri, SettingError> {
+        let problem = "must be an http or https URL, such as https://api.openai.com/v1";
+        let base: Uri = self
+            .base_url
+            .trim()
+            .parse()
+            .map_err(|_| SettingError::new("base_url", problem))?;
+        let (Some(scheme @ ("http" | "https")), Some(authority)) =
+            (base.scheme_str(), base.authority())
+        else {
+            return Err(SettingError::new("base_url", problem));
+        };
+        let anonymous = !authority.as_str().contains('@');
+        SettingError::check(
+            anonymous,
+            "base_url",
+            "must not hold a password: use a key or a header",
+        )?;
+        let has_port = authority.as_str() != authority.host();
+        let reachable = !authority.host().is_empty() && has_port == authority.port_u16().is_some();
+        SettingError::check(
+            reachable,
+            "base_url",
+            "must have a host, and a port up to 65535 if any",
+        )?;
+
+        let mut url = format!(
+            "{scheme}://{authority}{}/{path}",
+            base.path().trim_end_matches('/')
+        );
+        let added = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(&self.query)
+            .finish();
+        for query in [base.query().unwrap_or_default(), &added] {
+            if !query.is_empty() {
+                url = format!("{url}{}{query}", if url.contains('?') { '&' } else { '?' });
+            }
+        }
+        url.parse()
+            .map_err(|_| SettingError::new("model", "must be fit for a URL's path"))
+    }
+
+    fn all_headers(&self) -> Result<HeaderMap, SettingError> {
+        let mut headers = HeaderMap::new();
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        if self.api == Api::Anthropic {
+            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        }
+        for (name, value) in &self.headers {
+            let (name, value) = secret_header("headers", name, value.trim())?;
+            headers.insert(name, value);
+        }
+        if let Some(key) = &self.key {
+            let name = self.key_header.as_deref().unwrap_or(match self.api {
+                Api::OpenAi => AUTHORIZATION.as_str(),
+                Api::Anthropic => "x-api-key",
+                Api::Gemini => "x-goog-api-key",
+            });
+            let scheme = if name.eq_ignore_ascii_case("authorization") {
+                "Bearer "
+            } else {
+                ""
+            };
+            let (name, value) =
+                secret_header("key_header", name, &format!("{scheme}{}", key.read()?))?;
+            headers.insert(name, value);
+        }
+        Ok(headers)
+    }
+}
+
+fn secret_header(
+    setting: &str,
+    name: &str,
+    value: &str,
+) -> Result<(HeaderName, HeaderValue), SettingError> {
+    let name: HeaderName = name
+        .parse()
+        .map_err(|_| SettingError::new(setting, "has a name that no header can have"))?;
+    let problem = || format!("has a value for `{name}` that no header can have");
+    let mut value: HeaderValue = value
+        .parse()
+        .map_err(|_| SettingError::new(setting, problem()))?;
+    value.set_sensitive(true);
+    Ok((name, value))
+}
+
+impl Key {
+    fn read(&self) -> Result<String, SettingError> {
+        let variable = match self {
+            Self::Given(key) => {
+                return tidy(key).map_err(|problem| SettingError::new("key", problem));
+            }
+            Self::FromEnv(variable) => variable,
+        };
+        // What does not look like a variable's name may be the key itself, so it is not quoted.
+        let is_name = variable
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let is_mixed =
+            variable.contains(char::is_lowercase) && variable.contains(char::is_uppercase);
+        let key = match env::var(variable) {
+            Ok(key) => tidy(&key),
+            Err(VarError::NotUnicode(_)) => Err(MALFORMED),
+            Err(VarError::NotPresent) if is_name && !(is_mixed && variable.len() > 30) => {
+                Err("is not set")
+            }
+            Err(VarError::NotPresent) => {
+                return Err(SettingError::new(
+                    "api_key_env",
+                    "must name an environment variable, not hold a key",
+                ));
+            }
+        };
+        key.map_err(|problem| {
+            SettingError::new("api_key_env", format!("names {variable}, which {problem}"))
+        })
+    }
+}
+
+const MALFORMED: &str = "has a space, a quote or a character that is not printable ASCII";
+
+fn tidy(key: &str) -> Result<String, &'static str> {
+    match key.trim_start_matches('\u{feff}').trim() {
+        "" => Err("is empty"),
+        key if key
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && !b"\"'".contains(&byte)) =>
+        {
+            Ok(key.to_owned())
+        }
+        _ => Err(MALFORMED),
+    }
+}
+
+fn sender<S, B>(service: S) -> Sender
+where
+    S: Service<Request<Full<Bytes>>, Response = Response<B>> + Clone + Send + Sync + 'static,
+    S::Error: Into<BoxError>,
+    S::Future: Send,
+    B: Body + Send + 'static,
+    B::Error: Into<BoxError>,
+{
+    let boxed = |body: B| -> ReplyBody {
+        let bytes =
+            body.map_frame(|frame| frame.map_data(|mut data| data.copy_to_bytes(data.remaining())));
+        bytes.map_err(Into::into).boxed_unsync()
+    };
+    Arc::new(move |request| {
+        let mut service = service.clone();
+        Box::pin(async move {
+            poll_fn(|cx| service.poll_ready(cx).map_err(Into::into)).await?;
+            Ok(service.call(request).map_err(Into::into).await?.map(boxed))
+        })
+    })
+}

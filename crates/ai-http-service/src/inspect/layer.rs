@@ -1,0 +1,247 @@
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::{BoxFuture, TryFutureExt};
+use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
+use http::{HeaderMap, HeaderName, Request, Response, StatusCode};
+use http_body::Body;
+use tokio::time::Instant;
+use tower_ai_core::http::Http;
+use tower_ai_core::{BoxError, Error, Verdict};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::body::Kind;
+use super::{InspectBody, Judge, Rules, Source, Watch};
+use crate::read::by_status;
+use crate::secrets::Secrets;
+use crate::{Limits, Price, Timeouts};
+
+/// Reads a provider's responses, in any dialect, so that the layers above can act on them.
+///
+/// It holds a reply until its end, and a stream until its first content. Then it puts an
+/// [`Outcome`](tower_ai_core::Outcome) in the response's extensions, and for a stream a
+/// [`Completion`](tower_ai_core::Completion), where [`Ai`](crate::Ai) finds them. A failure that
+/// the provider sent is still an `Ok` response, with its status, headers and bytes. Timeouts,
+/// replies that are cut or too large, and the inner service's failures are errors.
+///
+/// Successes from other paths than those of chat, Responses and embeddings, such as `/files`, pass
+/// unread. So does a body that is still compressed: put the layer above decompression.
+///
+/// ```
+/// use ai_http_service::InspectLayer;
+/// use http::{Request, Response};
+/// use tower::{ServiceBuilder, ServiceExt};
+/// use tower_ai_core::{Error, Outcome, Verdict};
+///
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let client = ServiceBuilder::new().layer(InspectLayer::new()).service_fn(|_| async {
+///     Ok::<_, Error>(Response::new(r#"{"error":{"code":429}}"#.to_owned()))
+/// });
+/// let response = client.oneshot(Request::post("/v1/chat/completions").body(())?).await?;
+/// assert_eq!(response.status(), 200);
+/// assert_eq!(response.extensions().get().map(Outcome::verdict), Some(Verdict::Throttled));
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+#[must_use]
+pub struct InspectLayer {
+    rules: Rules,
+}
+
+impl InspectLayer {
+    /// Inspection with the default timeouts and limits, and no price.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets the timeouts. Until a response shows itself to be a stream, `reply` applies, unless
+    /// the request has `accept: text/event-stream`.
+    pub fn timeouts(mut self, timeouts: Timeouts) -> Self {
+        self.rules.timeouts = timeouts;
+        self
+    }
+
+    /// Sets the size limits.
+    pub fn limits(mut self, limits: Limits) -> Self {
+        self.rules.limits = limits;
+        self
+    }
+
+    /// Sets the price from which usage gets its cost.
+    pub fn price(mut self, price: Price) -> Self {
+        self.rules.price = Some(price);
+        self
+    }
+}
+
+impl<S> Layer<S> for InspectLayer {
+    type Service = Inspect<S>;
+
+    fn layer(&self, inner: S) -> Inspect<S> {
+        Inspect {
+            inner,
+            rules: self.rules,
+        }
+    }
+}
+
+/// The service that [`InspectLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Inspect<S> {
+    inner: S,
+    rules: Rules,
+}
+
+impl<S, A, B> Service<Request<A>> for Inspect<S>
+where
+    S: Service<Request<A>, Response = Response<B>>,
+    S::Error: Into<BoxError> + 'static,
+    S::Future: Send + 'static,
+    B: Body + Send + 'static,
+    B::Error: Into<BoxError>,
+{
+    type Response = Response<InspectBody<B>>;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<Self::Response, Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    fn call(&mut self, request: Request<A>) -> Self::Future {
+        let call = Call {
+            rules: self.rules,
+            secrets: Arc::new(Secrets::of(request.uri(), request.headers())),
+            route: Route::of(request.uri().path()),
+            wants_stream: is_event_stream(request.headers(), ACCEPT),
+            start: Instant::now(),
+        };
+        let secrets = Arc::clone(&call.secrets);
+        let response = self
+            .inner
+            .call(request)
+            .map_err(move |error| secrets.hide(error.into()));
+        Box::pin(call.inspect(response))
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route {
+    Chat,
+    Embeddings,
+    Other,
+}
+
+impl Route {
+    fn of(path: &str) -> Self {
+        match path.trim_end_matches('/').rsplit(['/', ':']).next() {
+            Some("embeddings" | "embedContent" | "batchEmbedContents") => Self::Embeddings,
+            // With no path, the inner service knows where to go.
+            Some(
+                ""
+                | "completions"
+                | "responses"
+                | "messages"
+                | "generateContent"
+                | "streamGenerateContent",
+            ) => Self::Chat,
+            _ => Self::Other,
+        }
+    }
+}
+
+fn is_event_stream(headers: &HeaderMap, name: HeaderName) -> bool {
+    let kind = b"text/event-stream";
+    let start = headers
+        .get(name)
+        .and_then(|value| value.as_bytes().get(..kind.len()));
+    start.is_some_and(|start| start.eq_ignore_ascii_case(kind))
+}
+
+struct Call {
+    rules: Rules,
+    secrets: Arc<Secrets>,
+    route: Route,
+    wants_stream: bool,
+    start: Instant,
+}
+
+impl Call {
+    async fn inspect<B: Body<Error: Into<BoxError>>>(
+        self,
+        response: impl Future<Output = Result<Response<B>, Error>>,
+    ) -> Result<Response<InspectBody<B>>, Error> {
+        let Self {
+            rules,
+            secrets,
+            route,
+            wants_stream,
+            start,
+        } = self;
+        let clock = rules.clock(start, wants_stream);
+        let (mut head, body) = clock.run(response).await??.into_parts();
+        let (status, headers) = (head.status, head.headers.clone());
+        let judge = Judge {
+            rules,
+            secrets,
+            status,
+            headers,
+        };
+        let mut source = Source::new(body);
+
+        let encoding = head.headers.get(CONTENT_ENCODING);
+        let outcome = if route == Route::Other
+            && (status.as_u16() < 400 || status == StatusCode::NOT_FOUND)
+        {
+            // A file that is missing says nothing against the key or the model.
+            Http::outcome(status, &head.headers)
+        } else if encoding.is_some_and(|encoding| encoding != "identity") {
+            by_status(status, &head.headers)
+        } else if !status.is_success() {
+            judge.refusal(&mut source, clock).await.outcome()
+        } else {
+            let limit = rules.reply_limit(route == Route::Embeddings);
+            if is_event_stream(&head.headers, CONTENT_TYPE)
+                || clock.run(sniff_stream(&mut source, limit.1)).await?
+            {
+                let (mut watch, completion) = Watch::new(judge, source);
+                let outcome = rules.clock(start, true).run(watch.open()).await?;
+                head.extensions.insert(outcome);
+                if outcome.is_success() {
+                    head.extensions.insert(completion);
+                }
+                return Ok(Response::from_parts(head, InspectBody(Kind::Stream(watch))));
+            }
+            rules
+                .clock(start, false)
+                .run(judge.receive(&mut source, limit))
+                .await??;
+            match judge.read(&source.held) {
+                Ok(reader) => judge
+                    .outcome(Verdict::Success)
+                    .with_usage(judge.usage(&reader)),
+                Err(error) => error.outcome(),
+            }
+        };
+        head.extensions.insert(outcome);
+        Ok(Response::from_parts(
+            head,
+            InspectBody(Kind::Judged(source.into(), judge.secrets)),
+        ))
+    }
+}
+
+/// Whether a body starts as a `data:` or `event:` field or a comment does. Relays mislabel streams.
+async fn sniff_stream<B: Body<Error: Into<BoxError>>>(
+    source: &mut Source<B>,
+    limit: usize,
+) -> bool {
+    let telling = |byte: &&u8| byte.is_ascii_graphic();
+    source
+        .hold(limit, |frame| frame.iter().any(|byte| telling(&byte)))
+        .await;
+    matches!(source.held.iter().find(telling), Some(b'd' | b'e' | b':'))
+}

@@ -1,0 +1,200 @@
+//! Turns HTTP responses into verdicts, for the layer and for endpoints alike.
+
+mod body;
+mod layer;
+mod source;
+mod sse;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode};
+use http_body::Body;
+use tokio::time::Instant;
+use tower_ai_core::http::hints;
+use tower_ai_core::kit::{Within, after};
+use tower_ai_core::{BoxError, Error, Outcome, TimedOut, Usage, Verdict};
+
+use crate::price::priced;
+use crate::read::{Complaint, Fault, Reader};
+use crate::secrets::Secrets;
+use crate::{Limits, Price, ProviderError, Timeouts};
+pub use body::InspectBody;
+pub use layer::{Inspect, InspectLayer};
+pub(crate) use source::Source;
+pub(crate) use watch::Watch;
+
+/// The status has already said most of it, so an error's body is not waited for long.
+const ERROR_BODY_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rules {
+    pub(crate) timeouts: Timeouts,
+    pub(crate) limits: Limits,
+    pub(crate) price: Option<Price>,
+}
+
+/// A timeout that runs from the start of a call.
+#[derive(Clone, Copy)]
+pub(crate) struct Clock {
+    pub(crate) start: Instant,
+    limit: TimedOut,
+}
+
+impl Rules {
+    pub(crate) fn clock(&self, start: Instant, streaming: bool) -> Clock {
+        let limit = if streaming {
+            TimedOut::new("timeouts.first_token", self.timeouts.first_token)
+        } else {
+            TimedOut::new("timeouts.reply", self.timeouts.reply)
+        };
+        Clock { start, limit }
+    }
+
+    /// The size limit of a whole reply, with its name.
+    pub(crate) fn reply_limit(&self, embeddings: bool) -> (&'static str, usize) {
+        if embeddings {
+            ("limits.embeddings", self.limits.embeddings)
+        } else {
+            ("limits.reply", self.limits.reply)
+        }
+    }
+}
+
+impl Clock {
+    fn end(self) -> Instant {
+        after(self.start, self.limit.after())
+    }
+
+    pub(crate) async fn run<T>(self, step: impl Future<Output = T>) -> Result<T, Error> {
+        let output = Within::new(Some(self.end()), step).await;
+        output.ok_or_else(|| Error::new(Verdict::Transient, self.limit))
+    }
+}
+
+/// Judges one response.
+pub(crate) struct Judge {
+    pub(crate) rules: Rules,
+    pub(crate) secrets: Arc<Secrets>,
+    pub(crate) status: StatusCode,
+    pub(crate) headers: HeaderMap,
+}
+
+impl Judge {
+    pub(crate) fn usage(&self, reader: &Reader) -> Option<Usage> {
+        reader.usage.map(|usage| priced(usage, self.rules.price))
+    }
+
+    pub(crate) fn outcome(&self, verdict: Verdict) -> Outcome {
+        hints::outcome(verdict, &self.headers, None)
+    }
+
+    fn error(&self, outcome: Outcome, code: Option<&str>, message: String) -> Error {
+        let code = code.map(|code| self.secrets.excerpt(code));
+        Error::new(
+            outcome,
+            ProviderError {
+                status: Some(self.status),
+                code,
+                message,
+            },
+        )
+    }
+
+    /// A failure that we found, where the provider reported none.
+    pub(crate) fn garbled(&self, problem: &str, body: &[u8], usage: Option<Usage>) -> Error {
+        // Enough for the excerpt, even if it is all keys.
+        let start = body.trim_ascii_start();
+        let start = String::from_utf8_lossy(&start[..start.len().min(1 << 20)]);
+        let message = match self.secrets.excerpt(&start) {
+            excerpt if excerpt.is_empty() => problem.to_owned(),
+            excerpt => format!("{problem}: {excerpt}"),
+        };
+        self.error(
+            self.outcome(Verdict::Transient).with_usage(usage),
+            None,
+            message,
+        )
+    }
+
+    fn too_large(&self, what: &str, (setting, limit): (&str, usize)) -> Error {
+        let message = format!("{what} is over {limit} bytes (raise `{setting}` to allow more)");
+        self.error(
+            self.outcome(Verdict::Transient).with_retryable(false),
+            None,
+            message,
+        )
+    }
+
+    fn fault(&self, fault: Fault, body: &[u8], reader: &Reader) -> Error {
+        let usage = self.usage(reader);
+        match fault {
+            Fault::Unreadable => self.garbled("the reply cannot be read", body, usage),
+            Fault::Reported(complaint) => self.complaint(&complaint, usage, ""),
+            Fault::Stopped(verdict, reason) => {
+                let message = "the provider stopped without finishing an answer".to_owned();
+                self.error(
+                    self.outcome(verdict).with_usage(usage),
+                    Some(&reason),
+                    message,
+                )
+            }
+        }
+    }
+
+    fn complaint(&self, complaint: &Complaint, usage: Option<Usage>, note: &str) -> Error {
+        let text = match complaint.text() {
+            "" => self.status.canonical_reason().unwrap_or("no message"),
+            text => text,
+        };
+        let outcome = complaint
+            .outcome(self.status, &self.headers)
+            .with_usage(usage);
+        self.error(outcome, complaint.code(), self.secrets.excerpt(text) + note)
+    }
+
+    /// Reads what it can of a failed response. A body that is long, slow or cut changes no status.
+    pub(crate) async fn refusal<B>(&self, source: &mut Source<B>, clock: Clock) -> Error
+    where
+        B: Body<Error: Into<BoxError>>,
+    {
+        let limit = self.rules.limits.error_body;
+        let patience = clock.end().min(after(Instant::now(), ERROR_BODY_WAIT));
+        Within::new(Some(patience), source.hold(limit, |_| false)).await;
+        let note = if source.held.len() > limit {
+            format!(" (the body is over {limit} bytes: raise `limits.error_body` to read more)")
+        } else {
+            String::new()
+        };
+        let body = String::from_utf8_lossy(&source.held[..source.held.len().min(limit)]);
+        self.complaint(&Complaint::read(&body), None, &note)
+    }
+
+    /// Holds a whole body in `source`.
+    pub(crate) async fn receive<B>(
+        &self,
+        source: &mut Source<B>,
+        limit: (&str, usize),
+    ) -> Result<(), Error>
+    where
+        B: Body<Error: Into<BoxError>>,
+    {
+        if !source.promises_over(limit.1) {
+            source.hold(limit.1, |_| false).await;
+        }
+        match source.broken.take() {
+            Some(error) => Err(self.secrets.clean(error)),
+            None if source.has_ended() => Ok(()),
+            None => Err(self.too_large("the reply", limit)),
+        }
+    }
+
+    pub(crate) fn read(&self, body: &[u8]) -> Result<Reader, Error> {
+        let mut reader = Reader::default();
+        match reader.reply(body) {
+            Ok(()) => Ok(reader),
+            Err(fault) => Err(self.fault(fault, body, &reader)),
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Splits a stream into server-sent events.
+//!
+//! A parser that follows the standard drops two things that providers report errors with: an
+//! `error:` field, and JSON with no field name. This one keeps both, and copies nothing when an
+//! event is one line within one frame.
+
+use std::mem::take;
+
+use bytes::{Buf, Bytes};
+
+#[derive(Debug, PartialEq)]
+pub(super) enum Event {
+    Data(Bytes),
+    /// The data of an `error` event, or the value of an `error:` field.
+    Error(Bytes),
+    /// JSON that was sent with no field name.
+    Bare(Bytes),
+}
+
+/// An event is over the size limit.
+#[derive(Debug, PartialEq)]
+pub(super) struct Oversize;
+
+#[derive(Default)]
+pub(super) struct Splitter {
+    input: Bytes,
+    /// The start of a line that an earlier frame left unfinished.
+    partial: Vec<u8>,
+    /// The event's first line of data, until a second one moves it to `joined`.
+    first: Option<Bytes>,
+    joined: Vec<u8>,
+    is_error: bool,
+    is_bare: bool,
+    after_cr: bool,
+    past_first_line: bool,
+}
+
+impl Splitter {
+    /// Takes the next frame, once [`next`](Self::next) has used up the last.
+    pub(super) fn feed(&mut self, frame: Bytes) {
+        self.input = frame;
+    }
+
+    /// The bytes of the event that is still arriving.
+    pub(super) fn pending(&self) -> usize {
+        self.partial.len() + self.joined.len() + self.first.as_ref().map_or(0, Bytes::len)
+    }
+
+    pub(super) fn next(&mut self, limit: usize) -> Result<Option<Event>, Oversize> {
+        while !self.input.is_empty() {
+            if take(&mut self.after_cr) && self.input[0] == b'\n' {
+                self.input.advance(1);
+                continue;
+            }
+            let end = memchr::memchr2(b'\n', b'\r', &self.input);
+            if self.pending() + end.unwrap_or(self.input.len()) > limit {
+                return Err(Oversize);
+            }
+            let Some(end) = end else {
+                self.partial.extend_from_slice(&take(&mut self.input));
+                break;
+            };
+            let mut line = self.input.split_to(end);
+            self.after_cr = self.input.get_u8() == b'\r';
+            if !self.partial.is_empty() {
+                self.partial.extend_from_slice(&line);
+                line = take(&mut self.partial).into();
+            }
+            if let Some(event) = self.line(line) {
+                return Ok(Some(event));
+            }
+        }
+        Ok(None)
+    }
+
+    /// What is left at the end. An unfinished event is dropped, but bare JSON has no terminator.
+    pub(super) fn finish(&mut self) -> Option<Event> {
+        if !self.partial.is_empty() {
+            let line = take(&mut self.partial);
+            if let Some(event) = self.line(line.into()) {
+                return Some(event);
+            }
+        }
+        self.is_bare.then(|| self.dispatch())?
+    }
+
+    fn line(&mut self, mut line: Bytes) -> Option<Event> {
+        if !std::mem::replace(&mut self.past_first_line, true) && line.starts_with(b"\xEF\xBB\xBF")
+        {
+            line.advance(3);
+        }
+        if line.is_empty() {
+            return self.dispatch();
+        }
+        let colon = memchr::memchr(b':', &line).unwrap_or(line.len());
+        let value = (colon + 1 + usize::from(line.get(colon + 1) == Some(&b' '))).min(line.len());
+        let field = &line[..colon];
+        let is_field = matches!(field, b"data" | b"error" | b"event");
+        let ended = if self.is_bare && is_field {
+            self.dispatch()
+        } else {
+            None
+        };
+        match field {
+            b"event" => self.is_error = &line[value..] == b"error",
+            b"data" | b"error" => {
+                self.is_error |= field == b"error";
+                line.advance(value);
+                self.append(line);
+            }
+            b"" => {}
+            _ if self.is_bare => self.append(line),
+            _ if self.pending() == 0 && matches!(line.trim_ascii_start(), [b'{' | b'[', ..]) => {
+                self.is_bare = true;
+                self.append(line);
+            }
+            _ => {}
+        }
+        ended
+    }
+
+    fn append(&mut self, data: Bytes) {
+        if self.first.is_none() && self.joined.is_empty() {
+            self.first = Some(data);
+            return;
+        }
+        self.joined
+            .extend_from_slice(&self.first.take().unwrap_or_default());
+        self.joined.push(b'\n');
+        self.joined.extend_from_slice(&data);
+    }
+
+    fn dispatch(&mut self) -> Option<Event> {
+        let data = self
+            .first
+            .take()
+            .unwrap_or_else(|| take(&mut self.joined).into());
+        match (take(&mut self.is_error), take(&mut self.is_bare)) {
+            _ if data.trim_ascii().is_empty() => None,
+            (true, _) => Some(Event::Error(data)),
+            (_, true) => Some(Event::Bare(data)),
+            _ => Some(Event::Data(data)),
+        }
+    }
+}

@@ -1,0 +1,267 @@
+//! Follows a stream from its first byte to its verdict.
+
+use std::future::poll_fn;
+use std::mem::take;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::Body;
+use tokio::time::{Instant, Sleep, sleep_until};
+use tower_ai_core::kit::after;
+use tower_ai_core::{BoxError, Completer, Completion, Error, Outcome, TimedOut, Usage, Verdict};
+
+use super::sse::{Event, Oversize, Splitter};
+use super::{Judge, Source};
+use crate::read::{Complaint, Fault, Piece, Reader};
+
+/// How long the body's end is awaited after the last event, so that the connection can be reused.
+const LINGER: Duration = Duration::from_millis(100);
+
+pub(crate) struct Watch<B> {
+    pub(crate) reader: Reader,
+    pub(super) source: Source<B>,
+    judge: Judge,
+    splitter: Splitter,
+    silence: Silence,
+    /// Taken when the verdict is in.
+    completer: Option<Completer>,
+    pub(super) failure: Option<Error>,
+}
+
+/// What has gone by since the stream last made progress.
+#[derive(Default)]
+struct Silence {
+    bytes: usize,
+    /// Only time spent waiting for the provider counts, so a slow reader causes no timeout.
+    waited: Duration,
+    waiting_since: Option<Instant>,
+    timer: Option<Pin<Box<Sleep>>>,
+}
+
+impl Silence {
+    fn poll_expired(&mut self, cx: &mut Context<'_>, allowed: Duration) -> Poll<()> {
+        let since = *self.waiting_since.get_or_insert_with(Instant::now);
+        let end = after(since, allowed.saturating_sub(self.waited));
+        let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(end)));
+        if timer.deadline() != end {
+            timer.as_mut().reset(end);
+        }
+        timer.as_mut().poll(cx)
+    }
+}
+
+impl<B: Body<Error: Into<BoxError>>> Watch<B> {
+    pub(crate) fn new(judge: Judge, source: Source<B>) -> (Box<Self>, Completion) {
+        let (completer, completion) = Completion::channel();
+        let mut splitter = Splitter::default();
+        splitter.feed(Bytes::copy_from_slice(&source.held));
+        let watch = Self {
+            reader: Reader::default(),
+            source,
+            judge,
+            splitter,
+            silence: Silence::default(),
+            completer: Some(completer),
+            failure: None,
+        };
+        (Box::new(watch), completion)
+    }
+
+    pub(crate) fn usage(&self) -> Option<Usage> {
+        self.judge.usage(&self.reader)
+    }
+
+    /// Reads up to the first content, holding the bytes. Returns the outcome so far.
+    pub(super) async fn open(&mut self) -> Outcome {
+        while self.completer.is_some() && !self.reader.has_begun() {
+            if self.read_event() {
+                continue;
+            }
+            let limit = self.judge.rules.limits.held;
+            if self
+                .source
+                .held
+                .len()
+                .saturating_sub(self.splitter.pending())
+                > limit
+            {
+                self.abort(
+                    self.judge
+                        .too_large("what came before any content", ("limits.held", limit)),
+                );
+            } else if let Some(data) = poll_fn(|cx| self.source.poll_data(cx)).await {
+                self.source.held.extend_from_slice(&data);
+                self.splitter.feed(data);
+            } else {
+                self.end_of_body();
+            }
+        }
+        let outcome = match &self.failure {
+            Some(error) => error.outcome(),
+            None => self.judge.outcome(Verdict::Success),
+        };
+        // What the headers say of waits and quotas is stale by the time of a late verdict.
+        self.judge.headers.clear();
+        outcome
+    }
+
+    /// Like [`open`](Self::open), for a caller who wants pieces and not bytes.
+    pub(crate) async fn open_pieces(&mut self) -> Result<Outcome, Error> {
+        let outcome = self.open().await;
+        self.source.held = Vec::new();
+        self.failure.take().map_or(Ok(outcome), Err)
+    }
+
+    pub(crate) fn poll_piece(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Piece, Error>>> {
+        loop {
+            if let Some(piece) = self.reader.pieces.pop_front() {
+                return Poll::Ready(Some(Ok(piece)));
+            }
+            if let Some(error) = self.failure.take() {
+                return Poll::Ready(Some(Err(error)));
+            }
+            if !self.read_event() && ready!(self.poll_data(cx)).is_none() && self.is_drained() {
+                return Poll::Ready(None);
+            }
+        }
+    }
+
+    fn is_drained(&self) -> bool {
+        self.reader.pieces.is_empty() && self.failure.is_none()
+    }
+
+    /// Reads every event that has arrived, for a caller who wants bytes and not pieces.
+    pub(super) fn skip_events(&mut self) {
+        while self.read_event() {
+            self.reader.pieces.clear();
+        }
+    }
+
+    /// The next frame. Once this returns `None`, the verdict is in.
+    pub(super) fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        let super::Rules {
+            timeouts, limits, ..
+        } = self.judge.rules;
+        if take(&mut self.reader.progressed) {
+            (self.silence.bytes, self.silence.waited) = (0, Duration::ZERO);
+        }
+        if self.silence.bytes.saturating_sub(self.splitter.pending()) > limits.held {
+            self.cut(
+                self.judge
+                    .too_large("what came with no content", ("limits.held", limits.held)),
+            );
+        }
+        match self.source.poll_data(cx) {
+            Poll::Ready(Some(data)) => {
+                if let Some(since) = self.silence.waiting_since.take() {
+                    self.silence.waited += since.elapsed();
+                }
+                self.silence.bytes = self.silence.bytes.saturating_add(data.len());
+                self.splitter.feed(data.clone());
+                return Poll::Ready(Some(data));
+            }
+            Poll::Ready(None) => self.end_of_body(),
+            Poll::Pending => {
+                let allowed = if self.completer.is_some() {
+                    timeouts.idle
+                } else {
+                    LINGER
+                };
+                ready!(self.silence.poll_expired(cx, allowed));
+                let outcome = Outcome::new(Verdict::Transient).with_usage(self.usage());
+                self.cut(Error::new(
+                    outcome,
+                    TimedOut::new("timeouts.idle", timeouts.idle),
+                ));
+            }
+        }
+        Poll::Ready(None)
+    }
+
+    /// Reads one event, if a whole one has arrived and the verdict is still open.
+    fn read_event(&mut self) -> bool {
+        if self.completer.is_none() {
+            return false;
+        }
+        let limit = self.judge.rules.limits.event;
+        match self.splitter.next(limit) {
+            Ok(Some(event)) => self.apply(event),
+            Ok(None) => return false,
+            Err(Oversize) => self.abort(self.judge.too_large("an event", ("limits.event", limit))),
+        }
+        true
+    }
+
+    fn apply(&mut self, event: Event) {
+        let (read, data) = match &event {
+            Event::Data(data) => (self.reader.event(data), data),
+            // A server that ignores `stream` sends a whole reply.
+            Event::Bare(data) if !self.reader.has_begun() => (self.reader.reply(data), data),
+            Event::Bare(data) => (self.reader.event(data), data),
+            Event::Error(data) => {
+                let complaint = Complaint::read(&String::from_utf8_lossy(data));
+                (Err(Fault::Reported(complaint.into())), data)
+            }
+        };
+        match read {
+            Err(fault) => self.settle(Some(self.judge.fault(fault, data, &self.reader))),
+            Ok(()) if !self.reader.terminated => {}
+            Ok(()) if self.reader.is_whole() || matches!(event, Event::Bare(_)) => {
+                self.settle(None)
+            }
+            Ok(()) => self.settle(Some(self.unfinished())),
+        }
+    }
+
+    fn end_of_body(&mut self) {
+        if self.completer.is_some()
+            && let Some(event) = self.splitter.finish()
+        {
+            self.apply(event);
+        }
+        if self.completer.is_some() {
+            let broken = self.source.broken.take();
+            self.cut(broken.map_or_else(
+                || self.unfinished(),
+                |error| self.judge.secrets.clean(error),
+            ));
+        }
+    }
+
+    fn unfinished(&self) -> Error {
+        let (problem, body) = if self.reader.has_begun() {
+            ("the stream ended before the answer did", &[][..])
+        } else {
+            ("the stream ended with no content", &self.source.held[..])
+        };
+        self.judge.garbled(problem, body, self.usage())
+    }
+
+    /// Stops reading. That is harmless if the answer is already whole.
+    fn cut(&mut self, error: Error) {
+        self.source.close();
+        self.settle((!self.reader.is_whole()).then_some(error));
+    }
+
+    fn abort(&mut self, error: Error) {
+        self.source.close();
+        self.settle(Some(error));
+    }
+
+    fn settle(&mut self, failure: Option<Error>) {
+        let Some(completer) = self.completer.take() else {
+            return;
+        };
+        let outcome = failure
+            .as_ref()
+            .map_or(Verdict::Success.into(), Error::outcome);
+        self.failure = failure;
+        self.reader.progressed = true;
+        completer.complete(outcome.with_usage(self.usage()));
+    }
+}

@@ -1,0 +1,59 @@
+//! AI providers as tower services.
+//!
+//! An [`Endpoint`] sends one [`ChatRequest`] to an OpenAI-compatible server, Anthropic or Gemini,
+//! and turns whatever comes back into a reply or a [verdict](tower_ai_core::Verdict). It has no
+//! resilience of its own: put the tower-ai layers around it, with [`Ai`] as their classifier. If
+//! you have a client already, [`InspectLayer`] gives the same verdicts over any HTTP service.
+//!
+//! ```
+//! use ai_http_service::{Api, ChatRequest, Endpoint};
+//! use tower::ServiceExt;
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let canned = tower::service_fn(|_| async {
+//! #     let body = r#"{"choices":[{"message":{"content":"At noon."}}]}"#;
+//! #     Ok::<_, std::io::Error>(http::Response::new(body.to_owned()))
+//! # });
+//! let local = Endpoint::builder("local", Api::OpenAi, "http://127.0.0.1:8080/v1", "smollm2")
+//! #   .transport(canned)
+//!     .build()?;
+//! let reply = local.oneshot(ChatRequest::from("When is low tide?")).await?;
+//! println!("{} (from {})", reply.text(), reply.source());
+//! # assert_eq!(reply.text(), "At noon.");
+//! # Ok(())
+//! # }
+//! ```
+
+mod chat;
+mod classify;
+mod dialect;
+mod embedding;
+mod endpoint;
+mod error;
+mod fields;
+mod inspect;
+mod limits;
+mod options;
+mod price;
+mod read;
+mod receipt;
+mod secrets;
+mod tokens;
+mod transport;
+
+pub use chat::{
+    ChatReply, ChatRequest, ChatStream, Delta, FinishReason, OpenAiEvents, StreamRequest, ToolCall,
+    ToolCallDelta,
+};
+pub use classify::Ai;
+pub use dialect::Api;
+pub use embedding::{EmbeddingReply, EmbeddingRequest};
+pub use endpoint::{Endpoint, EndpointBuilder};
+pub use error::ProviderError;
+pub use inspect::{Inspect, InspectBody, InspectLayer};
+pub use limits::{Limits, Timeouts};
+pub use options::RequestOptions;
+pub use price::Price;
+pub use tokens::estimate_tokens;
+pub use transport::{Transport, TransportBody, TransportBuilder};

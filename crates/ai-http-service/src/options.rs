@@ -1,0 +1,59 @@
+use std::time::Duration;
+
+/// Settings for one request, which a client acts on. They are never sent to a provider.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct RequestOptions {
+    /// The name of the provider to ask first.
+    pub prefer: Option<String>,
+    /// The time allowed, to a reply or a stream's first content.
+    pub deadline: Option<Duration>,
+    /// The most that the request may cost, in dollars.
+    pub max_cost: Option<f64>,
+    /// Whom the request is for. Tenants share no cached answers.
+    pub tenant: Option<String>,
+}
+
+/// The methods of a request that has an `options` field.
+macro_rules! option_methods {
+    () => {
+        /// Asks the provider with this name first.
+        #[must_use]
+        pub fn prefer(mut self, provider: impl Into<String>) -> Self {
+            self.options.prefer = Some(provider.into());
+            self
+        }
+
+        /// Sets the time allowed, to a reply or a stream's first content.
+        #[must_use]
+        pub fn deadline(mut self, deadline: std::time::Duration) -> Self {
+            self.options.deadline = Some(deadline);
+            self
+        }
+
+        /// Sets the most that the request may cost, in dollars.
+        #[must_use]
+        pub fn max_cost(mut self, dollars: f64) -> Self {
+            self.options.max_cost = Some(dollars);
+            self
+        }
+
+        /// Says whom the request is for.
+        #[must_use]
+        pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
+            self.options.tenant = Some(tenant.into());
+            self
+        }
+
+        /// The settings that are not sent to a provider.
+        pub fn options(&self) -> &$crate::RequestOptions {
+            &self.options
+        }
+
+        /// Those settings, to change.
+        pub fn options_mut(&mut self) -> &mut $crate::RequestOptions {
+            &mut self.options
+        }
+    };
+}
+pub(crate) use option_methods;

@@ -1,0 +1,234 @@
+//! An error as a provider words it, and the verdict that follows.
+
+use std::time::Duration;
+
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use serde_json::Value;
+use tower_ai_core::http::hints;
+use tower_ai_core::{Outcome, Verdict};
+
+/// The most of an error that is parsed, since a `Value` is many times the size of its text.
+const MAX_PARSED: usize = 1 << 20;
+
+const OUT_OF_MONEY: [&str; 6] = [
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "organization_spend_limit_exceeded",
+    "project_spend_limit_exceeded",
+    "organization_usage_limit_exceeded",
+    "enforced_spend_limit_reached",
+];
+const SPENT_PHRASES: [&str; 3] = ["per day", "per-day", "prepayment credits"];
+const UNUSABLE: [&str; 3] = ["API_KEY_INVALID", "FAILED_PRECONDITION", "model_not_found"];
+const UNUSABLE_PHRASES: [&str; 3] = ["credit balance", "api usage limits", "model not exist"];
+const UNFIT: [&str; 6] = [
+    "context_length_exceeded",
+    "exceed_context_size_error",
+    "content_filter",
+    "content_policy_violation",
+    "refusal",
+    "unsupported_parameter",
+];
+const UNFIT_PHRASES: [&str; 7] = [
+    "context length",
+    "context limit",
+    "context size",
+    "prompt is too long",
+    "maximum number of tokens",
+    "content filtering policy",
+    "does not support",
+];
+/// llama.cpp's words, under a 500, for an embedding input that is longer than its batch.
+const TOO_LARGE_TO_PROCESS: [&str; 1] = ["too large to process"];
+
+#[derive(Default)]
+pub(crate) struct Complaint {
+    /// The error object, or null.
+    error: Value,
+    /// The body, if it has no message. It is for people: no rule reads it.
+    unparsed: String,
+}
+
+/// The verdict when the body has not been read.
+pub(crate) fn by_status(status: StatusCode, headers: &HeaderMap) -> Outcome {
+    if status.is_success() {
+        return hints::outcome(Verdict::Success, headers, None);
+    }
+    Complaint::default().outcome(status, headers)
+}
+
+impl Complaint {
+    /// Reads a body that holds an error, or the error alone.
+    pub(crate) fn read(text: &str) -> Self {
+        let text = text.trim_start_matches('\u{feff}').trim();
+        let parsed = (text.len() <= MAX_PARSED).then(|| serde_json::from_str(text).ok());
+        let mut error: Value = parsed.flatten().unwrap_or_default();
+        if let Some(first) = error.get_mut(0) {
+            error = first.take();
+        }
+        if let Some(inner) = error.get_mut("error").filter(|inner| inner.is_object()) {
+            error = inner.take();
+        }
+        let mut complaint = Self {
+            error,
+            unparsed: String::new(),
+        };
+        if complaint.message().is_none() {
+            complaint.unparsed = text.to_owned();
+        }
+        complaint
+    }
+
+    fn message(&self) -> Option<&str> {
+        let error = &self.error;
+        let places = [&error["message"], &error["error"], &error["detail"], error];
+        places
+            .into_iter()
+            .filter_map(Value::as_str)
+            .find(|text| !text.is_empty())
+    }
+
+    /// The message, or else the body.
+    pub(crate) fn text(&self) -> &str {
+        self.message().unwrap_or(&self.unparsed)
+    }
+
+    pub(crate) fn code(&self) -> Option<&str> {
+        self.tokens()
+            .find(|token| token.parse::<u16>().is_err() && *token != "error")
+    }
+
+    fn details(&self) -> impl Iterator<Item = &Value> {
+        self.error["details"].as_array().into_iter().flatten()
+    }
+
+    /// Every name that the provider has for the error.
+    fn tokens(&self) -> impl Iterator<Item = &str> {
+        let error = &self.error;
+        let places = [
+            &error["code"],
+            &error["details"]["error_code"],
+            &error["type"],
+            &error["status"],
+            &error["metadata"]["error_type"],
+            &error["availability"]["code"],
+        ];
+        let reasons = self.details().map(|detail| &detail["reason"]);
+        places.into_iter().chain(reasons).filter_map(Value::as_str)
+    }
+
+    /// The status that an error inside a 200 stands for.
+    fn implied_status(&self) -> u16 {
+        let code = &self.error["code"];
+        let stated = code.as_u64().or_else(|| code.as_str()?.parse().ok());
+        if let Some(status @ 400..600) = stated {
+            return status as u16;
+        }
+        let by_token = self.tokens().find_map(|token| match token {
+            _ if token.starts_with("rate_limit_") || OUT_OF_MONEY.contains(&token) => Some(429),
+            "RESOURCE_EXHAUSTED" | "slow_down" => Some(429),
+            "authentication_error" | "invalid_api_key" => Some(401),
+            "billing_error" => Some(402),
+            "permission_error" => Some(403),
+            "not_found_error" | "model_not_found" => Some(404),
+            "request_too_large" => Some(413),
+            _ => token.starts_with("invalid_").then_some(400),
+        });
+        by_token.unwrap_or(500)
+    }
+
+    fn is_daily_quota(&self) -> bool {
+        let violations = self
+            .details()
+            .filter_map(|detail| detail["violations"].as_array());
+        let mut quotas = violations
+            .flatten()
+            .filter_map(|violation| violation["quotaId"].as_str());
+        quotas.any(|quota| quota.contains("PerDay") || quota.contains("Daily"))
+    }
+
+    fn verdict(&self, status: u16, message: &str, headers: &HeaderMap) -> Verdict {
+        let named = |names: &[&str]| self.tokens().any(|token| names.contains(&token));
+        let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+        let metadata = &self.error["metadata"];
+        let moderated = !metadata["reasons"].is_null() || !metadata["patterns"].is_null();
+        match status {
+            429 if named(&OUT_OF_MONEY) || self.is_daily_quota() || says(&SPENT_PHRASES) => {
+                Verdict::Unusable
+            }
+            400 if named(&UNUSABLE) || says(&UNUSABLE_PHRASES) => Verdict::Unusable,
+            429 if says(&["request too large"]) => Verdict::Unfit,
+            _ if named(&UNFIT) => Verdict::Unfit,
+            400 if says(&UNFIT_PHRASES) => Verdict::Unfit,
+            500 if says(&TOO_LARGE_TO_PROCESS) => Verdict::Unfit,
+            403 if moderated => Verdict::Unfit,
+            402 if hints::retry_after(headers).is_some() => Verdict::Throttled,
+            300..400 | 401..=404 | 501 => Verdict::Unusable,
+            413 => Verdict::Unfit,
+            429 | 498 => Verdict::Throttled,
+            408 | 409 => Verdict::Transient,
+            400..500 => Verdict::Invalid,
+            _ => Verdict::Transient,
+        }
+    }
+
+    fn wait(&self, message: &str) -> Option<Duration> {
+        let stated = |detail: &Value| hints::parse_duration(detail["retryDelay"].as_str()?);
+        let worded = |lead: &&str| wait_in_words(message.split_once(lead)?.1);
+        let leads = ["try again in ", "retry in ", "retry after "];
+        self.details()
+            .find_map(stated)
+            .or_else(|| leads.iter().find_map(worded))
+    }
+
+    /// The limit headers that OpenRouter copies into the body.
+    fn copied_headers(&self) -> HeaderMap {
+        let copied = self.error["metadata"]["headers"]
+            .as_object()
+            .into_iter()
+            .flatten();
+        let header = |(name, value): (&String, &Value)| {
+            Some((
+                HeaderName::try_from(name).ok()?,
+                HeaderValue::try_from(value.as_str()?).ok()?,
+            ))
+        };
+        // A `HeaderMap` panics when it is overfilled.
+        copied.take(32).filter_map(header).collect()
+    }
+
+    pub(crate) fn outcome(&self, status: StatusCode, headers: &HeaderMap) -> Outcome {
+        let status = if status.is_success() {
+            self.implied_status()
+        } else {
+            status.as_u16()
+        };
+        let message = self.message().unwrap_or_default().to_ascii_lowercase();
+        let mut all = self.copied_headers();
+        all.extend(headers.clone());
+        hints::outcome(
+            self.verdict(status, &message, headers),
+            &all,
+            self.wait(&message),
+        )
+    }
+}
+
+/// The wait at the start of `text`: `340ms.`, `14m24s` or `6 seconds`.
+fn wait_in_words(text: &str) -> Option<Duration> {
+    let mut words = text
+        .split_whitespace()
+        .map(|word| word.trim_end_matches(|c: char| !c.is_alphanumeric()));
+    let amount = words.next()?;
+    if amount.ends_with(char::is_alphabetic) {
+        return hints::parse_duration(amount);
+    }
+    let unit = match words.next()?.trim_end_matches('s') {
+        "m" | "millisecond" => "ms",
+        "" | "sec" | "second" => "s",
+        "min" | "minute" => "m",
+        "hour" => "h",
+        _ => return None,
+    };
+    hints::parse_duration(&format!("{amount}{unit}"))
+}

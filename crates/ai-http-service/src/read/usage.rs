@@ -1,0 +1,93 @@
+use serde::Deserialize;
+use tower_ai_core::Usage;
+
+use super::loose::Loose;
+
+/// Token counts, under every dialect's names.
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+pub(super) struct Counts<'a> {
+    prompt_tokens: Loose<'a>,
+    completion_tokens: Loose<'a>,
+    total_tokens: Loose<'a>,
+    prompt_tokens_details: Loose<'a, Details<'a>>,
+    completion_tokens_details: Loose<'a, Details<'a>>,
+    prompt_cache_hit_tokens: Loose<'a>,
+    input_tokens: Loose<'a>,
+    output_tokens: Loose<'a>,
+    input_tokens_details: Loose<'a, Details<'a>>,
+    output_tokens_details: Loose<'a, Details<'a>>,
+    cache_creation_input_tokens: Loose<'a>,
+    cache_read_input_tokens: Loose<'a>,
+    #[serde(rename = "promptTokenCount")]
+    prompt: Loose<'a>,
+    #[serde(rename = "toolUsePromptTokenCount")]
+    tool_use_prompt: Loose<'a>,
+    #[serde(rename = "cachedContentTokenCount")]
+    cached_content: Loose<'a>,
+    #[serde(rename = "candidatesTokenCount")]
+    candidates: Loose<'a>,
+    #[serde(rename = "thoughtsTokenCount")]
+    thoughts: Loose<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Details<'a> {
+    cached_tokens: Loose<'a>,
+    reasoning_tokens: Loose<'a>,
+}
+
+fn sum(counts: &[&Loose<'_>]) -> Option<u64> {
+    counts
+        .iter()
+        .filter_map(|count| count.number())
+        .reduce(u64::saturating_add)
+}
+
+impl Counts<'_> {
+    /// Raises `usage` to these counts. A stream's are cumulative, and each may leave some out.
+    pub(super) fn update(&self, usage: &mut Option<Usage>) {
+        let anthropic = [
+            &self.input_tokens,
+            &self.cache_creation_input_tokens,
+            &self.cache_read_input_tokens,
+        ];
+        let output = (self.completion_tokens.number())
+            .or(self.output_tokens.number())
+            .or(sum(&[&self.candidates, &self.thoughts]));
+        let input = (self.prompt_tokens.number())
+            .or(sum(&anthropic))
+            .or(sum(&[&self.prompt, &self.tool_use_prompt]))
+            .or_else(|| self.total_tokens.number()?.checked_sub(output.unwrap_or(0)));
+        if input.is_none() && output.is_none() {
+            return;
+        }
+        let of_input = self
+            .prompt_tokens_details
+            .object()
+            .or(self.input_tokens_details.object());
+        let cached = (of_input.and_then(|details| details.cached_tokens.number()))
+            .or(self.prompt_cache_hit_tokens.number())
+            .or(self.cache_read_input_tokens.number())
+            .or(self.cached_content.number());
+        let of_output = self
+            .completion_tokens_details
+            .object()
+            .or(self.output_tokens_details.object());
+        let reasoning = of_output.and_then(|details| details.reasoning_tokens.number());
+
+        let usage = usage.get_or_insert_default();
+        for (total, count) in [
+            (&mut usage.input_tokens, input),
+            (&mut usage.output_tokens, output),
+            (&mut usage.cached_tokens, cached),
+            (
+                &mut usage.reasoning_tokens,
+                reasoning.or(self.thoughts.number()),
+            ),
+        ] {
+            *total = count.unwrap_or(0).max(*total);
+        }
+    }
+}

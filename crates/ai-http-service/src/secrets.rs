@@ -1,0 +1,115 @@
+//! Keeps keys out of errors, whoever echoes them.
+
+use std::error::Error as StdError;
+use std::iter::successors;
+
+use http::{HeaderMap, Uri};
+use tower_ai_core::{BoxError, Error};
+
+use crate::{Ai, ProviderError};
+
+/// How many characters of a provider's text an error keeps.
+const EXCERPT: usize = 500;
+
+/// A secret shorter than this is also part of ordinary words, so it is removed only as a word.
+const DISTINCTIVE: usize = 8;
+
+const KEY_HEADERS: [&str; 4] = ["authorization", "api-key", "x-api-key", "x-goog-api-key"];
+
+#[derive(Default)]
+pub(crate) struct Secrets(Vec<String>);
+
+impl Secrets {
+    /// The query's values, and those of the headers that carry keys or are marked sensitive.
+    pub(crate) fn of(uri: &Uri, headers: &HeaderMap) -> Self {
+        let mut secrets = Self::default();
+        for (name, value) in headers {
+            if value.is_sensitive() || KEY_HEADERS.contains(&name.as_str()) {
+                let value = String::from_utf8_lossy(value.as_bytes());
+                let scheme = ["Bearer ", "bearer ", "Basic "].iter();
+                secrets.add(scheme.fold(&*value, |value, scheme| value.trim_start_matches(scheme)));
+            }
+        }
+        for (_, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+            secrets.add(&value);
+        }
+        for pair in uri.query().unwrap_or_default().split('&') {
+            secrets.add(pair.split_once('=').map_or(pair, |(_, value)| value));
+        }
+        secrets
+            .0
+            .sort_by_key(|secret| std::cmp::Reverse(secret.len()));
+        secrets
+    }
+
+    /// Adds `secret` as it is, and as a URL or JSON would spell it.
+    fn add(&mut self, secret: &str) {
+        let in_url = form_urlencoded::byte_serialize(secret.as_bytes()).collect();
+        for form in [secret.to_owned(), in_url, secret.replace('/', "\\/")] {
+            if !form.is_empty() && !self.0.contains(&form) {
+                self.0.push(form);
+            }
+        }
+    }
+
+    /// The length of the secret that starts at `at`, if one does.
+    fn found_at(&self, text: &str, at: usize) -> Option<usize> {
+        let (before, rest) = text.split_at(at);
+        let in_word = |c: char| c.is_alphanumeric() || c == '_';
+        self.0.iter().find_map(|secret| {
+            let after = rest.strip_prefix(secret.as_str())?;
+            let alone = !before.ends_with(in_word) && !after.starts_with(in_word);
+            (alone || secret.len() >= DISTINCTIVE).then_some(secret.len())
+        })
+    }
+
+    /// The start of `text`, on one line and with no secret in it.
+    pub(crate) fn excerpt(&self, text: &str) -> String {
+        let text = text.trim();
+        let (mut kept, mut at) = (String::new(), 0);
+        for _ in 0..EXCERPT {
+            let Some(next) = text[at..].chars().next() else {
+                break;
+            };
+            if let Some(length) = self.found_at(text, at) {
+                kept.push_str("***");
+                at += length;
+            } else {
+                kept.push(if next.is_control() { ' ' } else { next });
+                at += next.len_utf8();
+            }
+        }
+        if at < text.len() {
+            kept.push('…');
+        }
+        kept
+    }
+
+    /// A transport's error, with a fixed verdict and no secret.
+    pub(crate) fn clean(&self, error: BoxError) -> Error {
+        match error.downcast::<Error>() {
+            Ok(ours) => self.hide(ours),
+            Err(foreign) => self.hide(Error::new(Ai::transport_error(&*foreign), foreign).into()),
+        }
+    }
+
+    /// `error` as it is, unless it shows a secret, as one that quotes a URL does. Then, its text.
+    pub(crate) fn hide(&self, error: BoxError) -> Error {
+        let judged = (!error.is::<Error>()).then(|| Ai::transport_error(&*error));
+        let error = Error::wrap(error);
+        let chain = || successors(Some(&error as &dyn StdError), |&error| error.source());
+        let shown: String = chain().map(|error| format!("{error} {error:?} ")).collect();
+        // Short values are left out here: `v=1` would match any line number or error code.
+        let mut distinctive = self.0.iter().filter(|secret| secret.len() >= DISTINCTIVE);
+        let in_query = |secret: &String| shown.contains(&format!("={secret}"));
+        if !distinctive.any(|secret| shown.contains(secret)) && !self.0.iter().any(in_query) {
+            return error;
+        }
+        let messages: Vec<_> = chain().skip(1).map(ToString::to_string).collect();
+        let message = self.excerpt(&messages.join(": "));
+        Error::new(
+            judged.unwrap_or(error.outcome()),
+            ProviderError::without_reply(message),
+        )
+    }
+}
