@@ -1,0 +1,79 @@
+use std::time::Duration;
+
+use tower_ai_core::SettingError;
+
+use crate::Health;
+
+const MAX_WINDOW: usize = 10_000;
+
+/// The settings of a [`Health`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct HealthBuilder(pub(crate) Settings);
+
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) max_error_rate: f64,
+    pub(crate) max_p95: Duration,
+    pub(crate) max_open: Duration,
+    pub(crate) window: usize,
+    pub(crate) min_calls: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            max_error_rate: 0.1,
+            max_p95: Duration::from_secs(5),
+            max_open: Duration::from_secs(60),
+            window: 100,
+            min_calls: 20,
+        }
+    }
+}
+
+impl HealthBuilder {
+    /// Alerts when more than this share of the recent calls failed. The default is 0.1; 1 is never.
+    pub fn max_error_rate(mut self, rate: f64) -> Self {
+        self.0.max_error_rate = rate;
+        self
+    }
+
+    /// Alerts when the p95 wait for a reply, or a stream's first token, is longer. The default is 5 s.
+    pub fn max_p95(mut self, wait: Duration) -> Self {
+        self.0.max_p95 = wait;
+        self
+    }
+
+    /// Alerts when a circuit that opened has not closed within this time. The default is 60 s.
+    pub fn max_open(mut self, time: Duration) -> Self {
+        self.0.max_open = time;
+        self
+    }
+
+    /// How many recent calls the rates and percentiles cover, up to 10,000. The default is 100.
+    pub fn window(mut self, calls: usize) -> Self {
+        self.0.window = calls;
+        self
+    }
+
+    /// How many calls an alert on errors or latency needs, or the whole window if that is fewer.
+    /// The default is 20.
+    pub fn min_calls(mut self, calls: usize) -> Self {
+        self.0.min_calls = calls;
+        self
+    }
+
+    /// Checks the settings and makes the [`Health`].
+    pub fn build(self) -> Result<Health, SettingError> {
+        let Self(mut settings) = self;
+        let is_share = (0.0..=1.0).contains(&settings.max_error_rate);
+        SettingError::check(is_share, "max_error_rate", "must be from 0 to 1")?;
+        SettingError::check(!settings.max_p95.is_zero(), "max_p95", "must be over zero")?;
+        let fits = (1..=MAX_WINDOW).contains(&settings.window);
+        SettingError::check(fits, "window", "must be from 1 to 10,000")?;
+        SettingError::check(settings.min_calls > 0, "min_calls", "must be at least 1")?;
+        settings.min_calls = settings.min_calls.min(settings.window);
+        Ok(Health::from_settings(settings))
+    }
+}

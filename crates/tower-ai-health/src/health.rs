@@ -1,0 +1,86 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep};
+use tower_ai_core::opaque_debug;
+
+use crate::builder::Settings;
+use crate::hub::Hub;
+use crate::{Alert, HealthBuilder, Monitor, Status, page};
+
+/// The health of some providers, and of the whole. Clones share their figures.
+#[derive(Clone)]
+pub struct Health(Arc<Hub>);
+
+opaque_debug!(Health);
+
+impl Health {
+    /// Alerts on errors over 10% or a p95 over 5 s in the last 100 calls, and a circuit open over 60 s.
+    pub fn new() -> Self {
+        Self::from_settings(Settings::default())
+    }
+
+    /// Starts from the defaults of [`new`](Self::new).
+    pub fn builder() -> HealthBuilder {
+        HealthBuilder(Settings::default())
+    }
+
+    pub(crate) fn from_settings(settings: Settings) -> Self {
+        Self(Arc::new(Hub::new(settings)))
+    }
+
+    /// The monitor for the provider called `name`, made on first use.
+    ///
+    /// After 256 names, further ones share a monitor called `(other)`, and a warning is logged.
+    pub fn provider(&self, name: impl AsRef<str>) -> Monitor {
+        Monitor::new(&self.0, self.0.provider(name.as_ref()))
+    }
+
+    /// The monitor for what callers see, whose layer goes around retries and fail-over.
+    ///
+    /// Until a layer is made with it, it counts all the providers' calls and raises no alerts.
+    /// Its tokens and cost are the providers' sum whenever they have any.
+    pub fn overall(&self) -> Monitor {
+        Monitor::new(&self.0, Arc::clone(&self.0.overall))
+    }
+
+    /// Calls `listener` when an alert fires and when it is resolved, in order and outside any lock.
+    ///
+    /// It runs within whichever call noticed, so it should hand slow work to a task.
+    pub fn on_alert(&self, listener: impl Fn(&Alert) + Send + Sync + 'static) {
+        self.0.outbox.subscribe(Arc::new(listener));
+    }
+
+    /// The figures as they stand.
+    pub fn status(&self) -> Status {
+        self.0.snapshot(|_| ()).0
+    }
+
+    /// A whole HTML document, which loads nothing else and refreshes itself from its own address.
+    ///
+    /// It shows each provider's last error, so serve it to operators only.
+    pub fn page(&self) -> String {
+        let age = self.0.epoch.second(Instant::now());
+        let (status, plots) = self.0.snapshot(|timeline| page::plots(timeline, age));
+        page::render(&status, &plots, age)
+    }
+
+    /// A future to spawn, which keeps alerts and gauges on time while no calls are made.
+    ///
+    /// Without it, a circuit that stays open too long is noticed at the next call to any provider,
+    /// change of a circuit, or read of the status. It ends once the `Health` and its layers are gone.
+    pub fn keep_watch(&self) -> impl Future<Output = ()> + Send + use<> {
+        let hub = Arc::downgrade(&self.0);
+        async move {
+            while hub.upgrade().map(|hub| hub.sweep(Instant::now())).is_some() {
+                sleep(Duration::from_secs(1)).await;
+            }
+        }
+    }
+}
+
+impl Default for Health {
+    fn default() -> Self {
+        Self::new()
+    }
+}

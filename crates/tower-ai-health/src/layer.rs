@@ -1,0 +1,105 @@
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use tower_ai_core::{BoxError, Classify, Error, Plain};
+use tower_layer::Layer;
+use tower_service::Service;
+use tracing::Span;
+
+use crate::Monitor;
+use crate::future::{ResponseFuture, Running};
+use crate::trace::GenAi;
+
+/// Records every call to a service in a [`Monitor`]. It never delays or refuses one.
+///
+/// Put it inside retry to see each attempt, and outside timeouts: a call that an outer layer cuts
+/// short looks abandoned, which is nobody's failure.
+#[derive(Clone, Debug)]
+pub struct HealthLayer<C = Plain> {
+    monitor: Monitor,
+    gen_ai: Option<Arc<GenAi>>,
+    classifier: C,
+}
+
+impl HealthLayer {
+    /// A layer that feeds `monitor`, with any `Err` as a failure.
+    pub fn new(monitor: Monitor) -> Self {
+        monitor.mark_fed();
+        Self {
+            monitor,
+            gen_ai: None,
+            classifier: Plain,
+        }
+    }
+}
+
+impl<C> HealthLayer<C> {
+    /// Sets what the service's replies and errors mean.
+    pub fn classifier<D>(self, classifier: D) -> HealthLayer<D> {
+        HealthLayer {
+            monitor: self.monitor,
+            gen_ai: self.gen_ai,
+            classifier,
+        }
+    }
+
+    /// Runs each call in a `tracing` span with OpenTelemetry's field names for generative AI.
+    ///
+    /// The arguments are `gen_ai.operation.name` (`chat`, `embeddings`), `gen_ai.provider.name`
+    /// (`openai`, `anthropic`, `gcp.gemini`) and `gen_ai.request.model`. Usage and `error.type` are
+    /// filled in when the call, or its stream, ends.
+    #[must_use]
+    pub fn gen_ai(mut self, operation: &str, provider: &str, model: &str) -> Self {
+        self.gen_ai = Some(Arc::new(GenAi {
+            operation: operation.into(),
+            provider: provider.into(),
+            model: model.into(),
+        }));
+        self
+    }
+}
+
+impl<S, C: Clone> Layer<S> for HealthLayer<C> {
+    type Service = Monitored<S, C>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        let layer = self.clone();
+        Monitored { inner, layer }
+    }
+}
+
+/// The service that [`HealthLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct Monitored<S, C = Plain> {
+    inner: S,
+    layer: HealthLayer<C>,
+}
+
+impl<S, C, Req> Service<Req> for Monitored<S, C>
+where
+    S: Service<Req>,
+    S::Error: Into<BoxError>,
+    C: Classify<Req, S::Response> + Clone,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = ResponseFuture<S::Future, C, Req>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        let HealthLayer {
+            monitor,
+            gen_ai,
+            classifier,
+        } = &self.layer;
+        let span = gen_ai
+            .as_ref()
+            .map_or_else(Span::none, |fields| fields.span(monitor.name()));
+        let running = Running::start(monitor.clone(), span);
+        let future = running.span.in_scope(|| self.inner.call(request));
+        ResponseFuture::new(future, classifier.clone(), running)
+    }
+}

@@ -1,0 +1,57 @@
+//! Statistics, alerts, metrics and a status page for any tower service, in fixed memory.
+//!
+//! A [`Health`] has a [`Monitor`] for each provider, and a [`HealthLayer`] feeds one. Read the
+//! result as a [`Status`], as an HTML [page](Health::page), as [alerts](Health::on_alert), through
+//! the `metrics` facade, or in `tracing` spans and events.
+//!
+//! ```
+//! use tower::{ServiceBuilder, ServiceExt};
+//! use tower_ai_health::{Health, HealthLayer};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), tower_ai_core::BoxError> {
+//! let health = Health::new();
+//! health.on_alert(|alert| eprintln!("{alert}"));
+//!
+//! let service = ServiceBuilder::new()
+//!     .layer(HealthLayer::new(health.provider("parser")))
+//!     .service_fn(|text: &'static str| async move { text.parse::<u32>() });
+//! service.clone().oneshot("7").await?;
+//! service.oneshot("seven").await.unwrap_err();
+//!
+//! assert_eq!(health.status().providers[0].error_rate, Some(0.5));
+//! assert!(health.page().contains("invalid digit"));
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`Calls`] says which verdicts count as errors, and [`Summary::availability`] what counts as down.
+
+mod alert;
+mod builder;
+mod call;
+mod future;
+mod health;
+mod hub;
+mod layer;
+mod ledger;
+mod meters;
+mod monitor;
+mod page;
+mod recent;
+mod status;
+mod subject;
+mod timeline;
+mod trace;
+mod wire;
+mod words;
+
+pub use alert::{Alert, AlertKind};
+pub use builder::HealthBuilder;
+pub use future::ResponseFuture;
+pub use health::Health;
+pub use layer::{HealthLayer, Monitored};
+pub use monitor::Monitor;
+pub use status::{
+    Calls, Circuit, CircuitChange, Condition, Failure, Latency, QuotaLeft, Status, Summary,
+};

@@ -1,0 +1,154 @@
+//! The metrics.
+//!
+//! Keys are kept but handles are not, so a recorder may be installed after the layers are built.
+
+use std::sync::{Arc, OnceLock};
+
+use metrics::{Key, Label, Level, Metadata, Unit, with_recorder};
+use tower_ai_breaker::State;
+
+use crate::call::Call;
+use crate::{AlertKind, QuotaLeft};
+
+static METADATA: Metadata<'static> = Metadata::new(module_path!(), Level::INFO, None);
+
+/// The overall monitor has names of its own, so that a sum over providers counts no call twice.
+const SCOPES: [(&str, &str); 2] = [
+    ("provider", "for each provider"),
+    ("overall", "as callers saw it"),
+];
+
+pub(crate) fn describe() {
+    use metrics::{describe_counter, describe_gauge, describe_histogram};
+
+    for (scope, whose) in SCOPES {
+        let name = |name: &str| format!("tower_ai_{scope}_{name}");
+        let help = |text: &str| format!("{text}, {whose}.");
+        describe_counter!(name("calls_total"), help("Calls by verdict"));
+        let latency = help("How long successes and timeouts took");
+        describe_histogram!(name("latency_seconds"), Unit::Seconds, latency);
+        let first_token = help("How long streams took to start");
+        describe_histogram!(name("first_token_seconds"), Unit::Seconds, first_token);
+        describe_gauge!(
+            name("availability_ratio"),
+            help("The share of the last 24 hours that was up")
+        );
+        describe_gauge!(name("alert_firing"), help("1 while an alert is firing"));
+        describe_gauge!(
+            name("circuit_state"),
+            help("0 closed, 1 half-open or 2 open")
+        );
+        describe_gauge!(
+            name("quota_left"),
+            help("Requests or tokens that may be spent now")
+        );
+        describe_gauge!(name("limiter_calls"), help("Calls in flight or queued"));
+        describe_counter!(name("tokens_total"), help("Input and output tokens"));
+        describe_counter!(
+            name("cost_microdollars_total"),
+            help("Cost in millionths of a dollar")
+        );
+    }
+}
+
+pub(crate) struct Meters {
+    scope: &'static str,
+    provider: Option<Label>,
+    /// By verdict, after one for abandoned calls.
+    calls: [OnceLock<Key>; 16],
+    latency: Key,
+    first_token: Key,
+    input_tokens: Key,
+    output_tokens: Key,
+    cost: Key,
+}
+
+fn key(scope: &str, provider: &Option<Label>, name: &str, extra: Option<Label>) -> Key {
+    let labels: Vec<_> = provider.iter().cloned().chain(extra).collect();
+    Key::from_parts(format!("tower_ai_{scope}_{name}"), labels).to_retained()
+}
+
+impl Meters {
+    pub(crate) fn new(provider: Option<&Arc<str>>) -> Self {
+        let (scope, _) = SCOPES[usize::from(provider.is_none())];
+        let provider = provider.map(|name| Label::new("provider", Arc::clone(name)));
+        let key = |name, extra| key(scope, &provider, name, extra);
+        Self {
+            calls: Default::default(),
+            latency: key("latency_seconds", None),
+            first_token: key("first_token_seconds", None),
+            input_tokens: key("tokens_total", Some(Label::new("type", "input"))),
+            output_tokens: key("tokens_total", Some(Label::new("type", "output"))),
+            cost: key("cost_microdollars_total", None),
+            scope,
+            provider,
+        }
+    }
+
+    /// `microdollars` is what the call added to the rounded total, so tiny costs are not lost.
+    pub(crate) fn call(&self, call: &Call, microdollars: u64) {
+        let at = call.verdict.map_or(0, |verdict| verdict as usize + 1);
+        let calls = self.calls[at].get_or_init(|| {
+            let verdict = Label::new("verdict", call.label());
+            key(self.scope, &self.provider, "calls_total", Some(verdict))
+        });
+        with_recorder(|recorder| {
+            let count = |key, by| recorder.register_counter(key, &METADATA).increment(by);
+            count(calls, 1);
+            let times = [
+                (&self.latency, call.latency()),
+                (&self.first_token, call.first_token),
+            ];
+            for (key, time) in times {
+                if let Some(time) = time {
+                    recorder.register_histogram(key, &METADATA).record(time);
+                }
+            }
+            if let Some(usage) = call.usage {
+                count(&self.input_tokens, usage.input_tokens);
+                count(&self.output_tokens, usage.output_tokens);
+                if usage.cost.is_some() {
+                    count(&self.cost, microdollars);
+                }
+            }
+        });
+    }
+
+    /// With no data an exported gauge must not keep its last value, so it becomes NaN.
+    pub(crate) fn availability(&self, share: Option<f64>) {
+        self.set("availability_ratio", None, share.unwrap_or(f64::NAN));
+    }
+
+    pub(crate) fn alert(&self, kind: AlertKind, firing: bool) {
+        let label = Label::new("alert", kind.as_str());
+        self.set("alert_firing", Some(label), firing.into());
+    }
+
+    pub(crate) fn circuit(&self, name: &str, state: State) {
+        let level = match state {
+            State::Closed => 0.0,
+            State::HalfOpen => 1.0,
+            State::Open => 2.0,
+        };
+        let label = Label::new("circuit", name.to_owned());
+        self.set("circuit_state", Some(label), level);
+    }
+
+    pub(crate) fn quota(&self, quota: &QuotaLeft) {
+        for (name, label, value, amount) in [
+            ("quota_left", "quota", "requests", quota.requests),
+            ("quota_left", "quota", "tokens", quota.tokens),
+            ("limiter_calls", "state", "in_flight", quota.in_flight),
+            ("limiter_calls", "state", "queued", Some(quota.queued)),
+        ] {
+            if let Some(amount) = amount {
+                self.set(name, Some(Label::new(label, value)), amount as f64);
+            }
+        }
+    }
+
+    fn set(&self, name: &str, extra: Option<Label>, value: f64) {
+        let key = key(self.scope, &self.provider, name, extra);
+        with_recorder(|recorder| recorder.register_gauge(&key, &METADATA).set(value));
+    }
+}

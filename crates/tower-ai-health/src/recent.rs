@@ -1,0 +1,108 @@
+//! The last calls that succeeded or failed, with running counts so that alerts need no sorting.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use crate::Latency;
+use crate::builder::Settings;
+use crate::call::{Call, Tally};
+
+#[derive(Clone, Copy)]
+struct Sample {
+    failed: bool,
+    slow: bool,
+    latency: Option<Duration>,
+    first_token: Option<Duration>,
+}
+
+impl Sample {
+    /// How long the caller had nothing to show.
+    fn wait(&self) -> Option<Duration> {
+        self.first_token.or(self.latency)
+    }
+}
+
+/// `hits` of `total` calls.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Share {
+    pub(crate) hits: usize,
+    pub(crate) total: usize,
+}
+
+impl Share {
+    pub(crate) fn rate(self) -> Option<f64> {
+        (self.total > 0).then(|| self.hits as f64 / self.total as f64)
+    }
+
+    pub(crate) fn others(self) -> Self {
+        let hits = self.total - self.hits;
+        Self { hits, ..self }
+    }
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Recent {
+    samples: VecDeque<Sample>,
+    failed: usize,
+    slow: Share,
+}
+
+impl Recent {
+    pub(crate) fn push(&mut self, call: &Call, settings: &Settings) {
+        if self.samples.len() >= settings.window
+            && let Some(oldest) = self.samples.pop_front()
+        {
+            self.failed -= usize::from(oldest.failed);
+            self.slow.hits -= usize::from(oldest.slow);
+            self.slow.total -= usize::from(oldest.wait().is_some());
+        }
+        let mut sample = Sample {
+            failed: call.tally == Tally::Failed,
+            slow: false,
+            latency: call.latency(),
+            first_token: call.first_token,
+        };
+        sample.slow = sample.wait() > Some(settings.max_p95);
+        self.failed += usize::from(sample.failed);
+        self.slow.hits += usize::from(sample.slow);
+        self.slow.total += usize::from(sample.wait().is_some());
+        self.samples.push_back(sample);
+    }
+
+    pub(crate) fn failed(&self) -> Share {
+        Share {
+            hits: self.failed,
+            total: self.samples.len(),
+        }
+    }
+
+    /// The timed calls that waited longer than `max_p95`.
+    pub(crate) fn slow(&self) -> Share {
+        self.slow
+    }
+
+    pub(crate) fn latency(&self) -> Option<Latency> {
+        self.spread(|sample| sample.latency)
+    }
+
+    pub(crate) fn first_token(&self) -> Option<Latency> {
+        self.spread(|sample| sample.first_token)
+    }
+
+    pub(crate) fn wait(&self) -> Option<Latency> {
+        self.spread(Sample::wait)
+    }
+
+    fn spread(&self, time: impl Fn(&Sample) -> Option<Duration>) -> Option<Latency> {
+        let mut times: Vec<_> = self.samples.iter().filter_map(time).collect();
+        times.sort_unstable();
+        let nearest_rank = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
+        let sum: Duration = times.iter().sum();
+        Some(Latency {
+            mean: sum.checked_div(times.len() as u32)?,
+            p50: nearest_rank(50),
+            p95: nearest_rank(95),
+            p99: nearest_rank(99),
+        })
+    }
+}
