@@ -38,8 +38,8 @@ impl Health {
 
     /// The monitor for what callers see, whose layer goes around retries and fail-over.
     ///
-    /// Until a layer is made with it, it counts all the providers' calls and raises no alerts.
-    /// Its tokens and cost are the providers' sum whenever they have any.
+    /// Until a layer is made with it, it counts all the providers' calls, is down while each has an
+    /// open circuit, and raises no alerts. Its tokens and cost are the providers' sum, if any.
     pub fn overall(&self) -> Monitor {
         Monitor::new(&self.0, Arc::clone(&self.0.overall))
     }

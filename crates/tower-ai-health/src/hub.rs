@@ -71,16 +71,20 @@ impl Hub {
     /// Brings all that changes with time alone up to date.
     pub(crate) fn sweep(&self, now: Instant) {
         meters::describe();
-        for subject in self.subjects() {
+        let providers = lock(&self.providers).clone();
+        for subject in providers {
             subject.refresh(now, &self.outbox);
         }
+        self.sum_circuits(now);
+        self.overall.refresh(now, &self.outbox);
     }
 
-    /// The providers, then the overall subject.
-    fn subjects(&self) -> Vec<Arc<Subject>> {
-        let mut subjects = lock(&self.providers).clone();
-        subjects.push(Arc::clone(&self.overall));
-        subjects
+    /// With no layer of its own the overall subject sees no rejections, so it follows the circuits.
+    pub(crate) fn sum_circuits(&self, at: Instant) {
+        let providers = lock(&self.providers).clone();
+        let is_sum = !self.overall.has_layer.load(Relaxed) && !providers.is_empty();
+        let all_open = is_sum && providers.iter().all(|subject| subject.is_open());
+        self.overall.set_all_open(at, all_open, &self.outbox);
     }
 
     /// The status, and what `read` takes from each timeline: the providers', then the overall one.

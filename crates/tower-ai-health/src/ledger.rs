@@ -61,6 +61,8 @@ pub(crate) struct Ledger {
     last_was_degraded: bool,
     gates: Vec<Gate>,
     gates_added: u64,
+    /// For a ledger that sums the providers: every one of them has an open circuit.
+    all_open: bool,
     checked: Instant,
     firing: Vec<Alert>,
     /// Alerts fired or resolved, and not yet taken.
@@ -82,6 +84,7 @@ impl Ledger {
             last_was_degraded: false,
             gates: Vec::new(),
             gates_added: 0,
+            all_open: false,
             checked: epoch.0,
             firing: Vec::new(),
             raised: Vec::new(),
@@ -154,8 +157,18 @@ impl Ledger {
         true
     }
 
+    pub(crate) fn set_all_open(&mut self, at: Instant, all_open: bool) {
+        if std::mem::replace(&mut self.all_open, all_open) != all_open {
+            self.gates_changed(at);
+        }
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.all_open || self.gates.iter().any(|gate| gate.state == State::Open)
+    }
+
     fn gates_changed(&mut self, at: Instant) {
-        let open = self.gates.iter().any(|gate| gate.state == State::Open);
+        let open = self.is_open();
         self.timeline.set_open(self.epoch.second(at), open);
         self.check_circuits(at);
     }

@@ -45,9 +45,12 @@ impl Monitor {
         breaker.on_transition(move |change| {
             if let (Some(hub), Some(subject)) = (weak.0.upgrade(), weak.1.upgrade()) {
                 subject.set_circuit(change.at, (id, &name), change.to, &hub.outbox);
+                hub.sum_circuits(change.at);
             }
         });
-        subject.refresh(Instant::now(), &hub.outbox);
+        let now = Instant::now();
+        subject.refresh(now, &hub.outbox);
+        hub.sum_circuits(now);
     }
 
     /// Shows what this limiter has left, in place of any watched before.

@@ -126,6 +126,14 @@ impl Subject {
         }
     }
 
+    pub(crate) fn is_open(&self) -> bool {
+        lock(&self.ledger).is_open()
+    }
+
+    pub(crate) fn set_all_open(&self, at: Instant, all_open: bool, outbox: &Outbox) {
+        self.update(outbox, |ledger| ledger.set_all_open(at, all_open));
+    }
+
     /// Catches up with the clock and the watched handles, and sets the gauges.
     pub(crate) fn refresh(&self, now: Instant, outbox: &Outbox) {
         let watched = lock(&self.watched).clone();

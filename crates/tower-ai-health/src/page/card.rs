@@ -24,6 +24,14 @@ pub(super) fn card(title: &str, summary: &Summary, plots: &[Plot], now: SystemTi
     let (class, label) = look(summary.condition);
     let tokens = summary.input_tokens.zip(summary.output_tokens);
     let observed = format!("of {} seen", span(summary.observed.as_secs()));
+    let never = || summary.error_rate.map(|_| html! { "none" });
+    let last_success = summary.last_success.map(|at| html! { (ago(at, now)) });
+    let last_failure = summary.last_failure.as_ref().map(|failure| {
+        html! {
+            (list([ago(failure.at, now), failure.verdict.to_string()]))
+            @if let Some(message) = &failure.message { samp { (message) } }
+        }
+    });
     html! {
         article {
             header { h2 { (title) } span class={ "badge " (class) } { (label) } }
@@ -33,10 +41,13 @@ pub(super) fn card(title: &str, summary: &Summary, plots: &[Plot], now: SystemTi
                 (figure("p95", summary.latency.map(|latency| time(latency.p95)), "latency"))
             }
             .plots { @for plot in plots { (chart(plot)) } }
+            table {
+                tr { td {} @for name in ["mean", "p50", "p95", "p99"] { th { (name) } } }
+                (spread("Latency", summary.latency))
+                (spread("First token", summary.first_token))
+            }
             dl.facts {
                 (fact("Calls", Some(calls(&summary.calls))))
-                (fact("Latency", summary.latency.map(spread)))
-                (fact("First token", summary.first_token.map(spread)))
                 (fact("Tokens", tokens.map(|(input, output)| {
                     list([format!("{} in", count(input)), format!("{} out", count(output))])
                 })))
@@ -45,11 +56,8 @@ pub(super) fn card(title: &str, summary: &Summary, plots: &[Plot], now: SystemTi
                 @for watched in &summary.circuits {
                     (fact("Circuit", Some(circuit(watched, &summary.name, now))))
                 }
-                (fact("Last success", summary.last_success.map(|at| html! { (ago(at, now)) })))
-                (fact("Last failure", summary.last_failure.as_ref().map(|failure| html! {
-                    (list([ago(failure.at, now), failure.verdict.to_string()]))
-                    @if let Some(message) = &failure.message { samp { (message) } }
-                })))
+                (fact("Last success", last_success.or_else(never)))
+                (fact("Last failure", last_failure.or_else(never)))
             }
         }
     }
@@ -95,15 +103,19 @@ fn calls(calls: &Calls) -> Markup {
     list([count(calls.total)].into_iter().chain(parts))
 }
 
-fn spread(latency: Latency) -> Markup {
-    let Latency {
-        mean,
-        p50,
-        p95,
-        p99,
-    } = latency;
-    let parts = [("mean", mean), ("p50", p50), ("p95", p95), ("p99", p99)];
-    list(parts.map(|(name, value)| format!("{name} {}", time(value))))
+fn spread(label: &str, latency: Option<Latency>) -> Markup {
+    html! {
+        tr {
+            th scope="row" { (label) }
+            @if let Some(latency) = latency {
+                @for value in [latency.mean, latency.p50, latency.p95, latency.p99] {
+                    td { (time(value)) }
+                }
+            } @else {
+                td.none colspan="4" { "no data" }
+            }
+        }
+    }
 }
 
 fn quota(left: &QuotaLeft) -> Option<Markup> {

@@ -54,17 +54,17 @@ pub(super) fn chart(plot: &Plot) -> Markup {
             }
             figcaption {
                 span { (span(seconds)) " ago" }
-                span { "calls per " (span(plot.slot_seconds)) }
+                span { "latency, and calls per " (span(plot.slot_seconds)) }
                 span { "now" }
             }
         }
     }
 }
 
-/// The next of 1, 2 and 5 times a power of ten, and at least a millisecond.
+/// The next of 1, 2, 3 and 5 times a power of ten, and at least a millisecond.
 fn round_up(seconds: f32) -> f32 {
     let power = 10f32.powf(seconds.max(0.001).log10().floor());
-    let steps = [1.0, 2.0, 5.0].map(|step| step * power);
+    let steps = [1.0, 2.0, 3.0, 5.0].map(|step| step * power);
     let fitting = steps.into_iter().find(|&step| step >= seconds);
     fitting.unwrap_or(10.0 * power)
 }

@@ -45,7 +45,7 @@ const MIN_SLOTS: u64 = 20;
 /// From this age in seconds, the page opens on the hour.
 const SETTLED: u64 = 600;
 
-/// Holds even if escaping were to fail: the page may load nothing, and fetch only from its own host.
+/// The page may load nothing, and fetch only from its own host.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; \
                       connect-src 'self'; img-src data:";
 

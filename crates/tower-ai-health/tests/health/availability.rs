@@ -41,6 +41,23 @@ async fn an_open_circuit_is_down_though_it_sees_no_calls() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn the_sum_is_down_only_while_every_provider_is() {
+    let health = Health::new();
+    let [a, b] = ["a", "b"].map(|name| {
+        let breaker = Breaker::new(name);
+        health.provider(name).watch_breaker(&breaker);
+        breaker
+    });
+    b.force_open();
+    succeed_each_minute(&health, 180).await;
+    a.force_open();
+    wait(59).await;
+    let overall = health.status().overall;
+    assert_eq!(overall.availability, Some(0.75));
+    assert_eq!(overall.condition, Condition::Down);
+}
+
+#[tokio::test(start_paused = true)]
 async fn an_outage_counts_for_24_hours_and_no_longer() {
     let (health, a) = watched();
     let breaker = Breaker::new("a");

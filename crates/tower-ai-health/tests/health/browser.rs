@@ -145,7 +145,8 @@ async fn simulate_an_outage(health: &Health) {
             .unwrap();
         let monitor = health.provider(name);
         monitor.watch_breaker(&breaker);
-        let limiter = Limiter::new(name, Quota::per_minute(1000));
+        let limiter = Limiter::builder(name, Quota::per_minute(1000));
+        let limiter = limiter.ignore_hints().build().unwrap();
         monitor.watch_limiter(&limiter);
         let service = RateLimitLayer::new(limiter).layer(scripted(HealthLayer::new(monitor)));
         (
@@ -217,7 +218,7 @@ async fn screenshots() {
     let page = health.page();
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR"));
     std::fs::write(directory.join("status-page.html"), &page).unwrap();
-    for (name, size, scheme) in [("page", "1240,1050", 1), ("page-dark", "1240,1050", 0)] {
+    for (name, size, scheme) in [("page", "1240,1150", 1), ("page-dark", "1240,1150", 0)] {
         let file = directory.join(format!("status-{name}.png"));
         std::fs::remove_file(&file).ok();
         let args = [
