@@ -56,7 +56,8 @@ pub(super) fn outcome(members: &[Member]) -> Outcome {
             .filter(|member| member.error.outcome().is_retryable())
     };
     // No hint means "after a backoff", and `None` sorts before any wait.
-    let soonest = retryable().map(wait).min().unwrap_or_else(|| wait(lead));
+    let soonest = retryable().map(wait).min();
+    let soonest = soonest.unwrap_or_else(|| members.iter().filter_map(wait).min());
     // An open circuit alone is a reason to retry only when it is the chain's own verdict.
     let worth_retrying = retryable().any(|member| {
         let rejection = member.error.rejection();

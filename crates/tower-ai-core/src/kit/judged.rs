@@ -48,7 +48,11 @@ impl<Res> Judged<Res> {
     /// The late verdict, if the result is a success so far and its body is still arriving.
     #[inline]
     pub fn completion<Req>(&self, classifier: &impl Classify<Req, Res>) -> Option<&Completion> {
-        let response = self.result.as_ref().ok().filter(|_| self.outcome.is_success())?;
+        let response = self
+            .result
+            .as_ref()
+            .ok()
+            .filter(|_| self.outcome.is_success())?;
         classifier.completion(response)
     }
 

@@ -1,5 +1,6 @@
 //! Parts for writing a layer that agrees with the others. Using the layers needs none of them.
 
+mod bounded;
 mod judged;
 mod keyed;
 mod shared;
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub use bounded::Bounded;
 pub use judged::Judged;
 pub use keyed::Keyed;
 pub use shared::{Counter, Local, Shared};

@@ -1,0 +1,128 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use tower_ai_core::{Error, Outcome, SettingError};
+
+use crate::{Backoff, Jitter, RetryPolicy};
+
+type Rule = Arc<dyn Fn(&Outcome, Option<&Error>) -> bool + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) max_attempts: u32,
+    pub(crate) backoff: Backoff,
+    pub(crate) jitter: Jitter,
+    pub(crate) max_wait: Duration,
+    pub(crate) budget: Option<(f64, u32)>,
+    pub(crate) wait_for_open_circuit: bool,
+    pub(crate) retry_if: Option<Rule>,
+    pub(crate) seed: Option<u64>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            max_attempts: 3,
+            backoff: Backoff::exponential(Duration::from_secs(1), Duration::from_secs(30)),
+            jitter: Jitter::Proportional,
+            max_wait: Duration::from_secs(60),
+            budget: Some((0.1, 10)),
+            wait_for_open_circuit: false,
+            retry_if: None,
+            seed: None,
+        }
+    }
+}
+
+/// The settings of a [`RetryPolicy`].
+#[derive(Clone)]
+#[must_use]
+pub struct RetryPolicyBuilder(pub(crate) Settings);
+
+tower_ai_core::opaque_debug!(RetryPolicyBuilder);
+
+impl RetryPolicyBuilder {
+    /// How many attempts a request gets, the first included. The default is 3.
+    pub fn max_attempts(mut self, attempts: u32) -> Self {
+        self.0.max_attempts = attempts;
+        self
+    }
+
+    /// The delays between attempts. The default is 1 s, doubling to 30 s.
+    ///
+    /// A service's own hint replaces the backoff and ignores its cap. It is never undercut, and is
+    /// lengthened at random by up to 25%.
+    pub fn backoff(mut self, backoff: Backoff) -> Self {
+        self.0.backoff = backoff;
+        self
+    }
+
+    /// How delays are randomised. The default is [`Jitter::Proportional`].
+    pub fn jitter(mut self, jitter: Jitter) -> Self {
+        self.0.jitter = jitter;
+        self
+    }
+
+    /// How long one request may sleep in all. The default is 60 s.
+    ///
+    /// If the next wait would pass this or the deadline, the failure is returned at once.
+    pub fn max_wait(mut self, wait: Duration) -> Self {
+        self.0.max_wait = wait;
+        self
+    }
+
+    /// Allows `ratio` retries for each request, plus a `reserve`. The default is 0.1 and 10.
+    ///
+    /// The reserve starts full, and is also the most that healthy traffic saves up. It regains one
+    /// retry for every 10 s in which none is asked for.
+    pub fn budget(mut self, ratio: f64, reserve: u32) -> Self {
+        self.0.budget = Some((ratio, reserve));
+        self
+    }
+
+    /// Lets every request use all its attempts, so an outage multiplies the traffic.
+    pub fn no_budget(mut self) -> Self {
+        self.0.budget = None;
+        self
+    }
+
+    /// Sleeps until an open circuit admits probes, spending no attempt, instead of failing at once.
+    pub fn wait_for_open_circuit(mut self) -> Self {
+        self.0.wait_for_open_circuit = true;
+        self
+    }
+
+    /// Retries only the failures for which `rule` holds. It gets the error, if the failure is one.
+    ///
+    /// To retry more than the verdicts allow, have the classifier say so with
+    /// [`Outcome::with_retryable`].
+    pub fn retry_if(
+        mut self,
+        rule: impl Fn(&Outcome, Option<&Error>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.0.retry_if = Some(Arc::new(rule));
+        self
+    }
+
+    /// Makes the jitter repeatable. Each request still draws its own.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.0.seed = Some(seed);
+        self
+    }
+
+    /// Builds the policy, or names the setting that cannot work.
+    pub fn build(self) -> Result<RetryPolicy, SettingError> {
+        let settings = self.0;
+        SettingError::check(
+            settings.max_attempts > 0,
+            "max_attempts",
+            "must be at least 1",
+        )?;
+        settings.backoff.check()?;
+        let valid = settings
+            .budget
+            .is_none_or(|(ratio, _)| (0.0..=1000.0).contains(&ratio));
+        SettingError::check(valid, "budget", "must have a ratio from 0 to 1000")?;
+        Ok(RetryPolicy::from_settings(settings))
+    }
+}

@@ -1,0 +1,121 @@
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use pin_project_lite::pin_project;
+use tokio::time::{Sleep, sleep};
+use tower_ai_core::kit::{Bounded, Judged, Local, ReadyCall};
+use tower_ai_core::{BoxError, Classify, Error};
+use tower_service::Service;
+
+use crate::progress::{Next, Progress};
+use crate::service::Parts;
+
+pin_project! {
+    /// The response future of [`RetryService`](crate::RetryService).
+    #[must_use = "futures do nothing unless polled"]
+    pub struct ResponseFuture<S, F, C, Req, Res> {
+        #[pin]
+        first: Option<F>,
+        // Boxed, so that a call that succeeds at once moves a small future.
+        later: Option<Box<Later<S, F, Req, Res>>>,
+        request: Req,
+        parts: Local<Parts<S>>,
+        classifier: C,
+    }
+}
+
+tower_ai_core::opaque_debug!(ResponseFuture<S, F, C, Req, Res>);
+
+struct Later<S, F, Req, Res> {
+    progress: Progress<Res>,
+    step: Step<S, F, Req>,
+}
+
+enum Step<S, F, Req> {
+    Sleeping(Pin<Box<Sleep>>),
+    Calling(Pin<Box<Bounded<ReadyCall<S, Req, F>>>>),
+}
+
+impl<S, F, C, Req, Res> ResponseFuture<S, F, C, Req, Res> {
+    #[inline]
+    pub(crate) fn new(first: F, request: Req, parts: Local<Parts<S>>, classifier: C) -> Self {
+        Self {
+            first: Some(first),
+            later: None,
+            request,
+            parts,
+            classifier,
+        }
+    }
+}
+
+impl<S, F, C, Req, Res, E> Future for ResponseFuture<S, F, C, Req, Res>
+where
+    S: Service<Req, Response = Res, Error = E, Future = F> + Clone,
+    F: Future<Output = Result<Res, E>>,
+    E: Into<BoxError>,
+    C: Classify<Req, Res>,
+    Req: Clone,
+{
+    type Output = Result<Res, Error>;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let mut this = self.project();
+        if let Some(first) = this.first.as_mut().as_pin_mut() {
+            let judged = Judged::new(this.classifier, ready!(first.poll(cx)));
+            this.parts.policy.credit_for_retry();
+            if judged.outcome.is_success() {
+                return Poll::Ready(judged.result);
+            }
+            // A finished future may still hold a permit, as `ConcurrencyLimit`'s does.
+            this.first.set(None);
+            let mut progress = Progress::new(this.classifier, this.request);
+            match progress.advance(&this.parts.policy, this.classifier, this.request, judged) {
+                Next::Return(result) => return Poll::Ready(result),
+                Next::Sleep(wait) => {
+                    let step = Step::Sleeping(Box::pin(sleep(wait)));
+                    *this.later = Some(Box::new(Later { progress, step }));
+                }
+            }
+        }
+        let later = this.later.as_mut().expect("polled after completion");
+        later.poll(this.parts, this.classifier, this.request, cx)
+    }
+}
+
+impl<S, F, Req, Res, E> Later<S, F, Req, Res>
+where
+    S: Service<Req, Response = Res, Error = E, Future = F> + Clone,
+    F: Future<Output = Result<Res, E>>,
+    E: Into<BoxError>,
+    Req: Clone,
+{
+    fn poll(
+        &mut self,
+        parts: &Parts<S>,
+        classifier: &impl Classify<Req, Res>,
+        request: &Req,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<Res, Error>> {
+        loop {
+            self.step = match &mut self.step {
+                Step::Sleeping(sleep) => {
+                    ready!(sleep.as_mut().poll(cx));
+                    let call = ReadyCall::new(parts.spare.get(), request.clone());
+                    Step::Calling(Box::pin(self.progress.bound(call)))
+                }
+                Step::Calling(call) => {
+                    let judged = Judged::new(classifier, ready!(call.as_mut().poll(cx)));
+                    match self
+                        .progress
+                        .advance(&parts.policy, classifier, request, judged)
+                    {
+                        Next::Return(result) => return Poll::Ready(result),
+                        Next::Sleep(wait) => Step::Sleeping(Box::pin(sleep(wait))),
+                    }
+                }
+            };
+        }
+    }
+}

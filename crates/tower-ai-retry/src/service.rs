@@ -1,0 +1,59 @@
+use std::task::{Context, Poll};
+
+use tower_ai_core::kit::{Shared, Spare};
+use tower_ai_core::{BoxError, Classify, Error, Plain};
+use tower_service::Service;
+
+use crate::{ResponseFuture, RetryPolicy};
+
+/// The service that [`RetryLayer`](crate::RetryLayer) makes.
+#[derive(Clone)]
+pub struct RetryService<S, C = Plain> {
+    inner: S,
+    parts: Shared<Parts<S>>,
+    classifier: C,
+}
+
+tower_ai_core::opaque_debug!(RetryService<S, C>);
+
+/// What a call needs only if its first attempt fails.
+pub(crate) struct Parts<S> {
+    pub(crate) policy: RetryPolicy,
+    pub(crate) spare: Spare<S>,
+}
+
+impl<S: Clone, C> RetryService<S, C> {
+    pub(crate) fn new(inner: S, policy: RetryPolicy, classifier: C) -> Self {
+        let parts = Shared::new(Parts {
+            policy,
+            spare: Spare::new(inner.clone()),
+        });
+        Self {
+            inner,
+            parts,
+            classifier,
+        }
+    }
+}
+
+impl<S, C, Req> Service<Req> for RetryService<S, C>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    C: Classify<Req, S::Response> + Clone,
+    Req: Clone,
+{
+    type Response = S::Response;
+    type Error = Error;
+    type Future = ResponseFuture<S, S::Future, C, Req, S::Response>;
+
+    #[inline]
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    #[inline]
+    fn call(&mut self, request: Req) -> Self::Future {
+        let first = self.inner.call(request.clone());
+        ResponseFuture::new(first, request, self.parts.local(), self.classifier.clone())
+    }
+}
