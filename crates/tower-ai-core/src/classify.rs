@@ -38,6 +38,12 @@ pub trait Classify<Req, Res> {
         Verdict::Transient.into()
     }
 
+    /// Says what is wrong with a reply that is no success, for reports and errors.
+    fn describe(&self, response: &Res) -> String {
+        let _ = response;
+        "the reply was a failure".to_owned()
+    }
+
     /// Whether a request may be sent a second time. By default it may.
     ///
     /// Layers ask just before they would repeat it.

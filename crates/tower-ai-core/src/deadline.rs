@@ -95,6 +95,11 @@ impl Deadline {
         self.at
     }
 
+    /// How long was allowed.
+    pub const fn length(&self) -> Duration {
+        self.length
+    }
+
     /// The time left.
     pub fn remaining(&self) -> Duration {
         self.at.saturating_duration_since(Instant::now())

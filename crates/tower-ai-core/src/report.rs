@@ -58,7 +58,7 @@ pub struct Attempt {
     pub retry_after: Option<Duration>,
     /// What it consumed, if known.
     pub usage: Option<Usage>,
-    /// The error's message, if it ended in one.
+    /// What went wrong, if it failed.
     pub error: Option<String>,
 }
 

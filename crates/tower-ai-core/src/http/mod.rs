@@ -72,7 +72,25 @@ impl Http {
 impl<A, B> Classify<Request<A>, Response<B>> for Http {
     fn response(&self, response: &Response<B>) -> Outcome {
         let attached = response.extensions().get().copied();
-        attached.unwrap_or_else(|| Self::outcome(response.status(), response.headers()))
+        let outcome =
+            attached.unwrap_or_else(|| Self::outcome(response.status(), response.headers()));
+        // A stand-in for a call that was only ever rejected has used none of the service's quota.
+        let stands_in = |report: &Report| {
+            report.is_degraded()
+                && report
+                    .attempts
+                    .iter()
+                    .all(|a| a.verdict == Verdict::Rejected)
+        };
+        if response.extensions().get().is_some_and(stands_in) {
+            outcome.unsent()
+        } else {
+            outcome
+        }
+    }
+
+    fn describe(&self, response: &Response<B>) -> String {
+        format!("HTTP {}", response.status())
     }
 
     fn error(&self, error: &DynError) -> Outcome {

@@ -16,7 +16,7 @@ impl<Res> Judged<Res> {
     /// Judges `result` with `classifier`.
     #[inline]
     pub fn new<Req>(
-        classifier: &impl Classify<Req, Res>,
+        classifier: &(impl Classify<Req, Res> + ?Sized),
         result: Result<Res, impl Into<BoxError>>,
     ) -> Self {
         match result {
@@ -47,7 +47,10 @@ impl<Res> Judged<Res> {
 
     /// The late verdict, if the result is a success so far and its body is still arriving.
     #[inline]
-    pub fn completion<Req>(&self, classifier: &impl Classify<Req, Res>) -> Option<&Completion> {
+    pub fn completion<Req>(
+        &self,
+        classifier: &(impl Classify<Req, Res> + ?Sized),
+    ) -> Option<&Completion> {
         let response = self
             .result
             .as_ref()
@@ -57,7 +60,10 @@ impl<Res> Judged<Res> {
     }
 
     /// The result's report, if it has a place for one.
-    pub fn report<Req>(&mut self, classifier: &impl Classify<Req, Res>) -> Option<&mut Report> {
+    pub fn report<Req>(
+        &mut self,
+        classifier: &(impl Classify<Req, Res> + ?Sized),
+    ) -> Option<&mut Report> {
         match &mut self.result {
             Ok(response) => classifier.report(response),
             Err(error) => Some(error.report_mut()),
@@ -65,16 +71,27 @@ impl<Res> Judged<Res> {
     }
 
     /// Takes the attempts that inner layers listed, or else describes the result as one attempt.
-    pub fn take_attempts<Req>(&mut self, classifier: &impl Classify<Req, Res>) -> Vec<Attempt> {
+    pub fn take_attempts<Req>(
+        &mut self,
+        classifier: &(impl Classify<Req, Res> + ?Sized),
+    ) -> Vec<Attempt> {
         match self.report(classifier) {
             Some(report) if !report.attempts.is_empty() => std::mem::take(&mut report.attempts),
             _ => {
-                let error = self.result.as_ref().err().map(Error::to_string);
+                let error = (!self.outcome.is_success()).then(|| self.describe(classifier));
                 vec![Attempt {
                     error,
                     ..Attempt::from(&self.outcome)
                 }]
             }
+        }
+    }
+
+    /// What went wrong, in words.
+    pub fn describe<Req>(&self, classifier: &(impl Classify<Req, Res> + ?Sized)) -> String {
+        match &self.result {
+            Ok(response) => classifier.describe(response),
+            Err(error) => error.to_string(),
         }
     }
 

@@ -54,6 +54,12 @@ impl<T> Shared<T> {
         self.0.stripes[stripe()].get_or_init(new).clone()
     }
 
+    /// A function that gives a clone for as long as another clone exists.
+    pub fn downgrade(&self) -> impl Fn() -> Option<Self> + use<T> {
+        let root = Arc::downgrade(&self.0);
+        move || root.upgrade().map(Self)
+    }
+
     /// Whether no clone and no [`Local`] handle exists.
     pub fn is_unique(&self) -> bool {
         let mut locals = self.0.stripes.iter().filter_map(OnceLock::get);

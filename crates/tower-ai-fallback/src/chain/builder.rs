@@ -1,0 +1,117 @@
+use std::sync::{Arc, Mutex};
+
+use tower_ai_core::kit::Spare;
+use tower_ai_core::{BoxError, Classify, Plain, SettingError};
+use tower_service::Service;
+
+use super::{Chain, Inner, Member, Route};
+
+/// The members and settings of a [`Chain`].
+///
+/// ```
+/// # use tower_ai_fallback::Chain;
+/// # let [eu, us, local] = [tower::service_fn(|()| async { std::io::Result::Ok(()) }); 3];
+/// let chain = Chain::builder()
+///     .member("eu", eu).weight(3) // Three requests in four try this first,
+///     .peer("us", us)             // and the rest try this first.
+///     .member("local", local)     // Only when both fail.
+///     .build()?;
+/// # Ok::<(), tower_ai_fallback::SettingError>(())
+/// ```
+#[must_use]
+pub struct ChainBuilder<Req, Res>(Inner<Req, Res>);
+
+tower_ai_core::opaque_debug!(ChainBuilder<Req, Res>);
+
+impl<Req, Res> ChainBuilder<Req, Res> {
+    pub(super) fn new() -> Self {
+        let rng = Mutex::default();
+        Self(Inner {
+            members: Vec::new(),
+            classifier: Box::new(Plain),
+            route: None,
+            rng,
+        })
+    }
+
+    /// Adds a service, to be tried after those before it.
+    pub fn member<S>(mut self, name: impl Into<Arc<str>>, service: S) -> Self
+    where
+        S: Service<Req, Response = Res, Error: Into<BoxError>, Future: Send>
+            + Clone
+            + Send
+            + 'static,
+        Req: Send + 'static,
+    {
+        let (rank, service) = (self.0.members.len(), Box::new(Spare::new(service)));
+        self.0.members.push(Member {
+            name: name.into(),
+            rank,
+            weight: 1,
+            service,
+        });
+        self
+    }
+
+    /// Adds a service as the equal of the one before it. Equals share traffic by weight.
+    pub fn peer<S>(self, name: impl Into<Arc<str>>, service: S) -> Self
+    where
+        S: Service<Req, Response = Res, Error: Into<BoxError>, Future: Send>
+            + Clone
+            + Send
+            + 'static,
+        Req: Send + 'static,
+    {
+        let mut builder = self.member(name, service);
+        if let [.., before, added] = builder.0.members.as_mut_slice() {
+            added.rank = before.rank;
+        }
+        builder
+    }
+
+    /// Sets the weight of the service just added, among its equals. The default is 1.
+    pub fn weight(mut self, weight: u32) -> Self {
+        if let Some(added) = self.0.members.last_mut() {
+            added.weight = weight;
+        }
+        self
+    }
+
+    /// Sets what counts as a failure. By default any `Err` does.
+    pub fn classifier(
+        mut self,
+        classifier: impl Classify<Req, Res> + Send + Sync + 'static,
+    ) -> Self {
+        self.0.classifier = Box::new(classifier);
+        self
+    }
+
+    /// Says where a request keeps its [`Route`].
+    pub fn route(mut self, route: impl Fn(&Req) -> Option<Route> + Send + Sync + 'static) -> Self {
+        self.0.route = Some(Box::new(route));
+        self
+    }
+
+    /// Makes the choice among equals repeatable.
+    pub fn seed(mut self, seed: u64) -> Self {
+        self.0.rng = Mutex::new(fastrand::Rng::with_seed(seed));
+        self
+    }
+
+    /// Builds the chain, or names the setting that cannot work.
+    pub fn build(self) -> Result<Chain<Req, Res>, SettingError> {
+        let members = &self.0.members;
+        SettingError::check(!members.is_empty(), "member", "must be given at least once")?;
+        for (at, Member { name, weight, .. }) in members.iter().enumerate() {
+            let unique = members[..at].iter().all(|earlier| earlier.name != *name);
+            SettingError::check(unique, "name", "is used twice")
+                .and(SettingError::check(
+                    *weight > 0,
+                    "weight",
+                    "must be at least 1",
+                ))
+                .map_err(|error| error.within(name))?;
+        }
+        Ok(Chain(Arc::new(self.0)))
+    }
+}

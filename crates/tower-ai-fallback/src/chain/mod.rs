@@ -1,0 +1,112 @@
+mod builder;
+mod route;
+mod walk;
+
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use tower_ai_core::kit::lock;
+use tower_ai_core::{Deadline, Error};
+use tower_service::Service;
+
+use crate::erased::{DynClassifier, Erased};
+pub use builder::ChainBuilder;
+pub use route::Route;
+
+/// Services in order of priority. Each request goes to the first that answers it.
+///
+/// A member that is unready, paused or behind an open circuit is skipped without delay, and one whose
+/// quota is spent is waited for only briefly. If nobody else answers, the request goes back and
+/// waits for such a member. Every request starts at the top, so the first member is used again as
+/// soon as it recovers.
+///
+/// While another member is untried, an attempt gets at most half of what is left of the
+/// [`Deadline`]. When all fail, the error [lists](Error::failures) each one's reason.
+///
+/// The chain itself is always ready: its members' backpressure is met in the response future.
+pub struct Chain<Req, Res>(Arc<Inner<Req, Res>>);
+
+type RouteOf<Req> = Box<dyn Fn(&Req) -> Option<Route> + Send + Sync>;
+
+struct Inner<Req, Res> {
+    members: Vec<Member<Req, Res>>,
+    classifier: Box<DynClassifier<Req, Res>>,
+    route: Option<RouteOf<Req>>,
+    rng: Mutex<fastrand::Rng>,
+}
+
+struct Member<Req, Res> {
+    name: Arc<str>,
+    /// Members of one rank are equals, and share traffic by weight.
+    rank: usize,
+    weight: u32,
+    service: Box<dyn Erased<Req, Res>>,
+}
+
+impl<Req, Res> Chain<Req, Res> {
+    /// A chain with no members yet.
+    pub fn builder() -> ChainBuilder<Req, Res> {
+        ChainBuilder::new()
+    }
+}
+
+impl<Req, Res> Inner<Req, Res> {
+    /// The order in which one request tries the members.
+    fn order(&self, preferred: Option<&str>) -> Vec<&Member<Req, Res>> {
+        let mut order: Vec<_> = self.members.iter().collect();
+        for equals in order
+            .chunk_by_mut(|a, b| a.rank == b.rank)
+            .filter(|equals| equals.len() > 1)
+        {
+            // A weighted shuffle, so that a failed member's traffic is shared by weight as well.
+            let mut rng = lock(&self.rng);
+            for next in 0..equals.len() - 1 {
+                let rest = &mut equals[next..];
+                let mut pick = rng.u64(..rest.iter().map(|m| u64::from(m.weight)).sum::<u64>());
+                let picked = rest.iter().position(|member| {
+                    pick.checked_sub(member.weight.into())
+                        .map(|left| pick = left)
+                        .is_none()
+                });
+                rest.swap(0, picked.unwrap_or(0));
+            }
+        }
+        order.sort_by_key(|member| Some(&*member.name) != preferred);
+        order
+    }
+}
+
+impl<Req, Res> Service<Req> for Chain<Req, Res>
+where
+    Req: Clone + Send + 'static,
+    Res: Send + 'static,
+{
+    type Response = Res;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<Res, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        let chain = Arc::clone(&self.0);
+        let deadline = Deadline::effective(chain.classifier.deadline(&request));
+        Box::pin(async move { walk::walk(&chain, request, Deadline::effective(deadline)).await })
+    }
+}
+
+impl<Req, Res> Clone for Chain<Req, Res> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<Req, Res> fmt::Debug for Chain<Req, Res> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.0.members.iter().map(|member| &member.name).collect();
+        f.debug_tuple("Chain").field(&names).finish()
+    }
+}

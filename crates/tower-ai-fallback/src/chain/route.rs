@@ -1,0 +1,117 @@
+use std::sync::{Arc, Mutex};
+
+use tokio::time::Instant;
+use tower_ai_core::kit::lock;
+use tower_ai_core::{Error, Outcome};
+
+/// One request's way through a [`Chain`](crate::Chain): whom it prefers, and who has said what.
+///
+/// Make one for each request and keep it in the request. Clones share it, so when a retry layer
+/// around the chain sends the request again, a member that can never take it is not asked again,
+/// nor one that gave a hint before its time. A hedge goes first to a member not already busy with it.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")]
+/// # async fn main() -> Result<(), tower_ai_fallback::BoxError> {
+/// use tower::{ServiceExt, service_fn};
+/// use tower_ai_fallback::{Chain, Route};
+///
+/// #[derive(Clone)]
+/// struct Job { route: Route }
+///
+/// let region = |name| service_fn(move |_: Job| async move { std::io::Result::Ok(name) });
+/// let chain = Chain::builder()
+///     .member("eu", region("eu"))
+///     .member("us", region("us"))
+///     .route(|job: &Job| Some(job.route.clone()))
+///     .build()?;
+/// assert_eq!(chain.oneshot(Job { route: Route::prefer("us") }).await?, "us");
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Route {
+    pub(super) preferred: Option<Arc<str>>,
+    memory: Arc<Mutex<Memory>>,
+}
+
+#[derive(Debug, Default)]
+struct Memory {
+    said: Vec<Said>,
+    busy: Vec<Arc<str>>,
+}
+
+#[derive(Debug)]
+struct Said {
+    name: Arc<str>,
+    outcome: Outcome,
+    message: String,
+    at: Instant,
+}
+
+impl Route {
+    /// A route in the chain's own order.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A route that tries the member called `name` first. An unknown name changes nothing.
+    pub fn prefer(name: impl Into<Arc<str>>) -> Self {
+        Self {
+            preferred: Some(name.into()),
+            ..Self::default()
+        }
+    }
+
+    /// Remembers a member's failure, and says whether it is that member's first for this request.
+    pub(super) fn remember(&self, name: &Arc<str>, outcome: Outcome, message: String) -> bool {
+        let said = &mut lock(&self.memory).said;
+        let earlier = said
+            .iter()
+            .position(|said| said.name == *name)
+            .map(|at| said.swap_remove(at));
+        said.push(Said {
+            name: Arc::clone(name),
+            outcome,
+            message,
+            at: Instant::now(),
+        });
+        earlier.is_none()
+    }
+
+    /// What a member said and when, if that still rules out asking it.
+    pub(super) fn objection(&self, name: &str) -> Option<(Error, Instant)> {
+        let memory = lock(&self.memory);
+        let Said {
+            outcome,
+            message,
+            at,
+            ..
+        } = memory.said.iter().find(|said| *said.name == *name)?;
+        let stands = !outcome.is_retryable() || outcome.retry_after() > Some(at.elapsed());
+        stands.then(|| (Error::new(*outcome, message.clone()), *at))
+    }
+
+    pub(super) fn is_busy(&self, name: &Arc<str>) -> bool {
+        lock(&self.memory).busy.contains(name)
+    }
+
+    /// Marks a member as working on the request until the guard is dropped.
+    pub(super) fn occupy<'a>(&'a self, name: &'a Arc<str>) -> Busy<'a> {
+        lock(&self.memory).busy.push(Arc::clone(name));
+        Busy { route: self, name }
+    }
+}
+
+pub(super) struct Busy<'a> {
+    route: &'a Route,
+    name: &'a Arc<str>,
+}
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        let busy = &mut lock(&self.route.memory).busy;
+        if let Some(at) = busy.iter().position(|name| name == self.name) {
+            busy.swap_remove(at);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What to do when a service fails: ask another, serve the last good answer, give a static one, or
+//! put the request off until later.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), tower_ai_fallback::BoxError> {
+//! use std::io;
+//! use tower::{ServiceBuilder, ServiceExt, service_fn};
+//! use tower_ai_fallback::{AnswerLayer, Chain};
+//!
+//! let chain = Chain::builder()
+//!     .member("primary", service_fn(|_: u32| async { Err(io::Error::other("down")) }))
+//!     .member("replica", service_fn(|id: u32| async move { io::Result::Ok(format!("user {id}")) }))
+//!     .build()?;
+//! let users = ServiceBuilder::new()
+//!     .layer(AnswerLayer::new(|_: &u32, _| Some("a guest".to_owned())))
+//!     .service(chain);
+//!
+//! assert_eq!(users.oneshot(7).await?, "user 7");
+//! # Ok(()) }
+//! ```
+//!
+//! | Step | Use it for |
+//! |---|---|
+//! | [`Chain`] | any number of services of any types, with weights and a preferred member |
+//! | [`FallbackLayer`] | one second service, with no allocation while the first succeeds |
+//! | [`CacheLayer`] | the last good answer, served only on failure |
+//! | [`AnswerLayer`] | a static or computed answer |
+//! | [`Queue`] | a ticket now, and the answer when capacity returns |
+//!
+//! None of them hides the caller's own mistake: [`Verdict::Invalid`] is returned. Where the
+//! classifier has a place for a [`Report`], as the one in the `http` feature's `http` module has, a
+//! response says who answered and carries the failures behind it.
+
+pub mod answer;
+pub mod cache;
+mod chain;
+mod degrade;
+mod erased;
+pub mod pair;
+pub mod queue;
+mod tour;
+
+pub use answer::AnswerLayer;
+pub use cache::{Cache, CacheLayer};
+pub use chain::{Chain, ChainBuilder, Route};
+pub use pair::FallbackLayer;
+pub use queue::{Queue, Submitted};
+#[cfg(feature = "http")]
+pub use tower_ai_core::http;
+pub use tower_ai_core::{
+    Attempt, BoxError, Classify, DynError, Error, Outcome, Plain, Rejection, Report, SettingError,
+    Source, Verdict, on_error,
+};

@@ -1,0 +1,158 @@
+//! A ticket now, and the answer when capacity returns.
+
+mod builder;
+mod ticket;
+mod worker;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use tokio::sync::{Semaphore, mpsc, oneshot};
+use tokio::time::Instant;
+use tower_ai_core::kit::{Judged, after};
+use tower_ai_core::{Deadline, Error, Patience, Rejection, Verdict};
+use tower_service::Service;
+
+use crate::erased::{DynClassifier, Erased, IfUnready};
+pub use builder::QueueBuilder;
+pub use ticket::{Submitted, Ticket};
+use worker::Job;
+pub use worker::Worker;
+
+/// Puts off the requests that a service cannot serve now, for a [`Worker`] to run later.
+///
+/// A request is tried once with no waiting, for quota or for a retry. If that ends `Transient`,
+/// `Throttled` or `Rejected`, the caller gets a [`Ticket`]. The queue lives in memory.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), tower_ai_fallback::BoxError> {
+/// use tokio::time::{Duration, Instant};
+/// use tower_ai_fallback::{Queue, Submitted};
+///
+/// let back_at = Instant::now() + Duration::from_secs(10);
+/// let mailer = tower::service_fn(move |to: &str| async move {
+///     if Instant::now() < back_at { Err("down") } else { Ok(format!("sent to {to}")) }
+/// });
+/// let (queue, worker) = Queue::builder(mailer).capacity(100).build()?;
+/// tokio::spawn(worker.run(std::future::pending())); // Or until a shutdown signal.
+///
+/// let Submitted::Deferred(ticket) = queue.submit("sales").await? else { panic!("it is down") };
+/// assert_eq!(ticket.await?, "sent to sales");
+/// # Ok(()) }
+/// ```
+pub struct Queue<Req, Res> {
+    backend: Arc<Backend<Req, Res>>,
+    jobs: mpsc::UnboundedSender<Job<Req, Res>>,
+}
+
+tower_ai_core::opaque_debug!(Queue<Req, Res>);
+
+struct Backend<Req, Res> {
+    service: Box<dyn Erased<Req, Res>>,
+    classifier: Box<DynClassifier<Req, Res>>,
+    /// Bounds the jobs that wait or run, and so the channel.
+    room: Arc<Semaphore>,
+    max_age: Duration,
+    tickets: AtomicU64,
+}
+
+impl<Req, Res> Backend<Req, Res> {
+    async fn run(&self, mut request: Req, deadline: Deadline) -> Judged<Res> {
+        let if_unready = match deadline.patience() {
+            Patience::Full => IfUnready::Wait,
+            _ => IfUnready::Skip,
+        };
+        let carried = self
+            .classifier
+            .deadline(&request)
+            .filter(|_| if_unready == IfUnready::Skip);
+        self.classifier
+            .set_deadline(&mut request, carried.map_or(deadline, |d| d.min(deadline)));
+        let result = deadline.scope(self.service.call(request, if_unready)).await;
+        let unready = || Error::rejected("service".into(), Rejection::QueueFull, None);
+        Judged::new(
+            &*self.classifier,
+            result.and_then(|reply| reply.ok_or_else(unready)),
+        )
+    }
+
+    fn may_defer(&self, request: &Req, judged: &Judged<Res>) -> bool {
+        let outcome = &judged.outcome;
+        matches!(
+            outcome.verdict(),
+            Verdict::Transient | Verdict::Throttled | Verdict::Rejected
+        ) && self.classifier.repeat(request).allows(outcome)
+    }
+}
+
+impl<Req: Clone + Send + 'static, Res: Send + 'static> Queue<Req, Res> {
+    /// A queue in front of `service`.
+    pub fn builder<S>(service: S) -> QueueBuilder<Req, Res>
+    where
+        S: Service<Req, Response = Res, Error: Into<crate::BoxError>, Future: Send>,
+        S: Clone + Send + 'static,
+    {
+        QueueBuilder::new(Box::new(tower_ai_core::kit::Spare::new(service)))
+    }
+
+    /// Answers `request` now or defers it.
+    ///
+    /// It fails if the queue is full, if waiting cannot help, or if the worker is gone.
+    pub async fn submit(&self, request: Req) -> Result<Submitted<Res>, Error> {
+        let backend = &*self.backend;
+        let no_waiting = Deadline::after(Duration::MAX).with_patience(Patience::None);
+        let mut judged = backend.run(request.clone(), no_waiting).await;
+        if !backend.may_defer(&request, &judged) {
+            return judged.result.map(Submitted::Answered);
+        }
+        let hint = judged.outcome.retry_after();
+        let Ok(place) = Arc::clone(&backend.room).try_acquire_owned() else {
+            let mut full = Error::rejected("deferred".into(), Rejection::QueueFull, hint);
+            full.report_mut().attempts = judged.take_attempts(&*backend.classifier);
+            return Err(full);
+        };
+        let (id, (reply, answer)) = (backend.tickets.fetch_add(1, Relaxed), oneshot::channel());
+        let expires = after(Instant::now(), backend.max_age);
+        let failure = judged.describe(&*backend.classifier);
+        match self.jobs.send(Job {
+            id,
+            request,
+            reply,
+            expires,
+            hint,
+            failure,
+            _place: place,
+        }) {
+            Ok(()) => Ok(Submitted::Deferred(Ticket { id, answer })),
+            Err(_) => judged.result.map(Submitted::Answered),
+        }
+    }
+}
+
+impl<Req, Res> Clone for Queue<Req, Res> {
+    fn clone(&self) -> Self {
+        Self {
+            backend: Arc::clone(&self.backend),
+            jobs: self.jobs.clone(),
+        }
+    }
+}
+
+impl<Req: Clone + Send + 'static, Res: Send + 'static> Service<Req> for Queue<Req, Res> {
+    type Response = Submitted<Res>;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<Submitted<Res>, Error>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Req) -> Self::Future {
+        let queue = self.clone();
+        Box::pin(async move { queue.submit(request).await })
+    }
+}

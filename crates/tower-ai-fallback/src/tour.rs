@@ -1,0 +1,109 @@
+//! One request's way down a list of services: what each said, and what the caller gets.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use tower_ai_core::kit::Judged;
+use tower_ai_core::{Attempt, Classify, Error, Source, Verdict};
+
+pub(crate) struct Tour<Res> {
+    failures: Vec<(Arc<str>, Error, Instant)>,
+    attempts: Vec<Attempt>,
+    /// A later member's reply that called the request invalid, to return if nobody answers.
+    refusal: Option<Res>,
+    any_sent: bool,
+}
+
+impl<Res> Tour<Res> {
+    pub(crate) fn new() -> Self {
+        Self {
+            failures: Vec::new(),
+            attempts: Vec::new(),
+            refusal: None,
+            any_sent: false,
+        }
+    }
+
+    /// Takes a member's result, and returns the caller's if the tour ends here.
+    ///
+    /// Only the preferred member's word that a request is invalid is final, since a later one may
+    /// refuse what the first accepts.
+    pub(crate) fn visit<Req>(
+        &mut self,
+        classifier: &(impl Classify<Req, Res> + ?Sized),
+        request: &Req,
+        name: &Arc<str>,
+        is_preferred: bool,
+        mut judged: Judged<Res>,
+    ) -> Option<Result<Res, Error>> {
+        let outcome = judged.outcome;
+        let mut attempts = judged.take_attempts(classifier);
+        for attempt in &mut attempts {
+            attempt.provider.get_or_insert_with(|| Arc::clone(name));
+        }
+        self.attempts.append(&mut attempts);
+        self.any_sent |= outcome.was_sent();
+
+        let is_invalid = outcome.verdict() == Verdict::Invalid;
+        if outcome.is_success()
+            || is_invalid && is_preferred
+            || !classifier.repeat(request).allows(&outcome)
+        {
+            if self.any_sent {
+                judged.mark_sent();
+            }
+            if let Some(report) = judged.report(classifier) {
+                report.prepend(std::mem::take(&mut self.attempts));
+                if outcome.is_success() {
+                    report
+                        .source
+                        .get_or_insert_with(|| Source::Provider(Arc::clone(name)));
+                }
+            }
+            return Some(judged.result);
+        }
+        tracing::info!(provider = &**name, verdict = %outcome.verdict(), "failing over");
+        let error = judged.result.map_or_else(
+            |error| error,
+            |response| {
+                let error = Error::new(outcome, classifier.describe(&response));
+                if is_invalid {
+                    self.refusal.get_or_insert(response);
+                }
+                error
+            },
+        );
+        self.note(name, error, Instant::now());
+        None
+    }
+
+    /// Lists a member's failure, in place of any earlier one of its own.
+    pub(crate) fn note(&mut self, name: &Arc<str>, error: Error, at: Instant) {
+        let failure = (Arc::clone(name), error, at);
+        match self.failures.iter_mut().find(|(known, ..)| known == name) {
+            Some(earlier) => *earlier = failure,
+            None => self.failures.push(failure),
+        }
+    }
+
+    /// The caller's result when nobody answered.
+    pub(crate) fn end<Req>(
+        &mut self,
+        classifier: &(impl Classify<Req, Res> + ?Sized),
+    ) -> Result<Res, Error> {
+        let attempts = std::mem::take(&mut self.attempts);
+        if let Some(mut refusal) = self.refusal.take() {
+            if let Some(report) = classifier.report(&mut refusal) {
+                report.prepend(attempts);
+            }
+            return Ok(refusal);
+        }
+        let failures = self
+            .failures
+            .drain(..)
+            .map(|(name, error, at)| (name, error, at.elapsed()));
+        let mut error = Error::all_failed(failures);
+        error.report_mut().prepend(attempts);
+        Err(error)
+    }
+}
