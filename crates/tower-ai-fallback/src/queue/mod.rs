@@ -34,7 +34,7 @@ pub use worker::Worker;
 /// use tower_ai_fallback::{Queue, Submitted};
 ///
 /// let back_at = Instant::now() + Duration::from_secs(10);
-/// let mailer = tower::service_fn(move |to: &str| async move {
+/// let mailer = tower::service_fn(move |to: &'static str| async move {
 ///     if Instant::now() < back_at { Err("down") } else { Ok(format!("sent to {to}")) }
 /// });
 /// let (queue, worker) = Queue::builder(mailer).capacity(100).build()?;
