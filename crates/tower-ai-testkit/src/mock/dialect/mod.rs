@@ -1,0 +1,229 @@
+//! What each provider's replies look like on the wire.
+
+mod anthropic;
+mod gemini;
+mod openai;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use serde_json::Value;
+
+use super::Received;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Dialect {
+    OpenAi,
+    Anthropic,
+    Gemini,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Job {
+    Chat,
+    Embed,
+}
+
+#[derive(Clone)]
+pub(super) enum Answer {
+    Text(String),
+    ToolCall(String, Value),
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Refusal {
+    Status(u16),
+    Throttled(Duration),
+    OutOfCredit,
+    /// One request costs more than the whole quota.
+    TooLarge,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Tokens {
+    pub(super) input: u64,
+    pub(super) output: u64,
+}
+
+/// A stream's events, apart so that it can be broken at a known point in its content.
+#[derive(Default)]
+pub(super) struct Events {
+    opening: Vec<Bytes>,
+    content: Vec<Bytes>,
+    closing: Vec<Bytes>,
+}
+
+impl Dialect {
+    /// An unknown path has no job, and gets OpenAI's errors.
+    pub(super) fn of(path: &str) -> (Self, Option<Job>) {
+        match path.rsplit(['/', ':']).next().unwrap_or_default() {
+            "completions" if path.ends_with("/chat/completions") => (Self::OpenAi, Some(Job::Chat)),
+            "embeddings" => (Self::OpenAi, Some(Job::Embed)),
+            "messages" => (Self::Anthropic, Some(Job::Chat)),
+            "generateContent" | "streamGenerateContent" => (Self::Gemini, Some(Job::Chat)),
+            "embedContent" | "batchEmbedContents" => (Self::Gemini, Some(Job::Embed)),
+            _ => (Self::OpenAi, None),
+        }
+    }
+
+    pub(super) fn chat(self, request: &Received, answer: &Answer, tokens: Tokens) -> Value {
+        match self {
+            Self::OpenAi => openai::chat(request, answer, tokens),
+            Self::Anthropic => anthropic::chat(request, answer, tokens),
+            Self::Gemini => gemini::chat(request, answer, tokens),
+        }
+    }
+
+    pub(super) fn stream(self, request: &Received, answer: &Answer, tokens: Tokens) -> Events {
+        match self {
+            Self::OpenAi => openai::stream(request, answer, tokens),
+            Self::Anthropic => anthropic::stream(request, answer, tokens),
+            Self::Gemini => gemini::stream(request, answer, tokens),
+        }
+    }
+
+    pub(super) fn embeddings(self, request: &Received, tokens: Tokens) -> Value {
+        match self {
+            Self::Gemini => gemini::embeddings(request),
+            Self::OpenAi | Self::Anthropic => openai::embeddings(request, tokens),
+        }
+    }
+
+    pub(super) fn error(self, refusal: Refusal) -> (u16, Value) {
+        match self {
+            Self::OpenAi => openai::error(refusal),
+            Self::Anthropic => anthropic::error(refusal),
+            Self::Gemini => gemini::error(refusal),
+        }
+    }
+
+    /// Gemini gives its hint in the body instead.
+    pub(super) fn hint_headers(self, refusal: Refusal) -> Vec<(String, String)> {
+        match refusal {
+            Refusal::Throttled(wait) if self != Self::Gemini => crate::hint::headers(wait)
+                .map(|(name, value)| (name.to_owned(), value.to_string()))
+                .into(),
+            _ => Vec::new(),
+        }
+    }
+}
+
+impl Refusal {
+    /// The status and words that most providers use.
+    fn describe(self) -> (u16, &'static str) {
+        match self {
+            Self::Status(status) => {
+                let known = StatusCode::from_u16(status).ok();
+                (
+                    status,
+                    known
+                        .and_then(|it| it.canonical_reason())
+                        .unwrap_or("Error"),
+                )
+            }
+            Self::Throttled(_) => (429, "Rate limit reached."),
+            Self::OutOfCredit => (429, "You exceeded your current quota."),
+            Self::TooLarge => (429, "Request too large for the limit on tokens per minute."),
+        }
+    }
+}
+
+impl Tokens {
+    pub(super) fn count(request: &Received, answer: Option<&Answer>) -> Self {
+        let input: usize = texts(&request.body).iter().map(|text| text.len()).sum();
+        let output = match (answer, Dialect::of(&request.path).1) {
+            (Some(Answer::Text(text)), Some(Job::Chat)) => text.len(),
+            (Some(Answer::ToolCall(name, args)), Some(Job::Chat)) => {
+                name.len() + args.to_string().len()
+            }
+            _ => 0,
+        };
+        Self {
+            input: input.div_ceil(4) as u64,
+            output: output.div_ceil(4) as u64,
+        }
+    }
+
+    pub(super) fn total(self) -> u64 {
+        self.input.saturating_add(self.output)
+    }
+}
+
+impl Events {
+    pub(super) fn raw(chunks: &[Bytes]) -> Self {
+        Self {
+            content: chunks.to_vec(),
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn all(self) -> Vec<Bytes> {
+        [self.opening, self.content, self.closing].concat()
+    }
+
+    pub(super) fn first(mut self, pieces: usize) -> Vec<Bytes> {
+        self.content.truncate(pieces);
+        [self.opening, self.content].concat()
+    }
+}
+
+/// The text that a model would read in a request, or in a part of one, in any dialect.
+pub(super) fn texts(value: &Value) -> Vec<&str> {
+    const HOLDERS: [&str; 9] = [
+        "system",
+        "systemInstruction",
+        "messages",
+        "contents",
+        "requests",
+        "input",
+        "content",
+        "parts",
+        "text",
+    ];
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(texts).collect(),
+        Value::Object(_) => HOLDERS.iter().flat_map(|key| texts(&value[key])).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn model(request: &Received) -> &str {
+    let in_path = || Some(request.path.rsplit_once("/models/")?.1.rsplit_once(':')?.0);
+    request.body["model"]
+        .as_str()
+        .or_else(in_path)
+        .unwrap_or("mock")
+}
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive(' ')
+}
+
+/// A tool call's arguments in two pieces, since clients must join them.
+fn halves(arguments: &Value) -> [String; 2] {
+    let text = arguments.to_string();
+    let middle = text.chars().count() / 2;
+    [
+        text.chars().take(middle).collect(),
+        text.chars().skip(middle).collect(),
+    ]
+}
+
+fn data(event: &Value) -> Bytes {
+    format!("data: {event}\n\n").into()
+}
+
+/// A unit vector that depends only on `input`.
+fn vector(input: &Value, dimensions: &Value) -> Vec<f64> {
+    let bytes = texts(input).concat().into_bytes();
+    let seed = bytes.iter().fold(0, |seed: u64, byte| {
+        seed.wrapping_mul(257) ^ u64::from(*byte)
+    });
+    let mut random = fastrand::Rng::with_seed(seed);
+    let dimensions = dimensions.as_u64().unwrap_or(8).clamp(1, 4096);
+    let vector: Vec<_> = (0..dimensions).map(|_| random.f64() - 0.5).collect();
+    let norm = vector.iter().map(|x| x * x).sum::<f64>().sqrt();
+    vector.iter().map(|x| x / norm).collect()
+}

@@ -1,0 +1,87 @@
+use std::{fmt, io};
+
+use http::{HeaderMap, Method, Request};
+use http_body::Body;
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use serde_json::Value;
+use tokio::time::Instant;
+use tower_ai_core::BoxError;
+
+use super::dialect;
+
+const MAX_BODY: usize = 64 << 20;
+
+/// A request as the mock saw it. A body of over 64 MiB fails the call and is not recorded.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Received {
+    /// When it arrived, on tokio's clock.
+    pub at: Instant,
+    /// The method.
+    pub method: Method,
+    /// The path, without the query.
+    pub path: String,
+    /// The query, without its `?`.
+    pub query: Option<String>,
+    /// The headers, keys included.
+    pub headers: HeaderMap,
+    /// The body, or `Null` if it was not JSON.
+    pub body: Value,
+}
+
+impl Received {
+    pub(super) async fn read<B>(request: Request<B>) -> io::Result<Self>
+    where
+        B: Body,
+        B::Error: Into<BoxError>,
+    {
+        let (head, body) = request.into_parts();
+        let body = Limited::new(body, MAX_BODY)
+            .collect()
+            .await
+            .map_err(|error| {
+                if error.is::<LengthLimitError>() {
+                    return io::Error::other("the mock takes request bodies of up to 64 MiB");
+                }
+                io::Error::other(error)
+            })?;
+        Ok(Self {
+            at: Instant::now(),
+            method: head.method,
+            path: head.uri.path().to_owned(),
+            query: head.uri.query().map(str::to_owned),
+            headers: head.headers,
+            body: serde_json::from_slice(&body.to_bytes()).unwrap_or_default(),
+        })
+    }
+
+    /// The text of the conversation's last turn, in any dialect.
+    pub fn prompt(&self) -> String {
+        let turns = self.body.get("messages").or(self.body.get("contents"));
+        let last = turns
+            .and_then(Value::as_array)
+            .and_then(|turns| turns.last());
+        last.map(dialect::texts).unwrap_or_default().concat()
+    }
+
+    /// A header's value, if it is there and is text.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// Whether it asks for a stream, in any dialect.
+    pub fn is_stream(&self) -> bool {
+        self.body["stream"] == true || self.path.ends_with(":streamGenerateContent")
+    }
+}
+
+// Keys and prompts stay out of test logs.
+impl fmt::Debug for Received {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Received")
+            .field("at", &self.at)
+            .field("method", &self.method)
+            .field("path", &self.path)
+            .finish_non_exhaustive()
+    }
+}

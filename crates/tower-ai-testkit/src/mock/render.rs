@@ -1,0 +1,74 @@
+//! Turns a scripted reply into an HTTP response.
+
+use std::io;
+
+use bytes::Bytes;
+use http::header::CONTENT_TYPE;
+use http::{HeaderName, HeaderValue, Response, StatusCode};
+
+use super::dialect::{Dialect, Events, Job, Refusal};
+use super::reply::Kind;
+use super::{Ending, InFlight, MockBody, Received, Reply};
+
+enum Payload {
+    Whole(Bytes),
+    Stream(Events, Ending),
+}
+
+pub(super) async fn respond(
+    request: &Received,
+    mut reply: Reply,
+    in_flight: InFlight,
+) -> io::Result<Response<MockBody>> {
+    let (dialect, job) = Dialect::of(&request.path);
+    let tokens = reply.tokens(request);
+    let whole = |json: serde_json::Value| Payload::Whole(json.to_string().into());
+    let mut refuse = |refusal| {
+        reply.headers.splice(..0, dialect.hint_headers(refusal));
+        let (status, body) = dialect.error(refusal);
+        (status, whole(body))
+    };
+    let (status, payload) = match reply.kind {
+        Kind::Hang => std::future::pending().await,
+        Kind::Reset => return Err(io::ErrorKind::ConnectionReset.into()),
+        Kind::Computed(_) => unreachable!("replies are resolved before they are charged"),
+        Kind::Raw(status, body) => (status, Payload::Whole(body)),
+        Kind::Chunks(chunks, ending) => (200, Payload::Stream(Events::raw(&chunks), ending)),
+        Kind::Refusal(refusal) => refuse(refusal),
+        Kind::Answer(answer) => match job {
+            None => refuse(Refusal::Status(404)),
+            Some(_) if !request.body.is_object() => refuse(Refusal::Status(400)),
+            Some(Job::Embed) => (200, whole(dialect.embeddings(request, tokens))),
+            Some(Job::Chat) if request.is_stream() => {
+                let events = dialect.stream(request, &answer, tokens);
+                (200, Payload::Stream(events, Ending::Clean))
+            }
+            Some(Job::Chat) => (200, whole(dialect.chat(request, &answer, tokens))),
+        },
+    };
+
+    let content_type = match payload {
+        Payload::Whole(_) => "application/json",
+        Payload::Stream(..) => "text/event-stream",
+    };
+    let length = match (&payload, reply.break_after) {
+        (Payload::Whole(body), None) => Some(body.len()),
+        _ => None,
+    };
+    let (chunks, ending) = match (payload, reply.break_after) {
+        (Payload::Whole(body), None) => (vec![body], Ending::Clean),
+        (Payload::Whole(body), Some((_, ending))) => (vec![body.slice(..body.len() / 2)], ending),
+        (Payload::Stream(events, ending), None) => (events.all(), ending),
+        (Payload::Stream(events, _), Some((pieces, ending))) => (events.first(pieces), ending),
+    };
+
+    let mut response = Response::new(MockBody::new(chunks, length, reply.gap, ending, in_flight));
+    *response.status_mut() = StatusCode::from_u16(status).map_err(io::Error::other)?;
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    for (name, value) in reply.headers {
+        let name = HeaderName::try_from(name).map_err(io::Error::other)?;
+        headers.insert(name, value.try_into().map_err(io::Error::other)?);
+    }
+    Ok(response)
+}
