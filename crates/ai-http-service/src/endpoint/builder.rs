@@ -1,18 +1,17 @@
-use std::env::{self, VarError};
-use std::future::poll_fn;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
-use futures_util::TryFutureExt;
+use bytes::Bytes;
 use http::header::{AUTHORIZATION, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
 use http_body::Body;
-use http_body_util::{BodyExt, Full};
+use http_body_util::Full;
 use serde_json::Value;
 use tower_ai_core::{BoxError, SettingError, opaque_debug};
 use tower_service::Service;
 
-use super::{Endpoint, Inner, ReplyBody, Sender};
+use super::key::Key;
+use super::sender::{Sender, sender};
+use super::{Endpoint, Inner};
 use crate::fields::{CAP_NAMES, Fields};
 use crate::inspect::Rules;
 use crate::secrets::Secrets;
@@ -38,12 +37,6 @@ pub struct EndpointBuilder {
     sender: Option<Sender>,
 }
 
-#[derive(Clone)]
-enum Key {
-    Given(String),
-    FromEnv(String),
-}
-
 opaque_debug!(EndpointBuilder);
 
 impl EndpointBuilder {
@@ -64,6 +57,12 @@ impl EndpointBuilder {
             rules: Rules::default(),
             sender: None,
         }
+    }
+
+    /// Changes the name that replies give as their source.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self
     }
 
     /// Reads the key from this environment variable, when the endpoint is built.
@@ -321,74 +320,4 @@ fn secret_header(
         .map_err(|_| SettingError::new(setting, problem()))?;
     value.set_sensitive(true);
     Ok((name, value))
-}
-
-impl Key {
-    fn read(&self) -> Result<String, SettingError> {
-        let variable = match self {
-            Self::Given(key) => {
-                return tidy(key).map_err(|problem| SettingError::new("key", problem));
-            }
-            Self::FromEnv(variable) => variable,
-        };
-        // What does not look like a variable's name may be the key itself, so it is not quoted.
-        let is_name = variable
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let is_mixed =
-            variable.contains(char::is_lowercase) && variable.contains(char::is_uppercase);
-        let key = match env::var(variable) {
-            Ok(key) => tidy(&key),
-            Err(VarError::NotUnicode(_)) => Err(MALFORMED),
-            Err(VarError::NotPresent) if is_name && !(is_mixed && variable.len() > 30) => {
-                Err("is not set")
-            }
-            Err(VarError::NotPresent) => {
-                return Err(SettingError::new(
-                    "api_key_env",
-                    "must name an environment variable, not hold a key",
-                ));
-            }
-        };
-        key.map_err(|problem| {
-            SettingError::new("api_key_env", format!("names {variable}, which {problem}"))
-        })
-    }
-}
-
-const MALFORMED: &str = "has a space, a quote or a character that is not printable ASCII";
-
-fn tidy(key: &str) -> Result<String, &'static str> {
-    match key.trim_start_matches('\u{feff}').trim() {
-        "" => Err("is empty"),
-        key if key
-            .bytes()
-            .all(|byte| byte.is_ascii_graphic() && !b"\"'".contains(&byte)) =>
-        {
-            Ok(key.to_owned())
-        }
-        _ => Err(MALFORMED),
-    }
-}
-
-fn sender<S, B>(service: S) -> Sender
-where
-    S: Service<Request<Full<Bytes>>, Response = Response<B>> + Clone + Send + Sync + 'static,
-    S::Error: Into<BoxError>,
-    S::Future: Send,
-    B: Body + Send + 'static,
-    B::Error: Into<BoxError>,
-{
-    let boxed = |body: B| -> ReplyBody {
-        let bytes =
-            body.map_frame(|frame| frame.map_data(|mut data| data.copy_to_bytes(data.remaining())));
-        bytes.map_err(Into::into).boxed_unsync()
-    };
-    Arc::new(move |request| {
-        let mut service = service.clone();
-        Box::pin(async move {
-            poll_fn(|cx| service.poll_ready(cx).map_err(Into::into)).await?;
-            Ok(service.call(request).map_err(Into::into).await?.map(boxed))
-        })
-    })
 }

@@ -1,0 +1,243 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use ai_http_service::{Api, ChatReply, ChatRequest, EmbeddingRequest, StreamRequest};
+use tower_ai_breaker::Breaker;
+use tower_ai_core::SettingError;
+use tower_ai_fallback::Cache;
+use tower_ai_health::Health;
+use tower_ai_ratelimit::LimiterBuilder;
+use tower_ai_retry::{HedgeDelay, RetryPolicyBuilder};
+
+use super::member::Member;
+use super::provider::{Tune, tuned};
+use super::stack::Stacks;
+use super::{Client, Inner, Preset, Provider, Space, is_valid_cost};
+
+/// The providers and settings of a [`Client`].
+#[derive(Clone)]
+#[must_use]
+pub struct ClientBuilder {
+    providers: Vec<Provider>,
+    pub(super) preset: Preset,
+    deadline: Duration,
+    retry: Vec<Tune<RetryPolicyBuilder>>,
+    hedge: Option<HedgeDelay>,
+    serve_stale_for: Option<Duration>,
+    cache_bytes: u64,
+    static_answer: Option<String>,
+    max_cost: Option<f64>,
+    health: Option<Health>,
+    #[cfg(feature = "redis")]
+    fleet: Option<tower_ai_redis::Fleet>,
+}
+
+tower_ai_core::opaque_debug!(ClientBuilder);
+
+impl ClientBuilder {
+    pub(super) fn new() -> Self {
+        Self {
+            providers: Vec::new(),
+            preset: Preset::Default,
+            deadline: Duration::from_secs(120),
+            retry: Vec::new(),
+            hedge: None,
+            serve_stale_for: None,
+            cache_bytes: 64 << 20,
+            static_answer: None,
+            max_cost: None,
+            health: None,
+            #[cfg(feature = "redis")]
+            fleet: None,
+        }
+    }
+
+    /// Adds a provider, to be tried after those before it.
+    pub fn provider(mut self, provider: Provider) -> Self {
+        self.providers.push(provider);
+        self
+    }
+
+    /// Chooses the defaults.
+    pub fn preset(mut self, preset: Preset) -> Self {
+        self.preset = preset;
+        self
+    }
+
+    /// How long a request has, to its reply or its stream's first content. The default is 120 s.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.deadline = deadline;
+        self
+    }
+
+    /// Changes how the whole chain is retried when nobody answers, starting from the preset.
+    pub fn retry(
+        mut self,
+        tune: impl Fn(RetryPolicyBuilder) -> RetryPolicyBuilder + Send + Sync + 'static,
+    ) -> Self {
+        self.retry.push(Arc::new(tune));
+        self
+    }
+
+    /// Asks the next provider as well when one has not answered after a `Duration` or a [`HedgeDelay`].
+    pub fn hedge_after(mut self, delay: impl Into<HedgeDelay>) -> Self {
+        self.hedge = Some(delay.into());
+        self
+    }
+
+    /// Keeps chat answers this long, to serve when the same request later finds no provider.
+    pub fn serve_stale_for(mut self, age: Duration) -> Self {
+        self.serve_stale_for = Some(age);
+        self
+    }
+
+    /// How much memory those answers may take. The default is 64 MiB.
+    pub fn cache_bytes(mut self, bytes: u64) -> Self {
+        self.cache_bytes = bytes;
+        self
+    }
+
+    /// The chat answer of last resort. It is never given for the caller's own mistake.
+    pub fn static_answer(mut self, text: impl Into<String>) -> Self {
+        self.static_answer = Some(text.into());
+        self
+    }
+
+    /// The most that one request may cost in dollars, across all its attempts and hedges.
+    ///
+    /// A provider whose worst case does not fit is skipped. Every provider needs a price.
+    pub fn max_cost(mut self, dollars: f64) -> Self {
+        self.max_cost = Some(dollars);
+        self
+    }
+
+    /// Reports to your own [`Health`], such as one with other alert thresholds.
+    pub fn health(mut self, health: Health) -> Self {
+        self.health = Some(health);
+        self
+    }
+
+    /// Shares each provider's quotas, pauses and circuits with other replicas, by its name.
+    #[cfg(feature = "redis")]
+    pub fn fleet(mut self, fleet: tower_ai_redis::Fleet) -> Self {
+        self.fleet = Some(fleet);
+        self
+    }
+
+    /// Reads the keys and builds the client, or names the setting that cannot work.
+    pub fn build(self) -> Result<Client, SettingError> {
+        self.check()?;
+        let health = self.health.clone().unwrap_or_default();
+        let pairs = self
+            .providers
+            .iter()
+            .map(|provider| Member::pair(provider, &self, &health));
+        let (members, embedders): (Vec<_>, Vec<_>) = pairs.collect::<Result<_, _>>()?;
+        let unpriced = members
+            .iter()
+            .find(|member| member.endpoint.price().is_none());
+        if let (Some(member), Some(_)) = (unpriced, self.max_cost) {
+            let error = SettingError::new("price", "is needed to check `max_cost` against");
+            return Err(error.within(member.endpoint.name()));
+        }
+
+        let stacks = Stacks {
+            retry: tuned(self.preset.retry(), &self.retry)
+                .build()
+                .map_err(|e| e.within("retry"))?,
+            hedge: self.hedge.clone(),
+            cache: self
+                .serve_stale_for
+                .map(|age| Cache::new(self.cache_bytes, age))
+                .transpose()?,
+            static_answer: self.static_answer.clone().map(ChatReply::from_text),
+            overall: health.overall(),
+        };
+        let chat = stacks.cached::<ChatRequest>(stacks.live(&members)?);
+        let stream = stacks.cached::<StreamRequest>(stacks.live(&members)?);
+        let spaces = self.spaces(embedders).into_iter().map(|members| {
+            let stack = stacks.monitored::<EmbeddingRequest>(stacks.live(&members)?);
+            Ok(Space { members, stack })
+        });
+        Ok(Client(Arc::new(Inner {
+            chat: stacks.monitored(stacks.answered(chat.clone())),
+            deferrable_chat: stacks.monitored(chat),
+            stream: stacks.monitored(stacks.answered(stream)),
+            spaces: spaces.collect::<Result<_, SettingError>>()?,
+            members,
+            health,
+            deadline: self.deadline,
+            max_cost: self.max_cost,
+        })))
+    }
+
+    fn check(&self) -> Result<(), SettingError> {
+        let check = SettingError::check;
+        check(
+            !self.providers.is_empty(),
+            "provider",
+            "must be given at least once",
+        )?;
+        check(
+            !self.deadline.is_zero(),
+            "deadline",
+            "must be longer than zero",
+        )?;
+        let stale = self.serve_stale_for;
+        check(
+            stale != Some(Duration::ZERO),
+            "serve_stale_for",
+            "must be longer than zero",
+        )?;
+        check(self.cache_bytes > 0, "cache_bytes", "must be at least 1")?;
+        check(
+            self.max_cost.is_none_or(is_valid_cost),
+            "max_cost",
+            "must be finite and not negative",
+        )?;
+        let is_reserved = |provider: &Provider| ["cache", "static"].contains(&&*provider.name);
+        let problem = "must not be `cache` or `static`, which mark degraded answers";
+        check(!self.providers.iter().any(is_reserved), "name", problem)
+    }
+
+    /// The providers of embeddings, in groups whose vectors are compatible. There is at least one.
+    fn spaces(&self, embedders: Vec<Member>) -> Vec<Vec<Member>> {
+        let all: Vec<_> = self.providers.iter().zip(embedders).collect();
+        let aptness = |(provider, member): &(&Provider, Member)| {
+            (
+                provider.has_embedding_model,
+                member.endpoint.api() != Api::Anthropic,
+            )
+        };
+        let best = all.iter().map(aptness).max();
+        let mut spaces: Vec<(String, Vec<Member>)> = Vec::new();
+        for (provider, member) in all.into_iter().filter(|pair| Some(aptness(pair)) == best) {
+            let name = provider
+                .embedding_space
+                .as_deref()
+                .unwrap_or(member.endpoint.embedding_model());
+            match spaces.iter_mut().find(|(space, _)| space == name) {
+                Some((_, members)) => members.push(member),
+                None => spaces.push((name.to_owned(), vec![member])),
+            }
+        }
+        spaces.into_iter().map(|(_, members)| members).collect()
+    }
+
+    #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
+    pub(super) fn share_breaker(&self, breaker: &Breaker) {
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = &self.fleet {
+            fleet.share_breaker(breaker);
+        }
+    }
+
+    #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
+    pub(super) fn share_limiter(&self, name: &str, limiter: LimiterBuilder) -> LimiterBuilder {
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = &self.fleet {
+            return limiter.store(fleet.store(name));
+        }
+        limiter
+    }
+}

@@ -1,0 +1,82 @@
+//! A request on its way through a client, with the state that its attempts share.
+
+use ai_http_service::{
+    ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, Endpoint, RequestOptions,
+    StreamRequest,
+};
+use tower::util::BoxCloneSyncService;
+use tower_ai_core::{Error, Usage};
+use tower_ai_fallback::Route;
+
+use super::spending::Purse;
+
+#[derive(Clone)]
+pub(super) struct Call<R> {
+    pub(super) request: R,
+    pub(super) route: Route,
+    pub(super) purse: Option<Purse>,
+}
+
+pub(super) type Stack<R> = BoxCloneSyncService<Call<R>, <R as Operation>::Reply, Error>;
+
+/// A kind of request: chat, streamed chat or embeddings.
+pub(super) trait Operation: Clone + Send + Sync + 'static {
+    type Reply: Send + 'static;
+
+    /// OpenTelemetry's name for it.
+    const NAME: &str;
+
+    fn settings(&mut self) -> &mut RequestOptions;
+
+    /// The most that it should use at `endpoint`.
+    fn worst_case(&self, endpoint: &Endpoint) -> Usage;
+
+    /// Whether `endpoint` charges the worst case to its token quota up front.
+    fn is_charged_in_full(&self, endpoint: &Endpoint) -> bool;
+}
+
+macro_rules! chat_operation {
+    ($request:ty => $reply:ty) => {
+        impl Operation for $request {
+            type Reply = $reply;
+
+            const NAME: &str = "chat";
+
+            fn settings(&mut self) -> &mut RequestOptions {
+                self.options_mut()
+            }
+
+            fn worst_case(&self, endpoint: &Endpoint) -> Usage {
+                endpoint.worst_case(self)
+            }
+
+            fn is_charged_in_full(&self, endpoint: &Endpoint) -> bool {
+                endpoint.api() == ai_http_service::Api::OpenAi
+                    && endpoint.output_cap(self).is_some()
+            }
+        }
+    };
+}
+
+chat_operation!(ChatRequest => ChatReply);
+chat_operation!(StreamRequest => ChatStream);
+
+impl Operation for EmbeddingRequest {
+    type Reply = EmbeddingReply;
+
+    const NAME: &str = "embeddings";
+
+    fn settings(&mut self) -> &mut RequestOptions {
+        self.options_mut()
+    }
+
+    fn worst_case(&self, endpoint: &Endpoint) -> Usage {
+        let mut usage = Usage::new(self.estimated_tokens(), 0);
+        usage.cost = endpoint.price().map(|price| price.cost(&usage));
+        usage
+    }
+
+    fn is_charged_in_full(&self, _: &Endpoint) -> bool {
+        true
+    }
+}

@@ -1,0 +1,247 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ai_http_service::{Api, EndpointBuilder, Price, Timeouts, TransportBuilder};
+use serde_json::Value;
+use tower_ai_breaker::BreakerBuilder;
+use tower_ai_retry::RetryPolicyBuilder;
+
+/// A change to a builder that starts from the preset.
+pub(super) type Tune<B> = Arc<dyn Fn(B) -> B + Send + Sync>;
+
+/// One provider in a [`Client`](crate::Client): where it is, and how it is guarded.
+///
+/// To use a provider as a service by itself, build an [`Endpoint`](crate::ai::Endpoint).
+#[derive(Clone)]
+#[must_use]
+pub struct Provider {
+    pub(super) name: String,
+    pub(super) endpoint: EndpointBuilder,
+    pub(super) has_own_service: bool,
+    pub(super) transport: Vec<Tune<TransportBuilder>>,
+    pub(super) breaker: Vec<Tune<BreakerBuilder>>,
+    pub(super) retry: Vec<Tune<RetryPolicyBuilder>>,
+    pub(super) requests_per_minute: Option<u64>,
+    pub(super) tokens_per_minute: Option<u64>,
+    pub(super) max_in_flight: Option<u32>,
+    pub(super) pool_timeout: Duration,
+    pub(super) weight: Option<u32>,
+    pub(super) has_embedding_model: bool,
+    pub(super) embedding_space: Option<String>,
+    pub(super) embedding_price: Option<f64>,
+}
+
+macro_rules! endpoint_settings {
+    ($($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),+);)+) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $($argument: $type),+) -> Self {
+            self.endpoint = self.endpoint.$name($($argument),+);
+            self
+        }
+    )+};
+}
+
+impl Provider {
+    /// A provider that speaks `api` at `base_url`, which includes the version. It sends no key yet.
+    pub fn new(
+        name: impl Into<String>,
+        api: Api,
+        base_url: impl Into<String>,
+        model: impl Into<String>,
+    ) -> Self {
+        let name = name.into();
+        Self {
+            endpoint: ai_http_service::Endpoint::builder(name.clone(), api, base_url, model),
+            name,
+            has_own_service: false,
+            transport: Vec::new(),
+            breaker: Vec::new(),
+            retry: Vec::new(),
+            requests_per_minute: None,
+            tokens_per_minute: None,
+            max_in_flight: None,
+            pool_timeout: Duration::from_secs(5),
+            weight: None,
+            has_embedding_model: false,
+            embedding_space: None,
+            embedding_price: None,
+        }
+    }
+
+    /// A relay, a local server or any other provider that speaks OpenAI's API. It sends no key yet.
+    pub fn openai_compatible(
+        name: impl Into<String>,
+        base_url: impl Into<String>,
+        model: impl Into<String>,
+    ) -> Self {
+        Self::new(name, Api::OpenAi, base_url, model)
+    }
+
+    /// OpenAI, named `openai`, with the key in `OPENAI_API_KEY`.
+    pub fn openai(model: impl Into<String>) -> Self {
+        Self::openai_compatible("openai", "https://api.openai.com/v1", model)
+            .key_from_env("OPENAI_API_KEY")
+    }
+
+    /// Anthropic, named `anthropic`, with the key in `ANTHROPIC_API_KEY`.
+    pub fn anthropic(model: impl Into<String>) -> Self {
+        Self::new(
+            "anthropic",
+            Api::Anthropic,
+            "https://api.anthropic.com/v1",
+            model,
+        )
+        .key_from_env("ANTHROPIC_API_KEY")
+    }
+
+    /// Google's Gemini, named `gemini`, with the key in `GEMINI_API_KEY`.
+    pub fn gemini(model: impl Into<String>) -> Self {
+        Self::new(
+            "gemini",
+            Api::Gemini,
+            "https://generativelanguage.googleapis.com/v1beta",
+            model,
+        )
+        .key_from_env("GEMINI_API_KEY")
+    }
+
+    /// Changes the name, which must be unique in a client.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = name.into();
+        self.endpoint = self.endpoint.name(self.name.clone());
+        self
+    }
+
+    endpoint_settings! {
+        /// Reads the key from this environment variable, when the client is built.
+        key_from_env(variable: impl Into<String>);
+        /// Sets the key.
+        key(key: impl Into<String>);
+        /// Sends the key in this header, such as Azure's `api-key`.
+        key_header(name: impl Into<String>);
+        /// Sets a header on every request. Its value is treated as a secret.
+        header(name: impl Into<String>, value: impl Into<String>);
+        /// Adds to every request's query, such as Azure's `api-version`.
+        query(name: impl Into<String>, value: impl Into<String>);
+        /// Sets a field, such as `temperature`, for chat requests that do not have it.
+        param(name: impl Into<String>, value: impl Into<Value>);
+        /// Sets the output cap to send when one is needed and the request has none. The default is 4096.
+        max_output_tokens(tokens: u32);
+        /// Names the output cap of an OpenAI-compatible provider, such as `max_completion_tokens`.
+        output_cap_field(name: impl Into<String>);
+        /// Sets the price, from which replies get their cost and cost caps are checked.
+        price(price: Price);
+        /// Sets how long a reply, a first token and a gap in a stream may take.
+        timeouts(timeouts: Timeouts);
+        /// Sets how many bytes the provider may send.
+        limits(limits: ai_http_service::Limits);
+    }
+
+    /// Sends at most this many requests in any 60 seconds. Without it, limits are learned from replies.
+    pub fn requests_per_minute(mut self, requests: u64) -> Self {
+        self.requests_per_minute = Some(requests);
+        self
+    }
+
+    /// Spends at most this many tokens in any 60 seconds, reserving an estimate for each request.
+    pub fn tokens_per_minute(mut self, tokens: u64) -> Self {
+        self.tokens_per_minute = Some(tokens);
+        self
+    }
+
+    /// Caps the requests in flight, each to the end of its body. The default is the preset's.
+    pub fn max_in_flight(mut self, requests: u32) -> Self {
+        self.max_in_flight = Some(requests);
+        self
+    }
+
+    /// How long a request may wait for a place in flight. The default is 5 s.
+    pub fn pool_timeout(mut self, timeout: Duration) -> Self {
+        self.pool_timeout = timeout;
+        self
+    }
+
+    /// Makes neighbouring providers that have weights equals, which share traffic by weight.
+    pub fn weight(mut self, weight: u32) -> Self {
+        self.weight = Some(weight);
+        self
+    }
+
+    /// Sets the model for embeddings. Once any provider has one, only those that do are used for them.
+    pub fn embedding_model(mut self, model: impl Into<String>) -> Self {
+        self.endpoint = self.endpoint.embedding_model(model);
+        self.has_embedding_model = true;
+        self
+    }
+
+    /// Declares the vectors compatible with those of other providers that give the same name here.
+    ///
+    /// Embeddings fail over only within one space. The default is the embedding model's name.
+    pub fn embedding_space(mut self, space: impl Into<String>) -> Self {
+        self.embedding_space = Some(space.into());
+        self
+    }
+
+    /// Sets the dollars for a million tokens of embeddings. The default is the chat input price.
+    pub fn embedding_price(mut self, per_million: f64) -> Self {
+        self.embedding_price = Some(per_million);
+        self
+    }
+
+    /// Changes the settings of this provider's circuits, starting from the preset's.
+    pub fn breaker(
+        mut self,
+        tune: impl Fn(BreakerBuilder) -> BreakerBuilder + Send + Sync + 'static,
+    ) -> Self {
+        self.breaker.push(Arc::new(tune));
+        self
+    }
+
+    /// Gives this provider retries of its own, before the next is asked.
+    pub fn retry(
+        mut self,
+        tune: impl Fn(RetryPolicyBuilder) -> RetryPolicyBuilder + Send + Sync + 'static,
+    ) -> Self {
+        self.retry.push(Arc::new(tune));
+        self
+    }
+
+    /// Changes the transport's settings: connect and write timeouts, a proxy, an extra CA.
+    pub fn transport(
+        mut self,
+        tune: impl Fn(TransportBuilder) -> TransportBuilder + Send + Sync + 'static,
+    ) -> Self {
+        self.transport.push(Arc::new(tune));
+        self
+    }
+
+    /// Sends requests through your own HTTP service, such as a mock, in place of the transport.
+    pub fn http_service<S, B>(mut self, service: S) -> Self
+    where
+        S: tower::Service<
+                ::http::Request<http_body_util::Full<bytes::Bytes>>,
+                Response = ::http::Response<B>,
+                Error: Into<crate::BoxError>,
+                Future: Send,
+            >,
+        S: Clone + Send + Sync + 'static,
+        B: http_body::Body<Error: Into<crate::BoxError>> + Send + 'static,
+    {
+        self.endpoint = self.endpoint.transport(service);
+        self.has_own_service = true;
+        self
+    }
+}
+
+impl fmt::Debug for Provider {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Provider")
+            .field("name", &self.name)
+            .finish_non_exhaustive()
+    }
+}
+
+pub(super) fn tuned<B>(builder: B, tunes: &[Tune<B>]) -> B {
+    tunes.iter().fold(builder, |builder, tune| tune(builder))
+}

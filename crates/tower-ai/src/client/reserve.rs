@@ -1,0 +1,66 @@
+//! How many tokens to reserve for a request whose reply is not yet known.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use ai_http_service::{Ai, Endpoint};
+use tower_ai_core::{Classify, Outcome};
+use tower_ai_ratelimit::Cost;
+
+use super::call::Operation;
+
+/// Expects replies about as long as a provider's longest recent ones, and the cap until it has seen any.
+///
+/// Always reserving the cap would leave the last few thousand tokens of every quota unused.
+#[derive(Clone)]
+pub(super) struct Reserve {
+    expected_output: Arc<AtomicU64>,
+    tokens_per_minute: u64,
+}
+
+impl Reserve {
+    pub(super) fn new(tokens_per_minute: Option<u64>) -> Self {
+        let expected_output = Arc::new(AtomicU64::new(u64::MAX));
+        Self {
+            expected_output,
+            tokens_per_minute: tokens_per_minute.unwrap_or(u64::MAX),
+        }
+    }
+
+    pub(super) fn cost(&self, request: &impl Operation, endpoint: &Endpoint) -> Cost {
+        let worst = request.worst_case(endpoint);
+        let (prompt, mut output) = (worst.input_tokens, worst.output_tokens);
+        if !request.is_charged_in_full(endpoint) {
+            // A guess must not make a request that fits look as if it never could.
+            let room = self.tokens_per_minute.saturating_sub(prompt);
+            output = output.min(self.expected_output.load(Relaxed)).min(room);
+        }
+        Cost::tokens(prompt.saturating_add(output)).at_least(prompt / 2)
+    }
+
+    pub(super) fn observe<Res>(&self, reply: &Res)
+    where
+        Ai: Classify<(), Res>,
+    {
+        match Ai.completion(reply) {
+            Some(completion) => {
+                let reserve = self.clone();
+                completion
+                    .on_end(move |outcome| outcome.into_iter().for_each(|o| reserve.learn(o)));
+            }
+            None => self.learn(&Ai.response(reply)),
+        }
+    }
+
+    fn learn(&self, outcome: &Outcome) {
+        let Some(seen) = outcome.usage().map(|usage| usage.output_tokens) else {
+            return;
+        };
+        let _ = self
+            .expected_output
+            .fetch_update(Relaxed, Relaxed, |expected| match expected {
+                u64::MAX => Some(seen.saturating_mul(2)),
+                _ => Some(seen.max(expected - expected.div_ceil(16))),
+            });
+    }
+}

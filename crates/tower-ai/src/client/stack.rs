@@ -1,0 +1,98 @@
+//! The stack above the providers: static answer → cache → deadline → retry → hedge → chain.
+
+use std::time::Duration;
+
+use ai_http_service::{Ai, ChatReply, Endpoint};
+use tower::util::BoxCloneSyncService;
+use tower::{Layer, Service};
+use tower_ai_core::{Classify, Error, SettingError};
+use tower_ai_fallback::cache::Policy;
+use tower_ai_fallback::{AnswerLayer, Cache, CacheLayer, Chain};
+use tower_ai_health::{HealthLayer, Monitor};
+use tower_ai_retry::{DeadlineLayer, HedgeDelay, HedgeLayer, RetryLayer, RetryPolicy};
+
+use super::call::{Call, Operation, Stack};
+use super::member::Member;
+use super::stale::Answers;
+
+/// The state that all of a client's stacks share.
+pub(super) struct Stacks {
+    pub(super) retry: RetryPolicy,
+    pub(super) hedge: Option<HedgeDelay>,
+    pub(super) cache: Option<Cache<[u8; 32], ChatReply>>,
+    pub(super) static_answer: Option<ChatReply>,
+    pub(super) overall: Monitor,
+}
+
+impl Stacks {
+    pub(super) fn live<R: Operation>(&self, members: &[Member]) -> Result<Stack<R>, SettingError>
+    where
+        Endpoint: Service<R, Response = R::Reply, Error = Error, Future: Send>,
+        Ai: Classify<Call<R>, R::Reply> + Classify<(), R::Reply>,
+    {
+        let mut chain = Chain::builder()
+            .classifier(Ai)
+            .route(|call: &Call<R>| Some(call.route.clone()));
+        let mut follows_weighted = false;
+        for member in members {
+            let (name, stack) = (member.endpoint.name(), member.stack::<R>());
+            let is_peer = std::mem::replace(&mut follows_weighted, member.weight.is_some());
+            chain = match member.weight {
+                Some(weight) if is_peer => chain.peer(name, stack).weight(weight),
+                weight => chain.member(name, stack).weight(weight.unwrap_or(1)),
+            };
+        }
+        let mut stack = BoxCloneSyncService::new(chain.build()?);
+        if let Some(delay) = self.hedge.clone() {
+            let hedge = HedgeLayer::new(delay)
+                .policy(self.retry.clone())
+                .classifier(Ai);
+            stack = BoxCloneSyncService::new(hedge.layer(stack));
+        }
+        let stack = RetryLayer::new()
+            .policy(self.retry.clone())
+            .classifier(Ai)
+            .layer(stack);
+        // Each request brings its own deadline into scope, and this enforces it.
+        Ok(BoxCloneSyncService::new(
+            DeadlineLayer::new(Duration::MAX).layer(stack),
+        ))
+    }
+
+    pub(super) fn cached<R: Operation>(&self, stack: Stack<R>) -> Stack<R>
+    where
+        Answers: Policy<Call<R>, R::Reply, Key = [u8; 32], Value = ChatReply>,
+        Ai: Classify<Call<R>, R::Reply>,
+    {
+        let Some(cache) = self.cache.clone() else {
+            return stack;
+        };
+        BoxCloneSyncService::new(
+            CacheLayer::with_policy(cache, Answers)
+                .classifier(Ai)
+                .layer(stack),
+        )
+    }
+
+    pub(super) fn answered<R: Operation<Reply: From<ChatReply>>>(&self, stack: Stack<R>) -> Stack<R>
+    where
+        Ai: Classify<Call<R>, R::Reply>,
+    {
+        let Some(answer) = self.static_answer.clone() else {
+            return stack;
+        };
+        let layer = AnswerLayer::new(move |_: &Call<R>, _| Some(R::Reply::from(answer.clone())));
+        BoxCloneSyncService::new(layer.classifier(Ai).layer(stack))
+    }
+
+    pub(super) fn monitored<R: Operation>(&self, stack: Stack<R>) -> Stack<R>
+    where
+        Ai: Classify<Call<R>, R::Reply>,
+    {
+        BoxCloneSyncService::new(
+            HealthLayer::new(self.overall.clone())
+                .classifier(Ai)
+                .layer(stack),
+        )
+    }
+}

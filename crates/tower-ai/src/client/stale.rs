@@ -1,0 +1,63 @@
+//! How chat answers are kept for when every provider fails.
+
+use ai_http_service::{ChatReply, ChatRequest, ChatStream, StreamRequest};
+use sha2::{Digest, Sha256};
+use tower_ai_fallback::cache::{Policy, Slot};
+
+use super::call::Call;
+
+/// A stream longer than this is not assembled for the cache.
+const MAX_STREAM_BYTES: usize = 4 << 20;
+
+/// A digest, so that the cache holds no prompts.
+type Key = [u8; 32];
+
+/// Plain and streamed requests share entries, and each gets an answer in its own form.
+#[derive(Clone, Copy)]
+pub(super) struct Answers;
+
+fn key(request: &ChatRequest) -> Option<Key> {
+    let options = request.options();
+    let shape = serde_json::to_vec(&(&options.tenant, &options.prefer, request)).ok()?;
+    Some(Sha256::digest(shape).into())
+}
+
+fn store(slot: Slot<Key, ChatReply>, reply: ChatReply) {
+    let bytes = reply.approximate_size();
+    slot.fill(reply, bytes);
+}
+
+impl Policy<Call<ChatRequest>, ChatReply> for Answers {
+    type Key = Key;
+    type Value = ChatReply;
+
+    fn key(&self, call: &Call<ChatRequest>) -> Option<Key> {
+        key(&call.request)
+    }
+
+    fn keep(&self, reply: &mut ChatReply, slot: Slot<Key, ChatReply>) {
+        store(slot, reply.clone());
+    }
+
+    fn replay(&self, reply: ChatReply) -> ChatReply {
+        reply
+    }
+}
+
+impl Policy<Call<StreamRequest>, ChatStream> for Answers {
+    type Key = Key;
+    type Value = ChatReply;
+
+    fn key(&self, call: &Call<StreamRequest>) -> Option<Key> {
+        key(&call.request)
+    }
+
+    fn keep(&self, stream: &mut ChatStream, slot: Slot<Key, ChatReply>) {
+        let live = std::mem::replace(stream, ChatReply::from_text("").into());
+        *stream = live.on_complete(MAX_STREAM_BYTES, |reply| store(slot, reply));
+    }
+
+    fn replay(&self, reply: ChatReply) -> ChatStream {
+        reply.into()
+    }
+}

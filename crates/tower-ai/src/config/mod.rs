@@ -1,0 +1,128 @@
+mod apply;
+mod schema;
+
+use std::path::Path;
+use std::str::FromStr;
+use std::{fmt, fs, io};
+
+use serde::Deserialize;
+use tower_ai_core::SettingError;
+
+use crate::{Client, ClientBuilder};
+
+/// A [`Client`]'s settings as TOML, or as part of your own configuration through serde.
+///
+/// Only a provider's `name`, `base_url` and `model` are required, and an unknown key is an error.
+///
+/// ```
+/// let config: tower_ai::Config = r#"
+///     deadline = "60s"
+///     static_answer = "We are busy. Please try again shortly."
+///
+///     [[provider]]
+///     name = "local"
+///     base_url = "http://127.0.0.1:8080/v1"
+///     model = "smollm2"
+///     requests_per_minute = 60
+/// "#
+/// .parse()?;
+/// let client = config.build()?;
+/// # Ok::<(), tower_ai::ConfigError>(())
+/// ```
+#[derive(Clone, Deserialize)]
+#[serde(transparent)]
+pub struct Config(schema::File);
+
+// Headers, queries and URLs may hold keys.
+tower_ai_core::opaque_debug!(Config);
+
+impl Config {
+    /// Reads a TOML file. Paths in it are relative to its folder.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
+        let path = path.as_ref();
+        let in_file = |problem| ConfigError {
+            file: Some(path.display().to_string()),
+            problem,
+        };
+        let text = fs::read_to_string(path).map_err(|error| in_file(Problem::Read(error)))?;
+        let mut config: Self = text
+            .parse()
+            .map_err(|error: ConfigError| in_file(error.problem))?;
+        for ca in config
+            .0
+            .provider
+            .iter_mut()
+            .filter_map(|provider| provider.extra_ca.as_mut())
+        {
+            *ca = path.with_file_name("").join(&ca);
+        }
+        Ok(config)
+    }
+
+    /// The settings as a builder, to add to or override in code.
+    pub fn builder(&self) -> Result<ClientBuilder, ConfigError> {
+        Ok(apply::client(self.0.clone())?)
+    }
+
+    /// Builds the client.
+    pub fn build(&self) -> Result<Client, ConfigError> {
+        Ok(self.builder()?.build()?)
+    }
+}
+
+impl FromStr for Config {
+    type Err = ConfigError;
+
+    fn from_str(text: &str) -> Result<Self, ConfigError> {
+        toml::from_str(text).map_err(|error| {
+            // toml's own rendering quotes the line, which may hold a key.
+            let before = error
+                .span()
+                .and_then(|span| text.get(..span.start))
+                .unwrap_or_default();
+            let (line, message) = (before.matches('\n').count() + 1, error.message().to_owned());
+            ConfigError {
+                file: None,
+                problem: Problem::Syntax { line, message },
+            }
+        })
+    }
+}
+
+/// A configuration that cannot be read, or holds a setting that cannot work.
+#[derive(Debug)]
+pub struct ConfigError {
+    file: Option<String>,
+    problem: Problem,
+}
+
+#[derive(Debug)]
+enum Problem {
+    Read(io::Error),
+    Syntax { line: usize, message: String },
+    Setting(SettingError),
+}
+
+impl From<SettingError> for ConfigError {
+    fn from(error: SettingError) -> Self {
+        Self {
+            file: None,
+            problem: Problem::Setting(error),
+        }
+    }
+}
+
+impl fmt::Display for ConfigError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(file) = &self.file {
+            write!(f, "{file}: ")?;
+        }
+        match &self.problem {
+            Problem::Read(error) => error.fmt(f),
+            Problem::Syntax { line, message } => write!(f, "line {line}: {message}"),
+            Problem::Setting(error) => error.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for ConfigError {}

@@ -1,0 +1,100 @@
+//! The keys of a configuration file. Users keep such files, so a key is never renamed or removed.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use humantime_serde::Serde;
+use serde::Deserialize;
+
+/// Written as `"30s"`, `"1h 30m"` or `"250ms"`.
+pub(super) type Time = Option<Serde<Duration>>;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct File {
+    pub(super) preset: Option<String>,
+    pub(super) deadline: Time,
+    pub(super) static_answer: Option<String>,
+    pub(super) serve_stale_for: Time,
+    pub(super) cache_bytes: Option<u64>,
+    pub(super) max_cost: Option<f64>,
+    pub(super) retry: Option<Retry>,
+    pub(super) hedge_after: Time,
+    pub(super) redis: Option<String>,
+    pub(super) redis_prefix: Option<String>,
+    pub(super) redis_when_down: Option<String>,
+    pub(super) provider: Vec<Provider>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Provider {
+    pub(super) name: String,
+    pub(super) base_url: String,
+    pub(super) model: String,
+    pub(super) api: Option<String>,
+    pub(super) api_key_env: Option<String>,
+    pub(super) key_header: Option<String>,
+    #[serde(default)]
+    pub(super) headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(super) query: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(super) params: BTreeMap<String, serde_json::Value>,
+    pub(super) max_output_tokens: Option<u32>,
+    pub(super) output_cap_field: Option<String>,
+    pub(super) requests_per_minute: Option<u64>,
+    pub(super) tokens_per_minute: Option<u64>,
+    pub(super) max_in_flight: Option<u32>,
+    pub(super) max_idle: Option<usize>,
+    pub(super) weight: Option<u32>,
+    pub(super) price: Option<Price>,
+    pub(super) embedding_model: Option<String>,
+    pub(super) embedding_space: Option<String>,
+    pub(super) embedding_price: Option<f64>,
+    #[serde(default)]
+    pub(super) breaker: Breaker,
+    pub(super) retry: Option<Retry>,
+    #[serde(default)]
+    pub(super) timeouts: Timeouts,
+    pub(super) proxy: Option<String>,
+    pub(super) extra_ca: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Price {
+    pub(super) input: f64,
+    pub(super) output: f64,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Retry {
+    pub(super) max_attempts: Option<u32>,
+    pub(super) base_delay: Time,
+    pub(super) max_delay: Time,
+    pub(super) max_wait: Time,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Breaker {
+    pub(super) failures: Option<u32>,
+    pub(super) open_for: Time,
+    pub(super) probes: Option<u32>,
+    pub(super) successes_to_close: Option<u32>,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Timeouts {
+    pub(super) connect: Time,
+    pub(super) write: Time,
+    pub(super) read: Time,
+    pub(super) pool: Time,
+    pub(super) first_token: Time,
+    pub(super) idle: Time,
+    pub(super) reply: Time,
+}
