@@ -81,7 +81,7 @@ impl ToolCall {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ToolCallDelta {
     pub(crate) index: usize,
-    pub(crate) call: ToolCall,
+    pub(crate) call: Box<ToolCall>,
 }
 
 impl ToolCallDelta {

@@ -119,7 +119,7 @@ impl Answer {
             Delta::Reasoning(more) => append(&mut self.reasoning, more),
             Delta::ToolCall(ToolCallDelta { index, call: more }) => {
                 let Some(call) = self.tool_calls.get_mut(index) else {
-                    return self.tool_calls.push(more);
+                    return self.tool_calls.push(*more);
                 };
                 append(&mut call.arguments, more.arguments);
                 for (whole, late) in [
@@ -135,7 +135,7 @@ impl Answer {
     }
 
     pub(super) fn into_deltas(self) -> impl Iterator<Item = Delta> {
-        let calls = self.tool_calls.into_iter().enumerate();
+        let calls = self.tool_calls.into_iter().map(Box::new).enumerate();
         [Delta::Reasoning(self.reasoning), Delta::Text(self.text)]
             .into_iter()
             .filter(|delta| delta.size() > 0)

@@ -67,7 +67,7 @@ impl ChatStream {
     /// Assembles the reply as the stream is read, and gives it to `callback` at the end.
     ///
     /// `callback` is not called if the stream fails, is dropped, has already been read from, has
-    /// several choices, or holds more than `max_bytes`.
+    /// several choices or content that no delta carries, or holds more than `max_bytes`.
     pub fn on_complete(
         mut self,
         max_bytes: usize,
@@ -129,7 +129,7 @@ impl ChatStream {
                 attempt.error = error.map(Error::to_string);
                 attempt.usage = self.receipt.usage;
             }
-            if watch.reader.several_choices {
+            if watch.reader.several_choices || watch.reader.has_media {
                 self.collectors.clear();
             }
         }

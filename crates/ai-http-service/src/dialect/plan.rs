@@ -220,7 +220,11 @@ impl<'a> Plan<'a> {
         let Some(format) = self.take::<Object<'a>>("response_format")? else {
             return Ok(Format::Text);
         };
-        let schema = member(&format, "json_schema").and_then(|named| member(&named, "schema"));
+        let named: Object<'a> = member(&format, "json_schema").unwrap_or_default();
+        if member::<String>(&named, "description").is_some_and(|text| !text.is_empty()) {
+            return unfit("a `description` beside a schema: put it inside");
+        }
+        let schema = member(&named, "schema");
         match (member(&format, "type"), schema) {
             (Some("text"), _) => Ok(Format::Text),
             (Some("json_schema"), Some(schema)) => Ok(Format::Schema(schema)),

@@ -1,16 +1,14 @@
 mod builder;
+mod key;
+mod sender;
 mod service;
 
 use std::fmt;
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures_util::future::BoxFuture;
-use http::{HeaderMap, Request, Response, Uri};
-use http_body_util::Full;
-use http_body_util::combinators::UnsyncBoxBody;
+use http::{HeaderMap, Uri};
 use serde_json::Value;
-use tower_ai_core::{BoxError, Usage};
+use tower_ai_core::Usage;
 
 use crate::fields::Fields;
 use crate::inspect::Rules;
@@ -18,10 +16,8 @@ use crate::price::priced;
 use crate::secrets::Secrets;
 use crate::{Api, ChatRequest, Price};
 pub use builder::EndpointBuilder;
-
-pub(crate) type ReplyBody = UnsyncBoxBody<Bytes, BoxError>;
-type Sent = BoxFuture<'static, Result<Response<ReplyBody>, BoxError>>;
-type Sender = Arc<dyn Fn(Request<Full<Bytes>>) -> Sent + Send + Sync>;
+pub(crate) use sender::ReplyBody;
+use sender::Sender;
 
 /// One provider as a service, with no resilience of its own. Clones share its connections.
 ///

@@ -90,7 +90,9 @@ impl Splitter {
             line.advance(3);
         }
         if line.is_empty() {
-            return self.dispatch();
+            // Bare JSON runs to the next field or the end, so that the first of several documents
+            // is never taken for the whole reply.
+            return (!self.is_bare).then(|| self.dispatch())?;
         }
         let colon = memchr::memchr(b':', &line).unwrap_or(line.len());
         let value = (colon + 1 + usize::from(line.get(colon + 1) == Some(&b' '))).min(line.len());
@@ -141,5 +143,108 @@ impl Splitter {
             (_, true) => Some(Event::Bare(data)),
             _ => Some(Event::Data(data)),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use fastrand::Rng;
+
+    use super::*;
+
+    /// The events of `bytes`, fed in frames of up to `frame` bytes, and whether one was too large.
+    fn split(bytes: &[u8], frame: usize, limit: usize, rng: &mut Rng) -> (Vec<Event>, bool) {
+        let (mut splitter, mut events) = (Splitter::default(), Vec::new());
+        let mut rest = Bytes::copy_from_slice(bytes);
+        while !rest.is_empty() {
+            splitter.feed(rest.split_to(rng.usize(..=frame).min(rest.len())));
+            loop {
+                match splitter.next(limit) {
+                    Ok(Some(event)) => events.push(event),
+                    Ok(None) => break,
+                    Err(Oversize) => return (events, true),
+                }
+            }
+            assert!(splitter.pending() <= limit + 1);
+        }
+        events.extend(splitter.finish());
+        (events, false)
+    }
+
+    #[test]
+    fn what_is_written_by_the_standard_is_read_back() {
+        let mut rng = Rng::with_seed(1);
+        for _ in 0..2000 {
+            let end = ["\n", "\r\n", "\r"][rng.usize(..3)];
+            let mut text = String::from(["", "\u{feff}"][rng.usize(..2)]);
+            let mut expected = Vec::new();
+            for _ in 0..rng.usize(..5) {
+                let words = ["a", "x: y", "สวัสดี", "🌊 ", "data: b", "{}", ":"];
+                let lines: Vec<_> = (0..rng.usize(1..4))
+                    .map(|_| words[rng.usize(..words.len())])
+                    .collect();
+                for line in &lines {
+                    let noise = [
+                        ": comment",
+                        "id: 7",
+                        "retry: 1",
+                        "event: message",
+                        "unknown",
+                    ];
+                    let (noise, space) =
+                        (noise[rng.usize(..noise.len())], ["", " "][rng.usize(..2)]);
+                    text += &format!("{noise}{end}data:{space}{line}{end}");
+                }
+                text += &end.repeat(rng.usize(1..3));
+                expected.push(Event::Data(lines.join("\n").into()));
+            }
+            text += ["", "data: unfinished", "data: unfinished\n"][rng.usize(..3)];
+            assert_eq!(
+                split(text.as_bytes(), 9, 1000, &mut rng),
+                (expected, false),
+                "{text:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn any_bytes_give_the_same_events_however_they_are_framed() {
+        let parts: [&[u8]; 14] = [
+            b"data:",
+            b"error:",
+            b"event: error",
+            b"\n",
+            b"\n\n",
+            b"\r",
+            b"\r\n",
+            b" ",
+            b":",
+            b"{",
+            b"x",
+            b"\xEF\xBB\xBF",
+            b"\xFF",
+            b"\0",
+        ];
+        let mut rng = Rng::with_seed(2);
+        let (mut events, mut refusals) = (0, 0);
+        for _ in 0..5000 {
+            let bytes: Vec<u8> = (0..rng.usize(..40))
+                .flat_map(|_| parts[rng.usize(..parts.len())])
+                .copied()
+                .collect();
+            let whole = split(&bytes, 1 << 20, 32, &mut rng);
+            assert_eq!(
+                split(&bytes, 3, 32, &mut rng),
+                whole,
+                "{}",
+                bytes.escape_ascii()
+            );
+            events += whole.0.len();
+            refusals += usize::from(whole.1);
+        }
+        assert!(
+            events > 500 && refusals > 100,
+            "{events} events and {refusals} refusals"
+        );
     }
 }

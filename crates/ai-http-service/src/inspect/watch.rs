@@ -161,7 +161,7 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
                 if let Some(since) = self.silence.waiting_since.take() {
                     self.silence.waited += since.elapsed();
                 }
-                self.silence.bytes = self.silence.bytes.saturating_add(data.len());
+                self.silence.bytes = self.silence.bytes.saturating_add(data.len().max(1));
                 self.splitter.feed(data.clone());
                 return Poll::Ready(Some(data));
             }

@@ -79,6 +79,16 @@ impl Complaint {
         complaint
     }
 
+    /// Whether this says nothing. Some relays put an error with empty fields in every reply.
+    pub(super) fn is_blank(&self) -> bool {
+        let blank = |value: &Value| value == "" || value == 0 || value == false;
+        match &self.error {
+            Value::Object(fields) => fields.values().all(|field| field.is_null() || blank(field)),
+            Value::Array(items) => items.is_empty(),
+            other => blank(other),
+        }
+    }
+
     fn message(&self) -> Option<&str> {
         let error = &self.error;
         let places = [&error["message"], &error["error"], &error["detail"], error];

@@ -224,6 +224,7 @@ impl Reader {
             });
         }
         self.calls[index].has_arguments |= !call.arguments.is_empty();
+        let call = Box::new(call);
         self.pieces
             .push_back(Piece::Delta(Delta::ToolCall(ToolCallDelta { index, call })));
         Ok(())
@@ -253,8 +254,8 @@ impl Reader {
 }
 
 fn no_error(error: Option<&RawValue>) -> Result<(), Fault> {
-    match error.map(RawValue::get) {
-        None | Some("false" | "0" | "\"\"" | "{}" | "[]") => Ok(()),
-        Some(error) => Err(Fault::Reported(Complaint::read(error).into())),
+    match error.map(|error| Complaint::read(error.get())) {
+        Some(complaint) if !complaint.is_blank() => Err(Fault::Reported(complaint.into())),
+        _ => Ok(()),
     }
 }

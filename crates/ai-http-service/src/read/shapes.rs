@@ -17,7 +17,8 @@ impl Reader {
             .map_or("", |feedback| feedback.reason.text());
         if !blocked.is_empty() {
             Err(Fault::Stopped(Verdict::Unfit, blocked.to_owned()))
-        } else if document.choices.is_present() {
+        } else if document.choices.is_present() || document.object.text() == "chat.completion.chunk"
+        {
             self.openai(document, whole)
         } else if document.candidates.is_present() {
             document

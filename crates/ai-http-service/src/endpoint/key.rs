@@ -1,0 +1,57 @@
+use std::env::{self, VarError};
+
+use tower_ai_core::SettingError;
+
+#[derive(Clone)]
+pub(super) enum Key {
+    Given(String),
+    FromEnv(String),
+}
+
+impl Key {
+    pub(super) fn read(&self) -> Result<String, SettingError> {
+        let variable = match self {
+            Self::Given(key) => {
+                return tidy(key).map_err(|problem| SettingError::new("key", problem));
+            }
+            Self::FromEnv(variable) => variable,
+        };
+        // What does not look like a variable's name may be the key itself, so it is not quoted.
+        let is_name = variable
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        let is_mixed =
+            variable.contains(char::is_lowercase) && variable.contains(char::is_uppercase);
+        let key = match env::var(variable) {
+            Ok(key) => tidy(&key),
+            Err(VarError::NotUnicode(_)) => Err(MALFORMED),
+            Err(VarError::NotPresent) if is_name && !(is_mixed && variable.len() > 30) => {
+                Err("is not set")
+            }
+            Err(VarError::NotPresent) => {
+                return Err(SettingError::new(
+                    "api_key_env",
+                    "must name an environment variable, not hold a key",
+                ));
+            }
+        };
+        key.map_err(|problem| {
+            SettingError::new("api_key_env", format!("names {variable}, which {problem}"))
+        })
+    }
+}
+
+const MALFORMED: &str = "has a space, a quote or a character that is not printable ASCII";
+
+fn tidy(key: &str) -> Result<String, &'static str> {
+    match key.trim_start_matches('\u{feff}').trim() {
+        "" => Err("is empty"),
+        key if key
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && !b"\"'".contains(&byte)) =>
+        {
+            Ok(key.to_owned())
+        }
+        _ => Err(MALFORMED),
+    }
+}

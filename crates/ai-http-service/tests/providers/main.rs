@@ -1,0 +1,13 @@
+//! Endpoints and inspection against scripted providers, on paused time.
+
+mod cases;
+mod dialects;
+mod embeddings;
+mod gateway;
+mod layer;
+mod limits;
+mod properties;
+mod replies;
+mod settings;
+mod streams;
+mod support;
