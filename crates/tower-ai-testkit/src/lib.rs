@@ -1,7 +1,9 @@
-//! Rehearse failures before they happen: a scriptable AI provider.
+//! Rehearse failures before they happen: a scriptable AI provider, and chaos for real services.
 //!
 //! [`MockProvider`] answers as OpenAI, Anthropic or Gemini would. It is a plain tower service, so
 //! it runs on tokio's paused clock, and it can also [listen](MockProvider::listen) on loopback.
+//! [`Chaos`] injects seeded faults into any service with [`ChaosLayer`], or into an HTTP one with
+//! [`HttpChaosLayer`].
 //!
 //! ```
 //! use http_body_util::BodyExt;
@@ -24,9 +26,14 @@
 //! # Ok(()) }
 //! ```
 
+mod chaos;
 mod hint;
 mod mock;
 
+pub use chaos::{
+    Chaos, ChaosBody, ChaosBuilder, ChaosFuture, ChaosLayer, ChaosService, ChaosStatus, Fault,
+    HttpChaosFuture, HttpChaosLayer, HttpChaosService, Injected,
+};
 pub use mock::{
     Ending, MockBody, MockProvider, MockProviderBuilder, MockServer, MockStatus, Received, Reply,
 };
