@@ -103,6 +103,12 @@ impl ClientBuilder {
         self
     }
 
+    /// Removes the static answer, such as one from a shared [`Config`](crate::Config).
+    pub fn no_static_answer(mut self) -> Self {
+        self.static_answer = None;
+        self
+    }
+
     /// The most that one request may cost in dollars, across all its attempts and hedges.
     ///
     /// A provider whose worst case does not fit is skipped. Every provider needs a price.

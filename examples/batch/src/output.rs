@@ -1,0 +1,100 @@
+use std::fs::File;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::ensure;
+use serde::Serialize;
+use serde_json::value::RawValue;
+use tower_ai::{ChatReply, Error};
+
+use crate::record::{Id, Ids, Record, trim};
+
+/// The results so far. Each line is one write, so a killed job leaves at most one torn line.
+pub(crate) struct Output(File);
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Line<'a> {
+    Answered {
+        id: &'a RawValue,
+        text: &'a str,
+        source: &'a str,
+    },
+    Failed {
+        id: &'a RawValue,
+        error: String,
+    },
+}
+
+impl Output {
+    /// Opens the output to add to it, and returns the ids that already have an answer.
+    pub(crate) fn resume(path: &Path) -> anyhow::Result<(Self, Ids)> {
+        let done = if path.is_file() {
+            keep_answers(&path.canonicalize()?)?
+        } else {
+            Ids::default()
+        };
+        Ok((
+            Self(File::options().append(true).create(true).open(path)?),
+            done,
+        ))
+    }
+
+    pub(crate) fn write(
+        &mut self,
+        id: &Id,
+        result: &Result<ChatReply, Error>,
+    ) -> anyhow::Result<()> {
+        let id = &*id.written;
+        let mut line = serde_json::to_vec(&match result {
+            Ok(reply) => Line::Answered {
+                id,
+                text: reply.text(),
+                source: reply.source().as_str(),
+            },
+            Err(error) => Line::Failed {
+                id,
+                error: error.to_string(),
+            },
+        })?;
+        line.push(b'\n');
+        Ok(self.0.write_all(&line)?)
+    }
+}
+
+/// Rewrites the file without its torn and failed lines. Killed halfway, it leaves the old file whole.
+fn keep_answers(path: &Path) -> anyhow::Result<Ids> {
+    let old = File::open(path)?;
+    let new = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
+    new.as_file()
+        .set_permissions(old.metadata()?.permissions())?;
+    let (mut kept, mut done) = (BufWriter::new(new.as_file()), Ids::default());
+    for (line, number) in BufReader::new(old).split(b'\n').zip(1..) {
+        let line = line?;
+        let line = trim(&line);
+        let is_ours = match Record::parse(line) {
+            Ok(record) => match (record.id(), record.string("text")) {
+                _ if record.field("prompt").is_some() => false,
+                (Some(id), Some(_)) => {
+                    if done.mark_done(id) {
+                        kept.write_all(line)?;
+                        kept.write_all(b"\n")?;
+                    }
+                    true
+                }
+                (id, _) => id.is_some() && record.field("error").is_some(),
+            },
+            // A torn line is the start of one of ours, or the zeros that a power cut leaves.
+            Err(_) => matches!(line, [] | [b'{'] | [b'{', b'"', ..] | [0, ..]),
+        };
+        ensure!(
+            is_ours,
+            "line {number} is not a result, so this file was left as it is"
+        );
+    }
+    kept.into_inner()
+        .map_err(|error| error.into_error())?
+        .sync_all()?;
+    new.persist(path)?;
+    Ok(done)
+}
