@@ -52,7 +52,7 @@ pub use embedding::{EmbeddingReply, EmbeddingRequest};
 pub use endpoint::{Endpoint, EndpointBuilder};
 pub use error::ProviderError;
 pub use inspect::{Inspect, InspectBody, InspectLayer};
-pub use limits::{Limits, Timeouts};
+pub use limits::{SizeLimits, Timeouts};
 pub use options::RequestOptions;
 pub use price::Price;
 pub use tokens::estimate_tokens;

@@ -41,7 +41,7 @@ impl Timeouts {
 /// Past one, the call fails at once as `Transient`, and that provider is not asked again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
-pub struct Limits {
+pub struct SizeLimits {
     /// A chat reply that is not streamed. The default is 32 MiB.
     pub reply: usize,
     /// An embeddings reply. The default is 256 MiB.
@@ -54,7 +54,7 @@ pub struct Limits {
     pub held: usize,
 }
 
-impl Default for Limits {
+impl Default for SizeLimits {
     fn default() -> Self {
         Self {
             reply: 32 * MIB,
@@ -66,14 +66,14 @@ impl Default for Limits {
     }
 }
 
-impl Limits {
+impl SizeLimits {
     pub(crate) fn check(&self) -> Result<(), SettingError> {
         none_zero([
-            ("limits.reply", self.reply == 0),
-            ("limits.embeddings", self.embeddings == 0),
-            ("limits.error_body", self.error_body == 0),
-            ("limits.event", self.event == 0),
-            ("limits.held", self.held == 0),
+            ("size_limits.reply", self.reply == 0),
+            ("size_limits.embeddings", self.embeddings == 0),
+            ("size_limits.error_body", self.error_body == 0),
+            ("size_limits.event", self.event == 0),
+            ("size_limits.held", self.held == 0),
         ])
     }
 }

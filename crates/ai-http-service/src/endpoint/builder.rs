@@ -15,7 +15,7 @@ use super::{Endpoint, Inner};
 use crate::fields::{CAP_NAMES, Fields};
 use crate::inspect::Rules;
 use crate::secrets::Secrets;
-use crate::{Api, Limits, Price, Timeouts, Transport};
+use crate::{Api, Price, SizeLimits, Timeouts, Transport};
 
 /// The settings of an [`Endpoint`].
 #[derive(Clone)]
@@ -137,7 +137,7 @@ impl EndpointBuilder {
     }
 
     /// Sets the size limits.
-    pub fn limits(mut self, limits: Limits) -> Self {
+    pub fn size_limits(mut self, limits: SizeLimits) -> Self {
         self.rules.limits = limits;
         self
     }

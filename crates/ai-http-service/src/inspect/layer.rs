@@ -15,7 +15,7 @@ use super::body::Kind;
 use super::{InspectBody, Judge, Rules, Source, Watch};
 use crate::read::by_status;
 use crate::secrets::Secrets;
-use crate::{Limits, Price, Timeouts};
+use crate::{Price, SizeLimits, Timeouts};
 
 /// Reads a provider's responses, in any dialect, so that the layers above can act on them.
 ///
@@ -65,7 +65,7 @@ impl InspectLayer {
     }
 
     /// Sets the size limits.
-    pub fn limits(mut self, limits: Limits) -> Self {
+    pub fn size_limits(mut self, limits: SizeLimits) -> Self {
         self.rules.limits = limits;
         self
     }

@@ -19,7 +19,7 @@ use tower_ai_core::{BoxError, Error, Outcome, TimedOut, Usage, Verdict};
 use crate::price::priced;
 use crate::read::{Complaint, Fault, Reader};
 use crate::secrets::Secrets;
-use crate::{Limits, Price, ProviderError, Timeouts};
+use crate::{Price, ProviderError, SizeLimits, Timeouts};
 pub use body::InspectBody;
 pub use layer::{Inspect, InspectLayer};
 pub(crate) use source::Source;
@@ -31,7 +31,7 @@ const ERROR_BODY_WAIT: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Rules {
     pub(crate) timeouts: Timeouts,
-    pub(crate) limits: Limits,
+    pub(crate) limits: SizeLimits,
     pub(crate) price: Option<Price>,
 }
 
@@ -55,9 +55,9 @@ impl Rules {
     /// The size limit of a whole reply, with its name.
     pub(crate) fn reply_limit(&self, embeddings: bool) -> (&'static str, usize) {
         if embeddings {
-            ("limits.embeddings", self.limits.embeddings)
+            ("size_limits.embeddings", self.limits.embeddings)
         } else {
-            ("limits.reply", self.limits.reply)
+            ("size_limits.reply", self.limits.reply)
         }
     }
 }
@@ -163,7 +163,9 @@ impl Judge {
         let patience = clock.end().min(after(Instant::now(), ERROR_BODY_WAIT));
         Within::new(Some(patience), source.hold(limit, |_| false)).await;
         let note = if source.held.len() > limit {
-            format!(" (the body is over {limit} bytes: raise `limits.error_body` to read more)")
+            format!(
+                " (the body is over {limit} bytes: raise `size_limits.error_body` to read more)"
+            )
         } else {
             String::new()
         };

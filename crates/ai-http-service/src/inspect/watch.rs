@@ -89,7 +89,7 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
             {
                 self.abort(
                     self.judge
-                        .too_large("what came before any content", ("limits.held", limit)),
+                        .too_large("what came before any content", ("size_limits.held", limit)),
                 );
             } else if let Some(data) = poll_fn(|cx| self.source.poll_data(cx)).await {
                 self.source.held.extend_from_slice(&data);
@@ -151,10 +151,10 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
             (self.silence.bytes, self.silence.waited) = (0, Duration::ZERO);
         }
         if self.silence.bytes.saturating_sub(self.splitter.pending()) > limits.held {
-            self.cut(
-                self.judge
-                    .too_large("what came with no content", ("limits.held", limits.held)),
-            );
+            self.cut(self.judge.too_large(
+                "what came with no content",
+                ("size_limits.held", limits.held),
+            ));
         }
         match self.source.poll_data(cx) {
             Poll::Ready(Some(data)) => {
@@ -192,7 +192,10 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
         match self.splitter.next(limit) {
             Ok(Some(event)) => self.apply(event),
             Ok(None) => return false,
-            Err(Oversize) => self.abort(self.judge.too_large("an event", ("limits.event", limit))),
+            Err(Oversize) => self.abort(
+                self.judge
+                    .too_large("an event", ("size_limits.event", limit)),
+            ),
         }
         true
     }

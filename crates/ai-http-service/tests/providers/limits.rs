@@ -2,7 +2,7 @@
 
 use std::iter::{once, repeat, repeat_n};
 
-use ai_http_service::{Api, ChatRequest, EmbeddingRequest, InspectLayer, Limits};
+use ai_http_service::{Api, ChatRequest, EmbeddingRequest, InspectLayer, SizeLimits};
 use allocation_counter::AllocationInfo;
 use futures_util::StreamExt;
 use http_body_util::BodyExt;
@@ -24,8 +24,8 @@ pub(crate) fn measure(work: impl Future<Output = ()>) -> AllocationInfo {
     allocation_counter::measure(|| runtime.block_on(work))
 }
 
-fn small_limits() -> Limits {
-    let mut limits = Limits::default();
+fn small_limits() -> SizeLimits {
+    let mut limits = SizeLimits::default();
     [
         limits.reply,
         limits.embeddings,
@@ -53,23 +53,23 @@ fn assert_refused(error: &Error, setting: &str) {
 fn an_endless_stream_stops_at_its_limit() {
     let begun = text("a");
     for (start, filler, setting) in [
-        ("data: ", "x", "limits.event"),
-        ("", "data: one more line of an event\n", "limits.event"),
-        (":\n{", "x\n\n", "limits.event"),
-        (&*format!("{begun}data: "), "x", "limits.event"),
-        ("", PING, "limits.held"),
-        ("", "data: {\"choices\":[]}\n\n", "limits.held"),
-        (&*begun, PING, "limits.held"),
+        ("data: ", "x", "size_limits.event"),
+        ("", "data: one more line of an event\n", "size_limits.event"),
+        (":\n{", "x\n\n", "size_limits.event"),
+        (&*format!("{begun}data: "), "x", "size_limits.event"),
+        ("", PING, "size_limits.held"),
+        ("", "data: {\"choices\":[]}\n\n", "size_limits.held"),
+        (&*begun, PING, "size_limits.held"),
     ] {
         let script = endless(200, start, filler);
         let used = measure(async {
-            let error = match open(script.behind(builder(Api::OpenAi).limits(small_limits()))).await
-            {
-                Ok(mut stream) => drain(&mut stream).await.1.unwrap(),
-                Err(error) => error,
-            };
+            let error =
+                match open(script.behind(builder(Api::OpenAi).size_limits(small_limits()))).await {
+                    Ok(mut stream) => drain(&mut stream).await.1.unwrap(),
+                    Err(error) => error,
+                };
             assert_refused(&error, setting);
-            let layer = InspectLayer::new().limits(small_limits());
+            let layer = InspectLayer::new().size_limits(small_limits());
             let inspected = script
                 .inspect_with(layer, http::Request::post("/"))
                 .await
@@ -84,22 +84,23 @@ fn an_endless_stream_stops_at_its_limit() {
 #[test]
 fn an_endless_reply_or_error_stops_at_its_limit() {
     let used = measure(async {
-        let endpoint = |script: Script| script.behind(builder(Api::OpenAi).limits(small_limits()));
+        let endpoint =
+            |script: Script| script.behind(builder(Api::OpenAi).size_limits(small_limits()));
         assert_refused(
             &chat(endpoint(endless(200, "", " "))).await.unwrap_err(),
-            "limits.reply",
+            "size_limits.reply",
         );
         let embed = endpoint(endless(200, "[", "1,")).oneshot(EmbeddingRequest::from("a"));
-        assert_refused(&embed.await.unwrap_err(), "limits.embeddings");
-        let layer = InspectLayer::new().limits(small_limits());
+        assert_refused(&embed.await.unwrap_err(), "size_limits.embeddings");
+        let layer = InspectLayer::new().size_limits(small_limits());
         let inspected = endless(200, "", " ")
             .inspect_with(layer, http::Request::post("/"))
             .await;
-        assert_refused(&inspected.unwrap_err(), "limits.reply");
+        assert_refused(&inspected.unwrap_err(), "size_limits.reply");
 
         let error = chat(endpoint(endless(429, "", "x"))).await.unwrap_err();
         assert_eq!(error.verdict(), Verdict::Throttled);
-        assert!(error.to_string().contains("limits.error_body"));
+        assert!(error.to_string().contains("size_limits.error_body"));
     });
     assert!(used.bytes_max < MIB as u64, "{used:?}");
 }
@@ -107,7 +108,7 @@ fn an_endless_reply_or_error_stops_at_its_limit() {
 #[tokio::test]
 async fn a_body_at_its_limit_is_read_and_a_long_error_passes_whole() {
     let body = format!("{OK}{}", " ".repeat(64 * KIB - OK.len()));
-    let limited = || builder(Api::OpenAi).limits(small_limits());
+    let limited = || builder(Api::OpenAi).size_limits(small_limits());
     assert!(
         chat(Script::reply(200, &body).behind(limited()))
             .await

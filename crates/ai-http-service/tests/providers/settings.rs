@@ -3,7 +3,7 @@ use std::io;
 use std::process::Command;
 
 use ai_http_service::{
-    Api, ChatRequest, EmbeddingRequest, Endpoint, InspectLayer, Limits, Price, Timeouts,
+    Api, ChatRequest, EmbeddingRequest, Endpoint, InspectLayer, Price, SizeLimits, Timeouts,
 };
 use http::{Request, Response};
 use serde_json::json;
@@ -24,7 +24,7 @@ fn assert_hides_secrets(error: &Error) {
 fn a_bad_setting_is_named_and_its_value_is_not_shown() {
     let at = |url: &str| Endpoint::builder("a", Api::OpenAi, url, "demo");
     let good = || builder(Api::OpenAi);
-    let (mut timeouts, mut limits) = (Timeouts::default(), Limits::default());
+    let (mut timeouts, mut limits) = (Timeouts::default(), SizeLimits::default());
     (timeouts.idle, limits.event) = (secs(0), 0);
     for (builder, setting) in [
         (at("localhost:8080/s3c"), "a.base_url"),
@@ -52,7 +52,7 @@ fn a_bad_setting_is_named_and_its_value_is_not_shown() {
         (good().param("max_tokens", "many"), "a.params.max_tokens"),
         (good().price(Price::per_million(f64::NAN, 1.0)), "a.price"),
         (good().timeouts(timeouts), "a.timeouts.idle"),
-        (good().limits(limits), "a.limits.event"),
+        (good().size_limits(limits), "a.size_limits.event"),
     ] {
         let error = builder.build().unwrap_err();
         assert_eq!(error.setting(), setting);

@@ -135,7 +135,7 @@ impl Provider {
         /// Sets how long a reply, a first token and a gap in a stream may take.
         timeouts(timeouts: Timeouts);
         /// Sets how many bytes the provider may send.
-        limits(limits: ai_http_service::Limits);
+        size_limits(limits: ai_http_service::SizeLimits);
     }
 
     /// Sends at most this many requests in any 60 seconds. Without it, limits are learned from replies.
