@@ -97,6 +97,13 @@ impl Breaker {
             .update(|guarded, _| guarded.listeners.push(Arc::new(listener)));
     }
 
+    /// A function that gives this breaker until its last clone is dropped, for listeners and
+    /// background tasks that must not keep it alive.
+    pub fn downgrade(&self) -> impl Fn() -> Option<Self> + Send + Sync + use<> {
+        let upgrade = self.circuit.downgrade();
+        move || upgrade().map(|circuit| Self { circuit })
+    }
+
     /// Keeps the circuit open for at least `time`; it then recovers as usual. A forced one ignores this.
     pub fn trip(&self, time: Duration) {
         self.circuit

@@ -10,6 +10,7 @@ use tower_ai_core::{Deadline, Error, Outcome, Patience, Rejection, Verdict};
 
 use crate::limiter::Core;
 use crate::machine::{Machine, Receipt};
+use crate::store::Refusal;
 use crate::{Cost, Permit};
 
 /// How long a caller waits when another service could answer instead.
@@ -140,7 +141,12 @@ impl Place {
                                 continue;
                             }
                         },
-                        Err(wait) => self.wait_for_store(wait)?,
+                        Err(Refusal::Spent(wait)) => self.wait_for_store(wait)?,
+                        Err(Refusal::Paused(time)) => {
+                            lock(&self.core.machine).pause(Instant::now(), time.max(TICK));
+                            continue;
+                        }
+                        Err(Refusal::Unavailable) => return Err(self.no_store()),
                     }
                 }
             };
@@ -204,6 +210,13 @@ impl Place {
             .rate_freed
             .map_or(Duration::ZERO, |freed| freed - now);
         reject(&self.core, Rejection::QuotaSpent, wait.max(head_waits))
+    }
+
+    fn no_store(&self) -> Error {
+        let name = &self.core.settings.name;
+        let message = format!("`{name}` cannot reach the store that holds its quota");
+        let outcome = Outcome::rejected(Rejection::QueueFull).with_retry_after(Some(BRIEF));
+        Error::new(outcome, message)
     }
 
     fn no_place(&self, now: Instant) -> Error {

@@ -8,9 +8,21 @@ use std::time::Duration;
 
 use crate::Limits;
 
-/// A store's answer: a share, or how long to wait before asking again.
+/// A store's answer: a share, or why there is none.
 pub type Reserving<'a> =
-    Pin<Box<dyn Future<Output = Result<Box<dyn Reservation>, Duration>> + Send + 'a>>;
+    Pin<Box<dyn Future<Output = Result<Box<dyn Reservation>, Refusal>> + Send + 'a>>;
+
+/// Why a [`Store`] gave no share.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Refusal {
+    /// A quota has no room for this long.
+    Spent(Duration),
+    /// A process was throttled. The limiter pauses for this long, as if it had been.
+    Paused(Duration),
+    /// The store cannot be reached. The call is rejected without a wait.
+    Unavailable,
+}
 
 /// Quotas kept outside this process.
 pub trait Store: Send + Sync + 'static {
