@@ -1,0 +1,84 @@
+use std::fmt;
+use std::sync::Arc;
+
+use tower_ai_breaker::Breaker;
+use tower_ai_core::SettingError;
+use tower_ai_ratelimit::store::Store;
+
+use crate::builder::Settings;
+use crate::store::FleetStore;
+use crate::worker::Worker;
+use crate::{FleetBuilder, circuit};
+
+/// This replica's membership of a fleet. Clones share it; make one for each process.
+///
+/// It talks to Redis from a thread of its own, so it needs no runtime and nothing spawned. The
+/// thread ends when the fleet, its stores and its shared breakers have all been dropped.
+#[derive(Clone)]
+pub struct Fleet {
+    worker: Arc<Worker>,
+}
+
+/// A snapshot of a fleet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Status {
+    /// Whether Redis is answering.
+    pub connected: bool,
+    /// The number of replicas, as stated or last seen. `None` until it is known.
+    pub replicas: Option<u32>,
+}
+
+impl Fleet {
+    /// Joins the fleet at `redis://[user:password@]host[:port][/db]`, with the default settings.
+    ///
+    /// It fails on a malformed URL, and not because Redis is down.
+    pub fn new(url: impl Into<String>) -> Result<Self, SettingError> {
+        Self::builder(url).build()
+    }
+
+    /// Starts from the defaults of [`new`](Self::new).
+    pub fn builder(url: impl Into<String>) -> FleetBuilder {
+        FleetBuilder::new(url.into())
+    }
+
+    pub(crate) fn start(client: redis::Client, settings: Settings) -> Result<Self, SettingError> {
+        let worker = Worker::start(client, settings)
+            .map_err(|error| SettingError::new("url", format!("cannot be used: {error}")))?;
+        Ok(Self {
+            worker: Arc::new(worker),
+        })
+    }
+
+    /// The quotas and pause called `name`, for [`LimiterBuilder::store`].
+    ///
+    /// The name is part of a Redis key, so it must hold no secret.
+    ///
+    /// [`LimiterBuilder::store`]: tower_ai_ratelimit::LimiterBuilder::store
+    pub fn store(&self, name: &str) -> impl Store + use<> {
+        FleetStore::new(Arc::clone(&self.worker), name)
+    }
+
+    /// Opens and closes `breaker` together with those of its name in the other replicas, and has
+    /// them take turns to probe. Call it once for each breaker.
+    pub fn share_breaker(&self, breaker: &Breaker) {
+        circuit::share(Arc::clone(&self.worker), breaker);
+    }
+
+    /// Whether Redis is answering, and how many replicas there are.
+    pub fn status(&self) -> Status {
+        let link = &self.worker.link;
+        Status {
+            connected: link.is_connected(),
+            replicas: link.replicas(),
+        }
+    }
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fleet")
+            .field("status", &self.status())
+            .finish_non_exhaustive()
+    }
+}

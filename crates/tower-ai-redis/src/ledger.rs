@@ -1,0 +1,211 @@
+//! What a replica knows of one shared limiter: what Redis last said, what Redis has yet to be told,
+//! and the local share. It is handed `now` and does no I/O.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tower_ai_ratelimit::store::Refusal;
+
+use crate::meter::{Charge, Meter, Micros, rate};
+
+/// The replicas assumed by one that has never reached Redis, and was not told.
+const GUESSED_REPLICAS: u32 = 4;
+
+/// One step of `quota.lua`.
+pub(crate) type Step = [String; 5];
+
+#[derive(Default)]
+pub(crate) struct Ledger {
+    /// The hash as Redis last returned it.
+    seen: HashMap<String, String>,
+    /// How far the server's clock was ahead of ours then.
+    ahead: Micros,
+    local_share: HashMap<String, Meter>,
+    pub(crate) outbox: Outbox,
+}
+
+/// What Redis has yet to be told.
+#[derive(Default)]
+pub(crate) struct Outbox {
+    spent: HashMap<String, Meter>,
+    /// Each is for one call that Redis granted, so these do not pile up while it is down.
+    refunds: Vec<Step>,
+    pause_until: Micros,
+}
+
+/// When a call was charged.
+#[derive(Clone, Copy)]
+pub(crate) struct Grant {
+    /// When the local share, or the outbox, was charged.
+    pub(crate) at: Micros,
+    /// The server's time, if Redis granted it.
+    pub(crate) by_server: Option<Micros>,
+}
+
+pub(crate) fn step(action: &str, field: &str, numbers: [f64; 3]) -> Step {
+    let [amount, detail, rate] = numbers.map(|number| number.to_string());
+    [action.into(), field.into(), amount, detail, rate]
+}
+
+pub(crate) fn duration(time: Micros) -> Duration {
+    Duration::from_micros(time.max(0) as u64)
+}
+
+impl Ledger {
+    pub(crate) fn epoch(&self) -> String {
+        self.seen.get("epoch").cloned().unwrap_or_default()
+    }
+
+    pub(crate) fn see(&mut self, hash: HashMap<String, String>, ahead: Micros) {
+        (self.seen, self.ahead) = (hash, ahead);
+    }
+
+    /// Puts back a key that Redis lost. Any number of replicas may, since the largest figure wins.
+    pub(crate) fn restoration(&self) -> Vec<Step> {
+        let fields = self.seen.iter().filter(|(field, _)| *field != "epoch");
+        let restore = |(field, value): (&String, &String)| {
+            ["restore", field, value, "", ""].map(String::from)
+        };
+        fields.map(restore).collect()
+    }
+
+    /// The next outage starts from what Redis says by then.
+    pub(crate) fn end_local_share(&mut self) {
+        self.local_share.clear();
+    }
+
+    pub(crate) fn check_pause(&self, now: Micros) -> Result<(), Refusal> {
+        let seen = self.seen.get("pause").and_then(|until| until.parse().ok());
+        let seen = seen.map_or(0, |until: Micros| until.saturating_sub(self.ahead));
+        match seen.max(self.outbox.pause_until) {
+            until if until > now => Err(Refusal::Paused(duration(until - now))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes all of `charges` from this replica's share of what the fleet had left, or none.
+    pub(crate) fn take_local_share(
+        &mut self,
+        now: Micros,
+        charges: &[Charge],
+        replicas: Option<u32>,
+    ) -> Result<(), Refusal> {
+        let shares = replicas.unwrap_or(GUESSED_REPLICAS);
+        let mut wait = 0;
+        for charge in charges {
+            let amount = charge.amount as f64;
+            let share = charge.capacity() as f64 / f64::from(shares);
+            // A guess is no ground for refusing a call outright.
+            if amount > share && replicas.is_some() {
+                return Err(Refusal::Unavailable);
+            }
+            let meter = self
+                .local_share
+                .entry(charge.field.clone())
+                .or_insert_with(|| {
+                    let mut meter = Meter::new(now, charge.quota, shares);
+                    if let Some(stored) = self.seen.get(&charge.field) {
+                        meter.inherit(stored, self.ahead);
+                    }
+                    meter
+                });
+            meter.quota = charge.quota;
+            wait = wait.max(meter.wait(now, amount, share.max(amount)));
+        }
+        if wait > 0 {
+            return Err(Refusal::Spent(duration(wait)));
+        }
+        for charge in charges {
+            if let Some(meter) = self.local_share.get_mut(&charge.field) {
+                meter.charge(now, charge.amount as f64);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn refund_local_share(&mut self, now: Micros, at: Micros, field: &str, amount: u64) {
+        if let Some(meter) = self.local_share.get_mut(field) {
+            meter.refund(now, at, amount as f64);
+        }
+    }
+
+    /// Changes a granted charge to `used`.
+    pub(crate) fn settle(
+        &mut self,
+        now: Micros,
+        grant: Grant,
+        charge: &Charge,
+        used: u64,
+        replicas: Option<u32>,
+    ) {
+        let field = &charge.field;
+        if used > charge.amount {
+            // A reply's word is capped, so that one absurd figure costs a window and no more.
+            let extra = (used - charge.amount).min(charge.capacity());
+            self.outbox.spend(now, charge, extra, replicas);
+            if let Some(meter) = self.local_share.get_mut(field) {
+                meter.charge(now, extra as f64);
+            }
+        } else if used < charge.amount {
+            let unused = charge.amount - used;
+            self.refund_local_share(now, grant.at, field, unused);
+            if let Some(at) = grant.by_server {
+                let refund = step("refund", field, [unused as f64, at as f64, 0.0]);
+                self.outbox.refunds.push(refund);
+            } else if let Some(meter) = self.outbox.spent.get_mut(field) {
+                meter.refund(now, grant.at, unused as f64);
+            }
+        }
+    }
+}
+
+impl Outbox {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.spent.is_empty() && self.refunds.is_empty() && self.pause_until == 0
+    }
+
+    pub(crate) fn pause(&mut self, until: Micros) {
+        self.pause_until = self.pause_until.max(until);
+    }
+
+    pub(crate) fn spend(
+        &mut self,
+        now: Micros,
+        charge: &Charge,
+        amount: u64,
+        replicas: Option<u32>,
+    ) {
+        let new = || Meter::new(now, charge.quota, replicas.unwrap_or(GUESSED_REPLICAS));
+        let meter = self.spent.entry(charge.field.clone()).or_insert_with(new);
+        meter.charge(now, amount as f64);
+    }
+
+    /// The steps that tell Redis. The refunds leave for good: one that is sent twice would let the
+    /// fleet overspend, and one that is lost only wastes some quota.
+    pub(crate) fn steps(&mut self, now: Micros) -> Vec<Step> {
+        let mut steps = std::mem::take(&mut self.refunds);
+        for (field, meter) in &mut self.spent {
+            let rate = rate(meter.quota);
+            let spend = |(at, amount): (Micros, f64)| {
+                step("spend", field, [amount, (now - at).max(0) as f64, rate])
+            };
+            steps.extend(meter.entries(now).map(spend));
+        }
+        if self.pause_until > now {
+            let left = (self.pause_until - now) as f64;
+            steps.push(step("pause", "", [left, 0.0, 0.0]));
+        }
+        steps
+    }
+
+    /// Takes back an outbox that may not have arrived.
+    pub(crate) fn put_back(&mut self, now: Micros, earlier: Self) {
+        self.pause(earlier.pause_until);
+        for (field, mut meter) in earlier.spent {
+            if let Some(later) = self.spent.remove(&field) {
+                meter.absorb(now, later);
+            }
+            self.spent.insert(field, meter);
+        }
+    }
+}

@@ -1,0 +1,253 @@
+-- One limiter's quotas, in the hash KEYS[1]. Times are microseconds on the server's clock, and each
+-- value is a list of numbers with spaces between.
+--
+--   epoch               when the key was made, so that a replica can tell that it was lost
+--   pause               when the pause ends
+--   UNIT:window:LENGTH  a pair for each 200th of the window: when it closes, and what was spent
+--   UNIT:bucket:LENGTH  when it was updated, how much is used, the refill a microsecond; then pairs
+--                       of a recent charge's time and the least that was in use before it
+--
+-- ARGV[1] is the epoch that the caller knows, or "". Steps of five arguments follow:
+--
+--   restore FIELD VALUE - -                what the caller last saw of a key that was lost
+--   pause   -     LENGTH - -
+--   spend   FIELD AMOUNT AGE RATE          a charge that was made without asking
+--   refund  FIELD AMOUNT CHARGED_AT -
+--   take    FIELD AMOUNT CAPACITY RATE     all of these are granted, or none
+--
+-- Returns "ok", "spent", "paused" or "lost", then the wait, the time and the whole hash.
+
+local STEPS, LOWS, SLACK, FOREVER = 200, 32, 1e-6, 1e15
+
+local key = KEYS[1]
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2] ---@type integer
+
+local epoch = redis.call('HGET', key, 'epoch') ---@type string|false
+if ARGV[1] ~= '' and ARGV[1] ~= epoch then
+  return { 'lost', 0, now, {} }
+end
+
+---@param text string|false
+---@return number[]
+local function parse(text)
+  local numbers = {}
+  for word in string.gmatch(text or '', '%S+') do
+    numbers[#numbers + 1] = tonumber(word)
+  end
+  return numbers
+end
+
+---@param numbers number[]
+---@return string
+local function format(numbers)
+  local words = {}
+  for i, number in ipairs(numbers) do
+    words[i] = string.format('%.16g', number)
+  end
+  return table.concat(words, ' ')
+end
+
+---@class Meter
+---@field restore fun(numbers: number[]) Raises what is spent to what these stored numbers say.
+---@field spend fun(amount: number, at: integer, rate: number)
+---@field refund fun(amount: number, at: integer)
+---@field wait fun(amount: number, capacity: number, rate: number): number
+---@field save fun(): number[], number What to store, and how long it matters.
+
+---@param length integer
+---@return Meter
+local function new_window(length)
+  local step = math.max(math.ceil(length / STEPS), 1)
+  local hold = length + step
+  local spent, meter = {}, {} ---@type table<integer, number>, Meter
+
+  ---@param at integer
+  ---@return integer
+  local function closing(at)
+    return at - math.fmod(at, step) + step
+  end
+
+  ---@return integer[]
+  local function live()
+    local closings = {}
+    for closes, amount in pairs(spent) do
+      if amount > 0 and closes + hold > now then
+        closings[#closings + 1] = closes
+      end
+    end
+    table.sort(closings)
+    return closings
+  end
+
+  function meter.restore(numbers)
+    for i = 1, #numbers - 1, 2 do
+      spent[numbers[i]] = math.max(spent[numbers[i]] or 0, numbers[i + 1])
+    end
+  end
+
+  function meter.spend(amount, at)
+    spent[closing(at)] = (spent[closing(at)] or 0) + amount
+  end
+
+  function meter.refund(amount, at)
+    spent[closing(at)] = math.max((spent[closing(at)] or 0) - amount, 0)
+  end
+
+  function meter.wait(amount, capacity)
+    local closings = live()
+    local room = capacity - amount
+    for i = #closings, 1, -1 do
+      room = room - spent[closings[i]]
+      if room < 0 then
+        return closings[i] + hold - now
+      end
+    end
+    return 0
+  end
+
+  function meter.save()
+    local numbers, lasts = {}, 0
+    for i, closes in ipairs(live()) do
+      numbers[2 * i - 1], numbers[2 * i], lasts = closes, spent[closes], closes + hold - now
+    end
+    return numbers, lasts
+  end
+
+  return meter
+end
+
+---@return Meter
+local function new_bucket()
+  local used, refill = 0, 0
+  -- Whatever part of a charge time has already refilled must not be refunded as well.
+  local lows, meter = {}, {} ---@type number[], Meter
+
+  function meter.restore(numbers)
+    if #numbers >= 3 then
+      local left = numbers[2] - math.max(now - numbers[1], 0) * numbers[3]
+      if left > used then
+        used, refill, lows = left, numbers[3], { unpack(numbers, 4) }
+      end
+    end
+  end
+
+  function meter.spend(amount, _, rate)
+    while #lows > 0 and lows[#lows] >= used do
+      lows[#lows] = nil
+      lows[#lows] = nil
+    end
+    if #lows == 2 * LOWS then
+      table.remove(lows, 1)
+      table.remove(lows, 3)
+      lows[1], lows[2] = lows[2], lows[1]
+    end
+    lows[#lows + 1] = now
+    lows[#lows + 1] = used
+    used, refill = used + amount, rate
+  end
+
+  function meter.refund(amount, at)
+    local lowest = used
+    for i = 1, #lows - 1, 2 do
+      if lows[i] > at then
+        lowest = math.min(lowest, lows[i + 1])
+      end
+    end
+    amount = math.min(math.max(lowest, amount - (now - at) * refill), amount, used)
+    used = used - amount
+    for i = 1, #lows - 1, 2 do
+      if lows[i] > at then
+        lows[i + 1] = math.max(lows[i + 1] - amount, 0)
+      end
+    end
+  end
+
+  function meter.wait(amount, capacity, rate)
+    local short = used + amount - capacity
+    return short > SLACK and short / rate or 0
+  end
+
+  function meter.save()
+    if used <= 0 then
+      return {}, 0
+    end
+    return { now, used, refill, unpack(lows) }, used / refill
+  end
+
+  return meter
+end
+
+local meters, changed = {}, {} ---@type table<string, Meter>, table<string, true>
+
+---@param field string
+---@return Meter
+local function meter(field)
+  if not meters[field] then
+    local length = string.match(field, ':window:(%d+)')
+    meters[field] = length and new_window(tonumber(length)) or new_bucket()
+    meters[field].restore(parse(redis.call('HGET', key, field)))
+  end
+  return meters[field]
+end
+
+local stored_pause = tonumber(redis.call('HGET', key, 'pause')) or 0
+local pause, wait, takes = stored_pause, 0, {}
+
+for i = 2, #ARGV, 5 do
+  local action, field = ARGV[i], ARGV[i + 1]
+  local amount, detail, rate = tonumber(ARGV[i + 2]), tonumber(ARGV[i + 3]), tonumber(ARGV[i + 4])
+  if action == 'pause' then
+    pause = math.max(pause, now + amount)
+  elseif field == 'pause' then
+    pause = math.max(pause, amount)
+  elseif action == 'take' then
+    wait = math.max(wait, meter(field).wait(amount, detail, rate))
+    takes[#takes + 1] = { field = field, amount = amount, rate = rate }
+  else
+    changed[field] = true
+    if action == 'restore' then
+      meter(field).restore(parse(ARGV[i + 2]))
+    elseif action == 'spend' then
+      meter(field).spend(amount, now - detail, rate)
+    else
+      meter(field).refund(amount, detail)
+    end
+  end
+end
+
+local answer = 'ok'
+if pause > now then
+  answer, wait = 'paused', pause - now
+elseif wait > 0 then
+  answer = 'spent'
+else
+  for _, take in ipairs(takes) do
+    meter(take.field).spend(take.amount, now, take.rate)
+    changed[take.field] = true
+  end
+end
+
+local longest = 0
+for field in pairs(changed) do
+  local numbers, lasts = meter(field).save()
+  if #numbers > 0 then
+    redis.call('HSET', key, field, format(numbers))
+    longest = math.max(longest, lasts)
+  else
+    redis.call('HDEL', key, field)
+  end
+end
+if pause > math.max(stored_pause, now) then
+  redis.call('HSET', key, 'pause', format({ pause }))
+  longest = math.max(longest, pause - now)
+end
+if longest > 0 then
+  if not epoch then
+    redis.call('HSET', key, 'epoch', format({ now }))
+  end
+  local keep_ms = math.ceil(math.min(longest, FOREVER) / 1000) + 1000
+  redis.call('PEXPIRE', key, format({ math.max(keep_ms, redis.call('PTTL', key)) }))
+end
+
+return { answer, math.ceil(math.min(wait, FOREVER)), now, redis.call('HGETALL', key) }

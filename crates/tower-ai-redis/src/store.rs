@@ -1,0 +1,275 @@
+//! A limiter's quotas in Redis, and what stands in for them while it is down.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
+use std::time::Duration;
+
+use redis::Script;
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use tower_ai_core::kit::lock;
+use tower_ai_ratelimit::Limits;
+use tower_ai_ratelimit::store::{Refusal, Reservation, Reserving, Store};
+
+use crate::WhenDown;
+use crate::ledger::{Grant, Ledger, Step, duration, step};
+use crate::link::{Link, Phase};
+use crate::meter::{Charge, Micros, micros, rate};
+use crate::worker::{TICK, Worker};
+
+static QUOTA: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/quota.lua")));
+
+pub(crate) struct FleetStore {
+    account: Arc<Account>,
+    _worker: Arc<Worker>,
+}
+
+/// One name's quotas. Stores of the same name have one account, and so one local share.
+pub(crate) struct Account {
+    link: Arc<Link>,
+    key: String,
+    /// The zero of the ledger's clock.
+    opened: Instant,
+    ledger: Mutex<Ledger>,
+    /// Held for an exchange with Redis, so that a refund arrives before the next reservation.
+    turn: tokio::sync::Mutex<()>,
+    sync_is_due: AtomicBool,
+}
+
+impl FleetStore {
+    pub(crate) fn new(worker: Arc<Worker>, name: &str) -> Self {
+        let key = worker.link.settings.key("quota", name);
+        let mut accounts = lock(&worker.link.accounts);
+        let account = accounts
+            .get(&key)
+            .and_then(Weak::upgrade)
+            .unwrap_or_else(|| {
+                let account = Arc::new(Account {
+                    link: Arc::clone(&worker.link),
+                    key: key.clone(),
+                    opened: Instant::now(),
+                    ledger: Mutex::default(),
+                    turn: tokio::sync::Mutex::default(),
+                    sync_is_due: AtomicBool::new(false),
+                });
+                accounts.insert(key, Arc::downgrade(&account));
+                account
+            });
+        drop(accounts);
+        Self {
+            account,
+            _worker: worker,
+        }
+    }
+}
+
+impl Store for FleetStore {
+    fn reserve<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
+        Box::pin(async move {
+            let link = &self.account.link;
+            if link.phase() == Phase::Starting {
+                let mut phase = link.phase.subscribe();
+                let _ = phase.wait_for(|&phase| phase != Phase::Starting).await;
+            }
+            let (account, charges) = (Arc::clone(&self.account), Charge::all(limits, tokens));
+            let mut share = if link.is_connected() {
+                // The exchange runs to its end even if this caller leaves, and the share that
+                // nobody claims then gives itself back.
+                let (answer, answered) = oneshot::channel();
+                link.spawn(async move { drop(answer.send(account.reserve(charges).await)) });
+                answered.await.unwrap_or(Err(Refusal::Unavailable))?
+            } else {
+                account.reserve_alone(charges)?
+            };
+            share.is_kept = true;
+            Ok(Box::new(share) as Box<dyn Reservation>)
+        })
+    }
+
+    fn pause(&self, time: Duration) {
+        self.account
+            .update(|ledger, now| ledger.outbox.pause(now + micros(time)));
+        self.account.sync_soon();
+    }
+}
+
+impl Account {
+    fn update<T>(&self, change: impl FnOnce(&mut Ledger, Micros) -> T) -> T {
+        let mut ledger = lock(&self.ledger);
+        change(&mut ledger, micros(self.opened.elapsed()))
+    }
+
+    async fn reserve(self: Arc<Self>, charges: Vec<Charge>) -> Result<Share, Refusal> {
+        let _turn = self.turn.lock().await;
+        let link = &self.link;
+        // What looks free just after an outage may be the share of a replica that is not yet back.
+        let keeps_to_share =
+            link.phase() != Phase::Up && link.settings.when_down == WhenDown::LocalShare;
+        let at = self.update(|ledger, now| {
+            if keeps_to_share {
+                let taken = ledger.take_local_share(now, &charges, link.replicas());
+                // The whole quota is about to be on offer again.
+                taken.map_err(|_| Refusal::Spent(TICK))?;
+            }
+            Ok(now)
+        })?;
+        let take = |charge: &Charge| {
+            let (amount, capacity) = (charge.amount as f64, charge.capacity() as f64);
+            step(
+                "take",
+                &charge.field,
+                [amount, capacity, rate(charge.quota)],
+            )
+        };
+        let answer = self.exchange(charges.iter().map(take).collect()).await;
+        if keeps_to_share && !matches!(answer, Some(Ok(_))) {
+            self.update(|ledger, now| {
+                for Charge { field, amount, .. } in &charges {
+                    ledger.refund_local_share(now, at, field, *amount);
+                }
+            });
+        }
+        match answer {
+            Some(answer) => {
+                let by_server = Some(answer?);
+                Ok(self.share(charges, Grant { at, by_server }))
+            }
+            None => self.reserve_alone(charges),
+        }
+    }
+
+    fn reserve_alone(self: &Arc<Self>, charges: Vec<Charge>) -> Result<Share, Refusal> {
+        let (policy, replicas) = (self.link.settings.when_down, self.link.replicas());
+        let at = self.update(|ledger, now| {
+            ledger.check_pause(now)?;
+            match policy {
+                WhenDown::LocalShare => ledger.take_local_share(now, &charges, replicas)?,
+                WhenDown::Allow => {}
+                WhenDown::Reject => return Err(Refusal::Unavailable),
+            }
+            for charge in &charges {
+                ledger.outbox.spend(now, charge, charge.amount, replicas);
+            }
+            Ok(now)
+        })?;
+        let by_server = None;
+        Ok(self.share(charges, Grant { at, by_server }))
+    }
+
+    fn share(self: &Arc<Self>, charges: Vec<Charge>, grant: Grant) -> Share {
+        Share {
+            account: Arc::clone(self),
+            charges,
+            grant,
+            is_kept: false,
+        }
+    }
+
+    fn sync_soon(self: &Arc<Self>) {
+        let has_news = !lock(&self.ledger).outbox.is_empty();
+        if has_news && self.link.is_connected() && !self.sync_is_due.swap(true, SeqCst) {
+            let account = Arc::clone(self);
+            self.link.spawn(async move { account.sync().await });
+        }
+    }
+
+    /// Sends the outbox, and learns what the fleet has spent.
+    pub(crate) async fn sync(&self) {
+        let _turn = self.turn.lock().await;
+        self.sync_is_due.store(false, SeqCst);
+        self.exchange(Vec::new()).await;
+    }
+
+    /// Sends the outbox and `takes`. Gives the server's time if they were granted, and `None` if
+    /// Redis did not say.
+    async fn exchange(&self, takes: Vec<Step>) -> Option<Result<Micros, Refusal>> {
+        if !self.link.is_attached() {
+            return None;
+        }
+        let (outbox, steps, epoch) = self.update(|ledger, now| {
+            let mut outbox = std::mem::take(&mut ledger.outbox);
+            let steps = [outbox.steps(now), takes].concat();
+            (outbox, steps, ledger.epoch())
+        });
+        let mut reply = self.run(&epoch, &steps).await;
+        if reply.as_ref().is_some_and(|(answer, ..)| answer == "lost") {
+            let restoration = lock(&self.ledger).restoration();
+            reply = self.run("", &[restoration, steps].concat()).await;
+        }
+        self.update(|ledger, now| {
+            let Some((answer, wait, server_now, hash)) = reply else {
+                ledger.outbox.put_back(now, outbox);
+                return None;
+            };
+            ledger.see(hash, server_now - now);
+            if self.link.phase() == Phase::Up {
+                ledger.end_local_share();
+            }
+            Some(match answer.as_str() {
+                "ok" => Ok(server_now),
+                "paused" => Err(Refusal::Paused(duration(wait))),
+                _ => Err(Refusal::Spent(duration(wait))),
+            })
+        })
+    }
+
+    async fn run(&self, epoch: &str, steps: &[Step]) -> Option<Reply> {
+        let mut script = QUOTA.key(&self.key);
+        script.arg(epoch).arg(steps.as_flattened());
+        self.link.run(&script).await.ok()
+    }
+}
+
+/// What `quota.lua` returns: its answer, the wait, the time and the hash.
+type Reply = (String, Micros, Micros, HashMap<String, String>);
+
+impl Drop for Account {
+    fn drop(&mut self) {
+        let mut accounts = lock(&self.link.accounts);
+        // A new account may have taken the name already.
+        if accounts
+            .get(&self.key)
+            .is_some_and(|account| account.strong_count() == 0)
+        {
+            accounts.remove(&self.key);
+        }
+    }
+}
+
+struct Share {
+    account: Arc<Account>,
+    charges: Vec<Charge>,
+    grant: Grant,
+    is_kept: bool,
+}
+
+impl Share {
+    fn change(&self, used: impl Fn(&Charge) -> u64) {
+        let replicas = self.account.link.replicas();
+        self.account.update(|ledger, now| {
+            for charge in &self.charges {
+                ledger.settle(now, self.grant, charge, used(charge), replicas);
+            }
+        });
+        self.account.sync_soon();
+    }
+}
+
+impl Reservation for Share {
+    fn settle(self: Box<Self>, tokens: u64) {
+        self.change(|charge| if charge.is_tokens { tokens } else { 1 });
+    }
+
+    fn cancel(mut self: Box<Self>) {
+        self.is_kept = false;
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        if !self.is_kept {
+            self.change(|_| 0);
+        }
+    }
+}
