@@ -20,6 +20,7 @@ use tower::{ServiceExt, service_fn};
 use tower_ai_core::{BoxError, TimedOut};
 use tower_service::Service;
 
+use super::failure::blame_proxy;
 use super::proxy::Proxies;
 use super::socket::{BoxIo, History, Socket};
 use super::tls::Tls;
@@ -88,7 +89,10 @@ impl Dialer {
         let history = Arc::default();
         let proxy = self.proxies.find(&origin);
         let mut io = match &proxy {
-            Some(proxy) => self.reach_proxy(proxy.uri(), &history).await?,
+            Some(proxy) => {
+                let reached = self.reach_proxy(proxy.uri(), &history).await;
+                reached.map_err(blame_proxy)?
+            }
             None => self.dial(&origin, &history).await?,
         };
         let forwarded = proxy.is_some() && !is_https(&origin);

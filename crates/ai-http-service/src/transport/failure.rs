@@ -70,6 +70,12 @@ pub(super) fn broken_body(what: &str, cause: impl Into<BoxError>) -> Error {
     Error::new(Verdict::Transient, Explained { what, cause })
 }
 
+/// Without this, a proxy that is down would read as the provider being down.
+pub(super) fn blame_proxy(cause: BoxError) -> BoxError {
+    let what = "the proxy could not be reached".to_owned();
+    Explained { what, cause }.to_string().into()
+}
+
 fn history(error: &legacy::Error) -> Option<Arc<History>> {
     History::of(error.connect_info()?)
 }

@@ -41,7 +41,10 @@ async fn no_error_shows_a_urls_secrets() {
 async fn nothing_shows_a_proxys_password() {
     let (address, origin) = (closed_port().await, closed_port().await);
     let with = |proxy: String| builder().no_proxy("").proxy(proxy);
-    for (scheme, says) in [("http", "refused"), ("socks5", "SOCKS")] {
+    for (scheme, says) in [
+        ("http", "the proxy could not be reached"),
+        ("socks5", "SOCKS"),
+    ] {
         let builder = with(format!("{scheme}://me:secret@{address}"));
         let transport = builder.clone().build().unwrap();
         let error = send(&transport, &format!("https://{origin}"))
