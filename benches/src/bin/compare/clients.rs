@@ -1,0 +1,158 @@
+//! Whole calls on loopback. Each starts from a borrowed prompt and ends with the answer's text.
+
+use anyhow::Result;
+use async_openai::config::OpenAIConfig;
+use async_openai::types::chat::{
+    ChatCompletionRequestUserMessage, CreateChatCompletionRequestArgs,
+};
+use benches::OURS;
+use futures_util::StreamExt;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use tower_ai::{Client, Provider};
+
+use crate::server::serve;
+use crate::timing::{Subject, runtime};
+
+const MODEL: &str = "gpt-4.1";
+const KEY: &str = "bench-key";
+const SENTENCE: &str =
+    "The tenant shall pay the rent on the first day of each month, \"without set-off\".\n";
+const WORD: &str = " word";
+const EVENTS: u32 = 1000;
+
+#[derive(Serialize)]
+struct Request<'a> {
+    model: &'a str,
+    messages: [Message<&'a str>; 1],
+}
+
+#[derive(Serialize, Deserialize)]
+struct Message<T> {
+    role: T,
+    content: T,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    choices: Vec<Choice>,
+}
+
+#[derive(Deserialize)]
+struct Choice {
+    message: Message<String>,
+}
+
+fn client(url: &str) -> Result<Client> {
+    let provider = Provider::openai_compatible("bench", url, MODEL).key(KEY);
+    Ok(Client::builder().provider(provider).build()?)
+}
+
+fn reqwest() -> Result<reqwest::Client> {
+    Ok(reqwest::Client::builder().no_proxy().build()?)
+}
+
+fn document(object: &str, choice: Value) -> Value {
+    json!({
+        "id": "chatcmpl-B9MBs8CjcvOU2jLn4n570S5qMJKcT",
+        "object": object,
+        "created": 1_741_569_952,
+        "model": MODEL,
+        "system_fingerprint": "fp_44709d6fcb",
+        "choices": [choice],
+    })
+}
+
+pub(crate) fn chat(prompt_bytes: usize) -> Result<Vec<Subject>> {
+    let prompt: &str = SENTENCE
+        .chars()
+        .cycle()
+        .take(prompt_bytes)
+        .collect::<String>()
+        .leak();
+    let answer: &str = SENTENCE.repeat(5).leak();
+    let message = json!({"role": "assistant", "content": answer});
+    let mut reply = document(
+        "chat.completion",
+        json!({"index": 0, "message": message, "finish_reason": "stop"}),
+    );
+    reply["usage"] = json!({"prompt_tokens": 250, "completion_tokens": 100, "total_tokens": 350});
+    let reply = [reply.to_string()];
+
+    let [our_runtime, their_runtime] = [runtime(), runtime()];
+    let ours = client(&serve(&our_runtime, "application/json", &reply)?)?;
+    let url = serve(&their_runtime, "application/json", &reply)? + "/chat/completions";
+    let (theirs, url) = (reqwest()?, reqwest::Url::parse(&url)?);
+    Ok(vec![
+        Subject::on(our_runtime, OURS, async move |_| {
+            assert_eq!(ours.chat(prompt).await.expect("a reply").text(), answer);
+        }),
+        Subject::on(their_runtime, "reqwest", async move |_| {
+            let request = Request {
+                model: MODEL,
+                messages: [Message {
+                    role: "user",
+                    content: prompt,
+                }],
+            };
+            let response = theirs
+                .post(url.clone())
+                .bearer_auth(KEY)
+                .json(&request)
+                .send()
+                .await;
+            let response = response
+                .and_then(|it| it.error_for_status())
+                .expect("a reply");
+            let reply: Reply = response.json().await.expect("JSON");
+            assert_eq!(reply.choices[0].message.content, answer);
+        }),
+    ])
+}
+
+pub(crate) fn stream() -> Result<Vec<Subject>> {
+    let event = |delta: Value, finish: Value| {
+        let choice = json!({"index": 0, "delta": delta, "logprobs": null, "finish_reason": finish});
+        format!("data: {}\n\n", document("chat.completion.chunk", choice))
+    };
+    let mut events = vec![event(json!({"content": WORD}), Value::Null); EVENTS as usize];
+    events.extend([
+        event(json!({}), "stop".into()),
+        "data: [DONE]\n\n".to_owned(),
+    ]);
+    let length = WORD.len() * EVENTS as usize;
+
+    let [our_runtime, their_runtime] = [runtime(), runtime()];
+    let ours = client(&serve(&our_runtime, "text/event-stream", &events)?)?;
+    let url = serve(&their_runtime, "text/event-stream", &events)?;
+    let config = OpenAIConfig::new().with_api_base(url).with_api_key(KEY);
+    let theirs = async_openai::Client::with_config(config).with_http_client(reqwest()?);
+
+    let ours = Subject::on(our_runtime, OURS, async move |_| {
+        let (mut stream, mut text) = (
+            ours.stream(SENTENCE).await.expect("a stream"),
+            String::new(),
+        );
+        while let Some(delta) = stream.next().await {
+            text.extend(delta.expect("a delta").text());
+        }
+        assert_eq!(text.len(), length);
+    });
+    let theirs = Subject::on(their_runtime, "async-openai", async move |_| {
+        let messages = [ChatCompletionRequestUserMessage::from(SENTENCE).into()];
+        let request = CreateChatCompletionRequestArgs::default()
+            .model(MODEL)
+            .messages(messages)
+            .build();
+        let stream = theirs
+            .chat()
+            .create_stream(request.expect("a request"))
+            .await;
+        let (mut stream, mut text) = (stream.expect("a stream"), String::new());
+        while let Some(chunk) = stream.next().await {
+            text.extend(chunk.expect("a chunk").choices[0].delta.content.as_deref());
+        }
+        assert_eq!(text.len(), length);
+    });
+    Ok(vec![ours.per(EVENTS), theirs.per(EVENTS)])
+}

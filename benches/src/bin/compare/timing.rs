@@ -1,0 +1,134 @@
+//! Times subjects in short rounds that take turns, so that noise falls on all of them alike.
+
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+use std::{hint, thread};
+
+use benches::allocations;
+use benches::report::Report;
+use tokio::runtime::{Builder, Runtime};
+use tokio::time::Instant;
+
+const ROUND: Duration = Duration::from_millis(4);
+
+#[derive(Clone, Copy)]
+struct Round {
+    time: Duration,
+    allocations: usize,
+}
+
+pub(crate) struct Subject {
+    name: &'static str,
+    /// How many of the units that figures are given for make up one call.
+    units: u32,
+    run: Box<dyn FnMut(u64) -> Round>,
+}
+
+pub(crate) fn runtime() -> Runtime {
+    Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .expect("a runtime")
+}
+
+fn round(runtime: &Runtime, calls: u64, call: &mut impl AsyncFnMut(u64)) -> Round {
+    let (allocations, time) = allocations::count(|| {
+        runtime.block_on(async {
+            let start = Instant::now();
+            for number in 0..calls {
+                call(number).await;
+            }
+            start.elapsed()
+        })
+    });
+    Round { time, allocations }
+}
+
+impl Subject {
+    pub(crate) fn new(name: &'static str, call: impl AsyncFnMut(u64) + 'static) -> Self {
+        Self::on(runtime(), name, call)
+    }
+
+    pub(crate) fn on(
+        runtime: Runtime,
+        name: &'static str,
+        mut call: impl AsyncFnMut(u64) + 'static,
+    ) -> Self {
+        let run = Box::new(move |calls| round(&runtime, calls, &mut call));
+        Self {
+            name,
+            units: 1,
+            run,
+        }
+    }
+
+    /// Two threads that start together, each with a clone of `call`. A round is the mean of theirs.
+    pub(crate) fn on_two_threads(
+        name: &'static str,
+        call: impl AsyncFnMut(u64) + Clone + Send + 'static,
+    ) -> Self {
+        let run = Box::new(move |calls| {
+            let waiting = &AtomicUsize::new(2);
+            let [a, b] = thread::scope(|scope| {
+                let threads = [call.clone(), call.clone()].map(|mut call| {
+                    scope.spawn(move || {
+                        let runtime = runtime();
+                        round(&runtime, 1, &mut call);
+                        waiting.fetch_sub(1, SeqCst);
+                        while waiting.load(SeqCst) > 0 {
+                            hint::spin_loop();
+                        }
+                        round(&runtime, calls, &mut call)
+                    })
+                });
+                threads.map(|thread| thread.join().expect("no panic"))
+            });
+            Round {
+                time: (a.time + b.time) / 2,
+                allocations: a.allocations.max(b.allocations),
+            }
+        });
+        Self {
+            name,
+            units: 1,
+            run,
+        }
+    }
+
+    pub(crate) fn per(self, units: u32) -> Self {
+        Self { units, ..self }
+    }
+
+    /// Warms up, and finds how many calls fill a round.
+    fn calibrate(&mut self) -> u64 {
+        let mut calls = 1;
+        while (0..3).any(|_| (self.run)(calls).time < ROUND) {
+            calls *= 2;
+        }
+        calls
+    }
+}
+
+/// Reports each subject's median round.
+pub(crate) fn measure(mut subjects: Vec<Subject>, rounds: u32, report: &mut Report) {
+    let mut logs: Vec<_> = subjects
+        .iter_mut()
+        .map(|it| (it.calibrate(), Vec::new()))
+        .collect();
+    for _ in 0..rounds {
+        for (subject, (calls, log)) in subjects.iter_mut().zip(&mut logs) {
+            log.push((subject.run)(*calls));
+        }
+    }
+    for (subject, (calls, mut log)) in subjects.iter().zip(logs) {
+        log.sort_unstable_by_key(|round| round.time);
+        let (median, units) = (log[log.len() / 2], calls as f64 * f64::from(subject.units));
+        let allocations: usize = log.iter().map(|round| round.allocations).sum();
+        report.add(subject.name, "ns", median.time.as_nanos() as f64 / units);
+        report.add(
+            subject.name,
+            "allocs",
+            allocations as f64 / f64::from(rounds) / units,
+        );
+    }
+}

@@ -1,0 +1,213 @@
+//! Three ways to call the providers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use benches::{OURS, RESILIENCE};
+use futures_util::StreamExt;
+use futures_util::future::BoxFuture;
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
+use tower::util::BoxCloneSyncService;
+use tower::{Service, ServiceBuilder, ServiceExt, service_fn};
+use tower_ai::{Client, Provider};
+use tower_ai_testkit::{MockBody, MockProvider};
+use tower_resilience::circuitbreaker::CircuitBreakerLayer;
+use tower_resilience::fallback::FallbackLayer;
+use tower_resilience::ratelimiter::{RateLimiterLayer, WindowType};
+use tower_resilience::retry::{ExponentialBackoff, RetryBudgetBuilder, RetryLayer};
+use tower_resilience::timelimiter::TimeLimiterLayer;
+
+use crate::world::Fault;
+
+/// How long a circuit stays open, ours by default and the peer's to match.
+pub(crate) const OPEN_PERIOD: Duration = Duration::from_secs(30);
+
+/// tower-resilience's breaker reads the system's clock, which tokio cannot pause. So its runs are
+/// paced at this many times real time, and its open period is shortened to match.
+pub(crate) const SPEED: u32 = 100;
+
+const PROMPT: &str = "Count to four.";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Subject {
+    None,
+    Resilience,
+    Ours,
+}
+
+/// What the caller got.
+#[derive(Default)]
+pub(crate) struct Delivery {
+    pub(crate) text: String,
+    pub(crate) is_success: bool,
+}
+
+pub(crate) type Ask = Arc<dyn Fn() -> BoxFuture<'static, Delivery> + Send + Sync>;
+
+impl Subject {
+    pub(crate) const ALL: [Self; 3] = [Self::None, Self::Resilience, Self::Ours];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Resilience => RESILIENCE,
+            Self::Ours => OURS,
+        }
+    }
+
+    pub(crate) fn build(self, fault: Fault, mocks: Vec<MockProvider>, seed: u64) -> Result<Ask> {
+        let streams = fault == Fault::BrokenStreams;
+        let service = match self {
+            Self::Ours => return ours(fault, mocks, seed, streams),
+            Self::Resilience => resilience(fault, mocks, streams)?,
+            Self::None => plain(mocks[0].clone(), streams),
+        };
+        Ok(Arc::new(move || {
+            let reply = service.clone().oneshot(());
+            Box::pin(async move {
+                match reply.await {
+                    Ok(PlainReply::Whole(text)) => Delivery {
+                        text,
+                        is_success: true,
+                    },
+                    Ok(PlainReply::Stream(body)) => read_events(body).await,
+                    Err(Failed) => Delivery::default(),
+                }
+            })
+        }))
+    }
+}
+
+fn ours(fault: Fault, mocks: Vec<MockProvider>, seed: u64, streams: bool) -> Result<Ask> {
+    let mut client = Client::builder().retry(move |retry| retry.seed(seed));
+    for (number, mock) in mocks.into_iter().enumerate() {
+        let mut provider =
+            Provider::openai_compatible(number.to_string(), "http://localhost/v1", "m");
+        if let Some(quota) = fault.known_quota() {
+            provider = provider.requests_per_minute(quota.into());
+        }
+        client = client.provider(provider.http_service(mock));
+    }
+    let client = client.build()?;
+    Ok(Arc::new(move || {
+        let client = client.clone();
+        Box::pin(async move {
+            let mut text = String::new();
+            let result = async {
+                if streams {
+                    let mut stream = client.stream(PROMPT).await?;
+                    while let Some(delta) = stream.next().await {
+                        text.extend(delta?.text());
+                    }
+                } else {
+                    text.push_str(client.chat(PROMPT).await?.text());
+                }
+                Ok::<_, tower_ai::Error>(())
+            };
+            let is_success = result.await.is_ok();
+            Delivery { text, is_success }
+        })
+    }))
+}
+
+struct Failed;
+
+enum PlainReply {
+    Whole(String),
+    Stream(MockBody),
+}
+
+type Plain = BoxCloneSyncService<(), PlainReply, Failed>;
+
+fn boxed<S>(service: S) -> Plain
+where
+    S: Service<(), Response = PlainReply, Future: Send> + Clone + Send + Sync + 'static,
+{
+    BoxCloneSyncService::new(service.map_err(|_| Failed))
+}
+
+/// An ordinary API client: any status but 2xx is an error, and a stream is handed over at its head.
+fn plain(mock: MockProvider, streams: bool) -> Plain {
+    let messages = [json!({"role": "user", "content": PROMPT})];
+    let body = json!({"model": "m", "messages": messages, "stream": streams}).to_string();
+    boxed(service_fn(move |()| {
+        let request = http::Request::post("/v1/chat/completions").body(body.clone());
+        let response = mock.clone().call(request.expect("a valid request"));
+        async move {
+            let response = response.await?;
+            anyhow::ensure!(response.status().is_success());
+            if streams {
+                return Ok(PlainReply::Stream(response.into_body()));
+            }
+            let reply: Value = serde_json::from_slice(&response.collect().await?.to_bytes())?;
+            let text = reply["choices"][0]["message"]["content"].as_str();
+            Ok(PlainReply::Whole(text.unwrap_or_default().to_owned()))
+        }
+    }))
+}
+
+/// A careful reader, which wants to see `[DONE]`. The mock sends one event a frame.
+async fn read_events(body: MockBody) -> Delivery {
+    let (mut events, mut delivery) = (body.into_data_stream(), Delivery::default());
+    let patience = Duration::from_secs(30);
+    while let Ok(Some(Ok(event))) = tokio::time::timeout(patience, events.next()).await {
+        let data = event
+            .strip_prefix(b"data:")
+            .unwrap_or_default()
+            .trim_ascii();
+        delivery.is_success = data == b"[DONE]";
+        let event: Value = serde_json::from_slice(data).unwrap_or_default();
+        delivery
+            .text
+            .extend(event["choices"][0]["delta"]["content"].as_str());
+    }
+    delivery
+}
+
+/// The shape and settings of our `Client`: retry → fallbacks → limiter → breaker → timeout.
+fn resilience(fault: Fault, mocks: Vec<MockProvider>, streams: bool) -> Result<Plain> {
+    let mut chain = None;
+    for mock in mocks.into_iter().rev() {
+        let breaker = CircuitBreakerLayer::builder()
+            .consecutive_failures(5)
+            .wait_duration_in_open(OPEN_PERIOD / SPEED)
+            .permitted_calls_in_half_open(2);
+        let timeout = TimeLimiterLayer::builder().timeout_duration(Duration::from_secs(60));
+        let guards = ServiceBuilder::new()
+            .layer(breaker.build()?)
+            .layer(timeout.build());
+        let mut member = boxed(guards.service(plain(mock, streams)));
+        // Outside the breaker, which would count its rejections as failures.
+        if let Some(quota) = fault.known_quota() {
+            let limiter =
+                RateLimiterLayer::per_minute(quota as usize).window_type(WindowType::SlidingLog);
+            member = boxed(
+                ServiceBuilder::new()
+                    .layer(limiter.build()?)
+                    .service(member),
+            );
+        }
+        chain = Some(match chain {
+            Some(rest) => {
+                let fallback =
+                    FallbackLayer::<(), PlainReply, Failed>::tower_service::<Plain>(rest);
+                boxed(ServiceBuilder::new().layer(fallback).service(member))
+            }
+            None => member,
+        });
+    }
+    let budget = RetryBudgetBuilder::new()
+        .aimd()
+        .min_budget(100)
+        .max_budget(100);
+    let retry = RetryLayer::<(), PlainReply, Failed>::builder()
+        .max_attempts(3)
+        .backoff(ExponentialBackoff::new(Duration::from_secs(1)))
+        .budget(budget.deposit_amount(1).withdraw_amount(10).build()?);
+    let chain = chain.expect("a provider");
+    Ok(boxed(
+        ServiceBuilder::new().layer(retry.build()).service(chain),
+    ))
+}

@@ -1,0 +1,11 @@
+//! What the `compare` and `outages` binaries share. `docs/performance.md` has the figures.
+
+pub mod allocations;
+pub mod layers;
+pub mod report;
+
+/// Our name as a subject.
+pub const OURS: &str = "tower-ai";
+
+/// The nearest peer's.
+pub const RESILIENCE: &str = "tower-resilience";
