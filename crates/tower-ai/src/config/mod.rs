@@ -80,12 +80,21 @@ impl FromStr for Config {
                 .span()
                 .and_then(|span| text.get(..span.start))
                 .unwrap_or_default();
-            let (line, message) = (before.matches('\n').count() + 1, error.message().to_owned());
+            let line = before.matches('\n').count() + 1;
+            let message = without_value(error.message());
             ConfigError {
                 file: None,
                 problem: Problem::Syntax { line, message },
             }
         })
+    }
+}
+
+/// serde quotes a string that it did not expect, and that may be a key too.
+fn without_value(message: &str) -> String {
+    match (message.split_once(" string \""), message.rsplit_once("\", expected")) {
+        (Some((before, _)), Some((_, after))) => format!("{before} string, expected{after}"),
+        _ => message.to_owned(),
     }
 }
 

@@ -1,0 +1,120 @@
+use tokio::task::JoinSet;
+use tokio::time::{Instant, sleep};
+use tower_ai::{ChatRequest, Client, Provider, Rejection, Verdict};
+use tower_ai_testkit::{MockProvider, Reply};
+
+use crate::{provider, read, secs, story};
+
+fn client(providers: impl IntoIterator<Item = Provider>) -> Client {
+    providers
+        .into_iter()
+        .fold(Client::builder(), |ai, provider| ai.provider(provider))
+        .build()
+        .unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_spent_quota_is_waited_for_briefly_if_another_could_answer_and_fully_if_not() {
+    let (a, b) = (
+        MockProvider::new(Reply::echo()),
+        MockProvider::new(Reply::echo()),
+    );
+    let ai = client([provider("a", &a).requests_per_minute(1), provider("b", &b)]);
+    let start = Instant::now();
+    let ask = async || {
+        (
+            story(ai.chat("hello").await.unwrap().attempts()),
+            start.elapsed().as_secs(),
+        )
+    };
+    assert_eq!(ask().await, ("a success".into(), 0));
+    assert_eq!(ask().await, ("a rejected, b success".into(), 0));
+    sleep(secs(60)).await;
+    assert_eq!(ask().await, ("a success".into(), 60));
+
+    b.set(Reply::status(401));
+    assert_eq!(
+        ask().await,
+        ("a rejected, b unusable, a success".into(), 121)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_cannot_be_served_by_its_deadline_is_told_at_once() {
+    let mock = MockProvider::new(Reply::echo());
+    let (ai, start) = (
+        client([provider("a", &mock).requests_per_minute(1)]),
+        Instant::now(),
+    );
+    ai.chat("1").await.unwrap();
+    let error = ai
+        .chat(ChatRequest::from("2").deadline(secs(30)))
+        .await
+        .unwrap_err();
+    assert_eq!(
+        (error.rejection(), start.elapsed()),
+        (Some(Rejection::QuotaSpent), secs(0))
+    );
+    assert_eq!(error.retry_after().unwrap().as_secs(), 60);
+}
+
+#[tokio::test(start_paused = true)]
+async fn tokens_are_reserved_and_settle_to_real_usage_at_a_streams_end_too() {
+    let mock = MockProvider::new(Reply::text("one two").usage(30, 20));
+    let ai = client([provider("a", &mock).tokens_per_minute(1000)]);
+    let left = || ai.limiter("a").unwrap().status().tokens_left.unwrap();
+    ai.chat("the default cap is over the quota, and only a guess")
+        .await
+        .unwrap();
+    assert_eq!(left(), 950);
+
+    let mut stream = ai
+        .stream(ChatRequest::from("hello").max_output_tokens(500))
+        .await
+        .unwrap();
+    assert!(left() < 450);
+    read(&mut stream).await;
+    assert_eq!(left(), 900);
+
+    let never_fits = ai.chat("ก".repeat(1500)).await.unwrap_err();
+    assert_eq!((never_fits.verdict(), mock.calls()), (Verdict::Unfit, 2));
+}
+
+/// Offers five times the capacity for 20 minutes. Returns the shares of the quota used and of calls throttled.
+async fn overload(ai: Client, mock: &MockProvider, capacity: u32) -> (f64, f64) {
+    let mut calls = JoinSet::new();
+    for _ in 0..20 * 5 * capacity {
+        let ai = ai.clone();
+        calls.spawn(async move { ai.chat("tide ".repeat(80)).await.is_ok() });
+        sleep(secs(60) / (5 * capacity)).await;
+    }
+    let status = mock.status();
+    let served = (status.calls - status.throttled) as f64;
+    (
+        served / f64::from(20 * capacity),
+        status.throttled as f64 / status.calls as f64,
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn overload_fills_a_real_quota_without_exceeding_it_whether_configured_or_learned() {
+    let reply = Reply::echo().usage(100, 150).delay(secs(5) / 4);
+    // The first is bound by its requests, and the second by its tokens.
+    for (requests, tokens, capacity) in [(60, 100_000, 60), (500, 30_000, 120)] {
+        for configured in [true, false] {
+            let mock = MockProvider::builder(reply.clone()).requests_per_minute(requests);
+            let mock = mock.tokens_per_minute(tokens).log_limit(1).build().unwrap();
+            let mut provider = provider("a", &mock);
+            if configured {
+                provider = provider
+                    .requests_per_minute(requests.into())
+                    .tokens_per_minute(tokens.into());
+            }
+            let (used, throttled) = overload(client([provider]), &mock, capacity).await;
+            println!(
+                "capacity {capacity}, configured {configured}: {used:.3} used, {throttled:.4} throttled"
+            );
+            assert!(used >= 0.95 && throttled < 0.01);
+        }
+    }
+}
