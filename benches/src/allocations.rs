@@ -1,6 +1,6 @@
 //! Counts one thread's allocations.
 
-use alloc_counter::{AllocCounterSystem, count_alloc};
+use alloc_counter::{AllocCounterSystem, count_alloc, count_alloc_future};
 
 // It adds a thread-local increment to the system allocator, so threads do not contend in it.
 #[global_allocator]
@@ -10,6 +10,12 @@ static ALLOCATOR: AllocCounterSystem = AllocCounterSystem;
 pub fn count<T>(work: impl FnOnce() -> T) -> (usize, T) {
     let ((allocations, reallocations, _), output) = count_alloc(work);
     (allocations + reallocations, output)
+}
+
+/// Runs `work`, and counts the allocations and reallocations made while it is polled.
+pub async fn count_async(work: impl Future<Output = ()>) -> usize {
+    let ((allocations, reallocations, _), ()) = count_alloc_future(work).await;
+    allocations + reallocations
 }
 
 #[cfg(test)]

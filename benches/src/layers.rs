@@ -41,9 +41,15 @@ impl Service<u64> for Leaf {
 }
 
 /// Layers over [`Leaf`].
-pub trait Stack: Service<u64, Response = u64> + Clone + Send + 'static {}
+pub trait Stack:
+    Service<u64, Response = u64, Error: Send, Future: Send> + Clone + Send + 'static
+{
+}
 
-impl<S: Service<u64, Response = u64> + Clone + Send + 'static> Stack for S {}
+impl<S: Service<u64, Response = u64, Error: Send, Future: Send> + Clone + Send + 'static> Stack
+    for S
+{
+}
 
 /// A closed circuit.
 pub fn breaker() -> impl Stack {

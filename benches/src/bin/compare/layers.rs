@@ -1,4 +1,4 @@
-//! The layers and their peers. Peers that are not tower services are called in their cheapest way.
+//! The layers and their peers, each guarding a future that is ready at once.
 
 use std::future::{Ready, ready};
 use std::hint::black_box;
@@ -12,9 +12,11 @@ use backon::{ExponentialBuilder, Retryable};
 use benches::layers::{self as ours, AMPLE, Leaf, Stack, work};
 use benches::{OURS, RESILIENCE};
 use failsafe::CircuitBreaker;
-use recloser::Recloser;
+use failsafe::backoff::Constant;
+use failsafe::failure_policy::{ConsecutiveFailures, consecutive_failures};
+use recloser::{AsyncRecloser, Recloser};
 use tower::retry::budget::{Budget, TpsBudget};
-use tower::{Layer, Service, ServiceBuilder, ServiceExt};
+use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_ai::breaker::{Breaker, BreakerLayer};
 use tower_resilience::circuitbreaker::CircuitBreakerLayer;
 use tower_resilience::fallback::FallbackLayer;
@@ -25,29 +27,34 @@ use crate::timing::{Subject, runtime};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-/// Readies and calls a service, which must succeed or fail as `succeeds` says.
-macro_rules! caller {
-    ($service:expr, succeeds: $succeeds:expr) => {{
-        let mut service = $service;
-        async move |request| {
-            let Ok(service) = service.ready().await else {
-                panic!("the service is dead")
-            };
-            assert_eq!(black_box(service.call(request).await).is_ok(), $succeeds);
-        }
-    }};
+async fn call(service: &mut impl Service<u64>, request: u64) -> bool {
+    match service.ready().await {
+        Ok(service) => black_box(service.call(request).await).is_ok(),
+        Err(_) => panic!("the service is dead"),
+    }
 }
 
-fn succeeding(name: &'static str, service: impl Service<u64> + 'static) -> Subject {
-    Subject::new(name, caller!(service, succeeds: true))
+fn succeeding(name: &'static str, mut service: impl Service<u64> + 'static) -> Subject {
+    Subject::new(name, async move |request| {
+        assert!(call(&mut service, request).await)
+    })
+}
+
+fn failing(name: &'static str, mut service: impl Stack) -> Subject {
+    Subject::new(name, async move |request| {
+        assert!(!call(&mut service, request).await)
+    })
 }
 
 fn contending(name: &'static str, service: impl Stack) -> Subject {
-    Subject::on_two_threads(name, caller!(service, succeeds: true))
-}
-
-fn failing(name: &'static str, service: impl Stack) -> Subject {
-    Subject::new(name, caller!(service, succeeds: false))
+    Subject::on_two_threads(name, move |calls| {
+        let mut service = service.clone();
+        async move {
+            for request in 0..calls {
+                assert!(call(&mut service, request).await);
+            }
+        }
+    })
 }
 
 fn their_breaker() -> Result<CircuitBreakerLayer> {
@@ -75,32 +82,48 @@ fn their_stack() -> Result<impl Stack> {
         .service(Leaf))
 }
 
-fn failsafe() -> impl CircuitBreaker + Clone + Send {
-    let policy =
-        failsafe::failure_policy::consecutive_failures(5, failsafe::backoff::constant(HOUR));
+type Failsafe = failsafe::StateMachine<ConsecutiveFailures<Constant>, ()>;
+
+fn failsafe() -> Failsafe {
+    let policy = consecutive_failures(5, failsafe::backoff::constant(HOUR));
     failsafe::Config::new().failure_policy(policy).build()
 }
 
-fn recloser() -> Arc<Recloser> {
-    Arc::new(Recloser::custom().open_wait(HOUR).build())
+fn recloser() -> Recloser {
+    Recloser::custom().open_wait(HOUR).build()
 }
 
-/// Calls a breaker that wraps a closure.
-macro_rules! closure_caller {
-    ($breaker:expr, succeeds: $succeeds:expr) => {{
-        let breaker = $breaker;
-        async move |request| {
-            assert_eq!(black_box(breaker.call(|| work(request))).is_ok(), $succeeds)
-        }
-    }};
+fn failsafe_service(breaker: Failsafe) -> impl Stack {
+    service_fn(move |request| {
+        failsafe::futures::CircuitBreaker::call(&breaker, ready(work(request)))
+    })
+}
+
+fn recloser_service(breaker: Recloser) -> impl Stack {
+    let breaker = AsyncRecloser::from(breaker);
+    service_fn(move |request| breaker.call(ready(work(request))))
 }
 
 pub(crate) fn breaker() -> Result<Vec<Subject>> {
     Ok(vec![
         succeeding(OURS, ours::breaker()),
         succeeding(RESILIENCE, their_breaker()?.layer(Leaf)),
-        Subject::new("failsafe", closure_caller!(failsafe(), succeeds: true)),
-        Subject::new("recloser", closure_caller!(recloser(), succeeds: true)),
+        succeeding("failsafe", failsafe_service(failsafe())),
+        succeeding("recloser", recloser_service(recloser())),
+    ])
+}
+
+/// Two peers can also guard a plain closure, which spares them a future. Ours is still a service.
+pub(crate) fn blocking_breaker() -> Result<Vec<Subject>> {
+    let (failsafe, recloser) = (failsafe(), recloser());
+    Ok(vec![
+        succeeding(OURS, ours::breaker()),
+        Subject::new("failsafe", async move |request| {
+            assert!(black_box(failsafe.call(|| work(request))).is_ok())
+        }),
+        Subject::new("recloser", async move |request| {
+            assert!(black_box(recloser.call(|| work(request))).is_ok())
+        }),
     ])
 }
 
@@ -108,8 +131,8 @@ pub(crate) fn breaker_on_two_threads() -> Result<Vec<Subject>> {
     Ok(vec![
         contending(OURS, ours::breaker()),
         contending(RESILIENCE, their_breaker()?.layer(Leaf)),
-        Subject::on_two_threads("failsafe", closure_caller!(failsafe(), succeeds: true)),
-        Subject::on_two_threads("recloser", closure_caller!(recloser(), succeeds: true)),
+        contending("failsafe", failsafe_service(failsafe())),
+        contending("recloser", recloser_service(recloser())),
     ])
 }
 
@@ -120,16 +143,14 @@ pub(crate) fn open_breaker() -> Result<Vec<Subject>> {
     runtime().block_on(theirs.force_open());
     let (failsafe, recloser) = (failsafe(), recloser());
     for _ in 0..1000 {
-        let _ = (
-            failsafe.call(|| Err::<(), _>(())),
-            recloser.call(|| Err::<(), _>(())),
-        );
+        let _ = failsafe.call(|| Err::<(), _>(()));
+        let _ = recloser.call(|| Err::<(), _>(()));
     }
     Ok(vec![
         failing(OURS, BreakerLayer::new(breaker).layer(Leaf)),
         failing(RESILIENCE, theirs),
-        Subject::new("failsafe", closure_caller!(failsafe, succeeds: false)),
-        Subject::new("recloser", closure_caller!(recloser, succeeds: false)),
+        failing("failsafe", failsafe_service(failsafe)),
+        failing("recloser", recloser_service(recloser)),
     ])
 }
 
@@ -174,11 +195,13 @@ pub(crate) fn limiter() -> Result<Vec<Subject>> {
     // tower's limiter makes its timer when it is built.
     let runtime = runtime();
     let rate = tower::limit::RateLimitLayer::new(AMPLE.into(), Duration::from_secs(1));
-    let tower = runtime.block_on(async { rate.layer(Leaf) });
+    let mut tower = runtime.block_on(async { rate.layer(Leaf) });
     Ok(vec![
         succeeding(OURS, ours::limiter()),
         succeeding(RESILIENCE, their_limiter()?.layer(Leaf)),
-        Subject::on(runtime, "tower", caller!(tower, succeeds: true)),
+        Subject::on(runtime, "tower", async move |request| {
+            assert!(call(&mut tower, request).await)
+        }),
         Subject::new("governor", async move |request| {
             assert!(governor.check().is_ok() && black_box(work(request)).is_ok());
         }),

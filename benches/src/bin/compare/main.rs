@@ -29,10 +29,11 @@ struct Case(
 );
 
 #[rustfmt::skip]
-const CASES: [Case; 10] = [
+const CASES: [Case; 11] = [
     Case("breaker", layers::breaker, &[
         Speed(RESILIENCE, AtLeast(10.0)), Speed("failsafe", Over(1.0)), Speed("recloser", Over(1.0)), NoAllocations,
     ]),
+    Case("breaker-blocking", layers::blocking_breaker, &[]),
     Case("breaker-open", layers::open_breaker, &[Speed(RESILIENCE, AtLeast(2.0))]),
     Case("retry", layers::retry, &[Speed(RESILIENCE, AtLeast(2.0)), NoAllocations]),
     Case("limiter", layers::limiter, &[

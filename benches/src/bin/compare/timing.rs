@@ -1,8 +1,9 @@
 //! Times subjects in short rounds that take turns, so that noise falls on all of them alike.
 
+use std::hint;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
-use std::{hint, thread};
 
 use benches::allocations;
 use benches::report::Report;
@@ -62,27 +63,36 @@ impl Subject {
         }
     }
 
-    /// Two threads that start together, each with a clone of `call`. A round is the mean of theirs.
-    pub(crate) fn on_two_threads(
-        name: &'static str,
-        call: impl AsyncFnMut(u64) + Clone + Send + 'static,
-    ) -> Self {
-        let run = Box::new(move |calls| {
-            let waiting = &AtomicUsize::new(2);
-            let [a, b] = thread::scope(|scope| {
-                let threads = [call.clone(), call.clone()].map(|mut call| {
-                    scope.spawn(move || {
-                        let runtime = runtime();
-                        round(&runtime, 1, &mut call);
-                        waiting.fetch_sub(1, SeqCst);
-                        while waiting.load(SeqCst) > 0 {
-                            hint::spin_loop();
-                        }
-                        round(&runtime, calls, &mut call)
-                    })
-                });
-                threads.map(|thread| thread.join().expect("no panic"))
+    /// Two tasks that start together on tokio's two workers. A round is the mean of theirs.
+    ///
+    /// `calls` makes as many calls as it is asked for, on state that the tasks share.
+    pub(crate) fn on_two_threads<F>(name: &'static str, calls: impl Fn(u64) -> F + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(2)
+            .build()
+            .expect("a runtime");
+        let run = Box::new(move |count| {
+            let waiting = Arc::new(AtomicUsize::new(2));
+            let tasks = [calls(count), calls(count)].map(|calls| {
+                let waiting = Arc::clone(&waiting);
+                runtime.spawn(async move {
+                    // Spinning keeps this worker busy, so the other task must start on the other.
+                    waiting.fetch_sub(1, SeqCst);
+                    while waiting.load(SeqCst) > 0 {
+                        hint::spin_loop();
+                    }
+                    let start = Instant::now();
+                    let allocations = allocations::count_async(calls).await;
+                    Round {
+                        time: start.elapsed(),
+                        allocations,
+                    }
+                })
             });
+            let [a, b] = tasks.map(|task| runtime.block_on(task).expect("no panic"));
             Round {
                 time: (a.time + b.time) / 2,
                 allocations: a.allocations.max(b.allocations),
