@@ -1,0 +1,139 @@
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tower_ai_breaker::{Breaker, Cause, State, Verdict};
+use tower_ai_redis::Fleet;
+
+use crate::support::{HOUR, Server, until};
+
+const KEY: &str = "tower-ai:v1:circuit:api";
+
+fn shared(fleet: &Fleet, open_for: Duration) -> Breaker {
+    let builder = Breaker::builder("api").consecutive_failures(1);
+    let breaker = builder.open_for(open_for).successes_to_close(1).build();
+    breaker
+        .inspect(|breaker| fleet.share_breaker(breaker))
+        .unwrap()
+}
+
+fn call(breaker: &Breaker, verdict: Verdict) {
+    breaker.try_acquire().unwrap().record(verdict);
+}
+
+fn count(breakers: &[Breaker], state: State) -> usize {
+    breakers
+        .iter()
+        .filter(|breaker| breaker.state() == state)
+        .count()
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_opening_and_a_reset_reach_the_other_replicas() {
+    let server = Server::new(&[]).await;
+    let fleets = server.fleets::<4>().await;
+    let breakers = fleets.each_ref().map(|fleet| shared(fleet, HOUR));
+    let unrelated = Breaker::new("another");
+    fleets[1].share_breaker(&unrelated);
+
+    let start = Instant::now();
+    call(&breakers[0], Verdict::Transient);
+    until("all open", || count(&breakers, State::Open) == 4).await;
+    println!("opened everywhere in {:?}", start.elapsed());
+    assert!(breakers[3].status().open_for > Some(HOUR.mul_f64(0.98)));
+    assert_eq!(unrelated.state(), State::Closed);
+
+    let latecomer = shared(&server.builder().build().unwrap(), HOUR);
+    until("a latecomer opens", || latecomer.state() == State::Open).await;
+
+    latecomer.force_open();
+    server.refreshed(5).await;
+    breakers[2].reset();
+    until("all close", || count(&breakers, State::Closed) == 4).await;
+    server.refreshed(5).await;
+    assert_eq!(latecomer.state(), State::Open, "forcing outranks the fleet");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn replicas_take_turns_to_probe_and_close_together() {
+    let server = Server::new(&[]).await;
+    let fleets = server.fleets::<4>().await;
+    let breakers = fleets.map(|fleet| shared(&fleet, Duration::from_secs(2)));
+    // All see the outage for themselves, so left alone they would probe in the same instant.
+    let permits = breakers
+        .each_ref()
+        .map(|breaker| breaker.try_acquire().unwrap());
+    permits
+        .into_iter()
+        .for_each(|permit| permit.record(Verdict::Transient));
+
+    // Those whose turn it is get no calls, so the turn passes on.
+    until("two may probe", || count(&breakers, State::HalfOpen) >= 2).await;
+    let half_opened = |breaker: &Breaker| breaker.status().history.get(1).map(|change| change.at);
+    let mut times: Vec<_> = breakers.iter().filter_map(half_opened).collect();
+    times.sort();
+    assert!(times[1] - times[0] > Duration::from_secs(1), "{times:?}");
+
+    let prober = breakers.iter().find(|b| b.state() == State::HalfOpen);
+    call(prober.unwrap(), Verdict::Success);
+    until("all close", || count(&breakers, State::Closed) == 4).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_replica_whose_probe_failed_lets_another_go_first() {
+    let server = Server::new(&[]).await;
+    let fleets = server.fleets().await;
+    let [faulty, sound] = fleets.map(|fleet| shared(&fleet, Duration::from_secs(2)));
+    call(&faulty, Verdict::Transient);
+    until("it may probe", || faulty.state() == State::HalfOpen).await;
+    call(&faulty, Verdict::Transient);
+    until("it is barred", || !server.hash(KEY)["barred"].is_empty()).await;
+
+    let states = || (faulty.state(), sound.state());
+    until("the other probes", || {
+        states() == (State::Open, State::HalfOpen)
+    })
+    .await;
+    call(&sound, Verdict::Success);
+    until("both close", || faulty.state() == State::Closed).await;
+    let history = faulty.status().history;
+    let probed = history
+        .iter()
+        .filter(|change| change.cause == Cause::OpenTimeOver);
+    assert_eq!(probed.count(), 1);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_opening_outlives_an_outage_and_a_restart() {
+    let mut server = Server::new(&[]).await;
+    let [a, b] = server.fleets().await.map(|fleet| shared(&fleet, HOUR));
+    server.kill();
+    call(&a, Verdict::Success);
+    call(&a, Verdict::Transient);
+    server.start().await;
+    until("the other opens", || b.state() == State::Open).await;
+
+    server.kill();
+    server.start().await;
+    let latecomer = shared(&server.builder().build().unwrap(), HOUR);
+    until("a latecomer opens", || latecomer.state() == State::Open).await;
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn breakers_need_no_runtime_and_the_last_user_ends_the_work() {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_time().build().unwrap();
+    let server = runtime.block_on(Server::new(&[]));
+    let [a, b] = [(); 2].map(|()| shared(&server.builder().build().unwrap(), HOUR));
+    call(&a, Verdict::Transient);
+    runtime.block_on(until("the other opens", || b.state() == State::Open));
+
+    drop((a, b));
+    let clients = || server.query::<String>(&["CLIENT", "LIST"]).lines().count();
+    runtime.block_on(until("both disconnect", || clients() == 1));
+    assert_eq!(server.query::<u32>(&["ZCARD", "tower-ai:v1:replicas"]), 0);
+}

@@ -1,0 +1,153 @@
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use tokio::time::{Instant, sleep};
+use tower_ai_ratelimit::store::{Refusal, Store};
+use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Rejection, Verdict};
+
+use crate::support::{HOUR, Server, drain, hourly, refusal, take, until};
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_window_is_shared_and_says_when_it_has_room() {
+    let server = Server::new(&[]).await;
+    let [a, b] = server.fleets().await.map(|fleet| fleet.store("api"));
+    take(&a, &hourly(10), 7).await;
+    assert_eq!(drain(&b, &hourly(10), 0).await, 3);
+    let Some(Refusal::Spent(wait)) = refusal(&a, &hourly(10), 0).await else {
+        panic!("the window is full");
+    };
+    assert!(
+        wait > HOUR.mul_f64(0.99) && wait <= HOUR.mul_f64(1.01),
+        "{wait:?}"
+    );
+    assert_eq!(
+        drain(&b, &hourly(12), 0).await,
+        2,
+        "a new limit keeps the count"
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn both_shapes_free_their_room_in_time() {
+    let server = Server::new(&[]).await;
+    let [store] = server.fleets().await.map(|fleet| fleet.store("api"));
+    let quota = Quota::new(2, Duration::from_millis(300));
+    for (quota, least) in [(quota, 600), (quota.burst(2), 450)] {
+        let start = Instant::now();
+        take(&store, &quota.into(), 5).await;
+        assert!(start.elapsed() >= Duration::from_millis(least), "{quota:?}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_bucket_gives_its_burst_then_its_rate() {
+    let server = Server::new(&[]).await;
+    let [a, b] = server.fleets().await.map(|fleet| fleet.store("api"));
+    let limits = Quota::new(2, HOUR).burst(50).into();
+    take(&a, &limits, 40).await;
+    assert_eq!(drain(&b, &limits, 0).await, 10);
+    let Some(Refusal::Spent(wait)) = refusal(&a, &limits, 0).await else {
+        panic!("the bucket is empty");
+    };
+    assert!(wait > HOUR.mul_f64(0.48) && wait <= HOUR / 2, "{wait:?}");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn quotas_are_taken_together_or_not_at_all() {
+    let server = Server::new(&[]).await;
+    let [store] = server.fleets().await.map(|fleet| fleet.store("api"));
+    let limits = hourly(10)
+        .requests(Quota::new(20, HOUR))
+        .tokens(Quota::new(100, HOUR));
+    assert_eq!(drain(&store, &limits, 60).await, 1);
+    assert_eq!(drain(&store, &limits, 1).await, 9);
+    assert_eq!(
+        (server.spent("requests"), server.spent("tokens")),
+        (10.0, 69.0)
+    );
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn settling_and_cancelling_change_the_charge() {
+    let server = Server::new(&[]).await;
+    let [fleet] = server.fleets().await;
+    let quota = Quota::new(100, HOUR * 1000);
+    for (name, quota) in [("window", quota), ("bucket", quota.burst(100))] {
+        let (store, limits) = (fleet.store(name), Limits::new().tokens(quota));
+        let reserve = async |tokens| store.reserve(&limits, tokens).await.unwrap();
+        reserve(90).await.settle(10);
+        reserve(80).await.cancel();
+        reserve(5).await.settle(30);
+        assert_eq!(drain(&store, &limits, 1).await, 60, "{name}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_bucket_does_not_refund_what_time_has_refilled() {
+    let server = Server::new(&[]).await;
+    let [store] = server.fleets().await.map(|fleet| fleet.store("api"));
+    let limits = Limits::new().tokens(Quota::per_second(1000).burst(100));
+    let early = store.reserve(&limits, 100).await.unwrap();
+    sleep(Duration::from_millis(150)).await;
+    // The same bucket, now too slow to refill during the test.
+    let limits = Limits::new().tokens(Quota::per_second(1).burst(100));
+    assert_eq!(refusal(&store, &limits, 100).await, None);
+    early.cancel();
+    assert!(refusal(&store, &limits, 90).await.is_some());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_caller_who_leaves_mid_reservation_loses_no_share() {
+    let server = Server::new(&[]).await;
+    let [store] = server.fleets().await.map(|fleet| fleet.store("api"));
+    let limits = hourly(30);
+    server.signal("STOP");
+    let left = (0..20).filter(|_| store.reserve(&limits, 0).now_or_never().is_none());
+    assert_eq!(left.count(), 20);
+    server.signal("CONT");
+    take(&store, &limits, 30).await;
+    assert_eq!(drain(&store, &limits, 0).await, 0);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_throttled_reply_pauses_the_other_replicas() {
+    let server = Server::new(&[]).await;
+    let [a, b] = server.fleets().await.map(|fleet| {
+        let builder = Limiter::builder("api", Limits::new());
+        builder.store(fleet.store("api")).build().unwrap()
+    });
+    let throttled = Outcome::new(Verdict::Throttled).with_retry_after(Some(HOUR));
+    a.acquire(0).await.unwrap().record(throttled);
+    let is_stored = || server.hash("tower-ai:v1:quota:api").contains_key("pause");
+    until("the pause is stored", is_stored).await;
+
+    let error = b.acquire(0).await.unwrap_err();
+    assert_eq!(error.rejection(), Some(Rejection::QuotaSpent));
+    assert!(error.retry_after() > Some(HOUR.mul_f64(0.98)));
+    assert!(b.status().paused_for.is_some());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn extreme_numbers_reach_redis_intact() {
+    let server = Server::new(&[]).await;
+    let [store] = server.fleets().await.map(|fleet| fleet.store("api"));
+    let limits = Limits::new()
+        .requests(Quota::new(u64::MAX, Duration::from_nanos(1)))
+        .requests(Quota::new(1, Duration::MAX).burst(u64::MAX))
+        .requests(Quota::new(2, Duration::MAX))
+        .tokens(Quota::new(u64::MAX, Duration::MAX));
+    assert_eq!(drain(&store, &limits, u64::MAX / 4).await, 2);
+    store.pause(Duration::MAX);
+    let paused = refusal(&store, &limits, 0).await;
+    assert!(matches!(paused, Some(Refusal::Paused(_))));
+    assert!(server.hash("tower-ai:v1:quota:api").contains_key("pause"));
+}
