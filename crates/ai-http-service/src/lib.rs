@@ -51,7 +51,7 @@ pub use dialect::Api;
 pub use embedding::{EmbeddingReply, EmbeddingRequest};
 pub use endpoint::{Endpoint, EndpointBuilder};
 pub use error::ProviderError;
-pub use inspect::{Inspect, InspectBody, InspectLayer};
+pub use inspect::{InspectBody, InspectLayer, InspectService};
 pub use limits::{SizeLimits, Timeouts};
 pub use options::RequestOptions;
 pub use price::Price;

@@ -56,6 +56,8 @@ pub use layer::BreakerLayer;
 pub use permit::Permit;
 pub use service::BreakerService;
 pub use status::{Cause, State, Status, Transition};
+#[cfg(feature = "grpc")]
+pub use tower_ai_core::grpc;
 #[cfg(feature = "http")]
 pub use tower_ai_core::http;
 pub use tower_ai_core::{

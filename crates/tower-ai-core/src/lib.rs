@@ -21,11 +21,14 @@
 //!
 //! - `http`: the `http` module, with a classifier for HTTP, wait hints and replayable bodies.
 //! - `hyper-util`: that classifier also knows hyper-util's connect errors as never sent.
+//! - `grpc`: the `grpc` module, with a classifier for gRPC and a layer that reads trailers.
 
 mod classify;
 mod completion;
 mod deadline;
 mod error;
+#[cfg(feature = "grpc")]
+pub mod grpc;
 #[cfg(feature = "http")]
 pub mod http;
 pub mod kit;

@@ -46,6 +46,8 @@ pub use cache::{Cache, CacheLayer};
 pub use chain::{Chain, ChainBuilder, Route};
 pub use pair::FallbackLayer;
 pub use queue::{Queue, Submitted};
+#[cfg(feature = "grpc")]
+pub use tower_ai_core::grpc;
 #[cfg(feature = "http")]
 pub use tower_ai_core::http;
 pub use tower_ai_core::{

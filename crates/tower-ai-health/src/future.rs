@@ -89,7 +89,7 @@ impl Drop for Running {
 }
 
 pin_project! {
-    /// The future of a [`Monitored`](crate::Monitored) service.
+    /// The future of a [`HealthService`](crate::HealthService).
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<F, C, Req> {
         #[pin]

@@ -60,22 +60,22 @@ impl<C> HealthLayer<C> {
 }
 
 impl<S, C: Clone> Layer<S> for HealthLayer<C> {
-    type Service = Monitored<S, C>;
+    type Service = HealthService<S, C>;
 
     fn layer(&self, inner: S) -> Self::Service {
         let layer = self.clone();
-        Monitored { inner, layer }
+        HealthService { inner, layer }
     }
 }
 
 /// The service that [`HealthLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Monitored<S, C = Plain> {
+pub struct HealthService<S, C = Plain> {
     inner: S,
     layer: HealthLayer<C>,
 }
 
-impl<S, C, Req> Service<Req> for Monitored<S, C>
+impl<S, C, Req> Service<Req> for HealthService<S, C>
 where
     S: Service<Req>,
     S::Error: Into<BoxError>,

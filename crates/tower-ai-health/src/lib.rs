@@ -50,7 +50,7 @@ pub use alert::{Alert, AlertKind};
 pub use builder::HealthBuilder;
 pub use future::ResponseFuture;
 pub use health::Health;
-pub use layer::{HealthLayer, Monitored};
+pub use layer::{HealthLayer, HealthService};
 pub use monitor::Monitor;
 pub use status::{
     Calls, Circuit, CircuitChange, Condition, Failure, Latency, QuotaLeft, Status, Summary,

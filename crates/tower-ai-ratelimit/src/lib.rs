@@ -53,6 +53,8 @@ pub use limiter::{Limiter, Status};
 pub use permit::Permit;
 pub use quota::{Limits, Quota};
 pub use service::RateLimitService;
+#[cfg(feature = "grpc")]
+pub use tower_ai_core::grpc;
 #[cfg(feature = "http")]
 pub use tower_ai_core::http;
 pub use tower_ai_core::{

@@ -49,6 +49,8 @@ pub use layer::RetryLayer;
 pub use policy::RetryPolicy;
 pub use service::RetryService;
 pub use timeout::TimeoutLayer;
+#[cfg(feature = "grpc")]
+pub use tower_ai_core::grpc;
 #[cfg(feature = "http")]
 pub use tower_ai_core::http;
 pub use tower_ai_core::{

@@ -33,8 +33,15 @@
 //! crate of its own. [`ai`] has the providers as plain services, and [`Config`] builds a client
 //! from TOML.
 
+#[cfg(feature = "async-openai")]
+pub mod async_openai;
 mod client;
 mod config;
+mod guard;
+#[cfg(feature = "reqwest")]
+pub mod reqwest;
+#[cfg(feature = "rig")]
+mod rig;
 
 pub use ai_http_service::{
     Api, ChatReply, ChatRequest, ChatStream, Delta, EmbeddingReply, EmbeddingRequest, Price,
@@ -42,6 +49,7 @@ pub use ai_http_service::{
 };
 pub use client::{Client, ClientBuilder, Preset, Provider};
 pub use config::{Config, ConfigError};
+pub use guard::{GuardBody, GuardLayer, GuardService};
 pub use tower_ai_core::{
     Attempt, BoxError, Classify, Deadline, DynError, Error, Outcome, Plain, Rejection, Report,
     SettingError, Source, TimedOut, Usage, Verdict, on_error,

@@ -78,10 +78,10 @@ impl InspectLayer {
 }
 
 impl<S> Layer<S> for InspectLayer {
-    type Service = Inspect<S>;
+    type Service = InspectService<S>;
 
-    fn layer(&self, inner: S) -> Inspect<S> {
-        Inspect {
+    fn layer(&self, inner: S) -> InspectService<S> {
+        InspectService {
             inner,
             rules: self.rules,
         }
@@ -90,12 +90,12 @@ impl<S> Layer<S> for InspectLayer {
 
 /// The service that [`InspectLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Inspect<S> {
+pub struct InspectService<S> {
     inner: S,
     rules: Rules,
 }
 
-impl<S, A, B> Service<Request<A>> for Inspect<S>
+impl<S, A, B> Service<Request<A>> for InspectService<S>
 where
     S: Service<Request<A>, Response = Response<B>>,
     S::Error: Into<BoxError> + 'static,

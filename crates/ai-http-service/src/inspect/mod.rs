@@ -21,7 +21,7 @@ use crate::read::{Complaint, Fault, Reader};
 use crate::secrets::Secrets;
 use crate::{Price, ProviderError, SizeLimits, Timeouts};
 pub use body::InspectBody;
-pub use layer::{Inspect, InspectLayer};
+pub use layer::{InspectLayer, InspectService};
 pub(crate) use source::Source;
 pub(crate) use watch::Watch;
 

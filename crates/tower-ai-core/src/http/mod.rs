@@ -1,4 +1,5 @@
-//! The layers over HTTP: a classifier, wait hints, and request bodies that can be sent again.
+//! The layers over HTTP: a classifier, wait hints, request bodies that can be sent again, and
+//! [`RespondLayer`], which turns errors into responses on a server.
 //!
 //! With the [`Http`] classifier the layers use a message's extensions. A request's may hold a
 //! [`Deadline`]. A response's may hold a [`Report`] of the attempts, a [`Completion`], and an
@@ -17,6 +18,8 @@
 
 pub mod hints;
 mod replay;
+mod respond;
+mod status;
 
 use std::io;
 
@@ -24,7 +27,11 @@ use http::{HeaderMap, Request, Response, StatusCode};
 
 use crate::error::find_cause;
 use crate::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, Verdict};
-pub use replay::{Replay, ReplayBody, ReplayLayer};
+pub use replay::{ReplayBody, ReplayLayer, ReplayService};
+pub use respond::{RespondFuture, RespondLayer, RespondService};
+pub use status::status_for;
+#[cfg(feature = "grpc")]
+pub(crate) use status::whole;
 
 /// The classifier for plain HTTP, in clients and servers.
 ///

@@ -42,10 +42,10 @@ impl Default for ReplayLayer {
 }
 
 impl<S> Layer<S> for ReplayLayer {
-    type Service = Replay<S>;
+    type Service = ReplayService<S>;
 
-    fn layer(&self, inner: S) -> Replay<S> {
-        Replay {
+    fn layer(&self, inner: S) -> ReplayService<S> {
+        ReplayService {
             inner,
             max_bytes: self.max_bytes,
         }
@@ -54,12 +54,12 @@ impl<S> Layer<S> for ReplayLayer {
 
 /// The service that [`ReplayLayer`] makes.
 #[derive(Clone, Debug)]
-pub struct Replay<S> {
+pub struct ReplayService<S> {
     inner: S,
     max_bytes: usize,
 }
 
-impl<S, B> Service<Request<B>> for Replay<S>
+impl<S, B> Service<Request<B>> for ReplayService<S>
 where
     S: Service<Request<ReplayBody>>,
     B: Body<Data = Bytes> + Send + 'static,

@@ -41,7 +41,9 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
     pub fn new(max_bytes: u64, max_age: Duration) -> Result<Self, SettingError> {
         SettingError::check(max_bytes > 0, "max_bytes", "must be at least 1")?;
         SettingError::check(!max_age.is_zero(), "max_age", "must be longer than zero")?;
-        let entries = unsync::Cache::with_weighter(max_bytes, ByBytes);
+        // Only a hint, for how many evicted keys the cache remembers.
+        let expected = usize::try_from(max_bytes / 4096).map_or(1 << 16, |n| n.clamp(1, 1 << 16));
+        let entries = unsync::Cache::with_weighter(expected, max_bytes, ByBytes);
         Ok(Self {
             entries: Arc::new(Mutex::new(entries)),
             max_age,

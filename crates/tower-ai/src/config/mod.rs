@@ -92,7 +92,10 @@ impl FromStr for Config {
 
 /// serde quotes a string that it did not expect, and that may be a key too.
 fn without_value(message: &str) -> String {
-    match (message.split_once(" string \""), message.rsplit_once("\", expected")) {
+    match (
+        message.split_once(" string \""),
+        message.rsplit_once("\", expected"),
+    ) {
         (Some((before, _)), Some((_, after))) => format!("{before} string, expected{after}"),
         _ => message.to_owned(),
     }

@@ -1,0 +1,102 @@
+//! Status codes: where they are found, what they mean, and which one answers an error.
+
+use std::time::Duration;
+
+use http::header::CONTENT_TYPE;
+use http::{HeaderMap, HeaderValue, Response};
+
+use crate::{Error, Verdict};
+
+const STATUS: &str = "grpc-status";
+pub(super) const PUSHBACK: &str = "grpc-retry-pushback-ms";
+
+const OK: i32 = 0;
+pub(super) const UNKNOWN: i32 = 2;
+const INVALID_ARGUMENT: i32 = 3;
+const DEADLINE_EXCEEDED: i32 = 4;
+const PERMISSION_DENIED: i32 = 7;
+const RESOURCE_EXHAUSTED: i32 = 8;
+const ABORTED: i32 = 10;
+const UNIMPLEMENTED: i32 = 12;
+const INTERNAL: i32 = 13;
+pub(super) const UNAVAILABLE: i32 = 14;
+const DATA_LOSS: i32 = 15;
+const UNAUTHENTICATED: i32 = 16;
+
+pub(super) fn verdict(code: i32) -> Verdict {
+    match code {
+        OK => Verdict::Success,
+        UNKNOWN | DEADLINE_EXCEEDED | ABORTED | INTERNAL | UNAVAILABLE | DATA_LOSS => {
+            Verdict::Transient
+        }
+        RESOURCE_EXHAUSTED => Verdict::Throttled,
+        PERMISSION_DENIED | UNIMPLEMENTED | UNAUTHENTICATED => Verdict::Unusable,
+        _ => Verdict::Invalid,
+    }
+}
+
+pub(super) fn number(value: &HeaderValue) -> Option<i32> {
+    value.to_str().ok()?.trim().parse().ok()
+}
+
+/// The code in a block of headers or trailers. One that gRPC does not define is `UNKNOWN`.
+pub(super) fn stated(metadata: &HeaderMap) -> Option<i32> {
+    let code = number(metadata.get(STATUS)?).filter(|code| (OK..=UNAUTHENTICATED).contains(code));
+    Some(code.unwrap_or(UNKNOWN))
+}
+
+/// The code that a response's head settles, or `None` if it is still to come in the trailers.
+pub(super) fn in_head<B>(response: &Response<B>) -> Option<i32> {
+    let foreign = |kind: &HeaderValue| !kind.as_bytes().starts_with(b"application/grpc");
+    stated(response.headers()).or_else(|| match response.status().as_u16() {
+        200 if !response.headers().get(CONTENT_TYPE).is_some_and(foreign) => None,
+        400 => Some(INTERNAL),
+        401 => Some(UNAUTHENTICATED),
+        403 => Some(PERMISSION_DENIED),
+        404 => Some(UNIMPLEMENTED),
+        429 | 502..=504 => Some(UNAVAILABLE),
+        _ => Some(UNKNOWN),
+    })
+}
+
+/// The status code and the `grpc-retry-pushback-ms` with which to answer `error`.
+///
+/// | Error | Status |
+/// |---|---|
+/// | a spent quota, `Throttled` | `RESOURCE_EXHAUSTED` |
+/// | an open circuit, a full queue | `UNAVAILABLE` |
+/// | `Invalid`, `Unfit` | `INVALID_ARGUMENT` |
+/// | a timeout, a deadline | `DEADLINE_EXCEEDED` |
+/// | any other | `INTERNAL` |
+pub fn status_for(error: &Error) -> (i32, Option<HeaderValue>) {
+    let code = match crate::http::status_for(error).0.as_u16() {
+        429 => RESOURCE_EXHAUSTED,
+        503 => UNAVAILABLE,
+        400 => INVALID_ARGUMENT,
+        504 => DEADLINE_EXCEEDED,
+        _ => INTERNAL,
+    };
+    let millis = |wait| crate::http::whole(wait, Duration::from_millis(1));
+    (code, error.retry_after().map(millis))
+}
+
+/// A trailers-only response. Its message is fixed text, since the error's own is for the operator.
+pub(crate) fn answer(error: &Error) -> Response<()> {
+    let (code, pushback) = status_for(error);
+    let message = match code {
+        RESOURCE_EXHAUSTED => "too many requests",
+        UNAVAILABLE => "service unavailable",
+        INVALID_ARGUMENT => "invalid request",
+        DEADLINE_EXCEEDED => "timed out",
+        _ => "internal error",
+    };
+    let mut response = Response::new(());
+    let headers = response.headers_mut();
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
+    headers.insert(STATUS, code.into());
+    headers.insert("grpc-message", HeaderValue::from_static(message));
+    if let Some(pushback) = pushback {
+        headers.insert(PUSHBACK, pushback);
+    }
+    response
+}

@@ -1,0 +1,153 @@
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use http::header::RETRY_AFTER;
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::status_for;
+use crate::{BoxError, Error};
+
+type Answer = fn(&Error) -> Response<()>;
+
+/// Turns the errors of the layers beneath into responses. It goes outermost in a server's stack.
+///
+/// The service never fails, as axum demands, and hyper never drops a connection over a rejection.
+/// A response made here has the body type's empty `Default`, so no error text reaches the caller.
+/// Its extensions hold the error as an `Arc<Error>`, for a layer further out to log or render.
+#[derive(Clone, Copy, Debug)]
+pub struct RespondLayer {
+    answer: Answer,
+}
+
+impl RespondLayer {
+    /// Answers with the status and `Retry-After` of [`status_for`].
+    pub const fn new() -> Self {
+        Self { answer }
+    }
+
+    /// Answers with the gRPC status and pushback of [`grpc::status_for`](crate::grpc::status_for).
+    #[cfg(feature = "grpc")]
+    pub const fn grpc() -> Self {
+        Self {
+            answer: crate::grpc::answer,
+        }
+    }
+}
+
+fn answer(error: &Error) -> Response<()> {
+    let (status, retry_after) = status_for(error);
+    let mut response = Response::new(());
+    *response.status_mut() = status;
+    response
+        .headers_mut()
+        .extend(retry_after.map(|wait| (RETRY_AFTER, wait)));
+    response
+}
+
+impl Default for RespondLayer {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<S> Layer<S> for RespondLayer {
+    type Service = RespondService<S>;
+
+    fn layer(&self, inner: S) -> RespondService<S> {
+        RespondService {
+            inner,
+            answer: self.answer,
+            unready: None,
+        }
+    }
+}
+
+/// The service that [`RespondLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct RespondService<S> {
+    inner: S,
+    answer: Answer,
+    /// The inner service failed in `poll_ready`, so it is dead and this answers every call.
+    unready: Option<Arc<Error>>,
+}
+
+impl<S, A, B> Service<Request<A>> for RespondService<S>
+where
+    S: Service<Request<A>, Response = Response<B>, Error: Into<BoxError>>,
+    B: Default,
+{
+    type Response = Response<B>;
+    type Error = Infallible;
+    type Future = RespondFuture<S::Future>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        if self.unready.is_none() {
+            let readiness = ready!(self.inner.poll_ready(cx));
+            self.unready = readiness.err().map(|error| Arc::new(Error::wrap(error)));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<A>) -> Self::Future {
+        let state = match self.unready.clone() {
+            Some(error) => State::Unready { error },
+            None => State::Called {
+                future: self.inner.call(request),
+            },
+        };
+        RespondFuture {
+            state,
+            answer: self.answer,
+        }
+    }
+}
+
+pin_project! {
+    /// The response future of [`RespondService`].
+    #[must_use = "futures do nothing unless polled"]
+    pub struct RespondFuture<F> {
+        #[pin]
+        state: State<F>,
+        answer: Answer,
+    }
+}
+
+pin_project! {
+    #[project = Projected]
+    enum State<F> {
+        Called { #[pin] future: F },
+        Unready { error: Arc<Error> },
+    }
+}
+
+crate::opaque_debug!(RespondFuture<F>);
+
+impl<F, B, E> Future for RespondFuture<F>
+where
+    F: Future<Output = Result<Response<B>, E>>,
+    B: Default,
+    E: Into<BoxError>,
+{
+    type Output = Result<Response<B>, Infallible>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let error = match this.state.project() {
+            Projected::Called { future } => match ready!(future.poll(cx)) {
+                Ok(response) => return Poll::Ready(Ok(response)),
+                Err(error) => Arc::new(Error::wrap(error)),
+            },
+            Projected::Unready { error } => Arc::clone(error),
+        };
+        let mut response = (this.answer)(&error).map(|()| B::default());
+        // A breaker further out must not take this 503 for the handler's own failure.
+        response.extensions_mut().insert(error.outcome());
+        response.extensions_mut().insert(error);
+        Poll::Ready(Ok(response))
+    }
+}
