@@ -2,7 +2,8 @@ use http::{Request, Response};
 use tower_ai_core::http::Http;
 use tower_ai_core::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report};
 
-use crate::{ChatReply, ChatStream, EmbeddingReply};
+use crate::read::by_status;
+use crate::{ChatReply, ChatStream, EmbeddingReply, ProviderError};
 
 /// The classifier for AI calls, over an [`Endpoint`](crate::Endpoint) or over HTTP.
 ///
@@ -45,8 +46,14 @@ classify_reply!(ChatStream {
 
 impl<A, B> Classify<Request<A>, Response<B>> for Ai {
     fn response(&self, response: &Response<B>) -> Outcome {
-        let attached = response.extensions().get().copied();
-        attached.unwrap_or_else(|| crate::read::by_status(response.status(), response.headers()))
+        Http::outcome_with(response, by_status)
+    }
+
+    fn describe(&self, response: &Response<B>) -> String {
+        match response.extensions().get::<ProviderError>() {
+            Some(found) => found.to_string(),
+            None => Classify::<Request<A>, _>::describe(&HTTP, response),
+        }
     }
 
     fn error(&self, error: &DynError) -> Outcome {

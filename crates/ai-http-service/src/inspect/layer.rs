@@ -3,11 +3,12 @@ use std::task::{Context, Poll};
 
 use futures_util::future::{BoxFuture, TryFutureExt};
 use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
+use http::response::Parts;
 use http::{HeaderMap, HeaderName, Request, Response, StatusCode};
 use http_body::Body;
 use tokio::time::Instant;
 use tower_ai_core::http::Http;
-use tower_ai_core::{BoxError, Error, Verdict};
+use tower_ai_core::{BoxError, Error, Outcome, Verdict};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -15,15 +16,16 @@ use super::body::Kind;
 use super::{InspectBody, Judge, Rules, Source, Watch};
 use crate::read::by_status;
 use crate::secrets::Secrets;
-use crate::{Price, SizeLimits, Timeouts};
+use crate::{Price, ProviderError, SizeLimits, Timeouts};
 
 /// Reads a provider's responses, in any dialect, so that the layers above can act on them.
 ///
 /// It holds a reply until its end, and a stream until its first content. Then it puts an
-/// [`Outcome`](tower_ai_core::Outcome) in the response's extensions, and for a stream a
+/// [`Outcome`] in the response's extensions, and for a stream a
 /// [`Completion`](tower_ai_core::Completion), where [`Ai`](crate::Ai) finds them. A failure that
-/// the provider sent is still an `Ok` response, with its status, headers and bytes. Timeouts,
-/// replies that are cut or too large, and the inner service's failures are errors.
+/// the provider sent is still an `Ok` response, with its status, headers and bytes, and a
+/// [`ProviderError`] in its extensions. Timeouts, replies that are cut or too large, and the inner
+/// service's failures are errors.
 ///
 /// Successes from other paths than those of chat, Responses and embeddings, such as `/files`, pass
 /// unread. So does a body that is still compressed: put the layer above decompression.
@@ -201,7 +203,7 @@ impl Call {
         } else if encoding.is_some_and(|encoding| encoding != "identity") {
             by_status(status, &head.headers)
         } else if !status.is_success() {
-            judge.refusal(&mut source, clock).await.outcome()
+            note(&mut head, &judge.refusal(&mut source, clock).await)
         } else {
             let limit = rules.reply_limit(route == Route::Embeddings);
             if is_event_stream(&head.headers, CONTENT_TYPE)
@@ -209,6 +211,10 @@ impl Call {
             {
                 let (mut watch, completion) = Watch::new(judge, source);
                 let outcome = rules.clock(start, true).run(watch.open()).await?;
+                let outcome = match &watch.failure {
+                    Some(error) => note(&mut head, error),
+                    None => outcome,
+                };
                 head.extensions.insert(outcome);
                 if outcome.is_success() {
                     head.extensions.insert(completion);
@@ -223,7 +229,7 @@ impl Call {
                 Ok(reader) => judge
                     .outcome(Verdict::Success)
                     .with_usage(judge.usage(&reader)),
-                Err(error) => error.outcome(),
+                Err(error) => note(&mut head, &error),
             }
         };
         head.extensions.insert(outcome);
@@ -232,6 +238,18 @@ impl Call {
             InspectBody(Kind::Judged(source.into(), judge.secrets)),
         ))
     }
+}
+
+/// Leaves what is wrong with a response in its extensions, and returns what that means.
+fn note(head: &mut Parts, error: &Error) -> Outcome {
+    let found = error.downcast_ref().cloned();
+    head.extensions
+        .insert(found.unwrap_or_else(|| ProviderError {
+            status: Some(head.status),
+            code: None,
+            message: error.to_string(),
+        }));
+    error.outcome()
 }
 
 /// Whether a body starts as a `data:` or `event:` field or a comment does. Relays mislabel streams.

@@ -5,7 +5,7 @@ use http::{Request, Response};
 use http_body_util::BodyExt;
 use serde_json::json;
 use tower::{Layer, ServiceExt, service_fn};
-use tower_ai_core::{BoxError, Classify, Repeat, Verdict};
+use tower_ai_core::{BoxError, Classify, Outcome, Repeat, Report, Source, Verdict};
 
 use crate::support::*;
 
@@ -145,4 +145,25 @@ fn without_inspection_the_classifier_goes_by_status() {
         Classify::<_, Response<()>>::repeat(&Ai, &post),
         Repeat::Always
     );
+}
+
+#[test]
+fn without_inspection_a_failure_is_described_by_its_status() {
+    let response = Response::builder().status(502).body(()).unwrap();
+    assert_eq!(
+        Classify::<Request<()>, _>::describe(&Ai, &response),
+        "HTTP 502 Bad Gateway"
+    );
+}
+
+#[test]
+fn a_stand_in_for_a_call_that_was_only_rejected_is_unsent() {
+    for (verdict, sent) in [(Verdict::Rejected, false), (Verdict::Transient, true)] {
+        let mut report = Report::default();
+        report.source = Some(Source::Static);
+        report.attempts.push((&Outcome::new(verdict)).into());
+        let response = Response::builder().extension(report).body(()).unwrap();
+        let outcome = Classify::<Request<()>, _>::response(&Ai, &response);
+        assert_eq!((outcome.is_success(), outcome.was_sent()), (true, sent));
+    }
 }

@@ -74,13 +74,16 @@ impl Http {
         };
         hints::outcome(verdict, headers, None)
     }
-}
 
-impl<A, B> Classify<Request<A>, Response<B>> for Http {
-    fn response(&self, response: &Response<B>) -> Outcome {
+    /// Judges a response by what its extensions say, or else with `by_status`.
+    ///
+    /// It is for a classifier that has its own table of statuses.
+    pub fn outcome_with<B>(
+        response: &Response<B>,
+        by_status: impl FnOnce(StatusCode, &HeaderMap) -> Outcome,
+    ) -> Outcome {
         let attached = response.extensions().get().copied();
-        let outcome =
-            attached.unwrap_or_else(|| Self::outcome(response.status(), response.headers()));
+        let outcome = attached.unwrap_or_else(|| by_status(response.status(), response.headers()));
         // A stand-in for a call that was only ever rejected has used none of the service's quota.
         let stands_in = |report: &Report| {
             report.is_degraded()
@@ -94,6 +97,12 @@ impl<A, B> Classify<Request<A>, Response<B>> for Http {
         } else {
             outcome
         }
+    }
+}
+
+impl<A, B> Classify<Request<A>, Response<B>> for Http {
+    fn response(&self, response: &Response<B>) -> Outcome {
+        Self::outcome_with(response, Self::outcome)
     }
 
     fn describe(&self, response: &Response<B>) -> String {
