@@ -64,10 +64,8 @@ impl<B: Body<Error: Into<BoxError>>> Body for InspectBody<B> {
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Kind::Judged(source, _) if source.has_ended() && source.broken.is_none() => {
-                SizeHint::with_exact(source.held.len() as u64)
-            }
-            _ => SizeHint::default(),
+            Kind::Judged(source, _) => source.size_hint(),
+            Kind::Stream(_) => SizeHint::default(),
         }
     }
 }

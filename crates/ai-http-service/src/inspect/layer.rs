@@ -4,7 +4,7 @@ use std::task::{Context, Poll};
 use futures_util::future::{BoxFuture, TryFutureExt};
 use http::header::{ACCEPT, CONTENT_ENCODING, CONTENT_TYPE};
 use http::response::Parts;
-use http::{HeaderMap, HeaderName, Request, Response, StatusCode};
+use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode};
 use http_body::Body;
 use tokio::time::Instant;
 use tower_ai_core::http::Http;
@@ -27,8 +27,8 @@ use crate::{Price, ProviderError, SizeLimits, Timeouts};
 /// [`ProviderError`] in its extensions. Timeouts, replies that are cut or too large, and the inner
 /// service's failures are errors.
 ///
-/// Successes from other paths than those of chat, Responses and embeddings, such as `/files`, pass
-/// unread. So does a body that is still compressed: put the layer above decompression.
+/// Successes pass unread unless they answer a POST for chat, Responses or embeddings. So does a
+/// body that is still compressed: put the layer above decompression.
 ///
 /// ```
 /// use ai_http_service::InspectLayer;
@@ -117,7 +117,7 @@ where
         let call = Call {
             rules: self.rules,
             secrets: Arc::new(Secrets::of(request.uri(), request.headers())),
-            route: Route::of(request.uri().path()),
+            route: Route::of(request.method(), request.uri().path()),
             wants_stream: is_event_stream(request.headers(), ACCEPT),
             start: Instant::now(),
         };
@@ -138,13 +138,15 @@ enum Route {
 }
 
 impl Route {
-    fn of(path: &str) -> Self {
+    fn of(method: &Method, path: &str) -> Self {
         match path.trim_end_matches('/').rsplit(['/', ':']).next() {
-            Some("embeddings" | "embedContent" | "batchEmbedContents") => Self::Embeddings,
             // With no path, the inner service knows where to go.
+            Some("") => Self::Chat,
+            // A GET of `/chat/completions` lists stored ones.
+            _ if method != Method::POST => Self::Other,
+            Some("embeddings" | "embedContent" | "batchEmbedContents") => Self::Embeddings,
             Some(
-                ""
-                | "completions"
+                "completions"
                 | "responses"
                 | "messages"
                 | "generateContent"

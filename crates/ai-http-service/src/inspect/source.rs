@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use http::HeaderMap;
-use http_body::Body;
+use http_body::{Body, SizeHint};
 use tower_ai_core::BoxError;
 
 /// A stated length is trusted this far when a buffer is made for it.
@@ -43,6 +43,16 @@ impl<B: Body<Error: Into<BoxError>>> Source<B> {
         self.body
             .as_ref()
             .map_or(0, |body| body.size_hint().lower())
+    }
+
+    /// How many bytes are held and still to come, if that is known.
+    pub(super) fn size_hint(&self) -> SizeHint {
+        let unread = match &self.body {
+            Some(body) => body.size_hint().exact(),
+            None => self.broken.is_none().then_some(0),
+        };
+        let length = unread.and_then(|unread| unread.checked_add(self.held.len() as u64));
+        length.map(SizeHint::with_exact).unwrap_or_default()
     }
 
     pub(super) fn promises_over(&self, limit: usize) -> bool {
