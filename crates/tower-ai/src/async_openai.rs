@@ -10,18 +10,20 @@
 
 use std::task::{Context, Poll};
 
+use ai_http_service::ProviderError;
 use async_openai::error::OpenAIError;
 use async_openai::middleware::HttpRequestFactory;
 use futures_util::future::BoxFuture;
+use reqwest::Response;
 use tower::Service;
-use tower_ai_core::Error;
+use tower_ai_core::{Error, Outcome};
 
 use crate::reqwest::{Layered, failure};
 
 /// What `Client::with_http_service` takes. It replaces async-openai's own retry.
 ///
-/// A provider's refusal is still an `OpenAIError::ApiError`. A rejection, a timeout or a failed
-/// connection is an `OpenAIError::Boxed` that holds an [`Error`].
+/// A provider's refusal is still an `OpenAIError::ApiError`. A rejection, a timeout, a failed
+/// connection or a failure inside a 200 is an `OpenAIError::Boxed` that holds an [`Error`].
 #[derive(Clone, Debug)]
 pub struct HttpService(Layered);
 
@@ -33,7 +35,7 @@ impl HttpService {
 }
 
 impl Service<HttpRequestFactory> for HttpService {
-    type Response = reqwest::Response;
+    type Response = Response;
     type Error = OpenAIError;
     type Future = BoxFuture<'static, Result<Self::Response, OpenAIError>>;
 
@@ -49,9 +51,23 @@ impl Service<HttpRequestFactory> for HttpService {
                 OpenAIError::Reqwest(error) => boxed(failure(error)),
                 other => other,
             })?;
-            client.execute(request).await.map_err(boxed)
+            let response = client.execute(request).await;
+            response.and_then(expose_failure).map_err(boxed)
         })
     }
+}
+
+/// Makes an error of a failure inside a 200, which async-openai may take for an empty stream.
+fn expose_failure(mut response: Response) -> Result<Response, Error> {
+    if response.status().is_success()
+        && let Some(&outcome) = response.extensions().get::<Outcome>()
+        && let Some(found) = response.extensions_mut().remove::<ProviderError>()
+    {
+        let mut error = Error::new(outcome, found);
+        *error.report_mut() = response.extensions_mut().remove().unwrap_or_default();
+        return Err(error);
+    }
+    Ok(response)
 }
 
 fn boxed(error: Error) -> OpenAIError {

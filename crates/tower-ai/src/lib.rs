@@ -41,7 +41,7 @@ mod guard;
 #[cfg(feature = "reqwest")]
 pub mod reqwest;
 #[cfg(feature = "rig")]
-mod rig;
+pub mod rig;
 
 pub use ai_http_service::{
     Api, ChatReply, ChatRequest, ChatStream, Delta, EmbeddingReply, EmbeddingRequest, Price,
@@ -51,14 +51,16 @@ pub use client::{Client, ClientBuilder, Preset, Provider};
 pub use config::{Config, ConfigError};
 pub use guard::{GuardBody, GuardLayer, GuardService};
 pub use tower_ai_core::{
-    Attempt, BoxError, Classify, Deadline, DynError, Error, Outcome, Plain, Rejection, Report,
-    SettingError, Source, TimedOut, Usage, Verdict, on_error,
+    Attempt, BoxError, Classify, Deadline, DynError, Error, Outcome, Plain, Rejection, Repeat,
+    Report, SettingError, Source, TimedOut, Usage, Verdict, on_error,
 };
 #[cfg(feature = "redis")]
 pub use tower_ai_redis as redis;
 
 pub use ai_http_service as ai;
 pub use tower_ai_breaker as breaker;
+#[cfg(feature = "grpc")]
+pub use tower_ai_core::grpc;
 pub use tower_ai_core::http;
 pub use tower_ai_fallback as fallback;
 pub use tower_ai_health as health;

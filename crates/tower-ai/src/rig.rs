@@ -1,4 +1,21 @@
-//! [`Layered`] as rig's HTTP client.
+//! Layers beneath your own rig client. rig needs Rust 1.95.
+//!
+//! [`Layered`] is an HTTP client for rig. Give it to a provider's `connect` or `with_http`:
+//!
+//! ```
+//! use rig_core::providers::openai::OpenAIConfig;
+//! use tower_ai::{BoxError, GuardLayer, ratelimit::Quota, reqwest::Layered};
+//!
+//! async fn ask(key: &str) -> Result<String, BoxError> {
+//!     let guard = GuardLayer::new("openai").limiter(Quota::per_minute(60));
+//!     let openai = OpenAIConfig::new(key).connect(Layered::new(reqwest::Client::new(), guard));
+//!     Ok(openai.chat("gpt-4.1").call("When is low tide?").await?.text())
+//! }
+//! ```
+//!
+//! A provider's refusal is rig's usual error, with the status, headers and body. A rejection, a
+//! timeout or a failed connection is a `ProviderError::Http`, whose `Error::Instance` holds an
+//! [`Error`](crate::Error).
 
 use bytes::Bytes;
 use futures_util::{TryFutureExt, TryStreamExt};
@@ -6,17 +23,13 @@ use http::header::CONTENT_TYPE;
 use http::{Request, Response};
 use http_body_util::BodyExt;
 use reqwest::multipart::{Form, Part};
-use rig_http::http_client::multipart::PartContent;
-use rig_http::http_client::{
+use rig_core::http_client::multipart::PartContent;
+use rig_core::http_client::{
     Error, HttpClientExt, LazyBody, MultipartForm, Result, StreamingResponse,
 };
 
 use crate::reqwest::{Layered, failure};
 
-/// Give it to a rig provider's `connect` or `with_http`.
-///
-/// A provider's refusal is rig's usual error, with the status, headers and body. A rejection, a
-/// timeout or a failed connection is an `Error::Instance` that holds an [`Error`](crate::Error).
 impl HttpClientExt for Layered {
     fn send<T, U>(
         &self,

@@ -57,7 +57,7 @@ async fn with_hyper_util(guard: &GuardLayer, url: &str) -> Result<String, BoxErr
 }
 
 async fn with_reqwest(guard: &GuardLayer, url: &str) -> Result<String, BoxError> {
-    let http = reqwest::Client::new();
+    let http = reqwest_client()?;
     let client = Layered::new(http.clone(), guard);
 
     let request = http.post(format!("{url}/chat/completions"));
@@ -67,7 +67,7 @@ async fn with_reqwest(guard: &GuardLayer, url: &str) -> Result<String, BoxError>
 
 async fn with_async_openai(guard: &GuardLayer, url: &str) -> Result<String, BoxError> {
     let config = OpenAIConfig::new().with_api_base(url).with_api_key(KEY);
-    let http = HttpService::new(Layered::new(reqwest::Client::new(), guard));
+    let http = HttpService::new(Layered::new(reqwest_client()?, guard));
     let client = async_openai::Client::with_config(config).with_http_service(http);
 
     let request: CreateChatCompletionRequest = serde_json::from_value(question())?;
@@ -82,9 +82,14 @@ async fn with_async_openai(guard: &GuardLayer, url: &str) -> Result<String, BoxE
 #[cfg(feature = "rig")]
 async fn with_rig(guard: &GuardLayer, url: &str) -> Result<String, BoxError> {
     let config = rig_core::providers::openai::OpenAIConfig::new(KEY).with_base_url(url);
-    let client = config.connect(Layered::new(reqwest::Client::new(), guard));
+    let client = config.connect(Layered::new(reqwest_client()?, guard));
 
     Ok(client.chat(MODEL).call(PROMPT).await?.text())
+}
+
+/// The mock is on this machine, so no proxy may come between.
+fn reqwest_client() -> reqwest::Result<reqwest::Client> {
+    reqwest::Client::builder().no_proxy().build()
 }
 
 fn question() -> Value {

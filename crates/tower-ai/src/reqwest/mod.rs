@@ -14,7 +14,7 @@
 //! # #[tokio::main(flavor = "current_thread")]
 //! # async fn main() -> Result<(), tower_ai::BoxError> {
 //! # let server = MockProvider::new(Reply::raw(200, "[]")).listen().await?;
-//! # let (http, url) = (reqwest::Client::new(), server.url());
+//! # let (http, url) = (reqwest::Client::builder().no_proxy().build()?, server.url());
 //! let layers = ServiceBuilder::new()
 //!     .layer(RetryLayer::new().classifier(Http::new()))
 //!     .layer(RateLimitLayer::new(Quota::per_second(10)).classifier(Http::new()));
