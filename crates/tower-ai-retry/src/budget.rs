@@ -27,7 +27,8 @@ impl Budget {
     pub(crate) fn new(ratio: f64, reserve: u32) -> Self {
         let per_request = (ratio * RETRY as f64).round() as u64;
         let reserve = u64::from(reserve) * RETRY;
-        let cap = reserve.max(RETRY).max(per_request);
+        // However small the reserve, a credit must fit on top of the change from the last retry.
+        let cap = reserve.max(RETRY - 1 + per_request);
         Self {
             balance: reserve.into(),
             per_request,

@@ -63,15 +63,16 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(first) = this.first.as_mut().as_pin_mut() {
-            let judged = Judged::new(this.classifier, ready!(first.poll(cx)));
-            this.parts.policy.credit_for_retry();
+            let mut judged = Judged::new(this.classifier, ready!(first.poll(cx)));
+            let policy = &this.parts.policy;
             if judged.outcome.is_success() {
+                policy.credit_for_retry();
                 return Poll::Ready(judged.result);
             }
             // A finished future may still hold a permit, as `ConcurrencyLimit`'s does.
             this.first.set(None);
-            let mut progress = Progress::new(this.classifier, this.request);
-            match progress.advance(&this.parts.policy, this.classifier, this.request, judged) {
+            let mut progress = Progress::new(policy, this.classifier, this.request, &mut judged);
+            match progress.advance(policy, this.classifier, this.request, judged) {
                 Next::Return(result) => return Poll::Ready(result),
                 Next::Sleep(wait) => {
                     let step = Step::Sleeping(Box::pin(sleep(wait)));
@@ -102,11 +103,14 @@ where
             self.step = match &mut self.step {
                 Step::Sleeping(sleep) => {
                     ready!(sleep.as_mut().poll(cx));
+                    if let Some(result) = self.progress.stop_if_spent(classifier, request) {
+                        return Poll::Ready(result);
+                    }
                     let call = ReadyCall::new(parts.spare.get(), request.clone());
                     Step::Calling(Box::pin(self.progress.bound(call)))
                 }
                 Step::Calling(call) => {
-                    let judged = Judged::new(classifier, ready!(call.as_mut().poll(cx)));
+                    let judged = ready!(self.progress.poll_attempt(classifier, call.as_mut(), cx));
                     match self
                         .progress
                         .advance(&parts.policy, classifier, request, judged)

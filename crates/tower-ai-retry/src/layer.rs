@@ -9,6 +9,10 @@ use crate::{RetryPolicy, RetryService};
 /// reply or error, marked so that a retry layer further out does not start again. A failed reply
 /// can carry that mark only if the classifier has a [place](tower_ai_core::Classify::report) for
 /// it, as HTTP's does.
+///
+/// A failed reply is kept through the backoff, and dropped as soon as the next attempt has to wait,
+/// since it may hold the connection that attempt needs. If that attempt is then rejected, the caller
+/// gets an error with the reply's verdict and description.
 #[derive(Clone, Debug)]
 pub struct RetryLayer<C = Plain> {
     policy: RetryPolicy,

@@ -37,6 +37,7 @@ pub mod hedge;
 mod layer;
 mod policy;
 mod progress;
+mod release;
 mod service;
 pub mod timeout;
 

@@ -1,3 +1,5 @@
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
@@ -86,17 +88,21 @@ impl RetryPolicy {
         E: Into<BoxError>,
     {
         let mut judged = Judged::new(&classifier, attempt().await);
-        self.credit_for_retry();
         if judged.outcome.is_success() {
+            self.credit_for_retry();
             return judged.result;
         }
-        let mut progress = Progress::new(&classifier, &());
+        let mut progress = Progress::new(self, &classifier, &(), &mut judged);
         loop {
             match progress.advance(self, &classifier, &(), judged) {
                 Next::Return(result) => return result,
                 Next::Sleep(wait) => sleep(wait).await,
             }
-            judged = Judged::new(&classifier, progress.bound(attempt()).await);
+            if let Some(result) = progress.stop_if_spent(&classifier, &()) {
+                return result;
+            }
+            let mut call = pin!(progress.bound(attempt()));
+            judged = poll_fn(|cx| progress.poll_attempt(&classifier, call.as_mut(), cx)).await;
         }
     }
 

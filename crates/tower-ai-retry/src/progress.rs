@@ -1,10 +1,15 @@
 //! One request's way through its attempts: whether to try again, and after how long.
 
+use std::pin::Pin;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tower_ai_core::kit::{Bounded, Judged, scale};
-use tower_ai_core::{Classify, Deadline, Error, Patience, Rejection, Repeat, Report, Verdict};
+use tower_ai_core::{
+    BoxError, Classify, Deadline, Error, Patience, Rejection, Repeat, Report, Verdict,
+};
 
+use crate::release::release_reply;
 use crate::{Jitter, RetryPolicy};
 
 /// The most that spreading adds to a hint.
@@ -38,7 +43,20 @@ enum Stop {
 }
 
 impl<Res> Progress<Res> {
-    pub(crate) fn new<Req>(classifier: &impl Classify<Req, Res>, request: &Req) -> Self {
+    /// Starts from a first attempt that failed, and credits the budget for the request.
+    pub(crate) fn new<Req>(
+        policy: &RetryPolicy,
+        classifier: &impl Classify<Req, Res>,
+        request: &Req,
+        first: &mut Judged<Res>,
+    ) -> Self {
+        // A retry further in has counted this request already, perhaps in the same budget.
+        if !first
+            .report(classifier)
+            .is_some_and(|report| report.exhausted)
+        {
+            policy.credit_for_retry();
+        }
         Self {
             deadline: Deadline::effective(classifier.deadline(request)),
             attempts: 0,
@@ -55,6 +73,33 @@ impl<Res> Progress<Res> {
         Bounded::new(self.deadline, attempt)
     }
 
+    /// The result to return after a sleep in which the request was spent, as by an upload that
+    /// went on past what can be replayed.
+    pub(crate) fn stop_if_spent<Req>(
+        &mut self,
+        classifier: &impl Classify<Req, Res>,
+        request: &Req,
+    ) -> Option<Result<Res, Error>> {
+        let last = self
+            .last_real
+            .take_if(|_| classifier.repeat(request) == Repeat::Never)?;
+        Some(self.finish(classifier, last, true))
+    }
+
+    /// Polls a later attempt. The reply before it is kept only if it ends at once, as rejections do.
+    pub(crate) fn poll_attempt<Req, E: Into<BoxError>>(
+        &mut self,
+        classifier: &impl Classify<Req, Res>,
+        attempt: Pin<&mut impl Future<Output = Result<Res, E>>>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Judged<Res>> {
+        let polled = attempt.poll(cx);
+        if let (Poll::Pending, Some(last)) = (&polled, &mut self.last_real) {
+            release_reply(classifier, last);
+        }
+        polled.map(|result| Judged::new(classifier, result))
+    }
+
     pub(crate) fn advance<Req>(
         &mut self,
         policy: &RetryPolicy,
@@ -63,10 +108,9 @@ impl<Res> Progress<Res> {
         mut judged: Judged<Res>,
     ) -> Next<Res> {
         let mut attempts = judged.take_attempts(classifier);
-        attempts
-            .iter_mut()
-            .take(1)
-            .for_each(|first| first.waited += self.last_wait);
+        if let Some(first) = attempts.first_mut() {
+            first.waited = first.waited.saturating_add(self.last_wait);
+        }
         let earlier = std::mem::replace(&mut self.history.attempts, attempts);
         self.history.prepend(earlier);
         self.any_sent |= judged.outcome.was_sent();
@@ -163,14 +207,14 @@ impl<Res> Progress<Res> {
         mut judged: Judged<Res>,
         mut exhausted: bool,
     ) -> Result<Res, Error> {
-        if judged.outcome.verdict() == Verdict::Rejected
-            && let Some(mut real) = self.last_real.take()
-        {
-            real.delay(judged.outcome.retry_after());
-            judged = real;
-            exhausted = true;
+        if let Some(mut real) = self.last_real.take() {
+            // Whatever ended these retries, an outer layer must not add its own to them.
+            exhausted |= !judged.outcome.is_success();
+            if judged.outcome.verdict() == Verdict::Rejected {
+                real.delay(judged.outcome.retry_after());
+                judged = real;
+            }
         }
-        self.last_real = None;
         if self.any_sent {
             judged.mark_sent();
         }

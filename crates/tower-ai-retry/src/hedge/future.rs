@@ -1,14 +1,15 @@
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
-use tower_ai_core::kit::{Judged, ReadyCall, after};
+use tower_ai_core::kit::{Judged, after};
 use tower_ai_core::{BoxError, Classify, Error, Repeat, Verdict};
 use tower_service::Service;
 
 use super::Parts;
+use crate::release::release_reply;
 
 pin_project! {
     /// The response future of [`HedgeService`](super::HedgeService).
@@ -18,7 +19,9 @@ pin_project! {
         first: Option<F>,
         #[pin]
         timer: Option<Sleep>,
-        second: Option<Pin<Box<ReadyCall<S, Req, F>>>>,
+        // The service for a hedge that is due, until it is ready.
+        readying: Option<Box<S>>,
+        second: Option<Pin<Box<F>>>,
         // The failure of one call while the other still runs.
         failed: Option<Box<Judged<Res>>>,
         request: Option<Req>,
@@ -36,6 +39,7 @@ impl<S, F, C, Req, Res> ResponseFuture<S, F, C, Req, Res> {
         Self {
             first: Some(first),
             timer: None,
+            readying: None,
             second: None,
             failed: None,
             request: Some(request),
@@ -43,6 +47,38 @@ impl<S, F, C, Req, Res> ResponseFuture<S, F, C, Req, Res> {
             parts,
             classifier,
         }
+    }
+}
+
+impl<S, F, C, Req, Res> ResponseFuture<S, F, C, Req, Res>
+where
+    S: Service<Req, Future = F> + Clone,
+    C: Classify<Req, Res>,
+{
+    /// Ready once, when the hedge is sent or forgone. It is paid for only if it is sent.
+    fn poll_hedge(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+        let mut this = self.project();
+        let Some(request) = this.request.as_ref() else {
+            return Poll::Pending;
+        };
+        if this.timer.is_none() {
+            let due = after(*this.started, this.parts.delay.get());
+            this.timer.set(Some(sleep_until(due)));
+        }
+        if let Some(timer) = this.timer.as_pin_mut() {
+            ready!(timer.poll(cx));
+        }
+        let spare = || Box::new(this.parts.spare.get());
+        let send = this.classifier.repeat(request) == Repeat::Always
+            && ready!(this.readying.get_or_insert_with(spare).poll_ready(cx)).is_ok()
+            && this.parts.policy.pay();
+        if let Some((mut service, request)) = this.readying.take().zip(this.request.take())
+            && send
+        {
+            tracing::info!(after = ?this.started.elapsed(), "hedging");
+            *this.second = Some(Box::pin(service.call(request)));
+        }
+        Poll::Ready(())
     }
 }
 
@@ -55,9 +91,9 @@ where
 {
     type Output = Result<Res, Error>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let mut this = self.project();
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
+            let mut this = self.as_mut().project();
             let result = if let Some(Poll::Ready(result)) =
                 this.first.as_mut().as_pin_mut().map(|first| first.poll(cx))
             {
@@ -69,40 +105,21 @@ where
                 *this.second = None;
                 result
             } else {
-                if this.request.is_some() && this.timer.is_none() {
-                    this.timer.set(Some(sleep_until(after(
-                        *this.started,
-                        this.parts.delay.get(),
-                    ))));
-                }
-                if this
-                    .timer
-                    .as_mut()
-                    .as_pin_mut()
-                    .is_none_or(|timer| timer.poll(cx).is_pending())
-                {
-                    return Poll::Pending;
-                }
-                this.timer.set(None);
-                if let Some(request) = this.request.take()
-                    && this.classifier.repeat(&request) == Repeat::Always
-                    && this.parts.policy.pay()
-                {
-                    tracing::info!(after = ?this.started.elapsed(), "hedging");
-                    *this.second = Some(Box::pin(ReadyCall::new(this.parts.spare.get(), request)));
-                }
+                ready!(self.as_mut().poll_hedge(cx));
                 continue;
             };
 
-            let judged = Judged::new(this.classifier, result);
+            let mut judged = Judged::new(this.classifier, result);
             if judged.outcome.is_success() {
                 // When the hedge wins, the first call took at least this long too.
                 this.parts.delay.observe(this.started.elapsed());
             } else if this.first.is_some() || this.second.is_some() {
+                release_reply(this.classifier, &mut judged);
                 *this.failed = Some(Box::new(judged));
                 continue;
             }
             this.first.set(None);
+            *this.readying = None;
             *this.second = None;
             return Poll::Ready(match this.failed.take() {
                 Some(earlier) => merge(this.classifier, *earlier, judged),
@@ -120,11 +137,20 @@ fn merge<Req, Res>(
 ) -> Result<Res, Error> {
     let mut attempts = earlier.take_attempts(classifier);
     attempts.extend(later.take_attempts(classifier));
-    let mut kept = if later.outcome.verdict() == Verdict::Rejected {
+    let (before, last) = (earlier.outcome, later.outcome);
+    // A retry further out would undercut a hint that only the earlier call got.
+    let loses_hint = before.retry_after().is_some()
+        && before.verdict() != Verdict::Rejected
+        && last.retry_after().is_none()
+        && last.is_retryable();
+    let mut kept = if last.verdict() == Verdict::Rejected || loses_hint {
         earlier
     } else {
         later
     };
+    if before.was_sent() || last.was_sent() {
+        kept.mark_sent();
+    }
     if let Some(report) = kept.report(classifier) {
         report.prepend(attempts);
     }

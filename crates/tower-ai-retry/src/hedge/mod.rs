@@ -18,7 +18,12 @@ pub use future::ResponseFuture;
 /// Sends a request a second time if the first has not answered after a delay.
 ///
 /// The first good answer wins, and the other call is dropped. A hedge is paid from the policy's
-/// budget, and is sent only if the classifier says that the request is safe to repeat.
+/// budget, and is sent only if the classifier says that the request is safe to repeat and the
+/// service becomes ready while the first call still runs.
+///
+/// If both calls fail, the caller gets the later failure, unless that is a rejection or lacks the
+/// wait hint of the earlier one. A failed reply is not kept while the other call runs, since it may
+/// hold the connection that call needs, so the earlier failure always comes as an error.
 ///
 /// ```
 /// use std::time::Duration;
