@@ -25,8 +25,10 @@
 //!
 //! - A [`Throttled`](Verdict::Throttled) reply pauses all callers for its hint (1 s without one, a
 //!   day at most), and they are then released over about 2 s.
-//! - What the service says remains is a further gate. Once that is spent, callers wait for the
-//!   stated reset, and then one goes ahead to learn the new figure.
+//! - What the service says remains is a further gate. Once that is spent, each call's share comes
+//!   back at the reset that its own reply stated. If that frees nothing, one caller goes ahead at
+//!   the last stated reset to learn the new figure.
+//! - A waiter with a deadline leaves time for the call itself, going by how long recent calls took.
 //!
 //! [`Limiter`] works without tower, [`Limiters`] keeps one for each key, and a [`store`] shares one
 //! between processes. The `http` feature adds the `http` module, with a classifier for HTTP.

@@ -61,9 +61,15 @@ impl Permit {
     #[inline]
     fn learn(&self, outcome: &Outcome) {
         let is_news = self.receipt.tracked || outcome.allowances() != Allowances::default();
-        if is_news && self.core.settings.learns {
-            self.core
-                .update(|machine, now| machine.learn(now, &self.receipt, outcome));
+        if is_news {
+            self.core.update(|machine, now| {
+                if outcome.is_success() {
+                    machine.time(now, &self.receipt);
+                }
+                if self.core.settings.learns {
+                    machine.learn(now, &self.receipt, outcome);
+                }
+            });
         }
     }
 

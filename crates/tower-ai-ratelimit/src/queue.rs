@@ -88,6 +88,7 @@ impl Place {
             Some(_) => Duration::ZERO,
         };
         let left = deadline.map_or(Duration::MAX, |d| (d.instant() - now).saturating_sub(TICK));
+        let left = left - machine.margin().min(left / 2);
         let allowed = core.settings.max_wait.min(patience).min(left);
         let soonest = machine.soonest_from_back(now, cost);
         if soonest > allowed {

@@ -80,41 +80,42 @@ async fn tokens_are_reserved_and_settle_to_real_usage_at_a_streams_end_too() {
     assert_eq!((never_fits.verdict(), mock.calls()), (Verdict::Unfit, 2));
 }
 
-/// Offers five times the capacity for 20 minutes. Returns the shares of the quota used and of calls throttled.
-async fn overload(ai: Client, mock: &MockProvider, capacity: u32) -> (f64, f64) {
+/// Offers five times `capacity` for 20 minutes. Returns the share of the quota that became answers.
+async fn overload(ai: Client, capacity: u32) -> f64 {
     let mut calls = JoinSet::new();
     for _ in 0..20 * 5 * capacity {
         let ai = ai.clone();
         calls.spawn(async move { ai.chat("tide ".repeat(80)).await.is_ok() });
         sleep(secs(60) / (5 * capacity)).await;
     }
-    let status = mock.status();
-    let served = (status.calls - status.throttled) as f64;
-    (
-        served / f64::from(20 * capacity),
-        status.throttled as f64 / status.calls as f64,
-    )
+    let ended = std::iter::from_fn(|| calls.try_join_next());
+    let answered = ended.filter(|ok| *ok.as_ref().unwrap()).count();
+    answered as f64 / f64::from(20 * capacity)
 }
 
 #[tokio::test(start_paused = true)]
 async fn overload_fills_a_real_quota_without_exceeding_it_whether_configured_or_learned() {
     let reply = Reply::echo().usage(100, 150).delay(secs(5) / 4);
     // The first is bound by its requests, and the second by its tokens.
-    for (requests, tokens, capacity) in [(60, 100_000, 60), (500, 30_000, 120)] {
-        for configured in [true, false] {
+    for (requests, tokens, capacity) in [(60, 100_000, 60), (500, 10_000, 40)] {
+        for (configured, bucket) in [(true, false), (false, false), (false, true)] {
             let mock = MockProvider::builder(reply.clone()).requests_per_minute(requests);
-            let mock = mock.tokens_per_minute(tokens).log_limit(1).build().unwrap();
+            let mock = mock.tokens_per_minute(tokens).log_limit(1);
+            let mock = if bucket { mock.token_bucket() } else { mock };
+            let mock = mock.build().unwrap();
             let mut provider = provider("a", &mock);
             if configured {
                 provider = provider
                     .requests_per_minute(requests.into())
                     .tokens_per_minute(tokens.into());
             }
-            let (used, throttled) = overload(client([provider]), &mock, capacity).await;
+            let answered = overload(client([provider]), capacity).await;
+            let throttled = mock.status().throttled as f64 / mock.calls() as f64;
             println!(
-                "capacity {capacity}, configured {configured}: {used:.3} used, {throttled:.4} throttled"
+                "capacity {capacity}, configured {configured}, bucket {bucket}: \
+                 {answered:.3} answered, {throttled:.4} throttled"
             );
-            assert!(used >= 0.95 && throttled < 0.01);
+            assert!(answered >= 0.95 && throttled < 0.01);
         }
     }
 }

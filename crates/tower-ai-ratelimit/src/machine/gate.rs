@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_core::Allowance;
-use tower_ai_core::kit::after;
 
 use super::pause::MAX_PAUSE;
+use super::returns::{Returns, Trip};
 
 /// How long a call sent to learn the new figure has the gate to itself.
 const SCOUT_WAIT: Duration = Duration::from_secs(1);
@@ -20,16 +20,30 @@ pub(super) struct Mark {
     just_before: u64,
 }
 
+/// What is known of a call whose reply stated a figure.
+#[derive(Clone, Copy)]
+pub(super) struct Answered {
+    pub(super) number: u64,
+    pub(super) trip: Trip,
+    pub(super) mark: Mark,
+    /// The least that the service charged for it.
+    pub(super) charged: u64,
+    /// No other call is in flight.
+    pub(super) alone: bool,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Gate {
     reading: Option<Reading>,
+    returns: Returns,
     total: u64,
     total_before_burst: u64,
 }
 
 #[derive(Clone, Copy, Debug)]
 struct Reading {
-    remaining: u64,
+    /// Below zero by what scouts took ahead of the returns.
+    remaining: i128,
     reset: Instant,
     /// The number of the latest call whose reply was read.
     call: u64,
@@ -41,19 +55,29 @@ impl Gate {
         self.reading.is_some()
     }
 
-    pub(super) fn left(&self, now: Instant) -> Option<u64> {
-        self.reading
-            .filter(|reading| now < reading.reset)
-            .map(|reading| reading.remaining)
+    #[inline]
+    fn reading_at(&mut self, now: Instant) -> Option<&mut Reading> {
+        let reading = self.reading.as_mut()?;
+        reading.remaining += self.returns.take_due(now);
+        Some(reading)
+    }
+
+    pub(super) fn left(&mut self, now: Instant) -> Option<u64> {
+        let reading = self.reading_at(now).filter(|reading| now < reading.reset)?;
+        Some(reading.remaining.max(0).try_into().unwrap_or(u64::MAX))
     }
 
     #[inline]
-    pub(super) fn wait(&self, now: Instant, amount: u64) -> Duration {
-        match self.reading {
-            // A call of unknown cost still needs something to be left.
-            Some(reading) if reading.remaining < amount.max(1) => reading.reset - now,
-            _ => Duration::ZERO,
+    pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
+        let Some(&mut reading) = self.reading_at(now) else {
+            return Duration::ZERO;
+        };
+        let short = reading.short_of(amount);
+        if short <= 0 {
+            return Duration::ZERO;
         }
+        let returned = self.returns.time_of(short);
+        returned.map_or(reading.reset, |at| at.min(reading.reset)) - now
     }
 
     #[inline]
@@ -63,11 +87,11 @@ impl Gate {
         }
         let just_before = self.total.wrapping_sub(self.total_before_burst);
         self.total = self.total.wrapping_add(amount);
-        if let Some(reading) = &mut self.reading {
-            if reading.remaining < amount.max(1) {
+        if let Some(reading) = self.reading_at(now) {
+            if reading.short_of(amount) > 0 {
                 reading.reset = now + SCOUT_WAIT;
             }
-            reading.remaining = reading.remaining.saturating_sub(amount);
+            reading.remaining -= i128::from(amount);
         }
         Mark {
             total: self.total,
@@ -78,54 +102,52 @@ impl Gate {
     /// Gives back a charge that was never sent, unless a later reply has already accounted for it.
     pub(super) fn cancel(&mut self, call: u64, amount: u64) {
         if let Some(reading) = self.reading.as_mut().filter(|reading| reading.call < call) {
-            reading.remaining = reading.remaining.saturating_add(amount);
+            reading.remaining += i128::from(amount);
         }
     }
 
-    /// Reads the reply to call number `call`. `alone` says that no other call is in flight.
-    pub(super) fn read(
-        &mut self,
-        now: Instant,
-        call: u64,
-        mark: Mark,
-        said: Allowance,
-        alone: bool,
-    ) {
-        let reset = after(now, said.reset.min(MAX_PAUSE));
-        let remaining = said
-            .remaining
-            .saturating_sub(self.total.wrapping_sub(mark.total));
-        match &mut self.reading {
-            None => {
-                self.reading = Some(Reading {
-                    remaining,
-                    reset,
-                    call,
-                })
-            }
-            Some(known) if call < known.call => {
-                if said.remaining < known.remaining {
-                    known.remaining = said.remaining;
-                    known.reset = known.reset.max(reset);
+    pub(super) fn read(&mut self, call: Answered, said: Allowance) {
+        let (now, reset) = (call.trip.replied, said.reset.min(MAX_PAUSE));
+        let sent_since = self.total.wrapping_sub(call.mark.total);
+        let mut fresh = Reading {
+            remaining: said.remaining.saturating_sub(sent_since).into(),
+            reset: now + reset,
+            call: call.number,
+        };
+        match self.reading_at(now) {
+            // A stale figure can only lower what remains.
+            Some(known) if call.number < known.call => {
+                if i128::from(said.remaining) < known.remaining {
+                    known.remaining = said.remaining.into();
+                    known.reset = known.reset.max(fresh.reset);
                 }
             }
-            Some(known) => {
-                let unseen = if alone { 0 } else { mark.just_before };
-                let remaining = remaining
-                    .min(known.remaining)
-                    .max(remaining.saturating_sub(unseen));
-                *known = Reading {
-                    remaining,
-                    reset,
-                    call,
-                };
+            known => {
+                if let Some(known) = known {
+                    let unseen = if call.alone { 0 } else { call.mark.just_before };
+                    let least = (fresh.remaining - i128::from(unseen)).max(0);
+                    fresh.remaining = known.remaining.clamp(least, fresh.remaining);
+                }
+                self.reading = Some(fresh);
+                self.returns.forget_seen_by(call.trip);
             }
+        }
+        if call.charged > 0 {
+            self.returns.expect(call.trip, reset, call.charged);
         }
     }
 
     /// The latest call succeeded and stated no figure, so a spent one no longer holds.
     pub(super) fn read_silence(&mut self, call: u64) {
         self.reading
-            .take_if(|known| call > known.call && known.remaining == 0);
+            .take_if(|known| call > known.call && known.remaining <= 0);
+    }
+}
+
+impl Reading {
+    /// A call of unknown cost still needs something to be left.
+    #[inline]
+    fn short_of(&self, amount: u64) -> i128 {
+        i128::from(amount.max(1)) - self.remaining
     }
 }

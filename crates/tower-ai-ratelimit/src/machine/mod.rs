@@ -4,6 +4,7 @@ mod bucket;
 mod gate;
 mod meters;
 mod pause;
+mod returns;
 mod window;
 
 use std::sync::Arc;
@@ -13,10 +14,11 @@ use tokio::time::Instant;
 use tower_ai_core::Outcome;
 
 use crate::{Cost, Limits, Quota, Status};
-use gate::{Gate, Mark};
+use gate::{Answered, Gate, Mark};
 use meters::Meters;
 pub(crate) use pause::MAX_PAUSE;
 use pause::Pause;
+use returns::Trip;
 
 /// Calls sent within this time of each other may reach the service in any order.
 const BURST: Duration = Duration::from_millis(100);
@@ -39,6 +41,8 @@ pub(crate) struct Machine {
     queued: usize,
     /// The least that the queued calls will use.
     queued_tokens: u128,
+    /// About the longest that recent calls took to answer.
+    latency: Duration,
     /// When the head of the queue last stopped waiting for a rate.
     pub(crate) rate_freed: Option<Instant>,
 }
@@ -133,6 +137,7 @@ impl Machine {
             self.token_gate.charge(now, cost.tokens, starts_burst),
         );
         let tracked = self.limits.in_flight.is_some()
+            || self.queued > 0
             || !self.tokens.is_empty()
             || self.request_gate.is_active()
             || self.token_gate.is_active();
@@ -168,16 +173,58 @@ impl Machine {
     pub(crate) fn learn(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) {
         let alone = self.in_flight == u64::from(receipt.tracked);
         let said = outcome.allowances();
-        for (gate, mark, said) in [
-            (&mut self.request_gate, receipt.marks.0, said.requests),
-            (&mut self.token_gate, receipt.marks.1, said.tokens),
+        let trip = Trip {
+            sent: receipt.at,
+            replied: now,
+        };
+        // Only a success is sure to have been charged, and a stream's usage is not yet known.
+        let Cost { tokens, least } = receipt.cost;
+        let used = outcome.usage().map_or(least, |usage| usage.total_tokens());
+        let charged = match outcome.is_success() {
+            true => (1, used.min(tokens)),
+            false => (0, 0),
+        };
+        for (gate, mark, charged, said) in [
+            (
+                &mut self.request_gate,
+                receipt.marks.0,
+                charged.0,
+                said.requests,
+            ),
+            (
+                &mut self.token_gate,
+                receipt.marks.1,
+                charged.1,
+                said.tokens,
+            ),
         ] {
+            let call = Answered {
+                number: receipt.call,
+                trip,
+                mark,
+                charged,
+                alone,
+            };
             match said {
-                Some(said) => gate.read(now, receipt.call, mark, said, alone),
+                Some(said) => gate.read(call, said),
                 None if outcome.is_success() => gate.read_silence(receipt.call),
                 None => {}
             }
         }
+    }
+
+    /// Notes how long a successful call took to answer.
+    pub(crate) fn time(&mut self, now: Instant, receipt: &Receipt) {
+        self.latency = (now - receipt.at).max(self.latency - self.latency / 16);
+    }
+
+    /// The time that a waiter should leave before its deadline, for the call itself.
+    ///
+    /// Under overload every waiter is served at the last moment allowed. Without this the whole
+    /// quota would go to calls that their deadlines then cut.
+    pub(crate) fn margin(&self) -> Duration {
+        self.latency
+            .saturating_mul(if self.queued > 0 { 2 } else { 1 })
     }
 
     pub(crate) fn settle(&mut self, now: Instant, receipt: &Receipt, settlement: Settlement) {

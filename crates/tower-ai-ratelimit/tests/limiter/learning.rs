@@ -1,0 +1,254 @@
+use tokio::task::JoinSet;
+use tokio::time::{Instant, advance};
+use tower_ai_core::{Allowance, Allowances, Deadline, Patience, Usage};
+use tower_ai_ratelimit::{Cost, Limiter, Limits, Outcome, Permit, Quota, Verdict};
+
+use crate::{drain, ms, secs, tokens_a_minute, told, used};
+
+fn unconfigured() -> Limiter {
+    Limiter::from(Limits::new())
+}
+
+fn throttled(seconds: u64) -> Outcome {
+    Outcome::new(Verdict::Throttled).with_retry_after(secs(seconds))
+}
+
+fn requests_left(remaining: u64, reset: u64) -> Outcome {
+    let said = Some(Allowance::new(remaining, secs(reset)));
+    Outcome::new(Verdict::Success).with_allowances(Allowances::new(said, None))
+}
+
+fn tokens_left(remaining: u64, reset: u64) -> Outcome {
+    let said = Some(Allowance::new(remaining, secs(reset)));
+    Outcome::new(Verdict::Success).with_allowances(Allowances::new(None, said))
+}
+
+fn send(limiter: &Limiter) -> Permit {
+    limiter.try_acquire(0).unwrap()
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_throttled_reply_pauses_everyone_and_they_are_released_gradually() {
+    let (limiter, start) = (unconfigured(), Instant::now());
+    send(&limiter).record(throttled(20));
+    assert_eq!(limiter.status().paused_for, Some(secs(20)));
+    let mut callers = JoinSet::new();
+    for _ in 0..200 {
+        let limiter = limiter.clone();
+        callers.spawn(async move { limiter.acquire(0).await.map(|_| start.elapsed()).unwrap() });
+    }
+    let times = callers.join_all().await;
+    assert_eq!(times[..3], [secs(20), ms(20_100), ms(20_195)]);
+    assert!(
+        (secs(22)..ms(22_100)).contains(&times[199]),
+        "{:?}",
+        times[199]
+    );
+    assert_eq!(limiter.status().paused_for, None);
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_who_come_well_after_a_pause_are_not_spaced() {
+    let limiter = Limiter::from(Quota::per_minute(100));
+    limiter.pause(secs(1));
+    advance(ms(5999)).await;
+    assert_eq!(drain(&limiter, 0), 1);
+    advance(ms(100)).await;
+    assert_eq!(drain(&limiter, 0), 99);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_is_a_second_with_no_hint_a_day_at_most_and_never_shortened() {
+    let limiter = unconfigured();
+    let [first, second, third] = [(); 3].map(|()| send(&limiter));
+    first.record(Verdict::Throttled);
+    assert_eq!(told(&limiter, 0), secs(1));
+    second.record(throttled(u64::MAX));
+    third.record(throttled(5));
+    assert_eq!(told(&limiter, 0), secs(24 * 3600));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_with_another_choice_does_not_wait_out_even_a_short_pause() {
+    let limiter = unconfigured();
+    limiter.pause(ms(100));
+    let brief = Deadline::after(secs(60)).with_patience(Patience::Brief);
+    assert!(brief.scope(limiter.acquire(0)).await.is_err());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limiter_can_ignore_hints() {
+    let limiter = Limiter::builder("server", Quota::per_minute(9)).ignore_hints();
+    let limiter = limiter.build().unwrap();
+    send(&limiter).record(throttled(20));
+    send(&limiter).record(requests_left(0, 20));
+    assert_eq!(drain(&limiter, 0), 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_remains_is_a_gate_and_never_a_rate() {
+    let limiter = Limiter::from(Quota::per_minute(100));
+    send(&limiter).record(requests_left(3, 3600));
+    assert_eq!(limiter.status().requests_left, Some(3));
+    assert_eq!((drain(&limiter, 0), told(&limiter, 0)), (3, secs(3600)));
+    advance(secs(3599)).await;
+    assert_eq!(drain(&limiter, 0), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_sent_since_are_taken_off_a_figure() {
+    let limiter = unconfigured();
+    let [first, _second, _third] = [(); 3].map(|()| send(&limiter));
+    first.record(requests_left(5, 60));
+    assert_eq!(drain(&limiter, 0), 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_the_reset_one_call_goes_to_learn_the_new_figure() {
+    let limiter = unconfigured();
+    send(&limiter).record(requests_left(0, 10));
+    advance(secs(10)).await;
+    assert_eq!(limiter.status().requests_left, None);
+    let _silent_scout = send(&limiter);
+    assert_eq!(told(&limiter, 0), secs(1));
+    advance(secs(1)).await;
+    send(&limiter).record(requests_left(7, 10));
+    assert_eq!(drain(&limiter, 0), 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn each_calls_share_comes_back_at_its_own_reset_and_only_once() {
+    let limiter = unconfigured();
+    for (remaining, reset) in [(3, 20), (2, 20), (1, 40), (0, 60)] {
+        send(&limiter).record(requests_left(remaining, reset));
+    }
+    assert_eq!(told(&limiter, 0), ms(20_100));
+    advance(ms(20_100)).await;
+    assert_eq!((drain(&limiter, 0), told(&limiter, 0)), (2, ms(20_100)));
+    advance(ms(39_900)).await;
+    // This figure already includes the share that was due back now.
+    send(&limiter).record(requests_left(1, 60));
+    advance(secs(1)).await;
+    assert_eq!(drain(&limiter, 0), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_figure_may_include_a_share_whichever_end_of_the_call_it_was_taken_at() {
+    for (first_takes, second_takes) in [(4, 0), (0, 4)] {
+        let (limiter, start) = (unconfigured(), Instant::now());
+        let first = send(&limiter);
+        advance(secs(first_takes)).await;
+        first.record(requests_left(1, 20));
+        tokio::time::sleep_until(start + secs(20 - second_takes)).await;
+        let second = send(&limiter);
+        advance(secs(second_takes)).await;
+        second.record(requests_left(0, 60));
+        assert_eq!(told(&limiter, 0), secs(60));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_tokens_that_were_surely_charged_are_expected_back() {
+    let usage = |tokens| Some(Usage::new(tokens, 0));
+    let failed = Outcome::new(Verdict::Transient).with_allowances(tokens_left(0, 10).allowances());
+    for (outcome, back) in [
+        (tokens_left(0, 10).with_usage(usage(30)), 30),
+        (tokens_left(0, 10).with_usage(usage(900)), 100),
+        (tokens_left(0, 10), 20),
+        (failed, 0),
+    ] {
+        let limiter = unconfigured();
+        let first = limiter.try_acquire(Cost::tokens(100).at_least(20)).unwrap();
+        let second = send(&limiter);
+        first.record(outcome);
+        second.record(tokens_left(0, 60));
+        advance(secs(11)).await;
+        assert_eq!(limiter.status().tokens_left, Some(back));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stale_figure_can_lower_what_remains_but_never_raise_it() {
+    let limiter = unconfigured();
+    let [first, second, third] = [(); 3].map(|()| send(&limiter));
+    third.record(requests_left(5, 10));
+    first.record(requests_left(50, 60));
+    assert_eq!(limiter.status().requests_left, Some(5));
+    second.record(requests_left(0, 30));
+    assert_eq!(drain(&limiter, 0), 0);
+    advance(secs(11)).await;
+    assert_eq!((drain(&limiter, 0), told(&limiter, 0)), (1, secs(19)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn calls_of_one_burst_may_have_arrived_in_any_order() {
+    let limiter = unconfigured();
+    send(&limiter).record(requests_left(3, 60));
+    advance(secs(1)).await;
+    let [_first, _second, third] = [(); 3].map(|()| send(&limiter));
+    third.record(requests_left(2, 60));
+    assert_eq!(drain(&limiter, 0), 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_figure_is_believed_when_nothing_could_have_overtaken_the_call() {
+    for (gap, still_in_flight) in [(ms(100), true), (ms(0), false)] {
+        let limiter = unconfigured();
+        send(&limiter).record(requests_left(2, 60));
+        advance(secs(1)).await;
+        let _first = Some(send(&limiter)).filter(|_| still_in_flight);
+        advance(gap).await;
+        send(&limiter).record(requests_left(9, 60));
+        assert_eq!(drain(&limiter, 0), 9);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn headers_outrank_our_own_refunds() {
+    let limiter = tokens_a_minute(1000);
+    let outcome = used(10).with_allowances(tokens_left(100, 60).allowances());
+    limiter.try_acquire(900).unwrap().record(outcome);
+    assert_eq!(limiter.status().tokens_left, Some(100));
+    assert_eq!(told(&limiter, 101), secs(60));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_of_unknown_cost_waits_when_no_tokens_remain() {
+    let limiter = unconfigured();
+    send(&limiter).record(tokens_left(0, 30));
+    assert_eq!(told(&limiter, 0), secs(30));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unsent_call_returns_to_the_gate_unless_a_later_figure_covers_it() {
+    let limiter = unconfigured();
+    send(&limiter).record(requests_left(5, 60));
+    send(&limiter).record(Verdict::Rejected);
+    assert_eq!(limiter.status().requests_left, Some(5));
+    let unsent = send(&limiter);
+    advance(secs(1)).await;
+    send(&limiter).record(requests_left(4, 60));
+    unsent.record(Verdict::Rejected);
+    assert_eq!(limiter.status().requests_left, Some(4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_that_stops_stating_figures_is_no_longer_gated() {
+    let limiter = Limiter::from(Quota::per_minute(100));
+    let earlier = send(&limiter);
+    send(&limiter).record(requests_left(1, 10));
+    send(&limiter).record(Verdict::Transient);
+    earlier.record(Verdict::Success);
+    assert_eq!(drain(&limiter, 0), 0);
+    advance(secs(10)).await;
+    send(&limiter).record(Verdict::Success);
+    assert_eq!(drain(&limiter, 0), 96);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_with_no_figure_leaves_an_unspent_gate_alone() {
+    let limiter = unconfigured();
+    send(&limiter).record(requests_left(3, 10));
+    send(&limiter).record(Verdict::Success);
+    assert_eq!(drain(&limiter, 0), 2);
+}
