@@ -28,7 +28,8 @@ pub use store::{Cache, Slot};
 /// use tower_ai_fallback::{Cache, CacheLayer};
 ///
 /// let cache = Cache::new(16 << 20, Duration::from_secs(3600))?;
-/// let layer = CacheLayer::new(cache, |id: &u64| Some(*id), |page: &String| page.len());
+/// let key = |path: &String| Some(path.clone());
+/// let layer = CacheLayer::new(cache, key, |path: &String, page: &String| path.len() + page.len());
 /// # Ok::<(), tower_ai_fallback::SettingError>(())
 /// ```
 pub struct CacheLayer<K, V, P, C = Plain> {
@@ -40,13 +41,14 @@ pub struct CacheLayer<K, V, P, C = Plain> {
 tower_ai_core::opaque_debug!(CacheLayer<K, V, P, C>);
 
 impl<K, V, F, G> CacheLayer<K, V, Cloned<F, G>> {
-    /// Keeps clones of responses under each request's `key`. `bytes` gives a response's heap size.
+    /// Keeps clones of responses under each request's `key`. `bytes` gives the heap size of a key
+    /// and its response together.
     ///
     /// The key must cover all that shapes the answer, and who may see it.
     pub fn new<Req>(cache: Cache<K, V>, key: F, bytes: G) -> Self
     where
         F: Fn(&Req) -> Option<K>,
-        G: Fn(&V) -> usize,
+        G: Fn(&K, &V) -> usize,
     {
         Self::with_policy(cache, Cloned { key, bytes })
     }

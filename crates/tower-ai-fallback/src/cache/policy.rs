@@ -35,7 +35,7 @@ tower_ai_core::opaque_debug!(Cloned<F, G>);
 impl<F, G, K, Req, Res> Policy<Req, Res> for Cloned<F, G>
 where
     F: Fn(&Req) -> Option<K>,
-    G: Fn(&Res) -> usize,
+    G: Fn(&K, &Res) -> usize,
     K: Hash + Eq + Send + 'static,
     Res: Clone + Send + Sync + 'static,
 {
@@ -47,7 +47,8 @@ where
     }
 
     fn keep(&self, response: &mut Res, slot: Slot<K, Res>) {
-        slot.fill(response.clone(), (self.bytes)(response));
+        let bytes = (self.bytes)(&slot.key, response);
+        slot.fill(response.clone(), bytes);
     }
 
     fn replay(&self, value: Res) -> Res {

@@ -97,7 +97,9 @@ pub struct Slot<K, V> {
 tower_ai_core::opaque_debug!(Slot<K, V>);
 
 impl<K: Hash + Eq + Send + 'static, V: Clone + Send + Sync + 'static> Slot<K, V> {
-    /// Stores `value`, which holds `bytes` on the heap. A stream is stored only if it ends well.
+    /// Stores `value`, which with its key holds `bytes` on the heap.
+    ///
+    /// A stream is stored only if it ends well.
     pub fn fill(self, value: V, bytes: usize) {
         let Self {
             cache,

@@ -10,6 +10,9 @@ use tower_ai_core::{Error, Outcome};
 /// around the chain sends the request again, a member that can never take it is not asked again,
 /// nor one that gave a hint before its time. A hedge goes first to a member not already busy with it.
 ///
+/// The first time that a member fails with no hint, the chain does not wait for the busy ones. It
+/// returns, since a retry is likely to be sooner.
+///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), tower_ai_fallback::BoxError> {

@@ -1,6 +1,9 @@
 //! A ticket now, and the answer when capacity returns.
 
+mod backlog;
 mod builder;
+mod job;
+mod pace;
 mod ticket;
 mod worker;
 
@@ -10,22 +13,22 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::sync::{Semaphore, mpsc, oneshot};
-use tokio::time::Instant;
-use tower_ai_core::kit::{Judged, after};
-use tower_ai_core::{Deadline, Error, Patience, Rejection, Verdict};
+use tokio::sync::{Semaphore, mpsc};
+use tower_ai_core::kit::Judged;
+use tower_ai_core::{Deadline, Error, Outcome, Patience, Rejection, Verdict};
 use tower_service::Service;
 
 use crate::erased::{DynClassifier, Erased, IfUnready};
 pub use builder::QueueBuilder;
+use job::Job;
 pub use ticket::{Submitted, Ticket};
-use worker::Job;
 pub use worker::Worker;
 
 /// Puts off the requests that a service cannot serve now, for a [`Worker`] to run later.
 ///
 /// A request is tried once with no waiting, for quota or for a retry. If that ends `Transient`,
-/// `Throttled` or `Rejected`, the caller gets a [`Ticket`]. The queue lives in memory.
+/// `Throttled` or `Rejected`, the caller gets a [`Ticket`], unless the failure's hint outlasts
+/// `max_age`. The ticket's report lists the attempts from the first. The queue lives in memory.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -80,13 +83,19 @@ impl<Req, Res> Backend<Req, Res> {
         )
     }
 
-    fn may_defer(&self, request: &Req, judged: &Judged<Res>) -> bool {
-        let outcome = &judged.outcome;
-        matches!(
-            outcome.verdict(),
-            Verdict::Transient | Verdict::Throttled | Verdict::Rejected
-        ) && self.classifier.repeat(request).allows(outcome)
+    fn may_defer(&self, request: &Req, outcome: &Outcome, time_left: Duration) -> bool {
+        may_pass(outcome)
+            && outcome.retry_after() < Some(time_left)
+            && self.classifier.repeat(request).allows(outcome)
     }
+}
+
+/// Whether this is a failure that time may cure.
+fn may_pass(outcome: &Outcome) -> bool {
+    matches!(
+        outcome.verdict(),
+        Verdict::Transient | Verdict::Throttled | Verdict::Rejected
+    )
 }
 
 impl<Req: Clone + Send + 'static, Res: Send + 'static> Queue<Req, Res> {
@@ -106,7 +115,7 @@ impl<Req: Clone + Send + 'static, Res: Send + 'static> Queue<Req, Res> {
         let backend = &*self.backend;
         let no_waiting = Deadline::after(Duration::MAX).with_patience(Patience::None);
         let mut judged = backend.run(request.clone(), no_waiting).await;
-        if !backend.may_defer(&request, &judged) {
+        if self.jobs.is_closed() || !backend.may_defer(&request, &judged.outcome, backend.max_age) {
             return judged.result.map(Submitted::Answered);
         }
         let hint = judged.outcome.retry_after();
@@ -115,21 +124,11 @@ impl<Req: Clone + Send + 'static, Res: Send + 'static> Queue<Req, Res> {
             full.report_mut().attempts = judged.take_attempts(&*backend.classifier);
             return Err(full);
         };
-        let (id, (reply, answer)) = (backend.tickets.fetch_add(1, Relaxed), oneshot::channel());
-        let expires = after(Instant::now(), backend.max_age);
-        let failure = judged.describe(&*backend.classifier);
-        match self.jobs.send(Job {
-            id,
-            request,
-            reply,
-            expires,
-            hint,
-            failure,
-            _place: place,
-        }) {
-            Ok(()) => Ok(Submitted::Deferred(Ticket { id, answer })),
-            Err(_) => judged.result.map(Submitted::Answered),
-        }
+        let id = backend.tickets.fetch_add(1, Relaxed);
+        let (mut job, ticket) = Job::new(id, request, backend.max_age, place);
+        job.put_off(&*backend.classifier, judged);
+        self.jobs.send(job).map_err(|_| ticket::shut_down())?;
+        Ok(Submitted::Deferred(ticket))
     }
 }
 

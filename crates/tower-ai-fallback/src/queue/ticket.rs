@@ -32,14 +32,12 @@ impl<Res> Future for Ticket<Res> {
     type Output = Result<Res, Error>;
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let stopped = |_| {
-            Err(Error::new(
-                Verdict::Rejected,
-                "the deferred queue was shut down",
-            ))
-        };
         Pin::new(&mut self.answer)
             .poll(cx)
-            .map(|answer| answer.unwrap_or_else(stopped))
+            .map(|answer| answer.unwrap_or_else(|_| Err(shut_down())))
     }
+}
+
+pub(super) fn shut_down() -> Error {
+    Error::new(Verdict::Rejected, "the deferred queue was shut down")
 }

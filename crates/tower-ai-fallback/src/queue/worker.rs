@@ -1,36 +1,26 @@
-use std::collections::{BTreeMap, VecDeque};
 use std::future::poll_fn;
+use std::panic::AssertUnwindSafe;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tokio::sync::{OwnedSemaphorePermit, mpsc, oneshot};
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::mpsc;
 use tokio::time::Instant;
-use tower_ai_core::kit::{Judged, Within, after};
-use tower_ai_core::{Deadline, Error, Outcome, Verdict};
+use tower_ai_core::kit::{Judged, Within};
+use tower_ai_core::{Deadline, Error, Verdict};
 
 use super::Backend;
-
-const FIRST_BACKOFF: Duration = Duration::from_secs(1);
-const LAST_BACKOFF: Duration = Duration::from_secs(30);
-
-pub(super) struct Job<Req, Res> {
-    pub(super) id: u64,
-    pub(super) request: Req,
-    pub(super) reply: oneshot::Sender<Result<Res, Error>>,
-    pub(super) expires: Instant,
-    pub(super) hint: Option<Duration>,
-    pub(super) failure: String,
-    pub(super) _place: OwnedSemaphorePermit,
-}
+use super::backlog::Backlog;
+use super::job::Job;
+use super::pace::Pace;
 
 /// Runs a [`Queue`](super::Queue)'s deferred requests. Spawn its [`run`](Self::run).
 ///
 /// After a failure it waits for the hint, or backs off from 1 s to 30 s, and tries one request.
-/// Each success lets it run one more at once.
+/// Each success lets it run one more at once. An attempt may last until `max_age`, so give the
+/// service a timeout. A panic in the service fails that request's ticket alone.
 #[must_use = "deferred requests run only while the worker does"]
 pub struct Worker<Req, Res> {
     pub(super) backend: Arc<Backend<Req, Res>>,
@@ -46,78 +36,34 @@ enum Event<Req, Res> {
     Stop,
 }
 
-/// When the next request may start, and how many may run.
-struct Pace {
-    resume: Instant,
-    backoff: Duration,
-    width: usize,
-}
-
-impl Pace {
-    fn slow_down(&mut self, hint: Option<Duration>) {
-        let now = Instant::now();
-        let hint = hint.filter(|hint| !hint.is_zero());
-        // Requests that fail together say one thing, and lengthen the backoff once.
-        if hint.is_some() || now >= self.resume {
-            self.resume = self.resume.max(after(now, hint.unwrap_or(self.backoff)));
-            self.backoff = (self.backoff * 2).min(LAST_BACKOFF);
-        }
-        self.width = 1;
-    }
-}
-
 impl<Req: Clone, Res> Worker<Req, Res> {
     /// Works until `shutdown` resolves, or until every `Queue` is dropped and nothing is left.
     ///
     /// It returns the unfinished requests with their tickets' ids, oldest first. Those include any
     /// that were running, which may have reached the service.
-    pub async fn run(self, shutdown: impl Future<Output = ()>) -> Vec<(u64, Req)> {
-        let Self {
-            backend,
-            mut inbox,
-            concurrency,
-        } = self;
-        let mut shutdown = pin!(shutdown);
-        let mut jobs = BTreeMap::<u64, Job<Req, Res>>::new();
-        let mut waiting = VecDeque::new();
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Vec<(u64, Req)> {
+        let (backend, mut shutdown) = (Arc::clone(&self.backend), pin!(shutdown));
+        let (mut backlog, mut pace) = (Backlog::<Req, Res>::new(), Pace::new(Instant::now()));
         let mut running = FuturesUnordered::new();
-        let mut pace = Pace {
-            resume: Instant::now(),
-            backoff: FIRST_BACKOFF,
-            width: 1,
-        };
         loop {
             let now = Instant::now();
-            while let Some(oldest) = jobs.first_entry().filter(|job| job.get().expires <= now) {
-                let Job {
-                    id, reply, failure, ..
-                } = oldest.remove();
-                waiting.retain(|other| *other != id);
-                let message =
-                    format!("deferred for longer than `max_age`; last failure: {failure}");
-                let _ = reply.send(Err(Error::new(Outcome::new(Verdict::Transient), message)));
+            while let Some(job) = backlog.pop_expired(now) {
+                job.expire();
             }
-            while now >= pace.resume
-                && running.len() < pace.width
-                && let Some(job) = waiting.pop_front().and_then(|id| jobs.get(&id))
+            let mut wake = backlog.next_expiry();
+            while pace.has_room(running.len())
+                && let Some(job) = backlog.next()
             {
-                let (id, deadline) = (job.id, Deadline::after(job.expires - now));
-                let call = Within::new(
-                    Some(job.expires),
-                    backend.run(job.request.clone(), deadline),
-                );
-                running.push(async move { (id, call.await) });
+                let start = pace.resume().max(job.not_before);
+                if start > now {
+                    wake = wake.min(Some(start));
+                    break;
+                }
+                running.push(attempt(&backend, job.id, job.request.clone(), job.expires));
+                backlog.advance();
             }
 
-            let expiry = jobs.first_key_value().map(|(_, job)| job.expires);
-            let wake = expiry.map(|at| {
-                if pace.resume > now {
-                    at.min(pace.resume)
-                } else {
-                    at
-                }
-            });
-            let is_idle = jobs.is_empty();
+            let is_idle = backlog.is_empty();
             let event = poll_fn(|cx| {
                 if shutdown.as_mut().poll(cx).is_ready() {
                     return Poll::Ready(Event::Stop);
@@ -125,7 +71,7 @@ impl<Req: Clone, Res> Worker<Req, Res> {
                 if let Poll::Ready(Some((id, judged))) = running.poll_next_unpin(cx) {
                     return Poll::Ready(Event::Ran(id, judged));
                 }
-                match inbox.poll_recv(cx) {
+                match self.inbox.poll_recv(cx) {
                     Poll::Ready(Some(job)) => Poll::Ready(Event::Arrived(job)),
                     Poll::Ready(None) if is_idle => Poll::Ready(Event::Stop),
                     _ => Poll::Pending,
@@ -134,40 +80,71 @@ impl<Req: Clone, Res> Worker<Req, Res> {
             match Within::new(wake, event).await {
                 Some(Event::Stop) => break,
                 Some(Event::Arrived(job)) => {
+                    // Later arrivals leave the pace alone, or a stream of them would stall it.
                     if is_idle {
-                        pace.slow_down(job.hint);
+                        let now = Instant::now();
+                        pace = Pace::new(now);
+                        pace.slow_down(now, job.not_before.checked_duration_since(now));
                     }
-                    waiting.push_back(job.id);
-                    jobs.insert(job.id, job);
+                    backlog.push_back(job);
                 }
                 Some(Event::Ran(id, Some(judged))) => {
-                    let Some(mut job) = jobs.remove(&id) else {
-                        continue;
-                    };
-                    if !backend.may_defer(&job.request, &judged) {
-                        pace.backoff = FIRST_BACKOFF;
-                        pace.width = (pace.width + 1).min(concurrency);
-                        let _ = job.reply.send(judged.result);
-                        continue;
-                    }
-                    pace.slow_down(judged.outcome.retry_after());
-                    // A request that always fails must not hold up those behind it.
-                    match judged.outcome.verdict() {
-                        Verdict::Transient => waiting.push_back(id),
-                        _ => waiting.push_front(id),
-                    }
-                    job.failure = judged.describe(&*backend.classifier);
-                    jobs.insert(id, job);
+                    self.settle(&mut backlog, &mut pace, id, judged);
                 }
                 Some(Event::Ran(_, None)) | None => {}
             }
         }
-        inbox.close();
-        while let Some(job) = inbox.recv().await {
-            jobs.insert(job.id, job);
+        self.inbox.close();
+        while let Some(job) = self.inbox.recv().await {
+            backlog.push_back(job);
         }
-        jobs.into_iter()
-            .map(|(id, job)| (id, job.request))
-            .collect()
+        backlog.into_requests()
     }
+
+    /// Answers a job that has run, or has it wait again.
+    fn settle(
+        &self,
+        backlog: &mut Backlog<Req, Res>,
+        pace: &mut Pace,
+        id: u64,
+        judged: Judged<Res>,
+    ) {
+        let Some((turn, mut job)) = backlog.remove(id) else {
+            return;
+        };
+        let (backend, outcome, now) = (&*self.backend, judged.outcome, Instant::now());
+        if super::may_pass(&outcome) {
+            // A hint that no request could outlast would stop the queue for good.
+            let hint = outcome.retry_after();
+            pace.slow_down(now, hint.filter(|&hint| hint < backend.max_age));
+        } else {
+            pace.speed_up(self.concurrency);
+        }
+        if !backend.may_defer(&job.request, &outcome, job.expires - now) {
+            return job.finish(&*backend.classifier, judged);
+        }
+        job.put_off(&*backend.classifier, judged);
+        match outcome.verdict() {
+            // A request that always fails must not hold up those behind it.
+            Verdict::Transient => backlog.push_back(job),
+            _ => backlog.put_back(turn, job),
+        }
+    }
+}
+
+/// Runs the request of the job `id` once. It has no result if the job expires first.
+async fn attempt<Req, Res>(
+    backend: &Backend<Req, Res>,
+    id: u64,
+    request: Req,
+    expires: Instant,
+) -> (u64, Option<Judged<Res>>) {
+    let call = backend.run(request, Deadline::after(expires - Instant::now()));
+    let call = AssertUnwindSafe(call).catch_unwind().map(|judged| {
+        judged.unwrap_or_else(|_| {
+            let error = Error::new(Verdict::Unfit, "the service panicked");
+            Judged::new(&*backend.classifier, Err(error))
+        })
+    });
+    (id, Within::new(Some(expires), call).await)
 }

@@ -1,0 +1,82 @@
+//! One deferred request, and how it ends.
+
+use std::time::Duration;
+
+use tokio::sync::{OwnedSemaphorePermit, oneshot};
+use tokio::time::Instant;
+use tower_ai_core::kit::{Judged, after};
+use tower_ai_core::{Attempt, Error, Report, Verdict};
+
+use super::Ticket;
+use crate::erased::DynClassifier;
+
+pub(super) struct Job<Req, Res> {
+    pub(super) id: u64,
+    pub(super) request: Req,
+    pub(super) expires: Instant,
+    /// When the hint of its last failure ends.
+    pub(super) not_before: Instant,
+    last_failure: String,
+    attempts: Vec<Attempt>,
+    reply: oneshot::Sender<Result<Res, Error>>,
+    place: OwnedSemaphorePermit,
+}
+
+impl<Req, Res> Job<Req, Res> {
+    pub(super) fn new(
+        id: u64,
+        request: Req,
+        max_age: Duration,
+        place: OwnedSemaphorePermit,
+    ) -> (Self, Ticket<Res>) {
+        let (now, (reply, answer)) = (Instant::now(), oneshot::channel());
+        let job = Self {
+            id,
+            request,
+            expires: after(now, max_age),
+            not_before: now,
+            last_failure: String::new(),
+            attempts: Vec::new(),
+            reply,
+            place,
+        };
+        (job, Ticket { id, answer })
+    }
+
+    /// Notes a failure after which the request is to be run again.
+    pub(super) fn put_off(
+        &mut self,
+        classifier: &DynClassifier<Req, Res>,
+        mut judged: Judged<Res>,
+    ) {
+        let hint = judged.outcome.retry_after();
+        self.not_before = after(Instant::now(), hint.unwrap_or_default());
+        self.last_failure = judged.describe(classifier);
+        let mut report = Report::default();
+        report.attempts = judged.take_attempts(classifier);
+        report.prepend(std::mem::take(&mut self.attempts));
+        self.attempts = report.attempts;
+    }
+
+    pub(super) fn finish(mut self, classifier: &DynClassifier<Req, Res>, mut judged: Judged<Res>) {
+        self.attempts.extend(judged.take_attempts(classifier));
+        if let Some(report) = judged.report(classifier) {
+            report.prepend(std::mem::take(&mut self.attempts));
+        }
+        self.answer(judged.result);
+    }
+
+    pub(super) fn expire(mut self) {
+        let failure = &self.last_failure;
+        let message = format!("deferred for longer than `max_age`; last failure: {failure}");
+        let mut error = Error::new(Verdict::Transient, message);
+        error.report_mut().attempts = std::mem::take(&mut self.attempts);
+        self.answer(Err(error));
+    }
+
+    fn answer(self, result: Result<Res, Error>) {
+        // First, so that whoever holds the ticket finds the room it leaves.
+        drop(self.place);
+        let _ = self.reply.send(result);
+    }
+}

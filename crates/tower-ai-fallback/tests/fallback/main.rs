@@ -1,0 +1,14 @@
+//! Each step through its public API, on paused time.
+
+mod answer;
+mod cache;
+mod chain;
+mod failures;
+mod over_http;
+mod pair;
+mod queue;
+mod routes;
+mod settings;
+mod support;
+mod waiting;
+mod worker;
