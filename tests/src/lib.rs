@@ -1,1 +1,34 @@
-//! Compiles and runs the code in the manual.
+//! Compiles and runs the code in the manual, as doc tests.
+
+macro_rules! manual {
+    ($($name:ident: $path:literal,)*) => {
+        $(
+            #[cfg(doctest)]
+            #[doc = include_str!(concat!("../../", $path))]
+            mod $name {}
+        )*
+
+        #[test]
+        fn every_page_is_listed() {
+            let docs = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../docs")).unwrap();
+            for entry in docs {
+                let path = format!("docs/{}", entry.unwrap().file_name().display());
+                assert!(!path.ends_with(".md") || [$($path),*].contains(&&*path), "{path}");
+            }
+        }
+    };
+}
+
+manual! {
+    readme: "README.md",
+    architecture: "docs/architecture.md",
+    commands: "docs/commands.md",
+    configuration: "docs/configuration.md",
+    limits: "docs/limits.md",
+    observability: "docs/observability.md",
+    order: "docs/order.md",
+    own_client: "docs/own-client.md",
+    providers: "docs/providers.md",
+    testing: "docs/testing.md",
+    verdicts: "docs/verdicts.md",
+}
