@@ -1,7 +1,7 @@
-//! The layers over gRPC: a classifier, and a layer that reads the status in a call's trailers.
+//! The layers over gRPC, in clients and servers: the [`Grpc`] classifier, a [`CallLayer`] that goes
+//! above the other layers, and an [`AttemptLayer`] that goes beneath them.
 //!
-//! Both work on `http` messages, so they fit tonic without depending on it. On a server,
-//! [`RespondLayer::grpc`](crate::http::RespondLayer::grpc) turns a rejection into a status.
+//! All three work on `http` messages, so they fit tonic without depending on a version of it.
 //!
 //! ```
 //! use std::time::Duration;
@@ -18,8 +18,11 @@
 //! # Ok::<(), http::Error>(())
 //! ```
 
+mod attempt;
+mod body;
+mod call;
 mod status;
-mod trailers;
+mod timeout;
 
 use std::io;
 use std::time::Duration;
@@ -29,10 +32,11 @@ use http::{HeaderMap, Request, Response};
 use crate::error::find_cause;
 use crate::http::Http;
 use crate::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report};
-pub(crate) use status::answer;
+pub use attempt::{AttemptFuture, AttemptLayer, AttemptService};
+pub use body::AttemptBody;
+pub use call::{CallFuture, CallLayer, CallService};
 pub use status::status_for;
-use status::{UNAVAILABLE, UNKNOWN};
-pub use trailers::{TrailersBody, TrailersFuture, TrailersLayer, TrailersService};
+use status::{RESOURCE_EXHAUSTED, UNAVAILABLE, UNKNOWN};
 
 /// gRPC keeps deadlines, reports and completions where HTTP does, and every call is a POST.
 const HTTP: Http = Http::new().repeat_any_method();
@@ -47,11 +51,13 @@ const HTTP: Http = Http::new().repeat_any_method();
 /// | `PERMISSION_DENIED`, `UNIMPLEMENTED`, `UNAUTHENTICATED` | `Unusable` |
 /// | the rest | `Invalid` |
 ///
-/// Only `UNAVAILABLE` and a failed connection are retried. `grpc-retry-pushback-ms` is the wait
-/// hint, and forbids a retry if it is negative or unreadable. A request's `grpc-timeout` is its
-/// [`Deadline`]. A response with no status, such as a proxy's 502, is read as gRPC specifies.
+/// `UNAVAILABLE` is retried, and so is a connection that was refused or broke.
+/// `grpc-retry-pushback-ms` is the wait hint, and forbids a retry if it is negative or unreadable.
+/// `RESOURCE_EXHAUSTED` can also mean an oversized message, so it is retried only with that hint.
 ///
-/// A status that follows the response's headers is seen only with a [`TrailersLayer`] beneath.
+/// A request's `grpc-timeout` is its [`Deadline`]. A reset stream, and a response with no status
+/// such as a proxy's 502, are read as gRPC specifies. A status that follows the response's headers
+/// is seen only with an [`AttemptLayer`] beneath.
 #[derive(Clone, Copy, Debug)]
 pub struct Grpc {
     /// One bit for each status code.
@@ -59,7 +65,7 @@ pub struct Grpc {
 }
 
 impl Grpc {
-    /// The classifier, retrying only `UNAVAILABLE`.
+    /// The classifier, retrying only what is safe for most services.
     pub const fn new() -> Self {
         Self {
             retried: 1 << UNAVAILABLE,
@@ -82,9 +88,30 @@ impl Grpc {
             let millis = u64::try_from(status::number(value)?).ok()?;
             Some(Duration::from_millis(millis))
         });
+        let listed = self.retried & bit(code) != 0;
         outcome
             .with_retry_after(pushback.flatten())
-            .with_retryable(self.retried & bit(code) != 0 && pushback != Some(None))
+            .with_retryable(match pushback {
+                None => listed,
+                Some(None) => false,
+                Some(Some(_)) => listed || code == RESOURCE_EXHAUSTED,
+            })
+    }
+
+    fn judge_error(self, error: &DynError) -> Outcome {
+        let http2 = find_cause::<h2::Error>(error);
+        if let Some(code) = http2.and_then(status::of_http2) {
+            let outcome = self.judge(code, &HeaderMap::new());
+            let refused = http2.and_then(h2::Error::reason) == Some(h2::Reason::REFUSED_STREAM);
+            return outcome.with_sent(!refused);
+        }
+        let outcome = Classify::<Request<()>, Response<()>>::error(&HTTP, error);
+        if find_cause::<hyper::Error>(error).is_some_and(hyper::Error::is_canceled) {
+            // The connection closed while the call was still in hyper's queue.
+            return outcome.unsent();
+        }
+        // gRPC reports a connection that was refused or broke as UNAVAILABLE.
+        outcome.with_retryable(!outcome.was_sent() || find_cause::<io::Error>(error).is_some())
     }
 }
 
@@ -112,9 +139,7 @@ impl<A, B> Classify<Request<A>, Response<B>> for Grpc {
     }
 
     fn error(&self, error: &DynError) -> Outcome {
-        let outcome = Classify::<Request<A>, Response<B>>::error(&HTTP, error);
-        // gRPC reports a connection that was refused or broke as UNAVAILABLE.
-        outcome.with_retryable(!outcome.was_sent() || find_cause::<io::Error>(error).is_some())
+        self.judge_error(error)
     }
 
     fn repeat(&self, request: &Request<A>) -> Repeat {
@@ -131,29 +156,11 @@ impl<A, B> Classify<Request<A>, Response<B>> for Grpc {
 
     fn deadline(&self, request: &Request<A>) -> Option<Deadline> {
         let stored = request.extensions().get().copied();
-        let stated = timeout(request.headers()).map(Deadline::after);
+        let stated = timeout::deadline(request);
         stored.into_iter().chain(stated).reduce(Deadline::min)
     }
 
     fn set_deadline(&self, request: &mut Request<A>, deadline: Deadline) {
         request.extensions_mut().insert(deadline);
     }
-}
-
-/// The time that `grpc-timeout` allows, if the header is there and well formed.
-pub fn timeout(headers: &HeaderMap) -> Option<Duration> {
-    let (unit, digits) = headers.get("grpc-timeout")?.as_bytes().split_last()?;
-    if digits.len() > 8 || !digits.iter().all(u8::is_ascii_digit) {
-        return None;
-    }
-    let amount: u64 = str::from_utf8(digits).ok()?.parse().ok()?;
-    Some(match unit {
-        b'H' => Duration::from_secs(amount * 3600),
-        b'M' => Duration::from_secs(amount * 60),
-        b'S' => Duration::from_secs(amount),
-        b'm' => Duration::from_millis(amount),
-        b'u' => Duration::from_micros(amount),
-        b'n' => Duration::from_nanos(amount),
-        _ => return None,
-    })
 }

@@ -2,20 +2,23 @@
 
 use std::time::Duration;
 
+use h2::Reason;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
 
-use crate::{Error, Verdict};
+use crate::error::find_cause;
+use crate::{Error, TimedOut, Verdict};
 
 const STATUS: &str = "grpc-status";
 pub(super) const PUSHBACK: &str = "grpc-retry-pushback-ms";
 
 const OK: i32 = 0;
+const CANCELLED: i32 = 1;
 pub(super) const UNKNOWN: i32 = 2;
 const INVALID_ARGUMENT: i32 = 3;
 const DEADLINE_EXCEEDED: i32 = 4;
 const PERMISSION_DENIED: i32 = 7;
-const RESOURCE_EXHAUSTED: i32 = 8;
+pub(super) const RESOURCE_EXHAUSTED: i32 = 8;
 const ABORTED: i32 = 10;
 const UNIMPLEMENTED: i32 = 12;
 const INTERNAL: i32 = 13;
@@ -59,12 +62,32 @@ pub(super) fn in_head<B>(response: &Response<B>) -> Option<i32> {
     })
 }
 
+pub(super) fn is_ok_so_far<B>(response: &Response<B>) -> bool {
+    in_head(response).is_none_or(|code| code == OK)
+}
+
+/// The code for a reset stream or a closed connection.
+pub(super) fn of_http2(error: &h2::Error) -> Option<i32> {
+    // hyper resets its own stream when the caller cancels, or has a message it cannot encode.
+    if error.is_reset() && !error.is_remote() && !error.is_library() {
+        return Some(CANCELLED);
+    }
+    Some(match error.reason()? {
+        Reason::CANCEL => CANCELLED,
+        Reason::ENHANCE_YOUR_CALM => RESOURCE_EXHAUSTED,
+        Reason::INADEQUATE_SECURITY => PERMISSION_DENIED,
+        Reason::REFUSED_STREAM => UNAVAILABLE,
+        _ if error.is_go_away() => UNAVAILABLE,
+        _ => INTERNAL,
+    })
+}
+
 /// The status code and the `grpc-retry-pushback-ms` with which to answer `error`.
 ///
 /// | Error | Status |
 /// |---|---|
 /// | a spent quota, `Throttled` | `RESOURCE_EXHAUSTED` |
-/// | an open circuit, a full queue | `UNAVAILABLE` |
+/// | an open circuit, a full queue, a connection that was never made | `UNAVAILABLE` |
 /// | `Invalid`, `Unfit` | `INVALID_ARGUMENT` |
 /// | a timeout, a deadline | `DEADLINE_EXCEEDED` |
 /// | any other | `INTERNAL` |
@@ -74,29 +97,29 @@ pub fn status_for(error: &Error) -> (i32, Option<HeaderValue>) {
         503 => UNAVAILABLE,
         400 => INVALID_ARGUMENT,
         504 => DEADLINE_EXCEEDED,
+        _ if error.verdict() == Verdict::Transient && !error.outcome().was_sent() => UNAVAILABLE,
         _ => INTERNAL,
     };
     let millis = |wait| crate::http::whole(wait, Duration::from_millis(1));
     (code, error.retry_after().map(millis))
 }
 
-/// A trailers-only response. Its message is fixed text, since the error's own is for the operator.
-pub(crate) fn answer(error: &Error) -> Response<()> {
-    let (code, pushback) = status_for(error);
-    let message = match code {
-        RESOURCE_EXHAUSTED => "too many requests",
-        UNAVAILABLE => "service unavailable",
-        INVALID_ARGUMENT => "invalid request",
-        DEADLINE_EXCEEDED => "timed out",
-        _ => "internal error",
+/// The headers of a response that answers a layer's own error, or `None` for any other error.
+///
+/// The message is fixed text, since the error's own is for the operator.
+pub(super) fn trailers_only(error: &Error) -> Option<HeaderMap> {
+    let message = match (error.rejection(), error.verdict()) {
+        (Some(rejection), _) => rejection.to_string().try_into().ok()?,
+        (_, Verdict::Unfit) => HeaderValue::from_static("request cannot be served"),
+        _ => find_cause::<TimedOut>(error).map(|_| HeaderValue::from_static("timed out"))?,
     };
-    let mut response = Response::new(());
-    let headers = response.headers_mut();
+    let (code, pushback) = status_for(error);
+    let mut headers = HeaderMap::new();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/grpc"));
     headers.insert(STATUS, code.into());
-    headers.insert("grpc-message", HeaderValue::from_static(message));
+    headers.insert("grpc-message", message);
     if let Some(pushback) = pushback {
         headers.insert(PUSHBACK, pushback);
     }
-    response
+    Some(headers)
 }

@@ -12,46 +12,19 @@ use tower_service::Service;
 use super::status_for;
 use crate::{BoxError, Error};
 
-type Answer = fn(&Error) -> Response<()>;
-
 /// Turns the errors of the layers beneath into responses. It goes outermost in a server's stack.
 ///
 /// The service never fails, as axum demands, and hyper never drops a connection over a rejection.
 /// A response made here has the body type's empty `Default`, so no error text reaches the caller.
 /// Its extensions hold the error as an `Arc<Error>`, for a layer further out to log or render.
-#[derive(Clone, Copy, Debug)]
-pub struct RespondLayer {
-    answer: Answer,
-}
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct RespondLayer;
 
 impl RespondLayer {
     /// Answers with the status and `Retry-After` of [`status_for`].
     pub const fn new() -> Self {
-        Self { answer }
-    }
-
-    /// Answers with the gRPC status and pushback of [`grpc::status_for`](crate::grpc::status_for).
-    #[cfg(feature = "grpc")]
-    pub const fn grpc() -> Self {
-        Self {
-            answer: crate::grpc::answer,
-        }
-    }
-}
-
-fn answer(error: &Error) -> Response<()> {
-    let (status, retry_after) = status_for(error);
-    let mut response = Response::new(());
-    *response.status_mut() = status;
-    response
-        .headers_mut()
-        .extend(retry_after.map(|wait| (RETRY_AFTER, wait)));
-    response
-}
-
-impl Default for RespondLayer {
-    fn default() -> Self {
-        Self::new()
+        Self
     }
 }
 
@@ -61,7 +34,6 @@ impl<S> Layer<S> for RespondLayer {
     fn layer(&self, inner: S) -> RespondService<S> {
         RespondService {
             inner,
-            answer: self.answer,
             unready: None,
         }
     }
@@ -71,7 +43,6 @@ impl<S> Layer<S> for RespondLayer {
 #[derive(Clone, Debug)]
 pub struct RespondService<S> {
     inner: S,
-    answer: Answer,
     /// The inner service failed in `poll_ready`, so it is dead and this answers every call.
     unready: Option<Arc<Error>>,
 }
@@ -100,10 +71,7 @@ where
                 future: self.inner.call(request),
             },
         };
-        RespondFuture {
-            state,
-            answer: self.answer,
-        }
+        RespondFuture { state }
     }
 }
 
@@ -113,7 +81,6 @@ pin_project! {
     pub struct RespondFuture<F> {
         #[pin]
         state: State<F>,
-        answer: Answer,
     }
 }
 
@@ -136,15 +103,19 @@ where
     type Output = Result<Response<B>, Infallible>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let this = self.project();
-        let error = match this.state.project() {
+        let error = match self.project().state.project() {
             Projected::Called { future } => match ready!(future.poll(cx)) {
                 Ok(response) => return Poll::Ready(Ok(response)),
                 Err(error) => Arc::new(Error::wrap(error)),
             },
             Projected::Unready { error } => Arc::clone(error),
         };
-        let mut response = (this.answer)(&error).map(|()| B::default());
+        let (status, retry_after) = status_for(&error);
+        let mut response = Response::new(B::default());
+        *response.status_mut() = status;
+        if let Some(wait) = retry_after {
+            response.headers_mut().insert(RETRY_AFTER, wait);
+        }
         // A breaker further out must not take this 503 for the handler's own failure.
         response.extensions_mut().insert(error.outcome());
         response.extensions_mut().insert(error);
