@@ -27,7 +27,7 @@ pub(crate) trait Caller: Sized {
     async fn stream(&self, text: &mut String) -> Result<(), Failure>;
 
     /// The layers' error, from wherever this client keeps it.
-    fn layers_error<'a>(failure: &'a Failure) -> Option<&'a Error> {
+    fn layers_error(failure: &Failure) -> Option<&Error> {
         failure.causes().find_map(|cause| cause.downcast_ref())
     }
 }
