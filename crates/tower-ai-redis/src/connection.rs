@@ -3,8 +3,8 @@
 use redis::aio::MultiplexedConnection;
 use redis::io::tcp::TcpSettings;
 use redis::{
-    AsyncConnectionConfig, Client, FromRedisValue, IntoConnectionInfo, RedisError, RedisResult,
-    ScriptInvocation,
+    AsyncConnectionConfig, Client, ErrorKind, FromRedisValue, IntoConnectionInfo, RedisError,
+    RedisResult, ScriptInvocation,
 };
 use tower_ai_core::SettingError;
 
@@ -89,6 +89,7 @@ async fn is_cluster(mut server: MultiplexedConnection) -> bool {
 /// command that it refused, password and all.
 pub(crate) fn describe(error: &RedisError) -> String {
     match error.code() {
+        _ if error.kind() == ErrorKind::AuthenticationFailed => error.category().into(),
         Some("MOVED") => "the server is in a cluster, which needs the `cluster` feature".into(),
         Some(code) => format!("the server answered {code}"),
         None if error.is_io_error() && error.detail().is_none() => error.to_string(),

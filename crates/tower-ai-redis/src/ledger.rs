@@ -109,7 +109,7 @@ impl Ledger {
                     }
                     meter
                 });
-            meter.quota = charge.quota;
+            meter.set_quota(now, charge.quota);
             wait = wait.max(meter.wait(now, amount, share.max(amount)));
         }
         if wait > 0 {
@@ -123,9 +123,15 @@ impl Ledger {
         Ok(())
     }
 
-    pub(crate) fn refund_local_share(&mut self, now: Micros, at: Micros, field: &str, amount: u64) {
-        if let Some(meter) = self.local_share.get_mut(field) {
-            meter.refund(now, at, amount as f64);
+    pub(crate) fn refund_local_share(
+        &mut self,
+        now: Micros,
+        at: Micros,
+        charge: &Charge,
+        amount: u64,
+    ) {
+        if let Some(meter) = self.local_share.get_mut(&charge.field) {
+            meter.refund(now, at, charge.quota, amount as f64);
         }
     }
 
@@ -148,12 +154,12 @@ impl Ledger {
             }
         } else if used < charge.amount {
             let unused = charge.amount - used;
-            self.refund_local_share(now, grant.at, field, unused);
+            self.refund_local_share(now, grant.at, charge, unused);
             if let Some(at) = grant.by_server {
-                let refund = step("refund", field, [unused as f64, at as f64, 0.0]);
-                self.outbox.refunds.push(refund);
+                let numbers = [unused as f64, at as f64, rate(charge.quota)];
+                self.outbox.refunds.push(step("refund", field, numbers));
             } else if let Some(meter) = self.outbox.spent.get_mut(field) {
-                meter.refund(now, grant.at, unused as f64);
+                meter.refund(now, grant.at, charge.quota, unused as f64);
             }
         }
     }

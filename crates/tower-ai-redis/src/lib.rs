@@ -1,6 +1,6 @@
 //! Shares quotas, pauses and circuits between the replicas of a service, through Redis or Valkey.
 //!
-//! ```
+//! ```no_run
 //! use tower_ai_breaker::Breaker;
 //! use tower_ai_ratelimit::{Limiter, Quota};
 //! use tower_ai_redis::Fleet;

@@ -39,6 +39,8 @@ pub(crate) struct Link {
     runtime: Handle,
     session: Mutex<Option<Arc<Connection>>>,
     has_warned: AtomicBool,
+    /// Whether the present outage's cause has been logged.
+    pub(crate) is_explained: AtomicBool,
 }
 
 impl Link {
@@ -56,6 +58,7 @@ impl Link {
             runtime,
             session: Mutex::default(),
             has_warned: AtomicBool::new(false),
+            is_explained: AtomicBool::new(false),
         }
     }
 
@@ -89,7 +92,8 @@ impl Link {
     /// Drops the connection. The worker makes a new one.
     pub(crate) fn fail(&self, cause: &str) {
         *lock(&self.session) = None;
-        if self.phase.send_replace(Phase::Down) != Phase::Down {
+        self.phase.send_replace(Phase::Down);
+        if !self.is_explained.swap(true, Relaxed) {
             let policy = self.settings.when_down;
             tracing::warn!(cause, ?policy, "Redis is unavailable; sharing has stopped");
         }

@@ -96,6 +96,12 @@ impl Meter {
         }
     }
 
+    /// The time until `now` is refilled at the old rate.
+    pub(crate) fn set_quota(&mut self, now: Micros, quota: Quota) {
+        self.advance(now);
+        self.quota = quota;
+    }
+
     /// Adds what `later` counted.
     pub(crate) fn absorb(&mut self, now: Micros, mut later: Self) {
         for (at, amount) in later.entries(now) {
@@ -166,14 +172,16 @@ impl Meter {
         *self.spent.entry(at).or_default() += amount;
     }
 
-    pub(crate) fn refund(&mut self, now: Micros, charged_at: Micros, amount: f64) {
+    /// Gives back `amount` of a charge made under `quota`, which may have changed since.
+    pub(crate) fn refund(&mut self, now: Micros, charged_at: Micros, quota: Quota, amount: f64) {
         if charged_at < self.since {
             return;
         }
         self.advance(now);
         let (at, amount) = if self.is_bucket() {
             // Only what time cannot have refilled already.
-            (now, amount - (now - charged_at) as f64 * self.refill())
+            let refill = self.refill().max(rate(quota) / self.shares);
+            (now, amount - (now - charged_at) as f64 * refill)
         } else {
             (self.closing(charged_at), amount)
         };

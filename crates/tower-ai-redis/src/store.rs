@@ -125,8 +125,8 @@ impl Account {
         let answer = self.exchange(charges.iter().map(take).collect()).await;
         if keeps_to_share && !matches!(answer, Some(Ok(_))) {
             self.update(|ledger, now| {
-                for Charge { field, amount, .. } in &charges {
-                    ledger.refund_local_share(now, at, field, *amount);
+                for charge in &charges {
+                    ledger.refund_local_share(now, at, charge, charge.amount);
                 }
             });
         }

@@ -122,6 +122,7 @@ async fn session(link: &Link, client: &Client) -> Result<std::convert::Infallibl
         let floor = if phase == Phase::Up { 0 } else { known };
         link.counted.store(present.max(floor), Relaxed);
         if link.phase.send_replace(phase) == Phase::Down {
+            link.is_explained.store(false, Relaxed);
             tracing::info!("Redis is available; sharing has resumed");
         }
         follow_circuits(link).await;

@@ -12,7 +12,7 @@
 --   restore FIELD VALUE - -                what the caller last saw of a key that was lost
 --   pause   -     LENGTH - -
 --   spend   FIELD AMOUNT AGE RATE          a charge that was made without asking
---   refund  FIELD AMOUNT CHARGED_AT -
+--   refund  FIELD AMOUNT CHARGED_AT RATE   the rate is the one that it was charged under
 --   take    FIELD AMOUNT CAPACITY RATE     all of these are granted, or none
 --
 -- Returns "ok", "spent", "paused" or "lost", then the wait, the time and the whole hash.
@@ -51,7 +51,7 @@ end
 ---@class Meter
 ---@field restore fun(numbers: number[]) Raises what is spent to what these stored numbers say.
 ---@field spend fun(amount: number, at: integer, rate: number)
----@field refund fun(amount: number, at: integer)
+---@field refund fun(amount: number, at: integer, rate: number)
 ---@field wait fun(amount: number, capacity: number, rate: number): number
 ---@field save fun(): number[], number What to store, and how long it matters.
 
@@ -147,14 +147,15 @@ local function new_bucket()
     used, refill = used + amount, rate
   end
 
-  function meter.refund(amount, at)
+  function meter.refund(amount, at, rate)
     local lowest = used
     for i = 1, #lows - 1, 2 do
       if lows[i] > at then
         lowest = math.min(lowest, lows[i + 1])
       end
     end
-    amount = math.min(math.max(lowest, amount - (now - at) * refill), amount, used)
+    local most_refilled = (now - at) * math.max(rate, refill)
+    amount = math.min(math.max(lowest, amount - most_refilled), amount, used)
     used = used - amount
     for i = 1, #lows - 1, 2 do
       if lows[i] > at then
@@ -211,7 +212,7 @@ for i = 2, #ARGV, 5 do
     elseif action == 'spend' then
       meter(field).spend(amount, now - detail, rate)
     else
-      meter(field).refund(amount, detail)
+      meter(field).refund(amount, detail, rate)
     end
   end
 end

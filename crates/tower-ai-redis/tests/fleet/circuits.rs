@@ -38,8 +38,13 @@ async fn an_opening_and_a_reset_reach_the_other_replicas() {
 
     let start = Instant::now();
     call(&breakers[0], Verdict::Transient);
-    until("all open", || count(&breakers, State::Open) == 4).await;
-    println!("opened everywhere in {:?}", start.elapsed());
+    until("it is stored", || !server.hash(KEY).is_empty()).await;
+    // One round is enough, and rounds are a quarter of a second apart.
+    server.refreshed(4).await;
+    assert_eq!(count(&breakers, State::Open), 4);
+    let opened = |breaker: &Breaker| breaker.status().history[0].at - start;
+    let slowest = breakers.iter().map(opened).max().unwrap();
+    println!("opened everywhere in {slowest:?}");
     assert!(breakers[3].status().open_for > Some(HOUR.mul_f64(0.98)));
     assert_eq!(unrelated.state(), State::Closed);
 
@@ -69,11 +74,14 @@ async fn replicas_take_turns_to_probe_and_close_together() {
         .for_each(|permit| permit.record(Verdict::Transient));
 
     // Those whose turn it is get no calls, so the turn passes on.
-    until("two may probe", || count(&breakers, State::HalfOpen) >= 2).await;
+    until("three may probe", || count(&breakers, State::HalfOpen) >= 3).await;
     let half_opened = |breaker: &Breaker| breaker.status().history.get(1).map(|change| change.at);
     let mut times: Vec<_> = breakers.iter().filter_map(half_opened).collect();
     times.sort();
-    assert!(times[1] - times[0] > Duration::from_secs(1), "{times:?}");
+    let gaps: Vec<_> = times.windows(2).map(|pair| pair[1] - pair[0]).collect();
+    println!("turns came {gaps:?} apart");
+    // Left alone, the gaps would be microseconds. A turn is 2 s, less any delay to the one before.
+    assert!(gaps.iter().all(|gap| gap.as_millis() > 250), "{gaps:?}");
 
     let prober = breakers.iter().find(|b| b.state() == State::HalfOpen);
     call(prober.unwrap(), Verdict::Success);
@@ -120,6 +128,26 @@ async fn an_opening_outlives_an_outage_and_a_restart() {
     server.start().await;
     let latecomer = shared(&server.builder().build().unwrap(), HOUR);
     until("a latecomer opens", || latecomer.state() == State::Open).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn with_redis_frozen_each_breaker_serves_calls_and_recovers_by_itself() {
+    let server = Server::new(&[]).await;
+    let fleets = server.fleets::<2>().await;
+    let breakers = fleets.map(|fleet| shared(&fleet, Duration::from_secs(2)));
+    call(&breakers[0], Verdict::Transient);
+    until("the other follows", || {
+        !breakers[1].status().history.is_empty()
+    })
+    .await;
+
+    server.signal("STOP");
+    until("both may probe", || count(&breakers, State::HalfOpen) == 2).await;
+    for breaker in breakers.iter().cycle().take(10_000) {
+        call(breaker, Verdict::Success);
+    }
+    assert_eq!(count(&breakers, State::Closed), 2);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_breaker::Breaker;
-use tower_ai_ratelimit::store::Store;
+use tower_ai_ratelimit::store::{Refusal, Store};
 use tower_ai_ratelimit::{Limits, Quota};
 
 use crate::support::{HOUR, Server, drain, hourly, numbers, refusal, take, until};
@@ -27,7 +27,9 @@ async fn version_1_is_written() {
     let before = server_time(&server);
     let fleet = server.builder().prefix("shop").build().unwrap();
     let store = fleet.store("a:{b} é*/gpt-4.1");
-    let limits = hourly(10).tokens(Quota::per_second(2).burst(500));
+    let limits = hourly(10)
+        .requests(Quota::new(20, HOUR))
+        .tokens(Quota::per_second(2).burst(500));
     assert_eq!(refusal(&store, &limits, 70).await, None);
     store.pause(HOUR);
     assert!(refusal(&store, &limits, 70).await.is_some());
@@ -48,9 +50,10 @@ async fn version_1_is_written() {
 
     let quota = server.hash(quota_key);
     let (window, bucket) = ("requests:window:3600000000", "tokens:bucket:1000000");
+    let twin = "requests:window:3600000000+";
     assert_eq!(
         sorted(quota.keys().cloned()),
-        ["epoch", "pause", window, bucket]
+        ["epoch", "pause", window, twin, bucket]
     );
     let at = numbers(&quota["epoch"])[0];
     assert!(during.contains(&at));
@@ -67,6 +70,14 @@ async fn version_1_is_written() {
     );
     assert!(during.contains(&numbers(&circuit["round"])[0]));
     assert!(numbers(&circuit["until"])[0] > at + 3590e6);
+    breaker.reset();
+    let is_closed = || server.hash("shop:v1:circuit:db")["state"] == "closed";
+    until("the closing is stored", is_closed).await;
+
+    let [(_, heard)] = Vec::from_iter(server.roll("shop"))[..] else {
+        panic!("there is one replica");
+    };
+    assert!((before - 1e3..=server_time(&server)).contains(&(heard as f64 * 1e3)));
 }
 
 #[tokio::test]
@@ -74,11 +85,44 @@ async fn version_1_is_written() {
 async fn version_1_is_read() {
     let server = Server::new(&[]).await;
     let now = server_time(&server);
-    let (key, field) = ("tower-ai:v1:quota:api", "requests:window:3600000000");
-    let value = format!("{} 9 {} 3 {now} 4", now - 7200e6, now - 60e6);
-    server.query::<()>(&["HSET", key, "epoch", "1", field, &value]);
-    let [store] = server.fleets().await.map(|fleet| fleet.store("api"));
-    assert_eq!(drain(&store, &hourly(10), 0).await, 3);
+    let set = |key: &str, fields: &[&str]| {
+        server.query::<()>(&[&["HSET", &format!("tower-ai:v1:{key}")], fields].concat());
+    };
+    let (old, recent, later) = (now - 7200e6, now - 60e6, (now + 3600e6).to_string());
+    let window = format!("{old} 9 {recent} 3 {now} 4");
+    set(
+        "quota:window",
+        &["epoch", "1", "requests:window:3600000000", &window],
+    );
+    // Two hours ago 8 were in use, and one comes back each hour.
+    let bucket = format!("{old} 8 2.777777777777778e-10 {old} 0");
+    set(
+        "quota:bucket",
+        &["epoch", "1", "requests:bucket:3600000000", &bucket],
+    );
+    set("quota:paused", &["epoch", "1", "pause", &later]);
+    let times = [
+        "round", "1", "until", &later, "turn", "2000000", "next", "0",
+    ];
+    set(
+        "circuit:db",
+        &[&times[..], &["state", "open", "barred", ""]].concat(),
+    );
+    for (id, heard) in [("gone", recent), ("live", now + 3600e6)] {
+        let heard = (heard / 1e3).floor().to_string();
+        server.query::<()>(&["ZADD", "tower-ai:v1:replicas", &heard, id]);
+    }
+
+    let fleet = server.builder().build().unwrap();
+    assert_eq!(drain(&fleet.store("window"), &hourly(10), 0).await, 3);
+    let limits = Quota::new(1, HOUR).burst(10).into();
+    assert_eq!(drain(&fleet.store("bucket"), &limits, 0).await, 4);
+    let paused = refusal(&fleet.store("paused"), &limits, 0).await;
+    assert!(matches!(paused, Some(Refusal::Paused(time)) if time > HOUR / 2));
+    assert_eq!(fleet.status().replicas, Some(2));
+    let breaker = Breaker::new("db");
+    fleet.share_breaker(&breaker);
+    until("it opens", || breaker.status().open_for > Some(HOUR / 2)).await;
 }
 
 #[tokio::test]

@@ -11,3 +11,5 @@ mod processes;
 mod quotas;
 mod settings;
 mod support;
+#[cfg(feature = "tls")]
+mod tls;

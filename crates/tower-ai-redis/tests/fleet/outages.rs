@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use tower_ai_ratelimit::store::{Refusal, Store};
 use tower_ai_ratelimit::{Limiter, Limits, Quota, Rejection};
-use tower_ai_redis::{Fleet, WhenDown};
+use tower_ai_redis::WhenDown;
 
 use crate::support::{HOUR, Server, drain, hourly, refusal, take, until};
 
@@ -65,6 +65,19 @@ async fn a_local_share_refills_at_its_share_of_the_rate() {
 }
 
 #[tokio::test]
+async fn a_local_bucket_does_not_refund_what_time_has_refilled() {
+    let fleet = Server::stopped(&[]).builder().replicas(1).build().unwrap();
+    let store = fleet.store("api");
+    let bucket = |rate| Limits::new().tokens(Quota::per_minute(rate).burst(100));
+    let early = store.reserve(&bucket(1000), 100).await.unwrap();
+    tokio::time::pause();
+    tokio::time::advance(Duration::from_secs(10)).await;
+    assert_eq!(refusal(&store, &bucket(1), 100).await, None);
+    early.cancel();
+    assert!(refusal(&store, &bucket(1), 10).await.is_some());
+}
+
+#[tokio::test]
 #[ignore = "needs redis-server"]
 async fn a_restart_that_loses_the_keys_gives_no_fresh_quota() {
     let quota = Quota::new(100, HOUR * 1000);
@@ -102,7 +115,8 @@ async fn a_flushed_key_is_put_back_once() {
 #[ignore = "needs redis-server"]
 async fn a_frozen_redis_hangs_no_call_and_sharing_resumes() {
     let server = Server::new(&[]).await;
-    let fleet = Fleet::builder(server.url()).replicas(2).build().unwrap();
+    let builder = server.builder().timeout(Duration::from_secs(2));
+    let fleet = builder.replicas(2).build().unwrap();
     let store = fleet.store("api");
     until("it connects", || fleet.status().connected).await;
 

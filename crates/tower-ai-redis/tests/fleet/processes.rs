@@ -13,7 +13,9 @@ use crate::support::{Server, until};
 
 const REPLICA_URL: &str = "TOWER_AI_TEST_REPLICA_URL";
 const LIMIT: usize = 40;
-const WINDOW: Duration = Duration::from_secs(2);
+
+/// Long enough that a busy machine's delays are a small part of it.
+const WINDOW: Duration = Duration::from_secs(5);
 
 /// Enough that each replica alone wants more than the quota.
 const CALLERS: usize = 8;
@@ -147,6 +149,14 @@ fn share_used(grants: &[Grant]) -> f64 {
     WINDOW.as_secs_f64() * times.len() as f64 / times.iter().sum::<f64>()
 }
 
+fn assert_fills_the_quota(grants: &[Grant]) {
+    let (fullest, used) = (fullest_window(grants), share_used(grants));
+    let calls = [0, 1, 2, 3].map(|n| grants.iter().filter(|grant| grant.replica == n).count());
+    println!("{calls:?} calls, {fullest} in the fullest window, {used:.3} used");
+    assert!(fullest <= LIMIT);
+    assert!(used > 0.9);
+}
+
 #[tokio::test]
 #[ignore = "needs redis-server"]
 async fn four_processes_fill_the_quota_and_stay_within_it() {
@@ -155,16 +165,8 @@ async fn four_processes_fill_the_quota_and_stay_within_it() {
     }
     let server = Server::new(&[]).await;
     let mut replicas = Replicas::start("four_processes_fill_the_quota", &server);
-    replicas.until_granted(6 * LIMIT).await;
-    let grants = replicas.finish().await;
-
-    let (fullest, used) = (fullest_window(&grants), share_used(&grants));
-    println!(
-        "{} calls, {fullest} in the fullest window, {used:.3} used",
-        grants.len()
-    );
-    assert!(fullest <= LIMIT);
-    assert!(used > 0.9);
+    replicas.until_granted(4 * LIMIT).await;
+    assert_fills_the_quota(&replicas.finish().await);
 }
 
 #[tokio::test]
@@ -189,22 +191,8 @@ async fn four_processes_ride_out_a_restart() {
     replicas.until_granted(4 * LIMIT).await;
 
     server.start().await;
-    replicas.until_granted(8 * LIMIT).await;
-    let shared = &server.hash("tower-ai:v1:quota:api")["requests:window:2000000"];
-    let spent = crate::support::numbers(shared)
-        .into_iter()
-        .skip(1)
-        .step_by(2);
-    assert!(
-        spent.sum::<f64>() > (LIMIT / 4) as f64,
-        "sharing has resumed"
-    );
-    let grants = replicas.finish().await;
-
-    let (fullest, used) = (fullest_window(&grants), share_used(&grants));
-    println!(
-        "{} calls, {fullest} in the fullest window, {used:.3} used",
-        grants.len()
-    );
-    assert!(fullest <= LIMIT);
+    replicas.until_granted(6 * LIMIT).await;
+    let is_shared = || server.spent_in("requests", WINDOW) > (LIMIT / 2) as f64;
+    until("sharing resumes", is_shared).await;
+    assert_fills_the_quota(&replicas.finish().await);
 }

@@ -38,7 +38,7 @@ fn tls_without_its_feature_says_so() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_password_is_used_and_never_shown() {
+async fn a_password_is_used_and_the_log_gives_each_cause_without_it() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let writer = Arc::new(file.reopen().unwrap());
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
@@ -57,5 +57,11 @@ async fn a_password_is_used_and_never_shown() {
     }
     let log = || std::fs::read_to_string(&file).unwrap();
     until("it is logged", || log().contains("authentication failed")).await;
+
+    // Callers are released before this connection fails, and its cause must still be given.
+    let frozen = Server::new(&[]).await;
+    frozen.signal("STOP");
+    let _fleet = Fleet::new(frozen.url().replace("//", "//:hunter2@")).unwrap();
+    until("it is logged", || log().contains("timed out connecting")).await;
     assert!(!log().contains("hunter2"), "{}", log());
 }

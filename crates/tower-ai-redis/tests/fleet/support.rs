@@ -106,18 +106,26 @@ impl Server {
 
     /// What Redis holds as spent of the hourly window on `unit` of the store called `api`.
     pub(crate) fn spent(&self, unit: &str) -> f64 {
+        self.spent_in(unit, HOUR)
+    }
+
+    pub(crate) fn spent_in(&self, unit: &str, window: Duration) -> f64 {
         let hash = self.hash("tower-ai:v1:quota:api");
-        let value = hash.get(&format!("{unit}:window:3600000000"));
+        let value = hash.get(&format!("{unit}:window:{}", window.as_micros()));
         value.map_or(0.0, |value| numbers(value).iter().skip(1).step_by(2).sum())
+    }
+
+    /// Each replica's id, and when it was last heard.
+    pub(crate) fn roll(&self, prefix: &str) -> HashMap<String, u64> {
+        let key = format!("{prefix}:v1:replicas");
+        self.query(&["ZRANGE", &key, "0", "-1", "WITHSCORES"])
     }
 
     /// Waits until each of the `replicas` has refreshed what it knows of its one store.
     pub(crate) async fn refreshed(&self, replicas: usize) {
         // A round is a roll call and then a refresh, so two more roll calls enclose a whole one.
         for _ in 0..2 {
-            let roll = || -> HashMap<String, u64> {
-                self.query(&["ZRANGE", "tower-ai:v1:replicas", "0", "-1", "WITHSCORES"])
-            };
+            let roll = || self.roll("tower-ai");
             let before = roll();
             let is_new = |(id, heard): &(String, u64)| before.get(id) != Some(heard);
             let all_heard = || roll().into_iter().filter(is_new).count() == replicas;

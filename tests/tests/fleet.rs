@@ -1,0 +1,90 @@
+//! Clients that share through a real Redis. `REDIS_SERVER` names another program to start.
+
+use std::net::TcpListener;
+use std::process::Stdio;
+use std::time::Duration;
+
+use tokio::process::{Child, Command};
+use tokio::time::{sleep, timeout};
+use tower_ai::breaker::State;
+use tower_ai::{Client, Config, Error, Verdict};
+use tower_ai_core::Rejection;
+use tower_ai_testkit::{MockProvider, Reply};
+
+fn start_redis() -> (Child, u16) {
+    let free = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
+    let port = free.unwrap().port();
+    let server = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".into()))
+        .args(["--bind", "127.0.0.1", "--save", "", "--appendonly", "no"])
+        .args(["--port", &port.to_string()])
+        .current_dir(env!("CARGO_TARGET_TMPDIR"))
+        .stdout(Stdio::null())
+        .kill_on_drop(true)
+        .spawn();
+    (server.expect("redis-server should be on PATH"), port)
+}
+
+async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !holds().await {
+            sleep(Duration::from_millis(10)).await;
+        }
+    };
+    timeout(Duration::from_secs(60), wait).await.expect(what);
+}
+
+/// Asks again while Redis is out of reach, as it is at the start.
+async fn chat(ai: &Client) -> Result<(), Error> {
+    let mut result = Ok(());
+    until("Redis should answer", async || {
+        result = ai.chat("hello").await.map(drop);
+        result.as_ref().err().and_then(Error::rejection) != Some(Rejection::QueueFull)
+    })
+    .await;
+    result
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn two_clients_from_one_config_share_a_quota_and_a_circuit() {
+    let (_redis, port) = start_redis();
+    let mock = MockProvider::new(Reply::echo());
+    let provider = mock.listen().await.unwrap();
+    let config = format!(
+        "redis = 'redis://127.0.0.1:{port}'
+        redis_when_down = 'reject'
+        deadline = '10s'
+        retry = {{ max_attempts = 1 }}
+
+        [[provider]]
+        name = 'api'
+        base_url = '{}'
+        model = 'm'
+        requests_per_minute = 10
+        breaker = {{ failures = 1, open_for = '1h' }}",
+        provider.url()
+    );
+    let [a, b] = [(); 2].map(|()| config.parse::<Config>().unwrap().build().unwrap());
+    let state = |ai: &Client| ai.breaker("api").unwrap().state();
+
+    for _ in 0..3 {
+        chat(&a).await.unwrap();
+    }
+    mock.push(Reply::status(503));
+    assert_eq!(chat(&a).await.unwrap_err().verdict(), Verdict::Transient);
+    until("the other should open", async || state(&b) == State::Open).await;
+    let refusal = chat(&b).await.unwrap_err();
+    assert_eq!(refusal.rejection(), Some(Rejection::CircuitOpen));
+    assert_eq!(mock.calls(), 4);
+
+    b.breaker("api").unwrap().reset();
+    until("both should close", async || state(&a) == State::Closed).await;
+    for _ in 0..6 {
+        chat(&b).await.unwrap();
+    }
+    for ai in [&a, &b] {
+        let refusal = chat(ai).await.unwrap_err();
+        assert_eq!(refusal.rejection(), Some(Rejection::QuotaSpent));
+    }
+    assert_eq!(mock.calls(), 10);
+}
