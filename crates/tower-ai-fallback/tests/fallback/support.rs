@@ -99,7 +99,10 @@ impl<Req> Service<Req> for Mock {
             if !latency.is_zero() {
                 sleep(latency).await;
             }
-            fault.map_or(Ok(name), |fault| Err(Fault(name, fault)))
+            match fault {
+                Some(fault) => Err(Fault(name, fault)),
+                None => Ok(name),
+            }
         })
     }
 }
