@@ -29,6 +29,7 @@ manual! {
     order: "docs/order.md",
     own_client: "docs/own-client.md",
     providers: "docs/providers.md",
+    replicas: "docs/replicas.md",
     servers: "docs/servers.md",
     testing: "docs/testing.md",
     verdicts: "docs/verdicts.md",
