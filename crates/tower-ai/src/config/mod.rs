@@ -59,6 +59,14 @@ impl Config {
         Ok(config)
     }
 
+    /// Sets the `redis` key, such as from a flag. `redis_prefix` and `redis_when_down` still apply.
+    #[cfg(feature = "redis")]
+    #[must_use]
+    pub fn redis(mut self, url: impl Into<String>) -> Self {
+        self.0.redis = Some(url.into());
+        self
+    }
+
     /// The settings as a builder, to add to or override in code.
     pub fn builder(&self) -> Result<ClientBuilder, ConfigError> {
         Ok(apply::client(self.0.clone())?)
