@@ -55,7 +55,7 @@ impl Breaker {
     }
 
     /// Admits one call, or says when to come back.
-    #[inline]
+    #[inline(always)]
     pub fn try_acquire(&self) -> Result<Permit, Error> {
         let ticket = self.circuit.admit()?;
         Ok(Permit::new(self.circuit.local(), ticket))

@@ -24,7 +24,7 @@ pub(crate) struct Circuit {
     pub(crate) name: Arc<str>,
     pub(crate) slow_after: Option<Duration>,
     pub(crate) open_on_unusable: bool,
-    /// The machine's generation and flags, written under the lock and read without it.
+    /// The machine's latest ticket and flags, written under the lock and read without it.
     summary: AtomicU64,
     succeeded: Counter,
     rejected: std::sync::atomic::AtomicU64,
@@ -53,7 +53,7 @@ fn summarise(machine: &Machine) -> u64 {
     } else {
         0
     };
-    machine.generation() << FLAG_BITS | closed | ignores_success
+    machine.latest_ticket().0 << FLAG_BITS | closed | ignores_success
 }
 
 impl Circuit {
@@ -123,6 +123,11 @@ impl Circuit {
         if self.summary.load(Acquire) & CLOSED != 0 {
             return None;
         }
+        self.refusal_locked()
+    }
+
+    #[cold]
+    fn refusal_locked(&self) -> Option<Duration> {
         self.update(|guarded, now| Some(guarded.machine.refusal(now)? - now))
     }
 
@@ -130,11 +135,13 @@ impl Circuit {
     pub(crate) fn admit(&self) -> Result<Ticket, Error> {
         let summary = self.summary.load(Acquire);
         if summary & CLOSED != 0 {
-            return Ok(Ticket {
-                generation: summary >> FLAG_BITS,
-                probe: None,
-            });
+            return Ok(Ticket(summary >> FLAG_BITS));
         }
+        self.admit_locked()
+    }
+
+    #[cold]
+    fn admit_locked(&self) -> Result<Ticket, Error> {
         self.update(|guarded, now| guarded.machine.admit(now).map_err(|at| at - now))
             .map_err(|wait| self.reject(wait))
     }
@@ -155,6 +162,7 @@ impl Circuit {
         self.record_locked(ticket, ending, slow);
     }
 
+    #[cold]
     fn record_locked(&self, ticket: Ticket, ending: Ending, slow: bool) {
         self.update(|guarded, now| {
             match ending {

@@ -55,10 +55,10 @@ where
             return Poll::Ready(Err(this.rejection.take().expect("polled after completion")));
         };
         let judged = Judged::new(this.classifier, ready!(inner.poll(cx)));
-        if let Some(permit) = this.permit.take() {
+        if let Some(permit) = this.permit {
             match judged.completion(this.classifier) {
-                Some(completion) => permit.record_on(completion),
-                None => permit.record(judged.outcome),
+                Some(completion) => permit.end_on(completion),
+                None => permit.end(Some(&judged.outcome)),
             }
         }
         Poll::Ready(judged.result)

@@ -16,12 +16,11 @@ const HISTORY: usize = 64;
 /// their slots expire.
 const PROBE_WAIT: Duration = Duration::from_secs(1);
 
-/// Proof of admission. A result counts only in the generation that admitted its call.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Ticket {
-    pub(crate) generation: u64,
-    pub(crate) probe: Option<u64>,
-}
+/// Proof of admission, from a count that each transition and each probe raises.
+///
+/// A result counts only if its ticket was issued in the present phase.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Ticket(pub(crate) u64);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ending {
@@ -49,7 +48,7 @@ enum Phase {
 
 #[derive(Debug)]
 struct Slot {
-    probe: u64,
+    probe: Ticket,
     expires: Instant,
 }
 
@@ -57,9 +56,9 @@ struct Slot {
 pub(crate) struct Machine {
     settings: Settings,
     phase: Phase,
-    generation: u64,
+    first_of_phase: Ticket,
+    latest: Ticket,
     trip: Trip,
-    probes_admitted: u64,
     failed_recoveries: u32,
     jitter: fastrand::Rng,
     history: VecDeque<Transition>,
@@ -71,9 +70,9 @@ impl Machine {
         Self {
             settings,
             phase: Phase::Closed,
-            generation: 0,
+            first_of_phase: Ticket(0),
+            latest: Ticket(0),
             trip: Trip::new(settings.rules),
-            probes_admitted: 0,
             failed_recoveries: 0,
             jitter: settings
                 .seed
@@ -116,24 +115,18 @@ impl Machine {
         if let Some(come_back) = self.refusal(now) {
             return Err(come_back);
         }
-        let mut ticket = Ticket {
-            generation: self.generation,
-            probe: None,
-        };
         if let Phase::HalfOpen { slots, .. } = &mut self.phase {
-            self.probes_admitted += 1;
-            let probe = self.probes_admitted;
+            self.latest.0 += 1;
             slots.push_back(Slot {
-                probe,
+                probe: self.latest,
                 expires: after(now, self.settings.probe_timeout),
             });
-            ticket.probe = Some(probe);
         }
-        Ok(ticket)
+        Ok(self.latest)
     }
 
     pub(crate) fn record(&mut self, now: Instant, ticket: Ticket, ending: Ending, slow: bool) {
-        if ticket.generation != self.generation {
+        if ticket < self.first_of_phase {
             return;
         }
         let succeeded = match ending {
@@ -154,7 +147,7 @@ impl Machine {
                 self.open(now, Cause::ProbeFailed);
             }
             Phase::HalfOpen { slots, successes } => {
-                slots.retain(|slot| Some(slot.probe) != ticket.probe);
+                slots.retain(|slot| slot.probe != ticket);
                 *successes += u32::from(succeeded.is_some());
                 if *successes >= self.settings.successes_to_close {
                     self.enter(now, Phase::Closed, Cause::Recovered);
@@ -210,7 +203,8 @@ impl Machine {
     fn enter(&mut self, at: Instant, phase: Phase, cause: Cause) {
         let from = self.state();
         self.phase = phase;
-        self.generation += 1;
+        self.latest.0 += 1;
+        self.first_of_phase = self.latest;
         self.trip.clear();
         let to = self.state();
         if to == State::Closed {
@@ -251,8 +245,8 @@ impl Machine {
         }
     }
 
-    pub(crate) fn generation(&self) -> u64 {
-        self.generation
+    pub(crate) fn latest_ticket(&self) -> Ticket {
+        self.latest
     }
 
     /// Whether a success would change nothing here.

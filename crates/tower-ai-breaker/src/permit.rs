@@ -8,12 +8,11 @@ use crate::machine::{Ending, Ticket};
 /// Leave for one call. Dropping it unrecorded is neutral, and frees a probe's slot.
 #[must_use = "record how the call went"]
 pub struct Permit {
-    circuit: Local<Circuit>,
+    /// Taken when the call is recorded.
+    circuit: Option<Local<Circuit>>,
     ticket: Ticket,
-    /// Kept only where slowness matters, since reading the clock costs as much as the rest.
+    /// Kept only where slowness matters, since reading the clock costs more than all the rest.
     started: Option<Instant>,
-    was_slow: bool,
-    ending: Ending,
 }
 
 tower_ai_core::opaque_debug!(Permit);
@@ -21,51 +20,68 @@ tower_ai_core::opaque_debug!(Permit);
 impl Permit {
     #[inline]
     pub(crate) fn new(circuit: Local<Circuit>, ticket: Ticket) -> Self {
-        let started = circuit.slow_after.map(|_| Instant::now());
         Self {
-            circuit,
+            started: circuit.slow_after.map(|_| Instant::now()),
+            circuit: Some(circuit),
             ticket,
-            started,
-            was_slow: false,
-            ending: Ending::Dropped,
         }
     }
 
     /// Records how the call went.
     #[inline]
     pub fn record(mut self, outcome: impl Into<Outcome>) {
-        let outcome = outcome.into();
-        self.ending = match outcome.verdict() {
-            Verdict::Success => Ending::Succeeded,
-            Verdict::Transient if outcome.is_fault() => Ending::Failed,
-            Verdict::Transient => Ending::Dropped,
-            Verdict::Unusable if self.circuit.open_on_unusable => Ending::Unusable,
-            _ => Ending::Neutral,
-        };
+        self.end(Some(&outcome.into()));
+    }
+
+    /// Records the call in place, since moving a permit out of its future costs as much again.
+    #[inline(always)]
+    pub(crate) fn end(&mut self, outcome: Option<&Outcome>) {
+        if let Some(circuit) = self.circuit.take() {
+            let slow = self.was_slow(&circuit);
+            circuit.record(self.ticket, ending(&circuit, outcome), slow);
+        }
     }
 
     /// Records the call when its body ends. A long stream is not a slow call, so timing stops now.
-    pub(crate) fn record_on(mut self, completion: &Completion) {
-        self.stop_timing();
-        completion.on_end(move |outcome| {
-            if let Some(outcome) = outcome {
-                self.record(*outcome);
-            }
-        });
+    pub(crate) fn end_on(&mut self, completion: &Completion) {
+        if let Some(circuit) = self.circuit.take() {
+            let (ticket, slow) = (self.ticket, self.was_slow(&circuit));
+            completion
+                .on_end(move |outcome| circuit.record(ticket, ending(&circuit, outcome), slow));
+        }
+    }
+
+    #[cold]
+    fn abandon(&mut self) {
+        self.end(None);
     }
 
     #[inline]
-    fn stop_timing(&mut self) {
-        if let Some(started) = self.started.take() {
-            self.was_slow = Some(started.elapsed()) >= self.circuit.slow_after;
-        }
+    fn was_slow(&self, circuit: &Circuit) -> bool {
+        self.started
+            .is_some_and(|started| Some(started.elapsed()) >= circuit.slow_after)
+    }
+}
+
+#[inline]
+fn ending(circuit: &Circuit, outcome: Option<&Outcome>) -> Ending {
+    let Some(outcome) = outcome else {
+        return Ending::Dropped;
+    };
+    match outcome.verdict() {
+        Verdict::Success => Ending::Succeeded,
+        Verdict::Transient if outcome.is_fault() => Ending::Failed,
+        Verdict::Transient => Ending::Dropped,
+        Verdict::Unusable if circuit.open_on_unusable => Ending::Unusable,
+        _ => Ending::Neutral,
     }
 }
 
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        self.stop_timing();
-        self.circuit.record(self.ticket, self.ending, self.was_slow);
+        if self.circuit.is_some() {
+            self.abandon();
+        }
     }
 }

@@ -45,6 +45,7 @@ mod queue;
 mod quota;
 mod service;
 pub mod store;
+mod unsent;
 
 pub use builder::LimiterBuilder;
 pub use cost::{Cost, CostOf, NoTokens};

@@ -9,7 +9,7 @@ use tower_ai_core::{Deadline, Error, Patience, SettingError};
 
 use crate::builder::Settings;
 use crate::machine::Machine;
-use crate::queue::{self, Entry};
+use crate::queue::Place;
 use crate::{Cost, LimiterBuilder, Limits, Permit, Quota};
 
 /// One set of quotas and its queue. Clones share them, and it works with or without tower.
@@ -106,9 +106,14 @@ impl Limiter {
 
     /// Waits in line for one request and `cost` tokens. Dropping the future gives up the place.
     pub async fn acquire(&self, cost: impl Into<Cost>) -> Result<Permit, Error> {
-        match queue::enter(self.core.local(), cost.into(), Deadline::current)? {
-            Entry::Admitted(permit) => Ok(permit),
-            Entry::Queued(place) => place.wait().await,
+        let cost = cost.into();
+        match self.admit(cost) {
+            Some(permit) => Ok(permit),
+            None => {
+                Place::take(self.core.local(), cost, Deadline::current())?
+                    .wait()
+                    .await
+            }
         }
     }
 
@@ -116,11 +121,34 @@ impl Limiter {
     ///
     /// It cannot ask a [`store`](crate::store), so it counts this process's calls alone.
     pub fn try_acquire(&self, cost: impl Into<Cost>) -> Result<Permit, Error> {
-        let impatient = || Some(Deadline::after(Duration::ZERO).with_patience(Patience::None));
-        match queue::enter_with(self.core.local(), cost.into(), false, impatient)? {
-            Entry::Admitted(permit) => Ok(permit),
-            Entry::Queued(place) => Err(place.refusal()),
+        let cost = cost.into();
+        if let Some(permit) = self.admit_locally(cost) {
+            return Ok(permit);
         }
+        let impatient = Deadline::after(Duration::ZERO).with_patience(Patience::None);
+        Err(Place::take(self.core.local(), cost, Some(impatient))?.refusal())
+    }
+
+    /// Admits a call that need not join the line. With a store to ask, every call must.
+    #[inline(always)]
+    pub(crate) fn admit(&self, cost: Cost) -> Option<Permit> {
+        if self.core.settings.store.is_some() {
+            return None;
+        }
+        self.admit_locally(cost)
+    }
+
+    #[inline(always)]
+    fn admit_locally(&self, cost: Cost) -> Option<Permit> {
+        let core = self.core.local();
+        let mut machine = lock(&self.core.machine);
+        let now = Instant::now();
+        if !machine.is_free(now, cost) {
+            return None;
+        }
+        let receipt = machine.admit(now, cost);
+        drop(machine);
+        Some(Permit::new(core, receipt, None))
     }
 
     /// Changes the limits. What was spent stays spent, and waiters keep their places.

@@ -41,11 +41,21 @@ impl Permit {
     ///
     /// Tokens are set to the real usage on success, and refunded for a request that the service
     /// refused outright. A call that was never sent gets everything back.
-    #[inline]
     pub fn record(self, outcome: impl Into<Outcome>) {
         let outcome = outcome.into();
         self.learn(&outcome);
         self.settle(&outcome);
+    }
+
+    /// Whether recording `outcome` would do more than dropping the permit does.
+    #[inline]
+    pub(crate) fn has_use_for(&self, outcome: &Outcome) -> bool {
+        self.listens_to(outcome) || !outcome.is_success() || !outcome.was_sent()
+    }
+
+    #[inline]
+    fn listens_to(&self, outcome: &Outcome) -> bool {
+        self.receipt.tracked || outcome.allowances() != Allowances::default()
     }
 
     /// Learns from a stream's headers now, and settles when its body ends.
@@ -58,10 +68,8 @@ impl Permit {
         });
     }
 
-    #[inline]
     fn learn(&self, outcome: &Outcome) {
-        let is_news = self.receipt.tracked || outcome.allowances() != Allowances::default();
-        if is_news {
+        if self.listens_to(outcome) {
             self.core.update(|machine, now| {
                 if outcome.is_success() {
                     machine.time(now, &self.receipt);
@@ -73,7 +81,6 @@ impl Permit {
         }
     }
 
-    #[inline]
     fn settle(mut self, outcome: &Outcome) {
         self.settlement = match (outcome.verdict(), outcome.usage()) {
             _ if !outcome.was_sent() => Settlement::Cancel,

@@ -1,4 +1,4 @@
-//! Admission: at once, after a wait in line, or not at all.
+//! The wait in line of a call that cannot go at once.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -22,50 +22,12 @@ const STORE_GRACE: Duration = Duration::from_secs(1);
 /// tokio's timers are this coarse, so a wait that ends later is as good as the deadline itself.
 const TICK: Duration = Duration::from_millis(1);
 
-pub(crate) enum Entry {
-    Admitted(Permit),
-    Queued(Place),
-}
-
 /// A place in the queue's accounts, given up on drop. The line itself is joined at the first poll.
 pub(crate) struct Place {
     core: Local<Core>,
     cost: Cost,
     joined: Instant,
     give_up: Instant,
-}
-
-#[inline]
-pub(crate) fn enter(
-    core: Local<Core>,
-    cost: Cost,
-    deadline: impl FnOnce() -> Option<Deadline>,
-) -> Result<Entry, Error> {
-    let asks_store = core.settings.store.is_some();
-    enter_with(core, cost, asks_store, deadline)
-}
-
-#[inline]
-pub(crate) fn enter_with(
-    core: Local<Core>,
-    cost: Cost,
-    asks_store: bool,
-    deadline: impl FnOnce() -> Option<Deadline>,
-) -> Result<Entry, Error> {
-    if !asks_store {
-        let mut machine = lock(&core.machine);
-        let now = Instant::now();
-        if machine.queued() == 0
-            && machine.capacity() >= Some(cost.tokens)
-            && machine.has_place()
-            && machine.wait(now, cost).is_zero()
-        {
-            let receipt = machine.admit(now, cost);
-            drop(machine);
-            return Ok(Entry::Admitted(Permit::new(core, receipt, None)));
-        }
-    }
-    Place::take(core, cost, deadline()).map(Entry::Queued)
 }
 
 enum Turn {

@@ -1,13 +1,11 @@
 use std::hash::Hash;
 use std::task::{Context, Poll};
 
-use tower_ai_core::kit::Local;
-use tower_ai_core::{BoxError, Classify, Deadline, Error, Plain};
+use tower_ai_core::{BoxError, Classify, Error, Plain};
 use tower_service::Service;
 
-use crate::limiter::Core;
-use crate::queue::{self, Entry};
-use crate::{ByKey, CostOf, Limiter, NoTokens, RateLimitLayer, ResponseFuture};
+use crate::unsent::Unsent;
+use crate::{ByKey, Cost, CostOf, Limiter, NoTokens, RateLimitLayer, ResponseFuture};
 
 /// The service that [`RateLimitLayer`] makes.
 ///
@@ -20,33 +18,24 @@ pub struct RateLimitService<S, C = Plain, W = NoTokens, L = Limiter> {
 
 tower_ai_core::opaque_debug!(RateLimitService<S, C, W, L>);
 
-impl<S: Clone, C: Clone, W, L> RateLimitService<S, C, W, L> {
-    #[inline]
-    fn call_through<Req>(
-        &mut self,
-        core: Result<Local<Core>, Error>,
-        request: Req,
-    ) -> ResponseFuture<S, S::Future, C, Req>
-    where
-        S: Service<Req>,
-        C: Classify<Req, S::Response>,
-        W: CostOf<Req>,
-    {
-        let classifier = self.layer.classifier.clone();
-        let deadline = || Deadline::effective(classifier.deadline(&request));
-        let cost = self.layer.cost.cost_of(&request);
-        let place = match core.and_then(|core| queue::enter(core, cost, deadline)) {
-            Ok(Entry::Admitted(permit)) => {
-                return ResponseFuture::called(self.inner.call(request), permit, classifier);
-            }
-            Ok(Entry::Queued(place)) => Ok(place),
-            Err(rejection) => Err(rejection),
-        };
-        // Waiting or rejecting while the inner service is ready would starve its other callers.
-        self.inner = self.inner.clone();
-        match place {
-            Ok(place) => ResponseFuture::queued(place, self.inner.clone(), request, classifier),
-            Err(rejection) => ResponseFuture::rejected(rejection, classifier),
+/// Sends `request` now, or after a wait in line.
+#[inline(always)]
+fn call<S, C, Req>(
+    inner: &mut S,
+    limiter: &Limiter,
+    cost: Cost,
+    classifier: C,
+    request: Req,
+) -> ResponseFuture<S, S::Future, C, Req>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    C: Classify<Req, S::Response>,
+{
+    match limiter.admit(cost) {
+        Some(permit) => ResponseFuture::called(inner.call(request), permit, classifier),
+        None => {
+            let unsent = Unsent::join(inner, limiter, cost, &classifier, request);
+            ResponseFuture::unsent(unsent, classifier)
         }
     }
 }
@@ -66,9 +55,20 @@ where
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
-    #[inline]
+    #[inline(always)]
     fn call(&mut self, request: Req) -> Self::Future {
-        self.call_through(Ok(self.layer.limiter.core.local()), request)
+        let RateLimitLayer {
+            limiter,
+            classifier,
+            cost,
+        } = &self.layer;
+        call(
+            &mut self.inner,
+            limiter,
+            cost.cost_of(&request),
+            classifier.clone(),
+            request,
+        )
     }
 }
 
@@ -90,9 +90,16 @@ where
 
     fn call(&mut self, request: Req) -> Self::Future {
         let ByKey { limiters, key } = &self.layer.limiter;
-        let core = limiters
-            .get(&key(&request))
-            .map(|limiter| limiter.core.local());
-        self.call_through(core, request)
+        let (cost, classifier) = (
+            self.layer.cost.cost_of(&request),
+            self.layer.classifier.clone(),
+        );
+        match limiters.get(&key(&request)) {
+            Ok(limiter) => call(&mut self.inner, &limiter, cost, classifier, request),
+            Err(rejection) => {
+                self.inner = self.inner.clone();
+                ResponseFuture::unsent(Err(rejection), classifier)
+            }
+        }
     }
 }

@@ -55,7 +55,6 @@ impl Gate {
         self.reading.is_some()
     }
 
-    #[inline]
     fn reading_at(&mut self, now: Instant) -> Option<&mut Reading> {
         let reading = self.reading.as_mut()?;
         reading.remaining += self.returns.take_due(now);
@@ -67,7 +66,6 @@ impl Gate {
         Some(reading.remaining.max(0).try_into().unwrap_or(u64::MAX))
     }
 
-    #[inline]
     pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
         let Some(&mut reading) = self.reading_at(now) else {
             return Duration::ZERO;
@@ -80,22 +78,26 @@ impl Gate {
         returned.map_or(reading.reset, |at| at.min(reading.reset)) - now
     }
 
+    /// Adds a call to the running total, which is kept even before there is a figure.
     #[inline]
-    pub(super) fn charge(&mut self, now: Instant, amount: u64, starts_burst: bool) -> Mark {
+    pub(super) fn mark(&mut self, amount: u64, starts_burst: bool) -> Mark {
         if starts_burst {
             self.total_before_burst = self.total;
         }
         let just_before = self.total.wrapping_sub(self.total_before_burst);
         self.total = self.total.wrapping_add(amount);
+        Mark {
+            total: self.total,
+            just_before,
+        }
+    }
+
+    pub(super) fn spend(&mut self, now: Instant, amount: u64) {
         if let Some(reading) = self.reading_at(now) {
             if reading.short_of(amount) > 0 {
                 reading.reset = now + SCOUT_WAIT;
             }
             reading.remaining -= i128::from(amount);
-        }
-        Mark {
-            total: self.total,
-            just_before,
         }
     }
 
@@ -146,7 +148,6 @@ impl Gate {
 
 impl Reading {
     /// A call of unknown cost still needs something to be left.
-    #[inline]
     fn short_of(&self, amount: u64) -> i128 {
         i128::from(amount.max(1)) - self.remaining
     }

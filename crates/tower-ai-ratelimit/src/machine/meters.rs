@@ -70,7 +70,13 @@ impl Meters {
         self.0.is_empty()
     }
 
+    /// A quick check that may say no when [`wait`](Self::wait) would be zero.
     #[inline]
+    pub(super) fn has_room(&self, amount: u64) -> bool {
+        let has_room = |(_, meter): &(_, Meter)| matches!(meter, Meter::Window(window) if window.has_room(amount));
+        self.0.iter().all(has_room)
+    }
+
     pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
         let waits = self.0.iter_mut().map(|(_, meter)| match meter {
             Meter::Window(window) => window.wait(now, amount),
@@ -79,7 +85,7 @@ impl Meters {
         waits.fold(Duration::ZERO, Duration::max)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn charge(&mut self, now: Instant, amount: u64) {
         self.0
             .iter_mut()

@@ -92,8 +92,23 @@ impl Machine {
         self.limits.in_flight.is_none_or(|cap| self.in_flight < cap)
     }
 
-    /// How long until the rates let a call of this cost through, if nothing goes before it.
+    /// Whether a call of this cost may go now, with no wait in line.
+    #[inline(always)]
+    pub(crate) fn is_free(&mut self, now: Instant, cost: Cost) -> bool {
+        let has_room =
+            self.requests.has_room(1) && self.tokens.has_room(cost.tokens) && !self.has_learned();
+        self.queued == 0
+            && self.capacity >= Some(cost.tokens)
+            && self.has_place()
+            && (has_room || self.wait(now, cost).is_zero())
+    }
+
     #[inline]
+    fn has_learned(&self) -> bool {
+        self.request_gate.is_active() || self.token_gate.is_active() || self.pause.is_active()
+    }
+
+    /// How long until the rates let a call of this cost through, if nothing goes before it.
     pub(crate) fn wait(&mut self, now: Instant, cost: Cost) -> Duration {
         self.wait_for(now, 1, cost.tokens)
     }
@@ -113,7 +128,6 @@ impl Machine {
         self.soonest(now, cost, self.queued, self.queued_tokens)
     }
 
-    #[inline]
     fn wait_for(&mut self, now: Instant, requests: u64, tokens: u64) -> Duration {
         (self.requests.wait(now, requests))
             .max(self.tokens.wait(now, tokens))
@@ -122,19 +136,23 @@ impl Machine {
             .max(self.pause.wait(now))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&mut self, now: Instant, cost: Cost) -> Receipt {
         self.requests.charge(now, 1);
         self.tokens.charge(now, cost.tokens);
-        self.pause.admit(now);
+        if self.has_learned() {
+            self.pause.admit(now);
+            self.request_gate.spend(now, 1);
+            self.token_gate.spend(now, cost.tokens);
+        }
         self.calls += 1;
         let starts_burst = self.burst_ends.is_none_or(|end| now >= end);
         if starts_burst {
             self.burst_ends = Some(now + BURST);
         }
         let marks = (
-            self.request_gate.charge(now, 1, starts_burst),
-            self.token_gate.charge(now, cost.tokens, starts_burst),
+            self.request_gate.mark(1, starts_burst),
+            self.token_gate.mark(cost.tokens, starts_burst),
         );
         let tracked = self.limits.in_flight.is_some()
             || self.queued > 0

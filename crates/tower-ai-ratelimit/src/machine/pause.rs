@@ -34,6 +34,12 @@ impl Pause {
         });
     }
 
+    /// Whether callers are stopped, or may still be spaced.
+    #[inline]
+    pub(super) fn is_active(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// How much longer the full stop lasts.
     pub(super) fn left(&self, now: Instant) -> Duration {
         self.0
@@ -41,14 +47,12 @@ impl Pause {
             .map_or(Duration::ZERO, |paused| paused.until - now)
     }
 
-    #[inline]
     pub(super) fn wait(&self, now: Instant) -> Duration {
         self.0
             .as_ref()
             .map_or(Duration::ZERO, |paused| paused.next_call - now)
     }
 
-    #[inline]
     pub(super) fn admit(&mut self, now: Instant) {
         self.0
             .take_if(|paused| paused.gap < LAST_GAP || now - paused.until >= RELEASE);

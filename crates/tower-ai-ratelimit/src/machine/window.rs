@@ -58,12 +58,14 @@ impl Window {
         self.used
     }
 
-    /// How long until `amount` has fitted, a limit's worth at a time if it is larger than that.
+    /// Whether `amount` fits even if no charge has lapsed since the last look.
     #[inline]
+    pub(super) fn has_room(&self, amount: u64) -> bool {
+        self.used.saturating_add(amount) <= self.limit
+    }
+
+    /// How long until `amount` has fitted, a limit's worth at a time if it is larger than that.
     pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
-        if self.used.saturating_add(amount) <= self.limit {
-            return Duration::ZERO;
-        }
         let rounds = amount.saturating_sub(1) / self.limit;
         let last_round = amount - rounds * self.limit;
         let mut excess = self
@@ -85,15 +87,15 @@ impl Window {
     pub(super) fn charge(&mut self, now: Instant, amount: u64) {
         match self.log.back_mut() {
             Some(entry) if now < entry.closes => entry.amount = entry.amount.saturating_add(amount),
-            _ => {
-                self.used(now);
-                self.log.push_back(Entry {
-                    closes: after(now, self.step),
-                    amount,
-                });
-            }
+            _ => self.open_entry(now, amount),
         }
         self.used = self.used.saturating_add(amount);
+    }
+
+    fn open_entry(&mut self, now: Instant, amount: u64) {
+        self.used(now);
+        let closes = after(now, self.step);
+        self.log.push_back(Entry { closes, amount });
     }
 
     pub(super) fn refund(&mut self, charged_at: Instant, amount: u64) {

@@ -1,0 +1,81 @@
+//! A call on its way from the line to the inner service.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tower_ai_core::{BoxError, Classify, Deadline, Error};
+use tower_service::Service;
+
+use crate::queue::Place;
+use crate::{Cost, Limiter, Permit};
+
+pub(crate) struct Unsent<S, Req> {
+    service: S,
+    request: Req,
+    line: Pin<Box<dyn Future<Output = Result<Permit, Error>> + Send>>,
+    /// The inner service was not ready when the call was admitted.
+    held_up: bool,
+}
+
+impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Unsent<S, Req> {
+    /// Takes a place in line, or says why there is none.
+    #[cold]
+    pub(crate) fn join(
+        service: &mut S,
+        limiter: &Limiter,
+        cost: Cost,
+        classifier: &impl Classify<Req, S::Response>,
+        request: Req,
+    ) -> Result<Box<Self>, Error> {
+        // Waiting or rejecting while the inner service is ready would starve its other callers.
+        *service = service.clone();
+        let deadline = Deadline::effective(classifier.deadline(&request));
+        let place = Place::take(limiter.core.local(), cost, deadline)?;
+        Ok(Box::new(Self {
+            service: service.clone(),
+            request,
+            line: Box::pin(place.wait()),
+            held_up: false,
+        }))
+    }
+
+    pub(crate) fn send(mut self) -> S::Future {
+        self.service.call(self.request)
+    }
+
+    /// Ready once `slot` holds a permit and the inner service is ready too.
+    #[cold]
+    pub(crate) fn poll_admitted(
+        &mut self,
+        slot: &mut Option<Permit>,
+        classifier: &impl Classify<Req, S::Response>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        loop {
+            let mut permit = match slot.take() {
+                Some(permit) => permit,
+                None => ready!(self.line.as_mut().poll(cx))?,
+            };
+            permit.set_sent(false);
+            if self
+                .service
+                .poll_ready(cx)
+                .map_err(Error::wrap)?
+                .is_pending()
+            {
+                self.held_up = true;
+                *slot = Some(permit);
+                return Poll::Pending;
+            }
+            // Calls admitted in different windows must not leave together when a backlog clears.
+            if !std::mem::take(&mut self.held_up) || permit.renew() {
+                permit.set_sent(true);
+                *slot = Some(permit);
+                return Poll::Ready(Ok(()));
+            }
+            self.service = self.service.clone();
+            let deadline = Deadline::effective(classifier.deadline(&self.request));
+            self.line = Box::pin(permit.requeue(deadline)?.wait());
+        }
+    }
+}
