@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use tokio::sync::{Barrier, mpsc};
-use tokio_test::{assert_pending, assert_ready_err, assert_ready_ok};
+use tokio_test::{assert_pending, assert_ready_err, assert_ready_ok, task};
 use tower::{Layer, ServiceExt, service_fn};
 use tower_ai_breaker::{
     Breaker, BreakerLayer, Classify, DynError, Outcome, Rejection, State, Verdict, on_error,
@@ -40,10 +40,8 @@ async fn a_circuit_that_opens_after_poll_ready_rejects_the_call() {
     let (mut service, _inner) = mock::spawn_layer::<(), (), _>(BreakerLayer::new(breaker.clone()));
     assert_ready_ok!(service.poll_ready());
     breaker.force_open();
-    assert_eq!(
-        service.call(()).await.unwrap_err().verdict(),
-        Verdict::Rejected
-    );
+    let error = assert_ready_err!(task::spawn(service.call(())).poll());
+    assert_eq!(error.verdict(), Verdict::Rejected);
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]
