@@ -1,0 +1,96 @@
+use serde_json::json;
+use tower_ai_testkit::Reply;
+
+use crate::support::*;
+
+const TOKENS: [&str; 4] = ["--token-env", "ALICE", "--token-env", "BOB"];
+
+#[tokio::test]
+async fn every_route_needs_a_token() {
+    let (mock, server) = mock(Reply::echo()).await;
+    let gateway = Gateway::over(&server, "", "", &TOKENS).await;
+    let requests = || {
+        [
+            gateway.post(CHAT).json(&ask("hi", false)),
+            gateway.post(EMBEDDINGS).json(&json!({"input": "hi"})),
+            gateway.get("/health"),
+            gateway.get("/health.json"),
+            gateway.get("/metrics"),
+        ]
+    };
+    for request in requests() {
+        let response = send(request).await;
+        assert_eq!(header(&response, "www-authenticate"), Some("Bearer"));
+        refusal(response, 401).await;
+    }
+    for wrong in [
+        "Bearer",
+        "Bearer alice",
+        "Bearer alice-token2",
+        "Bearer ALICE-TOKEN",
+        "Digest alice-token",
+        "alice-token",
+    ] {
+        for request in requests() {
+            refusal(send(request.header("authorization", wrong)).await, 401).await;
+        }
+    }
+    assert_eq!(mock.calls(), 0);
+
+    for right in ["Bearer alice-token", "bearer bob-token"] {
+        for request in requests() {
+            let response = send(request.header("authorization", right)).await;
+            assert_eq!(response.status(), 200);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_callers_credentials_reach_no_provider_and_no_log() {
+    let (mock, server) = mock(Reply::status(503)).await;
+    let keys = "api_key_env = 'PROVIDER_KEY'".to_owned() + &provider("keyless", &server.url());
+    let gateway = Gateway::over(&server, NO_RETRY, &keys, &[]).await;
+    for (path, body) in [
+        (CHAT, ask("private words", false)),
+        (CHAT, ask("private words", true)),
+        (EMBEDDINGS, json!({"input": "private words"})),
+    ] {
+        let request = gateway
+            .post(&format!("{path}?key=secret"))
+            .bearer_auth("secret")
+            .header("x-api-key", "secret")
+            .header("cookie", "id=secret");
+        refusal(send(request.json(&body)).await, 502).await;
+    }
+
+    let sent = mock.requests();
+    let keys: Vec<_> = sent.iter().map(|it| it.header("authorization")).collect();
+    assert_eq!(keys, [Some("Bearer provider-key"), None].repeat(3));
+    for request in &sent {
+        let values = request.headers.values().map(|it| it.to_str().unwrap());
+        let all = values.collect::<String>() + &request.body.to_string();
+        assert!(!all.contains("secret") && request.query.is_none());
+    }
+    let log = gateway.log();
+    assert!(log.contains("call failed"), "{log}");
+    for hidden in ["secret", "provider-key", "private words"] {
+        assert!(!log.contains(hidden), "{log}");
+    }
+}
+
+#[tokio::test]
+async fn callers_do_not_get_each_others_cached_answers() {
+    for (args, anonymous) in [(&TOKENS[..], 401), (&[], 502)] {
+        let (mock, server) = mock(Reply::status(503)).await;
+        let top = format!("{NO_RETRY}serve_stale_for = '1h'");
+        let gateway = Gateway::over(&server, &top, "", args).await;
+        let request = || gateway.post(CHAT).json(&ask("my balance?", false));
+
+        mock.push(Reply::text("Twelve."));
+        let alice = async || answer(send(request().bearer_auth("alice-token")).await).await;
+        assert_eq!(alice().await, ["a", "Twelve."]);
+        refusal(send(request().bearer_auth("bob-token")).await, 502).await;
+        refusal(send(request()).await, anonymous).await;
+        assert_eq!(alice().await, ["cache", "Twelve."]);
+    }
+}

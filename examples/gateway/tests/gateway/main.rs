@@ -1,0 +1,13 @@
+//! The real binary, against mock providers on loopback.
+#![cfg(unix)]
+
+mod answers;
+mod callers;
+mod errors;
+mod lifecycle;
+mod operator;
+mod python;
+mod replicas;
+#[cfg(target_os = "linux")]
+mod soak;
+mod support;
