@@ -30,6 +30,16 @@ mod tests {
     }
 
     #[test]
+    fn a_success_on_a_healthy_circuit_takes_no_lock() {
+        loom::model(|| {
+            let breaker = Breaker::new("t");
+            let succeed = || breaker.try_acquire().unwrap().record(Verdict::Success);
+            breaker.circuit.update(|_, _| succeed());
+            assert_eq!(breaker.status().succeeded, 1);
+        });
+    }
+
+    #[test]
     fn racing_callers_get_one_probe_slot() {
         loom::model(|| {
             let breaker = half_open();

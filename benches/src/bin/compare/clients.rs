@@ -1,5 +1,7 @@
 //! Whole calls on loopback. Each starts from a borrowed prompt and ends with the answer's text.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use async_openai::config::OpenAIConfig;
 use async_openai::types::chat::{
@@ -9,7 +11,10 @@ use benches::OURS;
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tower_ai::{Client, Provider};
+use tokio::runtime::Runtime;
+use tower::Service;
+use tower_ai::ai::Endpoint;
+use tower_ai::{Api, ChatRequest, Client, Provider};
 
 use crate::server::serve;
 use crate::timing::{Subject, runtime};
@@ -79,13 +84,22 @@ pub(crate) fn chat(prompt_bytes: usize) -> Result<Vec<Subject>> {
     reply["usage"] = json!({"prompt_tokens": 250, "completion_tokens": 100, "total_tokens": 350});
     let reply = [reply.to_string()];
 
-    let [our_runtime, their_runtime] = [runtime(), runtime()];
+    let [our_runtime, bare_runtime, their_runtime] = [runtime(), runtime(), runtime()];
     let ours = client(&serve(&our_runtime, "application/json", &reply)?)?;
+    let url = serve(&bare_runtime, "application/json", &reply)?;
+    let mut bare = Endpoint::builder("bench", Api::OpenAi, url, MODEL)
+        .key(KEY)
+        .build()?;
     let url = serve(&their_runtime, "application/json", &reply)? + "/chat/completions";
     let (theirs, url) = (reqwest()?, reqwest::Url::parse(&url)?);
     Ok(vec![
         Subject::on(our_runtime, OURS, async move |_| {
             assert_eq!(ours.chat(prompt).await.expect("a reply").text(), answer);
+        }),
+        // The same call with no layers, to show where the time goes.
+        Subject::on(bare_runtime, "ai-http-service", async move |_| {
+            let reply = bare.call(ChatRequest::from(prompt)).await;
+            assert_eq!(reply.expect("a reply").text(), answer);
         }),
         Subject::on(their_runtime, "reqwest", async move |_| {
             let request = Request {
@@ -120,7 +134,6 @@ pub(crate) fn stream() -> Result<Vec<Subject>> {
         event(json!({}), "stop".into()),
         "data: [DONE]\n\n".to_owned(),
     ]);
-    let length = WORD.len() * EVENTS as usize;
 
     let [our_runtime, their_runtime] = [runtime(), runtime()];
     let ours = client(&serve(&our_runtime, "text/event-stream", &events)?)?;
@@ -128,31 +141,48 @@ pub(crate) fn stream() -> Result<Vec<Subject>> {
     let config = OpenAIConfig::new().with_api_base(url).with_api_key(KEY);
     let theirs = async_openai::Client::with_config(config).with_http_client(reqwest()?);
 
-    let ours = Subject::on(our_runtime, OURS, async move |_| {
-        let (mut stream, mut text) = (
-            ours.stream(SENTENCE).await.expect("a stream"),
-            String::new(),
-        );
-        while let Some(delta) = stream.next().await {
-            text.extend(delta.expect("a delta").text());
-        }
-        assert_eq!(text.len(), length);
+    let (ours, theirs) = (Arc::new(ours), Arc::new(theirs));
+    Ok(vec![
+        reading(our_runtime, OURS, move || read_ours(Arc::clone(&ours))),
+        reading(their_runtime, "async-openai", move || {
+            read_theirs(Arc::clone(&theirs))
+        }),
+    ])
+}
+
+/// Reads each stream in a task, as a server does. async-openai spawns one anyway, and a reader in
+/// `block_on` itself would alone pay for tokio polling the sockets after every event.
+fn reading<F>(runtime: Runtime, name: &'static str, read: impl Fn() -> F + 'static) -> Subject
+where
+    F: Future<Output = String> + Send + 'static,
+{
+    let subject = Subject::on(runtime, name, async move |_| {
+        let text = tokio::spawn(read()).await.expect("no panic");
+        assert_eq!(text.len(), WORD.len() * EVENTS as usize);
     });
-    let theirs = Subject::on(their_runtime, "async-openai", async move |_| {
-        let messages = [ChatCompletionRequestUserMessage::from(SENTENCE).into()];
-        let request = CreateChatCompletionRequestArgs::default()
-            .model(MODEL)
-            .messages(messages)
-            .build();
-        let stream = theirs
-            .chat()
-            .create_stream(request.expect("a request"))
-            .await;
-        let (mut stream, mut text) = (stream.expect("a stream"), String::new());
-        while let Some(chunk) = stream.next().await {
-            text.extend(chunk.expect("a chunk").choices[0].delta.content.as_deref());
-        }
-        assert_eq!(text.len(), length);
-    });
-    Ok(vec![ours.per(EVENTS), theirs.per(EVENTS)])
+    subject.per(EVENTS)
+}
+
+async fn read_ours(client: Arc<Client>) -> String {
+    let mut stream = client.stream(SENTENCE).await.expect("a stream");
+    let mut text = String::new();
+    while let Some(delta) = stream.next().await {
+        text.extend(delta.expect("a delta").text());
+    }
+    text
+}
+
+async fn read_theirs(client: Arc<async_openai::Client<OpenAIConfig>>) -> String {
+    let messages = [ChatCompletionRequestUserMessage::from(SENTENCE).into()];
+    let mut request = CreateChatCompletionRequestArgs::default();
+    let request = request.model(MODEL).messages(messages).build();
+    let stream = client
+        .chat()
+        .create_stream(request.expect("a request"))
+        .await;
+    let (mut stream, mut text) = (stream.expect("a stream"), String::new());
+    while let Some(chunk) = stream.next().await {
+        text.extend(chunk.expect("a chunk").choices[0].delta.content.as_deref());
+    }
+    text
 }

@@ -45,7 +45,11 @@ impl Silence {
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
         let end = after(since, allowed.saturating_sub(self.waited));
         let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(end)));
-        if timer.deadline() != end {
+        // The timer is moved on only when it rings, and not for every event.
+        while timer.deadline() != end {
+            if timer.deadline() < end {
+                ready!(timer.as_mut().poll(cx));
+            }
             timer.as_mut().reset(end);
         }
         timer.as_mut().poll(cx)

@@ -6,8 +6,8 @@ use serde_json::value::RawValue;
 use super::loose::Loose;
 use super::usage::Counts;
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Document<'a> {
     #[serde(rename = "type")]
     pub(super) kind: Loose<'a>,
@@ -46,8 +46,8 @@ pub(super) struct Document<'a> {
     pub(super) output_text: Loose<'a>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Choice<'a> {
     pub(super) index: Loose<'a>,
     pub(super) message: Loose<'a, Message<'a>>,
@@ -58,8 +58,8 @@ pub(super) struct Choice<'a> {
     pub(super) error: Option<&'a RawValue>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Message<'a> {
     pub(super) content: Loose<'a, Part<'a>>,
     pub(super) text: Loose<'a>,
@@ -73,8 +73,8 @@ pub(super) struct Message<'a> {
     pub(super) images: Loose<'a>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Call<'a> {
     pub(super) index: Loose<'a>,
     pub(super) id: Loose<'a>,
@@ -82,15 +82,15 @@ pub(super) struct Call<'a> {
     pub(super) extra_content: Loose<'a, Extra<'a>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Extra<'a> {
     pub(super) google: Loose<'a, Extra<'a>>,
     pub(super) thought_signature: Loose<'a>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Function<'a> {
     pub(super) id: Loose<'a>,
     pub(super) name: Loose<'a>,
@@ -99,8 +99,8 @@ pub(super) struct Function<'a> {
 }
 
 /// A content part, an Anthropic block or its delta, or an item of a Responses output.
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Part<'a> {
     #[serde(rename = "type")]
     pub(super) kind: Loose<'a>,
@@ -116,22 +116,22 @@ pub(super) struct Part<'a> {
     pub(super) stop_reason: Loose<'a>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 pub(super) struct Candidate<'a> {
     pub(super) index: Loose<'a>,
     pub(super) content: Loose<'a, GeminiContent<'a>>,
     pub(super) finish_reason: Loose<'a>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct GeminiContent<'a> {
     pub(super) parts: Loose<'a, GeminiPart<'a>>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
 pub(super) struct GeminiPart<'a> {
     pub(super) text: Loose<'a>,
     pub(super) thought: Loose<'a>,
@@ -140,17 +140,17 @@ pub(super) struct GeminiPart<'a> {
     pub(super) inline_data: Loose<'a>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Reason<'a> {
     #[serde(alias = "blockReason")]
     pub(super) reason: Loose<'a>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Embedding<'a> {
     pub(super) index: Loose<'a>,
-    #[serde(alias = "values")]
+    #[serde(default, alias = "values")]
     pub(super) embedding: super::vector::Vector,
 }

@@ -32,9 +32,7 @@ fn count_node<E: de::Error>() -> Result<(), E> {
 }
 
 /// Any JSON value, where an object is a `T`.
-#[derive(Default)]
 pub(super) enum Loose<'a, T = IgnoredAny> {
-    #[default]
     Absent,
     True,
     Number(u64),
@@ -85,8 +83,10 @@ impl<T> Loose<'_, T> {
 }
 
 impl<'de: 'a, 'a, T: Deserialize<'de>> Deserialize<'de> for Loose<'a, T> {
+    #[inline]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Any(PhantomData))
+        // As an option, so that a missing field is absent without the cost of `serde(default)`.
+        deserializer.deserialize_option(Any(PhantomData))
     }
 }
 
@@ -99,8 +99,12 @@ impl<'de: 'a, 'a, T: Deserialize<'de>> Visitor<'de> for Any<'a, T> {
         f.write_str("any JSON")
     }
 
-    fn visit_unit<E>(self) -> Result<Self::Value, E> {
+    fn visit_none<E>(self) -> Result<Self::Value, E> {
         Ok(Loose::Absent)
+    }
+
+    fn visit_some<D: Deserializer<'de>>(self, value: D) -> Result<Self::Value, D::Error> {
+        value.deserialize_any(self)
     }
 
     fn visit_bool<E>(self, flag: bool) -> Result<Self::Value, E> {

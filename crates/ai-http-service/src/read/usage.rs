@@ -4,8 +4,8 @@ use tower_ai_core::Usage;
 use super::loose::Loose;
 
 /// Token counts, under every dialect's names.
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 pub(super) struct Counts<'a> {
     prompt_tokens: Loose<'a>,
     completion_tokens: Loose<'a>,
@@ -31,8 +31,8 @@ pub(super) struct Counts<'a> {
     thoughts: Loose<'a>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, bound(deserialize = "'de: 'a"))]
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
 struct Details<'a> {
     cached_tokens: Loose<'a>,
     reasoning_tokens: Loose<'a>,
