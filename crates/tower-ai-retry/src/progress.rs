@@ -211,7 +211,7 @@ impl<Res> Progress<Res> {
             // Whatever ended these retries, an outer layer must not add its own to them.
             exhausted |= !judged.outcome.is_success();
             if judged.outcome.verdict() == Verdict::Rejected {
-                real.delay(judged.outcome.retry_after());
+                real.set_retry_after(judged.outcome.retry_after());
                 judged = real;
             }
         }

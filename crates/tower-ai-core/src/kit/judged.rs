@@ -100,9 +100,9 @@ impl<Res> Judged<Res> {
         self.amend(|outcome| outcome.with_sent(true));
     }
 
-    /// Records in an error that asking again sooner than `wait` is pointless.
-    pub fn delay(&mut self, wait: Option<Duration>) {
-        self.amend(|outcome| outcome.with_retry_after(wait.max(outcome.retry_after())));
+    /// Replaces an error's wait hint with a later word on when to ask again.
+    pub fn set_retry_after(&mut self, wait: Option<Duration>) {
+        self.amend(|outcome| outcome.with_retry_after(wait));
     }
 
     fn amend(&mut self, change: impl Fn(Outcome) -> Outcome) {

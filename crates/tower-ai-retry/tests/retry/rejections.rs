@@ -3,7 +3,7 @@
 use tower_ai_retry::Rejection::{CircuitOpen, QueueFull, QuotaSpent};
 use tower_ai_retry::{Backoff, DynError, Verdict};
 
-use crate::script::{DOWN, OK, Script, rejected};
+use crate::script::{DOWN, OK, Script, rejected, throttled};
 use crate::{MS, exact, retry, secs, timed};
 
 #[tokio::test(start_paused = true)]
@@ -61,6 +61,14 @@ async fn a_circuit_that_opens_midway_leaves_the_caller_the_real_error_and_when_t
     assert_eq!(error.retry_after(), Some(secs(30)));
     let verdicts: Vec<_> = error.attempts().iter().map(|a| a.verdict).collect();
     assert_eq!(verdicts, [Verdict::Transient, Verdict::Rejected]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_hint_that_was_waited_out_is_not_given_again() {
+    let script = Script::new([throttled(secs(40)), rejected(CircuitOpen, secs(5))]);
+    let error = script.through(retry(exact())).await.unwrap_err();
+    assert_eq!(error.verdict(), Verdict::Throttled);
+    assert_eq!(error.retry_after(), Some(secs(5)));
 }
 
 #[tokio::test(start_paused = true)]
