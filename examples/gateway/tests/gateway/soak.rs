@@ -13,8 +13,8 @@ use hyper_util::service::TowerToHyperService;
 use rustix::process::{Resource, Signal, getrlimit, setrlimit};
 use tokio::net::TcpSocket;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, timeout};
-use tower_ai_testkit::{Chaos, Fault, HttpChaosLayer, MockProvider, Reply};
+use tokio::time::{Instant, sleep, timeout};
+use tower_ai_testkit::{Chaos, Ending, Fault, HttpChaosLayer, MockProvider, Reply};
 use tower_layer::Layer;
 
 use crate::support::*;
@@ -68,9 +68,10 @@ fn serve(name: &str, mock: &MockProvider, chaos: &Chaos) -> String {
             tokio::spawn(http1::Builder::new().serve_connection(socket, service.clone()));
         }
     });
+    // A stream succeeds only at its end, so a burst's quick failures all come in a row.
     let keys = format!(
         "max_in_flight = {STREAMS}\nmax_idle = {MAX_IDLE}
-        breaker = {{ failures = 20, open_for = '1s', probes = 20 }}
+        breaker = {{ failures = 200, open_for = '1s' }}
         timeouts = {{ first_token = '5s' }}"
     );
     provider(name, &url) + &keys
@@ -83,7 +84,10 @@ async fn request(http: &reqwest::Client, url: &str, n: u64) -> &'static str {
     let status = response.status().as_u16();
     if status != 200 {
         assert!([429, 502, 503, 504].contains(&status), "{status}");
+        let wait = header(&response, "retry-after").map_or(0, |it| it.parse().unwrap());
         refusal(response, status).await;
+        // Callers who came straight back would spend the whole soak on one outage's refusals.
+        sleep(Duration::from_secs(wait)).await;
         return "refused";
     }
     if n % 50 == 49 {
@@ -115,6 +119,20 @@ async fn round(url: &str, numbers: Range<u64>) -> Vec<&'static str> {
     callers.collect::<JoinSet<_>>().join_all().await.concat()
 }
 
+/// Holds `STREAMS` streams open at the same moment, with chaos paused, and hangs up on them all.
+async fn surge(url: &str, mock: &MockProvider, plans: &[Chaos]) {
+    plans.iter().for_each(Chaos::pause);
+    for _ in 0..STREAMS {
+        mock.push(Reply::echo().break_after(1, Ending::Silent));
+    }
+    let http = http();
+    let calls = (0..STREAMS).map(|_| send(http.post(url).json(&ask("hold on", true))));
+    let open = calls.collect::<JoinSet<_>>().join_all().await;
+    assert!(open.iter().all(|response| response.status() == 200));
+    assert_eq!(mock.status().in_flight as u64, STREAMS);
+    plans.iter().for_each(Chaos::resume);
+}
+
 fn descriptors(gateway: &Gateway) -> usize {
     let open = std::fs::read_dir(format!("/proc/{}/fd", gateway.id()));
     open.unwrap().count()
@@ -135,6 +153,7 @@ async fn soak() {
     let url = gateway.url(CHAT);
     gateway.status().await;
     let at_rest = descriptors(&gateway) + 2 * MAX_IDLE;
+    surge(&url, &mock, &plans).await;
 
     let (started, mut endings, mut memory) = (Instant::now(), BTreeMap::new(), Vec::new());
     println!("requests  seconds  resident KiB  descriptors");
@@ -153,13 +172,12 @@ async fn soak() {
     let status = gateway.status().await;
     let calls = &status["overall"]["calls"];
     let injected: u64 = plans.iter().map(|plan| plan.status().injected).sum();
-    let peak = mock.status().peak_in_flight as u64;
-    println!("{endings:?}\n{injected} faults, {peak} streams at once\nthe gateway counted {calls}");
+    println!("{endings:?}\n{injected} faults\nthe gateway counted {calls}");
 
-    assert!(peak >= STREAMS);
+    assert!(endings["whole"] > REQUESTS / 2);
     assert_eq!((endings.len(), endings.values().sum()), (4, REQUESTS));
     // Both ends agree, but for the hang-ups, whose streams may have ended first.
-    assert_eq!(calls["total"], REQUESTS);
+    assert_eq!(calls["total"], STREAMS + REQUESTS);
     let counted = |name: &str, seen: u64| {
         let count = calls[name].as_u64().unwrap();
         assert!(
