@@ -134,27 +134,31 @@ impl FinishReason {
         }
     }
 
-    pub(crate) fn from_wire(reason: &str) -> Self {
-        match reason {
-            "stop" | "end_turn" | "stop_sequence" | "pause_turn" | "STOP" => Self::Stop,
+    /// The common meaning of a provider's reason, given in lower case.
+    pub(crate) fn from_wire(reason: &str) -> Option<Self> {
+        Some(match reason {
+            "stop" | "end_turn" | "stop_sequence" | "pause_turn" => Self::Stop,
             "length"
+            | "model_length"
             | "max_tokens"
+            | "max_output_tokens"
             | "model_context_window_exceeded"
-            | "MAX_TOKENS"
-            | "max_output_tokens" => Self::Length,
+            | "continuation" => Self::Length,
             "tool_calls" | "tool_use" => Self::ToolCalls,
             "content_filter"
             | "refusal"
-            | "SAFETY"
-            | "RECITATION"
-            | "BLOCKLIST"
-            | "SPII"
-            | "PROHIBITED_CONTENT"
-            | "IMAGE_SAFETY"
-            | "IMAGE_PROHIBITED_CONTENT"
-            | "IMAGE_RECITATION" => Self::ContentFilter,
-            other => Self::Other(other.chars().take(64).collect()),
-        }
+            | "safety"
+            | "recitation"
+            | "blocklist"
+            | "spii"
+            | "prohibited_content"
+            | "escalation"
+            | "model_armor"
+            | "image_safety"
+            | "image_prohibited_content"
+            | "image_recitation" => Self::ContentFilter,
+            _ => return None,
+        })
     }
 }
 

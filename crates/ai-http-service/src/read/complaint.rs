@@ -7,37 +7,13 @@ use serde_json::Value;
 use tower_ai_core::http::hints;
 use tower_ai_core::{Outcome, Verdict};
 
+use super::wording::{
+    OUT_OF_MONEY, SPENT_PHRASES, UNFIT, UNFIT_PHRASES, UNUSABLE, UNUSABLE_PHRASES, status_of,
+};
+
 /// The most of an error that is parsed, since a `Value` is many times the size of its text.
 const MAX_PARSED: usize = 1 << 20;
 
-const OUT_OF_MONEY: [&str; 6] = [
-    "insufficient_quota",
-    "credit_balance_exhausted",
-    "organization_spend_limit_exceeded",
-    "project_spend_limit_exceeded",
-    "organization_usage_limit_exceeded",
-    "enforced_spend_limit_reached",
-];
-const SPENT_PHRASES: [&str; 3] = ["per day", "per-day", "prepayment credits"];
-const UNUSABLE: [&str; 3] = ["API_KEY_INVALID", "FAILED_PRECONDITION", "model_not_found"];
-const UNUSABLE_PHRASES: [&str; 3] = ["credit balance", "api usage limits", "model not exist"];
-const UNFIT: [&str; 6] = [
-    "context_length_exceeded",
-    "exceed_context_size_error",
-    "content_filter",
-    "content_policy_violation",
-    "refusal",
-    "unsupported_parameter",
-];
-const UNFIT_PHRASES: [&str; 7] = [
-    "context length",
-    "context limit",
-    "context size",
-    "prompt is too long",
-    "maximum number of tokens",
-    "content filtering policy",
-    "does not support",
-];
 /// llama.cpp's words, under a 500, for an embedding input that is longer than its batch.
 const TOO_LARGE_TO_PROCESS: [&str; 1] = ["too large to process"];
 
@@ -129,22 +105,17 @@ impl Complaint {
 
     /// The status that an error inside a 200 stands for.
     fn implied_status(&self) -> u16 {
-        let code = &self.error["code"];
-        let stated = code.as_u64().or_else(|| code.as_str()?.parse().ok());
-        if let Some(status @ 400..600) = stated {
-            return status as u16;
-        }
-        let by_token = self.tokens().find_map(|token| match token {
-            _ if token.starts_with("rate_limit_") || OUT_OF_MONEY.contains(&token) => Some(429),
-            "RESOURCE_EXHAUSTED" | "slow_down" => Some(429),
-            "authentication_error" | "invalid_api_key" => Some(401),
-            "billing_error" => Some(402),
-            "permission_error" => Some(403),
-            "not_found_error" | "model_not_found" => Some(404),
-            "request_too_large" => Some(413),
-            _ => token.starts_with("invalid_").then_some(400),
-        });
-        by_token.unwrap_or(500)
+        let stated = ["code", "status", "status_code"]
+            .into_iter()
+            .find_map(|name| {
+                let value = &self.error[name];
+                let status = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
+                (400.0..600.0).contains(&status).then_some(status as u16)
+            });
+        let by_token = |token: &str| status_of(&token.to_ascii_lowercase());
+        stated
+            .or_else(|| self.tokens().find_map(by_token))
+            .unwrap_or(500)
     }
 
     fn is_daily_quota(&self) -> bool {
@@ -158,18 +129,28 @@ impl Complaint {
     }
 
     fn verdict(&self, status: u16, message: &str, headers: &HeaderMap) -> Verdict {
-        let named = |names: &[&str]| self.tokens().any(|token| names.contains(&token));
-        let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
+        let named = |names: &[&str]| {
+            let is_listed = |token: &str| names.iter().any(|name| name.eq_ignore_ascii_case(token));
+            self.tokens().any(is_listed)
+        };
+        let says = |phrases: &[&str]| mentions(message, phrases);
         let metadata = &self.error["metadata"];
         let moderated = !metadata["reasons"].is_null() || !metadata["patterns"].is_null();
+        // OpenRouter's own message is only "Provider returned error".
+        let relayed = metadata["raw"]
+            .as_str()
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        let unfit = |text| mentions(text, UNFIT_PHRASES) || mentions(text, UNUSABLE_PHRASES);
         match status {
-            429 if named(&OUT_OF_MONEY) || self.is_daily_quota() || says(&SPENT_PHRASES) => {
+            400 | 429 if named(OUT_OF_MONEY) => Verdict::Unusable,
+            429 if self.is_daily_quota() || says(SPENT_PHRASES) => Verdict::Unusable,
+            400 if named(UNUSABLE) || mentions(own_words(message), UNUSABLE_PHRASES) => {
                 Verdict::Unusable
             }
-            400 if named(&UNUSABLE) || says(&UNUSABLE_PHRASES) => Verdict::Unusable,
             429 if says(&["request too large"]) => Verdict::Unfit,
-            _ if named(&UNFIT) => Verdict::Unfit,
-            400 if says(&UNFIT_PHRASES) => Verdict::Unfit,
+            _ if named(UNFIT) => Verdict::Unfit,
+            400 | 422 if unfit(message) || unfit(&relayed) => Verdict::Unfit,
             500 if says(&TOO_LARGE_TO_PROCESS) => Verdict::Unfit,
             403 if moderated => Verdict::Unfit,
             402 if hints::retry_after(headers).is_some() => Verdict::Throttled,
@@ -185,7 +166,13 @@ impl Complaint {
     fn wait(&self, message: &str) -> Option<Duration> {
         let stated = |detail: &Value| hints::parse_duration(detail["retryDelay"].as_str()?);
         let worded = |lead: &&str| wait_in_words(message.split_once(lead)?.1);
-        let leads = ["try again in ", "retry in ", "retry after "];
+        let leads = [
+            "try again in ",
+            "try again after ",
+            "retry in ",
+            "retry after ",
+            "wait ",
+        ];
         self.details()
             .find_map(stated)
             .or_else(|| leads.iter().find_map(worded))
@@ -198,9 +185,11 @@ impl Complaint {
             .into_iter()
             .flatten();
         let header = |(name, value): (&String, &Value)| {
+            let number = || Some(value.as_number()?.to_string());
+            let value = value.as_str().map(String::from).or_else(number)?;
             Some((
                 HeaderName::try_from(name).ok()?,
-                HeaderValue::try_from(value.as_str()?).ok()?,
+                HeaderValue::try_from(value).ok()?,
             ))
         };
         // A `HeaderMap` panics when it is overfilled.
@@ -222,6 +211,20 @@ impl Complaint {
             self.wait(&message),
         )
     }
+}
+
+fn mentions(text: &str, phrases: &[&str]) -> bool {
+    phrases.iter().any(|phrase| text.contains(phrase))
+}
+
+/// A message up to where it may start to quote the request. `Unusable` can open a circuit, so a
+/// caller's own text must not bring it about.
+fn own_words(message: &str) -> &str {
+    let opens_quote = |&(at, _): &(usize, &str)| !message[..at].ends_with(char::is_alphanumeric);
+    let quote = message.match_indices(['\'', '"', '`']).find(opens_quote);
+    let unquoted = quote.map_or(message, |(at, _)| &message[..at]);
+    // OpenAI names an unknown field after this, with no quotes.
+    unquoted.split("supplied: ").next().unwrap_or_default()
 }
 
 /// The wait at the start of `text`: `340ms.`, `14m24s` or `6 seconds`.

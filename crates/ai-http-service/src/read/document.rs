@@ -79,6 +79,7 @@ pub(super) struct Call<'a> {
     pub(super) index: Loose<'a>,
     pub(super) id: Loose<'a>,
     pub(super) function: Loose<'a, Function<'a>>,
+    pub(super) custom: Loose<'a>,
     pub(super) extra_content: Loose<'a, Extra<'a>>,
 }
 

@@ -53,6 +53,7 @@ impl<T> Loose<'_, T> {
     pub(super) fn number(&self) -> Option<u64> {
         match self {
             Self::Number(number) => Some(*number),
+            Self::Text(digits) => digits.parse().ok(),
             _ => None,
         }
     }

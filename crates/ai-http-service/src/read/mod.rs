@@ -6,6 +6,7 @@ mod loose;
 mod shapes;
 mod usage;
 mod vector;
+mod wording;
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -231,18 +232,43 @@ impl Reader {
     }
 
     fn stop(&mut self, reason: &str) -> Result<(), Fault> {
-        if reason.is_empty() {
+        if is_unset(reason) {
             return Ok(());
         }
         let stopped = |verdict| Err(Fault::Stopped(verdict, reason.to_owned()));
-        let finish = match (reason, FinishReason::from_wire(reason)) {
-            ("error" | "insufficient_system_resource", _) => return stopped(Verdict::Transient),
-            ("MALFORMED_FUNCTION_CALL", _) => return stopped(Verdict::Unfit),
-            (_, FinishReason::ContentFilter) if !self.has_content => {
+        // Gemini's OpenAI-compatible API writes `content_filter: SAFETY`.
+        let name = reason
+            .split(':')
+            .next()
+            .unwrap_or(reason)
+            .to_ascii_lowercase();
+        let finish = match (&*name, FinishReason::from_wire(&name)) {
+            ("error" | "insufficient_system_resource" | "malformed_response", _) => {
+                return stopped(Verdict::Transient);
+            }
+            (
+                "malformed_function_call" | "function_call_filter" | "schema_enforcement_failed",
+                _,
+            ) => {
                 return stopped(Verdict::Unfit);
             }
-            ("STOP", _) if !self.calls.is_empty() => FinishReason::ToolCalls,
-            (_, finish) => finish,
+            ("pup_limited_disabled", _) => return stopped(Verdict::Unusable),
+            (
+                "language"
+                | "unexpected_tool_call"
+                | "too_many_tool_calls"
+                | "missing_thought_signature"
+                | "no_image",
+                _,
+            )
+            | (_, Some(FinishReason::ContentFilter))
+                if !self.has_content =>
+            {
+                return stopped(Verdict::Unfit);
+            }
+            _ if reason == "STOP" && !self.calls.is_empty() => FinishReason::ToolCalls,
+            (_, Some(finish)) => finish,
+            (_, None) => FinishReason::Other(reason.chars().take(64).collect()),
         };
         self.progressed |= self.finish.is_none();
         self.unfinished &= !(1 << self.choice.min(127));
@@ -251,6 +277,11 @@ impl Reader {
         }
         Ok(())
     }
+}
+
+/// Whether a reason is none. Gemini may spell out the zero of an enum.
+fn is_unset(reason: &str) -> bool {
+    reason.is_empty() || reason.ends_with("_UNSPECIFIED")
 }
 
 fn no_error(error: Option<&RawValue>) -> Result<(), Fault> {

@@ -5,7 +5,7 @@ use tower_ai_core::Verdict;
 
 use super::document::{Candidate, Choice, Document, Function, Message, Part};
 use super::loose::Loose;
-use super::{Fault, Reader, Shape, no_error};
+use super::{Fault, Reader, Shape, is_unset, no_error};
 use crate::{Delta, ToolCall};
 
 impl Reader {
@@ -15,7 +15,7 @@ impl Reader {
             .prompt_feedback
             .object()
             .map_or("", |feedback| feedback.reason.text());
-        if !blocked.is_empty() {
+        if !is_unset(blocked) {
             Err(Fault::Stopped(Verdict::Unfit, blocked.to_owned()))
         } else if document.choices.is_present() || document.object.text() == "chat.completion.chunk"
         {
@@ -108,6 +108,11 @@ impl Reader {
         self.parts(&message.content)?;
         self.text(Delta::Text, message.refusal.text());
         for call in message.tool_calls.objects() {
+            // A custom tool takes free text, and its call cannot be sent back as a function's.
+            if call.custom.object().is_some() {
+                self.media();
+                continue;
+            }
             let google = call
                 .extra_content
                 .object()

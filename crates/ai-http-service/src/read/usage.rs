@@ -36,6 +36,7 @@ pub(super) struct Counts<'a> {
 struct Details<'a> {
     cached_tokens: Loose<'a>,
     reasoning_tokens: Loose<'a>,
+    thinking_tokens: Loose<'a>,
 }
 
 fn sum(counts: &[&Loose<'_>]) -> Option<u64> {
@@ -53,7 +54,14 @@ impl Counts<'_> {
             &self.cache_creation_input_tokens,
             &self.cache_read_input_tokens,
         ];
+        // xAI, and Gemini's OpenAI-compatible API, count reasoning in the total alone.
+        let rest = || {
+            self.total_tokens
+                .number()?
+                .checked_sub(self.prompt_tokens.number()?)
+        };
         let output = (self.completion_tokens.number())
+            .map(|visible| visible.max(rest().unwrap_or(0)))
             .or(self.output_tokens.number())
             .or(sum(&[&self.candidates, &self.thoughts]));
         let input = (self.prompt_tokens.number())
@@ -75,7 +83,9 @@ impl Counts<'_> {
             .completion_tokens_details
             .object()
             .or(self.output_tokens_details.object());
-        let reasoning = of_output.and_then(|details| details.reasoning_tokens.number());
+        let reasoning = of_output.and_then(|details| {
+            (details.reasoning_tokens.number()).or(details.thinking_tokens.number())
+        });
 
         let usage = usage.get_or_insert_default();
         for (total, count) in [

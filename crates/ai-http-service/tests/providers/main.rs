@@ -11,3 +11,4 @@ mod replies;
 mod settings;
 mod streams;
 mod support;
+mod wording;
