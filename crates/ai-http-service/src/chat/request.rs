@@ -121,6 +121,8 @@ impl ChatRequest {
     }
 
     /// Asks for a reply in JSON that follows `schema`.
+    ///
+    /// Anthropic needs `"additionalProperties": false` on every object in it.
     #[must_use]
     pub fn json_schema(self, schema: Value) -> Self {
         let format = json!({"name": "reply", "schema": schema});

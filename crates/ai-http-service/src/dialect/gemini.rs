@@ -30,7 +30,7 @@ pub(super) fn resource(model: &str) -> String {
 }
 
 pub(super) fn chat(chat: &Chat<'_>) -> Written {
-    let mut plan = Plan::new(chat)?;
+    let mut plan = Plan::new(chat, str::is_empty)?;
     let mut calls = HashMap::new();
     let contents: Written<Json<'_>> = plan
         .turns
@@ -100,8 +100,8 @@ fn generation_config<'a>(plan: &mut Plan<'a>, cap: Option<u32>) -> Written<Json<
     Ok(config)
 }
 
-/// By id, each call's name, and its id again if Gemini issued it.
-type Calls<'a> = HashMap<&'a str, (&'a str, Option<&'a str>)>;
+/// By id, each call's place in its turn, its name, and its id again if Gemini issued it.
+type Calls<'a> = HashMap<&'a str, (usize, &'a str, Option<&'a str>)>;
 
 fn turn<'a>(turn: &Turn<'a>, calls: &mut Calls<'a>) -> Written<Json<'a>> {
     // Gemini signs the first call of a turn, and nobody else signs any.
@@ -114,11 +114,20 @@ fn turn<'a>(turn: &Turn<'a>, calls: &mut Calls<'a>) -> Written<Json<'a>> {
             }
         )
     });
-    let part = |item: &Item<'a>| {
+    // Without ids, only their order ties the results to the calls.
+    let mut items: Vec<_> = turn.items.iter().collect();
+    items.sort_by_key(|item| match item {
+        Item::Result { id, .. } => calls.get(id).map_or(0, |&(place, ..)| place),
+        _ => usize::MAX,
+    });
+    let part = |(place, item): (usize, &Item<'a>)| {
         Ok(match *item {
             Item::Text(text) => object! {"text": text},
-            Item::Image(Image::Inline { media_type, data }) => {
-                object! {"inlineData": object! {"mimeType": media_type, "data": data}}
+            Item::Image(Image::Inline {
+                ref media_type,
+                data,
+            }) => {
+                object! {"inlineData": object! {"mimeType": media_type.clone(), "data": data}}
             }
             Item::Image(Image::Url(url)) => {
                 let mut file = object! {"fileUri": url};
@@ -132,7 +141,7 @@ fn turn<'a>(turn: &Turn<'a>, calls: &mut Calls<'a>) -> Written<Json<'a>> {
                 signature,
             } => {
                 let issued = Some(id).filter(|id| ours && !id.starts_with(INVENTED_ID));
-                calls.insert(id, (name, issued));
+                calls.insert(id, (place, name, issued));
                 let mut call = object! {"name": name, "args": arguments};
                 call.set("id", issued);
                 let mut part = object! {"functionCall": call};
@@ -147,7 +156,7 @@ fn turn<'a>(turn: &Turn<'a>, calls: &mut Calls<'a>) -> Written<Json<'a>> {
                 part
             }
             Item::Result { id, ref content } => {
-                let Some(&(name, issued)) = calls.get(id) else {
+                let Some(&(_, name, issued)) = calls.get(id) else {
                     return invalid(format!("no tool call has the id {}", quoted(id)));
                 };
                 let mut result =
@@ -157,7 +166,7 @@ fn turn<'a>(turn: &Turn<'a>, calls: &mut Calls<'a>) -> Written<Json<'a>> {
             }
         })
     };
-    let parts: Written<Json<'_>> = turn.items.iter().map(part).collect();
+    let parts: Written<Json<'_>> = items.into_iter().enumerate().map(part).collect();
     Ok(object! {"role": if turn.by_model { "model" } else { "user" }, "parts": parts?})
 }
 
@@ -180,9 +189,10 @@ fn media_type(url: &str) -> Option<&'static str> {
 }
 
 fn tool(tool: Tool<'_>) -> Json<'_> {
+    let schema = tool.schema();
     let mut written = object! {"name": tool.name};
     written.set("description", tool.description);
-    written.set("parametersJsonSchema", tool.parameters);
+    written.set("parametersJsonSchema", schema);
     written
 }
 

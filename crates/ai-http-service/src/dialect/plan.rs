@@ -3,11 +3,13 @@
 //! Whatever is not understood here is refused, so that nothing is dropped unseen.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::json::{Json, object};
 use super::{Chat, Written, invalid, quoted, unfit};
 use crate::fields::CAP_NAMES;
 
@@ -27,7 +29,7 @@ pub(super) enum Item<'a> {
 }
 
 pub(super) enum Image<'a> {
-    Inline { media_type: &'a str, data: &'a str },
+    Inline { media_type: String, data: &'a str },
     Url(&'a str),
 }
 
@@ -42,8 +44,25 @@ pub(super) struct Tool<'a> {
     pub(super) name: String,
     pub(super) description: Option<String>,
     #[serde(borrow)]
-    pub(super) parameters: Option<&'a RawValue>,
+    parameters: Option<&'a RawValue>,
     pub(super) strict: Option<bool>,
+}
+
+impl<'a> Tool<'a> {
+    /// The schema of the arguments. OpenAI lets it leave out its type, and the others do not.
+    pub(super) fn schema(&self) -> Option<Json<'a>> {
+        let schema = self.parameters?;
+        Some(match serde_json::from_str::<Object<'a>>(schema.get()) {
+            Ok(fields) if !fields.contains_key("type") => {
+                let mut typed = object! {"type": "object"};
+                for (name, value) in fields {
+                    typed.default_to(name.into(), value);
+                }
+                typed
+            }
+            _ => schema.into(),
+        })
+    }
 }
 
 pub(super) enum ToolChoice {
@@ -85,7 +104,8 @@ pub(super) fn is_default(name: &str, json: &str) -> bool {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(chat: &Chat<'a>) -> Written<Self> {
+    /// Text that `is_blank` is left out, since the API would refuse it.
+    pub(super) fn new(chat: &Chat<'a>, is_blank: fn(&str) -> bool) -> Written<Self> {
         let params = chat
             .params
             .iter()
@@ -111,14 +131,19 @@ impl<'a> Plan<'a> {
         chat.request
             .messages
             .iter()
-            .try_for_each(|message| plan.add(message))?;
-        if plan.turns.is_empty() {
-            return unfit("a conversation with no turns");
+            .try_for_each(|message| plan.add(message, is_blank))?;
+        let spoke_last = |message: &Arc<Value>| message["role"] == "user";
+        match plan.turns.last() {
+            None => unfit("a conversation with no turns"),
+            // The model would go on with its own turn, and not answer.
+            Some(last) if last.by_model && chat.request.messages.last().is_some_and(spoke_last) => {
+                unfit("an empty last turn")
+            }
+            Some(_) => Ok(plan),
         }
-        Ok(plan)
     }
 
-    fn add(&mut self, message: &'a Value) -> Written<()> {
+    fn add(&mut self, message: &'a Value, is_blank: fn(&str) -> bool) -> Written<()> {
         let role = message["role"].as_str().unwrap_or_default();
         let known: &[&str] = match role {
             // One model's reasoning and citations are no input for another.
@@ -128,13 +153,14 @@ impl<'a> Plan<'a> {
                 "reasoning",
                 "reasoning_content",
                 "reasoning_details",
+                "extra_content",
                 "annotations",
             ],
             "tool" => &["tool_call_id", "name"],
             _ => &[],
         };
         only(message, &[&["role", "content"], known].concat())?;
-        let mut items = content(&message["content"])?;
+        let mut items = content(&message["content"], is_blank)?;
         match role {
             "system" | "developer" => {
                 for item in items {
@@ -147,7 +173,7 @@ impl<'a> Plan<'a> {
             }
             "user" => {}
             "assistant" => {
-                items.extend(content(&message["refusal"])?);
+                items.extend(content(&message["refusal"], is_blank)?);
                 for call in message["tool_calls"].as_array().into_iter().flatten() {
                     items.push(tool_call(call)?);
                 }
@@ -265,15 +291,14 @@ fn text<'a>(object: &'a Value, name: &str) -> Written<&'a str> {
         .map_or_else(|| invalid(format!("`{name}` must be a string")), Ok)
 }
 
-fn content(content: &Value) -> Written<Vec<Item<'_>>> {
+fn content(content: &Value, is_blank: fn(&str) -> bool) -> Written<Vec<Item<'_>>> {
     let mut items = match content {
         Value::Null => Vec::new(),
         Value::String(text) => vec![Item::Text(text)],
         Value::Array(parts) => parts.iter().map(part).collect::<Written<_>>()?,
         _ => return invalid("`content` must be a string or a list of parts"),
     };
-    // Both APIs refuse empty text.
-    items.retain(|item| !matches!(item, Item::Text("")));
+    items.retain(|item| !matches!(item, Item::Text(text) if is_blank(text)));
     Ok(items)
 }
 
@@ -301,10 +326,15 @@ fn image(image: &Value) -> Written<Image<'_>> {
         return Ok(Image::Url(url));
     };
     match inline.split_once(";base64,") {
-        Some((kind, data)) => Ok(Image::Inline {
-            media_type: kind.split(';').next().unwrap_or(kind),
-            data,
-        }),
+        Some((kind, data)) => {
+            let kind = kind.split(';').next().unwrap_or(kind).to_ascii_lowercase();
+            let media_type = if kind == "image/jpg" {
+                "image/jpeg".into()
+            } else {
+                kind
+            };
+            Ok(Image::Inline { media_type, data })
+        }
         None => unfit("a `data:` URL that is not base64"),
     }
 }

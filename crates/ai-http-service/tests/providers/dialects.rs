@@ -172,6 +172,18 @@ async fn what_cannot_be_sent_is_refused_and_not_dropped() {
             "`name`",
         ),
         (both, ChatRequest::new().system("alone"), Unfit, "no turns"),
+        (
+            both,
+            hi().assistant("Yes?").user(""),
+            Unfit,
+            "empty last turn",
+        ),
+        (
+            &[Anthropic],
+            hi().image("data:image/heic;base64,AAAA"),
+            Unfit,
+            "image/heic",
+        ),
         (&[Anthropic], hi().temperature(1.5), Unfit, "temperature"),
         (&[Anthropic], hi().json(), Unfit, "schema"),
         (&[Anthropic], hi().field("seed", 1), Unfit, "seed"),
@@ -350,4 +362,96 @@ async fn a_schema_keeps_the_order_of_its_properties() {
             "{api}"
         );
     }
+}
+
+fn calling(ids: &[&str], content: &str) -> Value {
+    let call =
+        |id| json!({"id": id, "type": "function", "function": {"name": "tide", "arguments": "{}"}});
+    json!({"role": "assistant", "content": content, "tool_calls": ids.iter().map(call).collect::<Value>()})
+}
+
+fn result(id: &str, content: &str) -> Value {
+    json!({"role": "tool", "tool_call_id": id, "content": content})
+}
+
+async fn sent_after_hi(api: Api, turns: &[Value]) -> Value {
+    let messages = [&[json!({"role": "user", "content": "hi"})], turns].concat();
+    sent(builder(api), request(json!({"messages": messages})))
+        .await
+        .1
+}
+
+#[tokio::test]
+async fn gemini_gets_results_in_the_order_of_their_calls() {
+    let turns = [
+        calling(&["a", "b"], ""),
+        result("b", "second"),
+        result("a", "first"),
+    ];
+    let body = sent_after_hi(Api::Gemini, &turns).await;
+    let output =
+        |at: usize| &body["contents"][2]["parts"][at]["functionResponse"]["response"]["output"];
+    assert_eq!([output(0), output(1)], ["first", "second"]);
+}
+
+#[tokio::test]
+async fn anthropic_gets_no_call_id_twice() {
+    let ids = ["f:0", "f:0", "f.0", ""];
+    let turns = ids.map(|id| [calling(&[id], ""), result(id, "x")]).concat();
+    let body = sent_after_hi(Api::Anthropic, &turns).await;
+    for (round, id) in ["f_0", "f_0_1", "f_0_2", "_3"].into_iter().enumerate() {
+        let block = |turn: usize| &body["messages"][2 * round + turn]["content"][0];
+        assert_eq!([&block(1)["id"], &block(2)["tool_use_id"]], [id, id]);
+    }
+}
+
+#[tokio::test]
+async fn anthropic_alone_gets_no_text_that_is_only_whitespace() {
+    let turns = [calling(&["a"], "\n\n"), result("a", " ")];
+    let body = sent_after_hi(Api::Anthropic, &turns).await;
+    assert_eq!(body["messages"][1]["content"][0]["type"], "tool_use");
+    assert_eq!(
+        body["messages"][2]["content"],
+        json!([{"type": "tool_result", "tool_use_id": "a"}])
+    );
+    let body = sent_after_hi(Api::Gemini, &turns).await;
+    assert_eq!(body["contents"][1]["parts"][0]["text"], "\n\n");
+}
+
+#[tokio::test]
+async fn a_signature_on_an_earlier_turn_stops_no_translation() {
+    let plain = json!({"role": "assistant", "content": "Noon."});
+    let mut signed = plain.clone();
+    signed["extra_content"] = json!({"google": {"thought_signature": "c2ln"}});
+    for api in [Api::Anthropic, Api::Gemini] {
+        assert_eq!(
+            sent_after_hi(api, std::slice::from_ref(&signed)).await,
+            sent_after_hi(api, std::slice::from_ref(&plain)).await
+        );
+    }
+}
+
+#[tokio::test]
+async fn loose_schemas_and_media_types_are_made_exact() {
+    let loose = ChatRequest::new().image("data:IMAGE/JPG;base64,AAAA").tool(
+        "now",
+        "",
+        json!({"properties": {}}),
+    );
+    let schema = json!({"type": "object", "properties": {}});
+    let (_, body) = sent(builder(Api::Anthropic), loose.clone()).await;
+    assert_eq!(body["tools"][0]["input_schema"], schema);
+    assert_eq!(
+        body["messages"][0]["content"][0]["source"]["media_type"],
+        "image/jpeg"
+    );
+    let (_, body) = sent(builder(Api::Gemini), loose).await;
+    assert_eq!(
+        body["tools"][0]["functionDeclarations"][0]["parametersJsonSchema"],
+        schema
+    );
+    assert_eq!(
+        body["contents"][0]["parts"][0]["inlineData"]["mimeType"],
+        "image/jpeg"
+    );
 }
