@@ -101,8 +101,11 @@ fn limits(headers: &HeaderMap) -> Vec<Limit> {
 fn named_limit(name: &str, headers: &HeaderMap) -> Option<Limit> {
     let reset = || text(headers, &name.replace("remaining", "reset"));
     let (family, reset) = match name {
-        "x-ratelimit-remaining-requests" | "x-ratelimit-remaining-tokens" => {
-            (0, parse_duration(reset()?)?)
+        // Some add the window, as in `x-ratelimit-remaining-tokens-minute`.
+        _ if name.starts_with("x-ratelimit-remaining-requests")
+            || name.starts_with("x-ratelimit-remaining-tokens") =>
+        {
+            (0, until_reset(reset()?, headers)?)
         }
         _ if name.starts_with("anthropic-ratelimit-") && name.ends_with("-remaining") => {
             let at = chrono::DateTime::parse_from_rfc3339(reset()?).ok()?;
@@ -111,12 +114,7 @@ fn named_limit(name: &str, headers: &HeaderMap) -> Option<Limit> {
                 until_epoch(from_millis(at.timestamp_micros() as f64 / 1e3), headers),
             )
         }
-        "x-ratelimit-remaining" => match number(reset()?)? {
-            // APIs differ in the unit, and only the size tells: a billion seconds is 2001.
-            millis @ 1e12.. => (2, until_epoch(from_millis(millis), headers)),
-            seconds @ 1e9.. => (2, until_epoch(from_millis(seconds * 1e3), headers)),
-            seconds => (2, from_millis(seconds * 1e3)),
-        },
+        "x-ratelimit-remaining" => (2, until_reset(reset()?, headers)?),
         _ => return None,
     };
     let allowance = Allowance::new(number(text(headers, name)?)? as u64, reset);
@@ -125,6 +123,15 @@ fn named_limit(name: &str, headers: &HeaderMap) -> Option<Limit> {
         counts_tokens: name.contains("tokens"),
         allowance,
     })
+}
+
+/// APIs send a duration or an instant, and only the size tells: a billion seconds is 2001.
+fn until_reset(reset: &str, headers: &HeaderMap) -> Option<Duration> {
+    match number(reset) {
+        Some(millis @ 1e12..) => Some(until_epoch(from_millis(millis), headers)),
+        Some(seconds @ 1e9..) => Some(until_epoch(from_millis(seconds * 1e3), headers)),
+        _ => parse_duration(reset),
+    }
 }
 
 /// One item of the IETF header: `"name";r=0;t=8`.

@@ -84,11 +84,19 @@ fn durations_are_read_as_go_and_gemini_write_them() {
 }
 
 #[test]
-fn a_bare_reset_is_told_apart_by_its_size() {
-    for reset in ["1773144030000", "1773144030", "30"] {
-        let reset = format!("x-ratelimit-reset: {reset}");
-        let lines = ["x-ratelimit-remaining: 0", &reset];
-        assert_eq!(wait_ms(&lines), Some(30_000), "{reset}");
+fn a_reset_is_told_apart_by_its_size_under_every_name() {
+    for limit in [
+        "",
+        "-requests",
+        "-tokens",
+        "-requests-day",
+        "-tokens-minute",
+    ] {
+        for reset in ["1773144030000", "1773144030", "30", "30s"] {
+            let left = format!("x-ratelimit-remaining{limit}: 0");
+            let reset = format!("x-ratelimit-reset{limit}: {reset}");
+            assert_eq!(wait_ms(&[&left, &reset]), Some(30_000), "{reset}");
+        }
     }
 }
 
