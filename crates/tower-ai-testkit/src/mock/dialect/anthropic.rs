@@ -68,7 +68,9 @@ pub(super) fn error(refusal: Refusal) -> (u16, Value) {
         402 => "billing_error",
         403 => "permission_error",
         404 => "not_found_error",
+        409 => "conflict_error",
         429 => "rate_limit_error",
+        504 => "timeout_error",
         529 => "overloaded_error",
         500.. => "api_error",
         _ => "invalid_request_error",
@@ -110,5 +112,17 @@ fn stop_reason(answer: &Answer) -> &'static str {
     match answer {
         Answer::Text(_) => "end_turn",
         Answer::ToolCall(..) => "tool_use",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_conflict_and_a_timeout_have_types_of_their_own() {
+        for (status, kind) in [(409, "conflict_error"), (504, "timeout_error")] {
+            assert_eq!(error(Refusal::Status(status)).1["error"]["type"], kind);
+        }
     }
 }
