@@ -56,4 +56,10 @@ pub use limits::{SizeLimits, Timeouts};
 pub use options::RequestOptions;
 pub use price::Price;
 pub use tokens::estimate_tokens;
+#[doc(no_inline)]
+pub use tower_ai_core::{
+    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
+    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
+    Verdict, on_error, on_result,
+};
 pub use transport::{Transport, TransportBody, TransportBuilder};

@@ -4,7 +4,7 @@ use tower_ai_core::{SettingError, Usage};
 ///
 /// ```
 /// use ai_http_service::Price;
-/// use tower_ai_core::Usage;
+/// use ai_http_service::Usage;
 ///
 /// assert_eq!(Price::per_million(2.0, 8.0).cost(&Usage::new(500_000, 250_000)), 3.0);
 /// ```

@@ -99,6 +99,7 @@ impl Breaker {
 
     /// A function that gives this breaker until its last clone is dropped, for listeners and
     /// background tasks that must not keep it alive.
+    #[doc(hidden)]
     pub fn downgrade(&self) -> impl Fn() -> Option<Self> + Send + Sync + use<> {
         let upgrade = self.circuit.downgrade();
         move || upgrade().map(|circuit| Self { circuit })

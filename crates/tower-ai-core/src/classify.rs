@@ -9,23 +9,14 @@ use crate::{Completion, Deadline, DynError, Outcome, Report, Verdict};
 /// A classifier sees the innermost service's own reply or error, wherever the layer sits.
 /// Rejections and timeouts made by the layers have fixed verdicts and are never shown to it.
 ///
-/// Ready-made: [`Plain`], [`on_error`], `http::Http`, and any closure from the result to a verdict:
-///
-/// ```
-/// use tower_ai_core::{Classify, DynError, Verdict};
-///
-/// let classifier = |result: Result<&Vec<u8>, &DynError>| match result {
-///     Ok(bytes) if !bytes.is_empty() => Verdict::Success,
-///     _ => Verdict::Transient,
-/// };
-/// # assert!(!Classify::<(), _>::response(&classifier, &Vec::new()).is_success());
-/// ```
+/// Ready-made: [`Plain`], [`on_error`], `http::Http`, and any closure from the result to a verdict,
+/// whose types [`on_result`] spares you writing out.
 ///
 /// Only [`response`](Self::response) is required. The other methods serve protocols whose messages
 /// have room for more, as HTTP's have in their extensions.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot classify calls from `{Req}` to `{Res}`",
-    note = "a closure needs its argument's type written out: `|result: Result<&{Res}, &DynError>| ..`",
+    note = "give a closure as `on_result(|result: Result<&{Res}, _>| ..)`",
     note = "to classify errors alone, use `on_error(|error: &YourError| ..)`"
 )]
 pub trait Classify<Req, Res> {
@@ -122,6 +113,25 @@ where
     fn error(&self, error: &DynError) -> Outcome {
         self(Err(error)).into()
     }
+}
+
+/// A classifier that judges replies as well as errors. It only helps rustc infer the closure's type.
+///
+/// ```
+/// use tower_ai_core::{Classify, Verdict, on_result};
+///
+/// let classifier = on_result(|result: Result<&Vec<u8>, _>| match result {
+///     Ok(bytes) if !bytes.is_empty() => Verdict::Success,
+///     _ => Verdict::Transient,
+/// });
+/// # assert!(!Classify::<(), _>::response(&classifier, &Vec::new()).is_success());
+/// ```
+pub fn on_result<Res, F, O>(judge: F) -> F
+where
+    F: Fn(Result<&Res, &DynError>) -> O,
+    O: Into<Outcome>,
+{
+    judge
 }
 
 /// A classifier that judges errors of type `E`, found anywhere in the `source()` chain.

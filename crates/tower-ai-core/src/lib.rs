@@ -31,6 +31,7 @@ mod error;
 pub mod grpc;
 #[cfg(feature = "http")]
 pub mod http;
+#[doc(hidden)]
 pub mod kit;
 mod outcome;
 mod report;
@@ -39,7 +40,7 @@ mod timeout;
 mod usage;
 mod verdict;
 
-pub use classify::{Classify, OnError, Plain, Repeat, on_error};
+pub use classify::{Classify, OnError, Plain, Repeat, on_error, on_result};
 pub use completion::{Completer, Completion};
 pub use deadline::{Deadline, Patience, Scoped};
 pub use error::Error;

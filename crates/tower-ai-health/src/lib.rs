@@ -9,7 +9,7 @@
 //! use tower_ai_health::{Health, HealthLayer};
 //!
 //! # #[tokio::main(flavor = "current_thread")]
-//! # async fn main() -> Result<(), tower_ai_core::BoxError> {
+//! # async fn main() -> Result<(), tower_ai_health::BoxError> {
 //! let health = Health::new();
 //! health.on_alert(|alert| eprintln!("{alert}"));
 //!
@@ -54,4 +54,10 @@ pub use layer::{HealthLayer, HealthService};
 pub use monitor::Monitor;
 pub use status::{
     Calls, Circuit, CircuitChange, Condition, Failure, Latency, QuotaLeft, Status, Summary,
+};
+#[doc(no_inline)]
+pub use tower_ai_core::{
+    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
+    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
+    Verdict, on_error, on_result,
 };

@@ -52,6 +52,21 @@ impl<C, W, L> RateLimitLayer<C, W, L> {
     }
 
     /// Sets the tokens to reserve for a request, as a `u64` or a [`Cost`].
+    ///
+    /// They count against [`Limits::tokens`](crate::Limits::tokens). A bare `Quota` counts only
+    /// requests. If the classifier states the real usage, the reservation is settled to it.
+    ///
+    /// ```
+    /// use tower_ai_ratelimit::{Limits, Outcome, Quota, RateLimitLayer, Usage, Verdict, on_result};
+    ///
+    /// let rows_read = on_result(|result: Result<&Vec<String>, _>| match result {
+    ///     Ok(rows) => Outcome::new(Verdict::Success).with_usage(Usage::new(0, rows.len() as u64)),
+    ///     Err(_) => Outcome::new(Verdict::Transient),
+    /// });
+    /// let layer = RateLimitLayer::new(Limits::new().tokens(Quota::per_minute(10_000)))
+    ///     .cost(|page_size: &u64| *page_size)
+    ///     .classifier(rows_read);
+    /// ```
     pub fn cost<F, Req, T>(self, cost: F) -> RateLimitLayer<C, F, L>
     where
         F: Fn(&Req) -> T,

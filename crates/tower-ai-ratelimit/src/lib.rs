@@ -60,6 +60,9 @@ pub use service::RateLimitService;
 pub use tower_ai_core::grpc;
 #[cfg(feature = "http")]
 pub use tower_ai_core::http;
+#[doc(no_inline)]
 pub use tower_ai_core::{
-    BoxError, Classify, DynError, Error, Outcome, Plain, Rejection, SettingError, Verdict, on_error,
+    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
+    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
+    Verdict, on_error, on_result,
 };

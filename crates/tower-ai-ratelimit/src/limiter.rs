@@ -17,8 +17,7 @@ use crate::{Cost, LimiterBuilder, Limits, Permit, Quota};
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), tower_ai_ratelimit::BoxError> {
-/// use tower_ai_core::Usage;
-/// use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Verdict};
+/// use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Usage, Verdict};
 ///
 /// let limiter = Limiter::builder("api", Limits::new().tokens(Quota::per_minute(1_000))).build()?;
 /// let permit = limiter.acquire(600).await?;

@@ -54,7 +54,9 @@ pub use timeout::TimeoutLayer;
 pub use tower_ai_core::grpc;
 #[cfg(feature = "http")]
 pub use tower_ai_core::http;
+#[doc(no_inline)]
 pub use tower_ai_core::{
-    Attempt, BoxError, Classify, Deadline, DynError, Error, Outcome, Plain, Rejection, Report,
-    SettingError, TimedOut, Verdict, on_error,
+    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
+    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
+    Verdict, on_error, on_result,
 };

@@ -44,15 +44,16 @@ pub mod reqwest;
 pub mod rig;
 
 pub use ai_http_service::{
-    Api, ChatReply, ChatRequest, ChatStream, Delta, EmbeddingReply, EmbeddingRequest, Price,
-    StreamRequest, Timeouts,
+    Api, ChatReply, ChatRequest, ChatStream, Delta, EmbeddingReply, EmbeddingRequest, FinishReason,
+    Price, SizeLimits, StreamRequest, Timeouts, ToolCall,
 };
 pub use client::{Client, ClientBuilder, Preset, Provider};
 pub use config::{Config, ConfigError};
 pub use guard::{GuardBody, GuardLayer, GuardService};
 pub use tower_ai_core::{
-    Attempt, BoxError, Classify, Deadline, DynError, Error, Outcome, Plain, Rejection, Repeat,
-    Report, SettingError, Source, TimedOut, Usage, Verdict, on_error,
+    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
+    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
+    Verdict, on_error, on_result,
 };
 #[cfg(feature = "redis")]
 pub use tower_ai_redis as redis;

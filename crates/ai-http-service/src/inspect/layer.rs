@@ -31,10 +31,9 @@ use crate::{Price, ProviderError, SizeLimits, Timeouts};
 /// body that is still compressed: put the layer above decompression.
 ///
 /// ```
-/// use ai_http_service::InspectLayer;
+/// use ai_http_service::{Error, InspectLayer, Outcome, Verdict};
 /// use http::{Request, Response};
 /// use tower::{ServiceBuilder, ServiceExt};
-/// use tower_ai_core::{Error, Outcome, Verdict};
 ///
 /// # #[tokio::main(flavor = "current_thread")]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {

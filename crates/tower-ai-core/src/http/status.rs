@@ -15,7 +15,8 @@ use crate::{Error, Rejection, TimedOut, Verdict};
 /// | a timeout, a deadline | 504 |
 /// | any other | 502, since a bad key or a reset further on is not the caller's doing |
 ///
-/// `Retry-After` is the error's wait, rounded up to whole seconds. A 429 or 503 always has one.
+/// `Retry-After` is the error's wait, rounded up to whole seconds. A 429 or 503 always has one,
+/// and a 400 never does.
 ///
 /// ```
 /// use std::time::Duration;
@@ -37,6 +38,7 @@ pub fn status_for(error: &Error) -> (StatusCode, Option<HeaderValue>) {
     };
     let refused = matches!(error.verdict(), Verdict::Throttled | Verdict::Rejected);
     let wait = error.retry_after().or(refused.then_some(Duration::ZERO));
+    let wait = wait.filter(|_| status != StatusCode::BAD_REQUEST);
     let seconds = wait.map(|wait| whole(wait, Duration::from_secs(1)));
     (status, seconds)
 }

@@ -1,4 +1,5 @@
-//! Parts for writing a layer that agrees with the others. Using the layers needs none of them.
+//! Parts that this workspace's layers share. They are no public API: the crates pin each other's
+//! exact version, so these may change in any release.
 
 mod bounded;
 mod judged;

@@ -41,3 +41,10 @@ fn retry_after_is_rounded_up_and_fits_32_bits() {
         assert_eq!(tower_ai_core::http::status_for(&error).1.unwrap(), seconds);
     }
 }
+
+#[test]
+fn a_callers_mistake_is_not_told_to_come_back() {
+    let error = failure(Outcome::new(Verdict::Invalid).with_retry_after(secs(30)));
+    let (status, wait) = tower_ai_core::http::status_for(&error);
+    assert_eq!((status.as_u16(), wait), (400, None));
+}
