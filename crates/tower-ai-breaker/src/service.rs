@@ -10,8 +10,8 @@ use crate::{Breaker, ByKey, ResponseFuture};
 /// The service that [`BreakerLayer`](crate::BreakerLayer) makes.
 ///
 /// While the circuit is open it is ready at once, leaves the inner service alone, and rejects in
-/// the response future. If the circuit opens between `poll_ready` and `call`, the inner service
-/// stays ready until this one is next called or dropped.
+/// the response future. If the circuit opens between a `poll_ready` and the `call`, what the inner
+/// service reserved or queued for stays with this one until it next sends a call or is dropped.
 #[derive(Debug)]
 pub struct BreakerService<S, C = Plain, B = Breaker> {
     inner: S,
