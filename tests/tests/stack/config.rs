@@ -61,7 +61,28 @@ fn a_mistake_is_named_and_no_line_is_quoted() {
         (
             "deadline = 60",
             "",
-            "line 1: invalid type: integer `60`, expected a duration",
+            "line 1: in `deadline`: invalid type: integer `60`, expected a duration such as \"30s\"",
+        ),
+        (
+            "retry = 3",
+            "",
+            "in `retry`: invalid type: integer `3`, expected a table",
+        ),
+        (
+            "",
+            "timeouts = { connect = '5s', idle = '30' }",
+            "line 6: in `provider[0].timeouts.idle`: invalid value",
+        ),
+        ("", "tokens_per_minute = 0.5", "expected a whole number"),
+        (
+            "",
+            "price = { input = 1 }",
+            "in `provider[0].price`: missing field `output`",
+        ),
+        (
+            "",
+            "embedding_price = -1",
+            "`a.embedding_price` must be finite",
         ),
         ("deadline = '0s'", "", "`deadline` must be longer than zero"),
         (
@@ -100,7 +121,7 @@ fn a_mistake_is_named_and_no_line_is_quoted() {
         (
             "",
             "headers = 'sk-secret'",
-            "line 6: invalid type: string, expected a map",
+            "line 6: in `provider[0].headers`: invalid type: string, expected a table",
         ),
         ("", "api = 'claude'", "`a.api` must be one of"),
         (
@@ -133,6 +154,8 @@ fn a_mistake_is_named_and_no_line_is_quoted() {
         build("").unwrap_err(),
         "`provider` must be given at least once"
     );
+    let one_bracket = build(&PROVIDER.replace("[[provider]]", "[provider]")).unwrap_err();
+    assert!(one_bracket.contains("[[provider]]"), "{one_bracket}");
 }
 
 #[tokio::test]

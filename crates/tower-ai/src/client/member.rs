@@ -13,6 +13,7 @@ use tower_ai_retry::{RetryLayer, RetryPolicy, TimeoutLayer};
 
 use super::builder::ClientBuilder;
 use super::call::{Call, Operation, Stack};
+use super::is_valid_cost;
 use super::provider::{Provider, tuned};
 use super::reserve::Reserve;
 use super::spending::WithinMeans;
@@ -79,6 +80,9 @@ impl Member {
         chat.monitor.watch_limiter(&chat.limiter);
 
         if let Some(price) = provider.embedding_price {
+            let problem = "must be finite and not negative";
+            SettingError::check(is_valid_cost(price), "embedding_price", problem)
+                .map_err(|error| error.within(name))?;
             endpoint = endpoint.price(Price::per_million(price, 0.0));
         }
         let circuit = format!("{name}/embeddings");

@@ -1,4 +1,5 @@
 mod apply;
+mod mistake;
 mod schema;
 
 use std::path::Path;
@@ -82,30 +83,13 @@ impl FromStr for Config {
     type Err = ConfigError;
 
     fn from_str(text: &str) -> Result<Self, ConfigError> {
-        toml::from_str(text).map_err(|error| {
-            // toml's own rendering quotes the line, which may hold a key.
-            let before = error
-                .span()
-                .and_then(|span| text.get(..span.start))
-                .unwrap_or_default();
-            let line = before.matches('\n').count() + 1;
-            let message = without_value(error.message());
-            ConfigError {
-                file: None,
-                problem: Problem::Syntax { line, message },
-            }
-        })
-    }
-}
-
-/// serde quotes a string that it did not expect, and that may be a key too.
-fn without_value(message: &str) -> String {
-    match (
-        message.split_once(" string \""),
-        message.rsplit_once("\", expected"),
-    ) {
-        (Some((before, _)), Some((_, after))) => format!("{before} string, expected{after}"),
-        _ => message.to_owned(),
+        let mistake = |error: &toml::de::Error, key| ConfigError {
+            file: None,
+            problem: Problem::Syntax(mistake::describe(text, error, key)),
+        };
+        let document = toml::Deserializer::parse(text).map_err(|error| mistake(&error, None))?;
+        serde_path_to_error::deserialize(document)
+            .map_err(|error| mistake(error.inner(), Some(error.path().to_string())))
     }
 }
 
@@ -119,7 +103,7 @@ pub struct ConfigError {
 #[derive(Debug)]
 enum Problem {
     Read(io::Error),
-    Syntax { line: usize, message: String },
+    Syntax(String),
     Setting(SettingError),
 }
 
@@ -139,7 +123,7 @@ impl fmt::Display for ConfigError {
         }
         match &self.problem {
             Problem::Read(error) => error.fmt(f),
-            Problem::Syntax { line, message } => write!(f, "line {line}: {message}"),
+            Problem::Syntax(message) => f.write_str(message),
             Problem::Setting(error) => error.fmt(f),
         }
     }
