@@ -8,6 +8,7 @@ mod embeddings;
 mod failover;
 mod orders;
 mod quota;
+mod reserve;
 mod secrets;
 mod streams;
 

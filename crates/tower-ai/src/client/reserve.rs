@@ -9,6 +9,9 @@ use tower_ai_ratelimit::Cost;
 
 use super::call::Operation;
 
+/// The expected output before any reply has been seen.
+const UNKNOWN: u64 = u64::MAX;
+
 /// Expects replies about as long as a provider's longest recent ones, and the cap until it has seen any.
 ///
 /// Always reserving the cap would leave the last few thousand tokens of every quota unused.
@@ -20,7 +23,7 @@ pub(super) struct Reserve {
 
 impl Reserve {
     pub(super) fn new(tokens_per_minute: Option<u64>) -> Self {
-        let expected_output = Arc::new(AtomicU64::new(u64::MAX));
+        let expected_output = Arc::new(AtomicU64::new(UNKNOWN));
         Self {
             expected_output,
             tokens_per_minute: tokens_per_minute.unwrap_or(u64::MAX),
@@ -33,7 +36,13 @@ impl Reserve {
         if !request.is_charged_in_full(endpoint) {
             // A guess must not make a request that fits look as if it never could.
             let room = self.tokens_per_minute.saturating_sub(prompt);
-            output = output.min(self.expected_output.load(Relaxed)).min(room);
+            let guess = match self.expected_output.load(Relaxed) {
+                // Calls keep their guess while queued. One that needed the whole quota would wait a
+                // minute behind the shortest reply. At half, they still go one at a time.
+                UNKNOWN => room.div_ceil(2),
+                expected => expected.min(room),
+            };
+            output = output.min(guess);
         }
         Cost::tokens(prompt.saturating_add(output)).at_least(prompt / 2)
     }
@@ -59,7 +68,7 @@ impl Reserve {
         let _ = self
             .expected_output
             .fetch_update(Relaxed, Relaxed, |expected| match expected {
-                u64::MAX => Some(seen.saturating_mul(2)),
+                UNKNOWN => Some(seen.saturating_mul(2)),
                 _ => Some(seen.max(expected - expected.div_ceil(16))),
             });
     }
