@@ -81,6 +81,20 @@ async fn an_attempt_that_may_have_been_billed_uses_up_the_cap_and_a_refused_one_
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_retry_that_no_longer_fits_tells_of_the_failure_that_used_up_the_cap() {
+    let (a, b) = (
+        MockProvider::new(Reply::status(504)),
+        MockProvider::new(Reply::status(401)),
+    );
+    let ai = priced(&a, &b).max_cost(0.15).build().unwrap();
+    let error = ai.chat("hello").await.unwrap_err().to_string();
+    assert!(
+        error.contains("$0.050000 is left") && error.contains("HTTP 504"),
+        "{error}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_hedge_must_fit_beside_the_attempt_in_flight() {
     for (cap, source) in [(0.105, "a"), (0.11, "b")] {
         let (a, b) = (

@@ -18,31 +18,54 @@ const SLACK: f64 = 1e-12;
 #[derive(Clone)]
 pub(super) struct Purse {
     cap: f64,
-    left: Arc<Mutex<f64>>,
+    balance: Arc<Mutex<Balance>>,
+}
+
+struct Balance {
+    left: f64,
+    /// The last failure that cost something. A refusal to retry takes its place in the chain's error.
+    spent_on: Option<String>,
 }
 
 impl Purse {
     pub(super) fn new(cap: f64) -> Self {
         Self {
             cap,
-            left: Arc::new(Mutex::new(cap)),
+            balance: Arc::new(Mutex::new(Balance {
+                left: cap,
+                spent_on: None,
+            })),
         }
     }
 
     fn set_aside(&self, worst: Option<f64>) -> Result<f64, Error> {
-        let (cap, mut left) = (self.cap, lock(&self.left));
+        let (cap, Balance { left, spent_on }) = (self.cap, &mut *lock(&self.balance));
         let message = match worst {
             Some(worst) if worst <= *left + SLACK => {
                 *left -= worst;
                 return Ok(worst);
             }
             Some(worst) => format!(
-                "it could cost ${worst:.6}, and ${:.6} is left of the `max_cost` of ${cap}",
-                left.max(0.0)
+                "it could cost ${worst:.6}, and ${:.6} is left of the `max_cost` of ${cap}{}",
+                left.max(0.0),
+                spent_on
+                    .as_ref()
+                    .map_or_else(String::new, |failure| format!(
+                        ", after a failure that may be billed: {failure}"
+                    )),
             ),
             None => "it has no `price` to check `max_cost` against".to_owned(),
         };
         Err(Error::new(Outcome::new(Verdict::Unfit).unsent(), message))
+    }
+
+    /// Gives back what a failed attempt was not billed of its `worst` case.
+    fn settle(&self, worst: f64, error: &Error) {
+        let cost = billed(error).unwrap_or(worst);
+        let failure = (cost > 0.0).then(|| error.to_string());
+        let mut balance = lock(&self.balance);
+        balance.left += worst - cost;
+        balance.spent_on = failure.or(balance.spent_on.take());
     }
 }
 
@@ -92,9 +115,9 @@ where
         let attempt = set_aside.map(|worst| (worst, self.inner.call(call)));
         Box::pin(async move {
             let (worst, attempt) = attempt?;
-            attempt.await.inspect_err(|error| {
-                *lock(&purse.left) += worst - billed(error).unwrap_or(worst);
-            })
+            attempt
+                .await
+                .inspect_err(|error| purse.settle(worst, error))
         })
     }
 }
