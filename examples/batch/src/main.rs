@@ -9,7 +9,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::Parser;
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -62,11 +62,17 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .builder()?
         .no_static_answer()
         .build()?;
-    let patience = Patience::new(client, args.outage_wait);
     let in_input = || args.input.display().to_string();
     let in_output = || args.output.display().to_string();
     let bar = progress_bar(input::count(&args.input).with_context(in_input)?)?;
     let lines = input::read(&args.input).with_context(in_input)?;
+    let patience = Patience::new(client, args.outage_wait, bar.clone());
+    if let (Ok(input), Ok(output)) = (args.input.canonicalize(), args.output.canonicalize()) {
+        ensure!(
+            input != output || !input.is_file(),
+            "--input and --output are the same file"
+        );
+    }
     let (mut output, mut ids) = Output::resume(&args.output).with_context(in_output)?;
 
     let (mut skipped, mut bad, mut read_error) = (0, 0, None);
@@ -91,6 +97,10 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
         .buffer_unordered(args.concurrency.get());
     while let Some((id, (result, usage))) = results.next().await {
         output.write(&id, &result).with_context(in_output)?;
+        // A bad key fails every line alike, and should not have to be dug out of the output.
+        if let (Err(error), 0) = (&result, counts.failed) {
+            bar.suspend(|| eprintln!("the first failure, for the id {}: {error}", id.written));
+        }
         counts.answered += u64::from(result.is_ok());
         counts.failed += u64::from(result.is_err());
         counts.usage = counts.usage + usage;

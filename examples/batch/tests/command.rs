@@ -6,7 +6,9 @@ use std::process::Stdio;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::Command;
+use tokio::time::timeout;
 use tower_ai_testkit::{MockProvider, MockServer, Reply};
 
 struct Job {
@@ -158,12 +160,50 @@ async fn a_second_run_skips_answers_and_retries_failed_and_torn_lines() {
 #[tokio::test]
 async fn a_file_that_is_not_its_output_is_left_alone() {
     let job = Job::new(Reply::echo(), prompts(3, 0)).await;
-    for file in ["in.jsonl", "config.toml"] {
+    fs::write(job.folder.path().join("other.jsonl"), prompts(3, 0)).unwrap();
+    for file in ["other.jsonl", "config.toml"] {
         let before = job.read(file);
         let (code, report) = job.run_to(file).await;
         assert_eq!((code, job.read(file)), (2, before));
         assert!(report.contains("line 1 is not a result"), "{report}");
     }
+}
+
+#[tokio::test]
+async fn the_input_is_never_rewritten_even_if_it_looks_like_results() {
+    let input = "{\"id\":1,\"text\":\"one\"}\n{\"id\":1,\"text\":\"two\"}\n";
+    let job = Job::new(Reply::echo(), input).await;
+    let (code, report) = job.run_to("./in.jsonl").await;
+    assert_eq!((code, job.read("in.jsonl").as_str()), (2, input));
+    assert!(report.contains("the same file"), "{report}");
+}
+
+#[tokio::test]
+async fn the_first_failure_is_shown_once() {
+    let job = Job::new(Reply::status(413), prompts(3, 0)).await;
+    let (code, report) = job.run().await;
+    assert_eq!(
+        (code, report.matches("HTTP 413").count()),
+        (1, 1),
+        "{report}"
+    );
+}
+
+#[tokio::test]
+async fn a_long_wait_is_explained() {
+    let hour = std::time::Duration::from_secs(3600);
+    let job = Job::new(Reply::throttled(hour), prompts(1, 0)).await;
+    let mut child = job.command("out.jsonl").spawn().unwrap();
+    let mut report = BufReader::new(child.stderr.take().unwrap()).lines();
+    let line = timeout(hour / 60, report.next_line())
+        .await
+        .unwrap()
+        .unwrap()
+        .unwrap();
+    assert!(
+        line.starts_with("waiting") && line.contains("HTTP 429"),
+        "{line}"
+    );
 }
 
 #[tokio::test]
