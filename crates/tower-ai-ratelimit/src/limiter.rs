@@ -147,7 +147,7 @@ impl Limiter {
         }
         let receipt = machine.admit(now, cost);
         drop(machine);
-        Some(Permit::new(core, receipt, None))
+        Some(Permit::new(core, receipt))
     }
 
     /// Changes the limits. What was spent stays spent, and waiters keep their places.

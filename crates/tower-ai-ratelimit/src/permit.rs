@@ -24,17 +24,19 @@ tower_ai_core::opaque_debug!(Permit);
 
 impl Permit {
     #[inline]
-    pub(crate) fn new(
-        core: Local<Core>,
-        receipt: Receipt,
-        reservation: Option<Box<dyn Reservation>>,
-    ) -> Self {
+    pub(crate) fn new(core: Local<Core>, receipt: Receipt) -> Self {
         Self {
             core,
             receipt,
-            reservation,
+            reservation: None,
             settlement: Settlement::Keep,
         }
+    }
+
+    /// Has the store's share settled along with this one.
+    pub(crate) fn sharing(mut self, reservation: Box<dyn Reservation>) -> Self {
+        self.reservation = Some(reservation);
+        self
     }
 
     /// Settles the charge by how the call went, and learns from it.

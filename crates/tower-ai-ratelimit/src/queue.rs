@@ -9,8 +9,8 @@ use tower_ai_core::kit::{Local, Within, after, lock};
 use tower_ai_core::{Deadline, Error, Outcome, Patience, Rejection, Verdict};
 
 use crate::limiter::Core;
-use crate::machine::{Machine, Receipt};
-use crate::store::Refusal;
+use crate::machine::Machine;
+use crate::store::{Refusal, Store};
 use crate::{Cost, Permit};
 
 /// How long a caller waits when another service could answer instead.
@@ -30,8 +30,8 @@ pub(crate) struct Place {
     give_up: Instant,
 }
 
-enum Turn {
-    Go(Option<Receipt>),
+enum Turn<T> {
+    Go(T),
     WaitUntil(Instant),
 }
 
@@ -84,41 +84,49 @@ impl Place {
         };
         loop {
             let changed = self.core.changed.notified();
-            let until = match (self.turn(store.is_none())?, store) {
-                (Turn::WaitUntil(until), _) => until,
-                (Turn::Go(Some(receipt)), _) => {
-                    return Ok(Permit::new(self.core.clone(), receipt, None));
-                }
-                (Turn::Go(None), None) => continue,
-                (Turn::Go(None), Some(store)) => {
-                    let limits = Arc::clone(lock(&self.core.machine).limits());
-                    match store.reserve(&limits, self.cost.tokens).await {
-                        Ok(reservation) => match self.turn(true) {
-                            Ok(Turn::Go(Some(receipt))) => {
-                                let core = self.core.clone();
-                                return Ok(Permit::new(core, receipt, Some(reservation)));
-                            }
-                            // A pause or a header came in meanwhile.
-                            _ => {
-                                reservation.cancel();
-                                continue;
-                            }
-                        },
-                        Err(Refusal::Spent(wait)) => self.wait_for_store(wait)?,
-                        Err(Refusal::Paused(time)) => {
-                            lock(&self.core.machine).pause(Instant::now(), time.max(TICK));
-                            continue;
-                        }
-                        Err(Refusal::Unavailable) => return Err(self.no_store()),
-                    }
-                }
+            let turn = match store {
+                Some(store) => self.turn_at(store).await?,
+                None => self.turn(|machine, now| self.admit(machine, now))?,
             };
-            Within::new(Some(until), changed).await;
+            match turn {
+                Turn::Go(permit) => return Ok(permit),
+                Turn::WaitUntil(until) => Within::new(Some(until), changed).await,
+            };
         }
     }
 
-    /// What the head of the queue does next. If it may go, `admit` has it charged as well.
-    fn turn(&self, admit: bool) -> Result<Turn, Error> {
+    fn admit(&self, machine: &mut Machine, now: Instant) -> Permit {
+        Permit::new(self.core.clone(), machine.admit(now, self.cost))
+    }
+
+    /// Asks the store once this process's own quotas allow the call.
+    async fn turn_at(&self, store: &dyn Store) -> Result<Turn<Permit>, Error> {
+        let limits = match self.turn(|machine, _| Arc::clone(machine.limits()))? {
+            Turn::Go(limits) => limits,
+            Turn::WaitUntil(until) => return Ok(Turn::WaitUntil(until)),
+        };
+        match store.reserve(&limits, self.cost.tokens).await {
+            Ok(reservation) => match self.turn(|machine, now| self.admit(machine, now)) {
+                Ok(Turn::Go(permit)) => Ok(Turn::Go(permit.sharing(reservation))),
+                // A pause or a header came in meanwhile.
+                other => {
+                    reservation.cancel();
+                    other
+                }
+            },
+            Err(Refusal::Spent(wait)) => self.wait_for_store(wait).map(Turn::WaitUntil),
+            Err(Refusal::Paused(time)) => {
+                let mut machine = lock(&self.core.machine);
+                let now = Instant::now();
+                machine.pause(now, time.max(TICK));
+                Ok(Turn::WaitUntil(now))
+            }
+            Err(Refusal::Unavailable) => Err(self.no_store()),
+        }
+    }
+
+    /// What the head of the queue does next. If it may go, `go` runs under the same lock.
+    fn turn<T>(&self, go: impl FnOnce(&mut Machine, Instant) -> T) -> Result<Turn<T>, Error> {
         let mut machine = lock(&self.core.machine);
         let now = Instant::now();
         check_fit(&self.core, &machine, self.cost)?;
@@ -133,7 +141,7 @@ impl Place {
         }
         machine.rate_freed = machine.rate_freed.map(|freed| freed.min(now));
         if machine.has_place() {
-            return Ok(Turn::Go(admit.then(|| machine.admit(now, self.cost))));
+            return Ok(Turn::Go(go(&mut machine, now)));
         }
         let since = machine
             .rate_freed

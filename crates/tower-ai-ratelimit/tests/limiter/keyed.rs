@@ -1,8 +1,8 @@
 use tokio::time::advance;
 use tower::{ServiceBuilder, ServiceExt};
-use tower_ai_core::{Allowance, Allowances};
 use tower_ai_ratelimit::{
-    BoxError, Limiter, Limiters, Limits, Outcome, Quota, RateLimitLayer, Rejection, Verdict,
+    Allowance, Allowances, BoxError, Limiter, Limiters, Limits, Outcome, Quota, RateLimitLayer,
+    Rejection, Verdict,
 };
 
 use crate::{HELD, drain, ms, paused_runtime, secs};

@@ -9,11 +9,11 @@ mod quotas;
 mod service;
 mod settings;
 mod settling;
+mod store;
 
 use std::time::Duration;
 
-use tower_ai_core::Usage;
-use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Verdict};
+use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Usage, Verdict};
 
 const fn secs(seconds: u64) -> Duration {
     Duration::from_secs(seconds)

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
-use tower_ai_core::{Allowance, Allowances, Deadline};
-use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Verdict};
+use tower_ai_ratelimit::{
+    Allowance, Allowances, Deadline, Limiter, Limits, Outcome, Quota, Verdict,
+};
 
 use crate::{ms, secs};
 

@@ -240,3 +240,15 @@ async fn the_wait_for_a_place_in_flight_counts_from_when_the_rate_allows() {
     limiter.acquire(0).await.unwrap_err();
     assert_eq!(start.elapsed(), HELD + secs(10));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_quota_times_only_the_calls_that_had_to_wait() {
+    let limiter = Limiter::from(Quota::per_minute(1));
+    for queues in [true, false] {
+        let permit = limiter.acquire(0).await.unwrap();
+        sleep(secs(10)).await;
+        permit.record(Verdict::Success);
+        let next = Deadline::after(secs(55)).scope(limiter.acquire(0));
+        assert_eq!(task::spawn(next).poll().is_pending(), queues);
+    }
+}

@@ -4,9 +4,9 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, advance};
 use tokio_test::{assert_pending, assert_ready, assert_ready_ok, task};
 use tower::{Layer, ServiceExt, service_fn};
-use tower_ai_core::{Completion, Deadline};
 use tower_ai_ratelimit::{
-    Classify, Limiter, Limits, Outcome, Quota, RateLimitLayer, Rejection, Verdict,
+    Allowance, Allowances, Classify, Completion, Deadline, Limiter, Limits, Outcome, Quota,
+    RateLimitLayer, Rejection, Verdict, on_result,
 };
 use tower_test::mock;
 
@@ -147,4 +147,49 @@ async fn calls_held_up_by_the_service_do_not_leave_together() {
         assert_ready_ok!(held.remove(0).poll());
         advance(HELD).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_plain_quota_hears_of_throttling_figures_and_unsent_calls() {
+    let success = Outcome::new(Verdict::Success);
+    let figure = Allowances::new(Some(Allowance::new(2, secs(60))), None);
+    for (outcome, left, paused_for) in [
+        (success, 8, None),
+        (success.unsent(), 9, None),
+        (success.with_allowances(figure), 2, None),
+        (Verdict::Throttled.into(), 8, Some(secs(1))),
+    ] {
+        let limiter = Limiter::from(Quota::per_minute(9));
+        let as_told = on_result(|result: Result<&Outcome, _>| *result.unwrap());
+        let layer = RateLimitLayer::new(limiter.clone()).classifier(as_told);
+        let leaf = service_fn(async |outcome| Ok::<_, Infallible>(outcome));
+        assert!(layer.layer(leaf).oneshot(outcome).await.is_ok());
+        let status = limiter.status();
+        assert_eq!(
+            (status.requests_left, status.paused_for),
+            (Some(left), paused_for)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_held_up_call_that_still_fits_keeps_its_turn_and_is_charged_from_when_it_is_sent() {
+    let limiter = Limiter::from(Quota::per_minute(1));
+    let (mut service, mut leaf) =
+        mock::spawn_layer::<(), (), _>(RateLimitLayer::new(limiter.clone()));
+    drain(&limiter, 0);
+    assert_ready_ok!(service.poll_ready());
+    let mut held = task::spawn(service.call(()));
+    leaf.allow(0);
+    advance(HELD).await;
+    assert_pending!(held.poll());
+    let mut behind = task::spawn(limiter.acquire(0));
+    assert_pending!(behind.poll());
+    advance(secs(10)).await;
+    leaf.allow(1);
+    assert_pending!(held.poll());
+    let _sent = assert_ready!(leaf.poll_request());
+    let start = Instant::now();
+    drop(behind.await.unwrap());
+    assert_eq!(start.elapsed(), HELD);
 }

@@ -1,7 +1,8 @@
 use std::time::Duration;
 
-use tower_ai_core::{Allowance, Allowances};
-use tower_ai_ratelimit::{Limiter, Limiters, Limits, Outcome, Quota, Verdict};
+use tower_ai_ratelimit::{
+    Allowance, Allowances, Limiter, Limiters, Limits, Outcome, Quota, Verdict,
+};
 
 use crate::{secs, used};
 
