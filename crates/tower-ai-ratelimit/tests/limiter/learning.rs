@@ -252,3 +252,12 @@ async fn a_reply_with_no_figure_leaves_an_unspent_gate_alone() {
     send(&limiter).record(Verdict::Success);
     assert_eq!(drain(&limiter, 0), 2);
 }
+
+#[tokio::test(start_paused = true)]
+async fn shares_come_back_in_the_order_of_their_resets() {
+    let limiter = unconfigured();
+    for (remaining, reset) in [(2, 40), (1, 20), (0, 60)] {
+        send(&limiter).record(requests_left(remaining, reset));
+    }
+    assert_eq!(told(&limiter, 0), ms(20_100));
+}

@@ -107,3 +107,12 @@ async fn a_bucket_that_was_never_full_refunds_in_full() {
     second.record(used(0));
     assert_eq!(left(&limiter), 55);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_charge_on_the_edge_of_a_windows_step_is_still_refunded() {
+    let limiter = tokens_a_minute(100);
+    drop(limiter.try_acquire(10));
+    advance(secs(60) / 200).await;
+    limiter.try_acquire(50).unwrap().record(used(0));
+    assert_eq!(left(&limiter), 90);
+}
