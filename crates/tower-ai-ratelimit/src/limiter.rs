@@ -140,8 +140,9 @@ impl Limiter {
     #[inline(always)]
     fn admit_locally(&self, cost: Cost) -> Option<Permit> {
         let core = self.core.local();
-        let mut machine = lock(&self.core.machine);
+        // Read first, since it takes longer than all that is done under the lock.
         let now = Instant::now();
+        let mut machine = lock(&self.core.machine);
         if !machine.is_free(now, cost) {
             return None;
         }

@@ -35,9 +35,10 @@ impl Bucket {
     }
 
     fn refill(&mut self, now: Instant) {
-        if let Some(updated) = self.updated.replace(now) {
-            self.used = (self.used - self.refilled_in(now - updated)).max(0.0);
-        }
+        let updated = self.updated.unwrap_or(now);
+        self.used = (self.used - self.refilled_in(now - updated)).max(0.0);
+        // A thread that waited for the lock brings an old `now`, and no time may refill twice.
+        self.updated = Some(updated.max(now));
     }
 
     fn refilled_in(&self, time: Duration) -> f64 {
@@ -91,4 +92,14 @@ impl Bucket {
             .range_mut(since..)
             .for_each(|(_, low)| *low = (*low - amount).max(0.0));
     }
+}
+
+#[test]
+fn an_old_now_refills_nothing() {
+    let mut bucket = Bucket::new(Quota::per_second(1).burst(10));
+    let earlier = Instant::now();
+    let later = earlier + Duration::from_secs(5);
+    bucket.charge(later, 9);
+    bucket.charge(earlier, 1);
+    assert_eq!(bucket.used(later), 10);
 }
