@@ -73,12 +73,19 @@ impl Error {
         Self::from_parts(outcome, Cause::Rejected(name, rejection))
     }
 
+    #[inline]
     fn from_parts(outcome: Outcome, cause: Cause) -> Self {
-        Self(Box::new(Inner {
-            outcome,
-            cause,
-            report: Report::default(),
-        }))
+        // Allocated first, so that a rejection is written in place and not copied there.
+        let place = Box::new_uninit();
+        let report = Report::default();
+        Self(Box::write(
+            place,
+            Inner {
+                outcome,
+                cause,
+                report,
+            },
+        ))
     }
 
     /// What the failure means.
