@@ -29,6 +29,7 @@ manual! {
     observability: "docs/observability.md",
     order: "docs/order.md",
     own_client: "docs/own-client.md",
+    performance: "docs/performance.md",
     providers: "docs/providers.md",
     replicas: "docs/replicas.md",
     servers: "docs/servers.md",
