@@ -25,7 +25,10 @@ async fn events_tell_the_story_and_nothing_holds_a_key_or_a_prompt() {
     let writer = log.clone();
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
     // Global, since tracing caches per call site whether anyone listens, and tests run in parallel.
-    subscriber.with_writer(move || writer.clone()).init();
+    subscriber
+        .with_ansi(false)
+        .with_writer(move || writer.clone())
+        .init();
 
     let echoes_key = r#"{"error": {"message": "Incorrect key: sk-very-secret"}}"#;
     let (a, b) = (

@@ -154,6 +154,7 @@ async fn spans_and_events_tell_all_but_the_error_text() {
     let log = Log::default();
     let writer = log.clone();
     let subscriber = tracing_subscriber::fmt()
+        .with_ansi(false)
         .with_span_events(FmtSpan::CLOSE)
         .with_writer(move || writer.clone());
     let _installed = tracing::subscriber::set_default(subscriber.finish());

@@ -42,7 +42,7 @@ async fn a_password_is_used_and_the_log_gives_each_cause_without_it() {
     let file = tempfile::NamedTempFile::new().unwrap();
     let writer = Arc::new(file.reopen().unwrap());
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
-    subscriber.with_writer(writer).init();
+    subscriber.with_ansi(false).with_writer(writer).init();
 
     let right = Server::new(&["--requirepass", "hunter2"]).await;
     let wrong = Server::new(&["--requirepass", "other"]).await;
