@@ -31,8 +31,10 @@ fn a_body_serialises_the_same_whatever_its_spelling() {
         .field("x", json!({"b": 1}))
         .field("model", "n")
         .prefer("a");
+    // A message's keys are sorted, unless some crate turns on serde_json's `preserve_order`.
+    let message = json!({"role": "user", "content": "hi"});
+    let expected = format!(r#"{{"messages":[{message}],"seed":1,"x":{{"b":1}}}}"#);
     for request in [caller.request, built, serde_json::from_str(body).unwrap()] {
-        let expected = r#"{"messages":[{"content":"hi","role":"user"}],"seed":1,"x":{"b":1}}"#;
         assert_eq!(serde_json::to_string(&request).unwrap(), expected);
     }
 }
