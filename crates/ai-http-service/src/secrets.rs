@@ -1,9 +1,7 @@
 //! Keeps keys out of errors, whoever echoes them.
 
-use std::error::Error as StdError;
-use std::iter::successors;
-
 use http::{HeaderMap, Uri};
+use tower_ai_core::kit::causes;
 use tower_ai_core::{BoxError, Error};
 
 use crate::{Ai, ProviderError};
@@ -97,15 +95,16 @@ impl Secrets {
     pub(crate) fn hide(&self, error: BoxError) -> Error {
         let judged = (!error.is::<Error>()).then(|| Ai::transport_error(&*error));
         let error = Error::wrap(error);
-        let chain = || successors(Some(&error as &dyn StdError), |&error| error.source());
-        let shown: String = chain().map(|error| format!("{error} {error:?} ")).collect();
+        let shown: String = causes(&error)
+            .map(|error| format!("{error} {error:?} "))
+            .collect();
         // Short values are left out here: `v=1` would match any line number or error code.
         let mut distinctive = self.0.iter().filter(|secret| secret.len() >= DISTINCTIVE);
         let in_query = |secret: &String| shown.contains(&format!("={secret}"));
         if !distinctive.any(|secret| shown.contains(secret)) && !self.0.iter().any(in_query) {
             return error;
         }
-        let messages: Vec<_> = chain().skip(1).map(ToString::to_string).collect();
+        let messages: Vec<_> = causes(&error).skip(1).map(ToString::to_string).collect();
         let message = self.excerpt(&messages.join(": "));
         Error::new(
             judged.unwrap_or(error.outcome()),

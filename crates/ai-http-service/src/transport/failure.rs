@@ -2,10 +2,11 @@
 
 use std::error::Error as StdError;
 use std::sync::Arc;
-use std::{fmt, io, iter};
+use std::{fmt, io};
 
 use http::Uri;
 use hyper_util::client::legacy;
+use tower_ai_core::kit::causes;
 use tower_ai_core::{BoxError, Error, Outcome, TimedOut, Verdict};
 
 use super::socket::{History, Writes};
@@ -78,12 +79,6 @@ pub(super) fn blame_proxy(cause: BoxError) -> BoxError {
 
 fn history(error: &legacy::Error) -> Option<Arc<History>> {
     History::of(error.connect_info()?)
-}
-
-fn causes<'a>(
-    error: &'a (dyn StdError + 'static),
-) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    iter::successors(Some(error), |&error| error.source())
 }
 
 fn means_closed(cause: &(dyn StdError + 'static)) -> bool {

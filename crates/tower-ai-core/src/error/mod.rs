@@ -5,6 +5,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::kit::causes;
 use crate::{Attempt, BoxError, DynError, Outcome, Rejection, Report, Verdict};
 use chain::Member;
 
@@ -200,7 +201,7 @@ impl Error {
 pub(crate) fn find_cause<'a, E: StdError + 'static>(
     error: &'a (dyn StdError + 'static),
 ) -> Option<&'a E> {
-    std::iter::successors(Some(error), |&error| error.source()).find_map(|e| e.downcast_ref())
+    causes(error).find_map(|e| e.downcast_ref())
 }
 
 impl fmt::Display for Error {

@@ -8,6 +8,7 @@ mod shared;
 mod spare;
 mod within;
 
+use std::error::Error as StdError;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -38,6 +39,13 @@ pub fn scale(duration: Duration, factor: f64) -> Duration {
 #[inline]
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// `error`, and then each of its sources.
+pub fn causes<'a>(
+    error: &'a (dyn StdError + 'static),
+) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
+    std::iter::successors(Some(error), |&error| error.source())
 }
 
 /// Implements `Debug` as the type's name alone, for types that hold requests, closures or futures.
