@@ -8,6 +8,7 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{status, timeout};
+use crate::http::empty_response;
 use crate::{BoxError, Error};
 
 /// Turns the other layers' rejections and timeouts into statuses. It goes outermost.
@@ -86,11 +87,8 @@ where
             let Some(metadata) = status::trailers_only(&error) else {
                 return Err(error);
             };
-            let mut response = Response::new(B::default());
+            let mut response = empty_response(Arc::new(error));
             *response.headers_mut() = metadata;
-            // A breaker further out must not take this status for the service's own failure.
-            response.extensions_mut().insert(error.outcome());
-            response.extensions_mut().insert(Arc::new(error));
             Ok(response)
         }))
     }

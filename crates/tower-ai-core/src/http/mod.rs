@@ -28,6 +28,8 @@ use http::{HeaderMap, Request, Response, StatusCode};
 use crate::error::find_cause;
 use crate::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, Verdict};
 pub use replay::{ReplayBody, ReplayLayer, ReplayService};
+#[cfg(feature = "grpc")]
+pub(crate) use respond::empty_response;
 pub use respond::{RespondFuture, RespondLayer, RespondService};
 pub use status::status_for;
 #[cfg(feature = "grpc")]

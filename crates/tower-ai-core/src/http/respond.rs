@@ -111,14 +111,20 @@ where
             Projected::Unready { error } => Arc::clone(error),
         };
         let (status, retry_after) = status_for(&error);
-        let mut response = Response::new(B::default());
+        let mut response = empty_response(error);
         *response.status_mut() = status;
         if let Some(wait) = retry_after {
             response.headers_mut().insert(RETRY_AFTER, wait);
         }
-        // A breaker further out must not take this 503 for the handler's own failure.
-        response.extensions_mut().insert(error.outcome());
-        response.extensions_mut().insert(error);
         Poll::Ready(Ok(response))
     }
+}
+
+/// A response that stands for `error`. The caller gives it its status.
+pub(crate) fn empty_response<B: Default>(error: Arc<Error>) -> Response<B> {
+    let mut response = Response::new(B::default());
+    // A breaker further out must not take that status for the service's own failure.
+    response.extensions_mut().insert(error.outcome());
+    response.extensions_mut().insert(error);
+    response
 }
