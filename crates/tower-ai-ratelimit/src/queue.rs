@@ -136,8 +136,9 @@ impl Place {
             if now >= self.give_up || after(now, soonest) > self.give_up {
                 return Err(reject(&self.core, Rejection::QuotaSpent, wait));
             }
-            machine.rate_freed = Some(after(now, wait).min(self.give_up));
-            return Ok(Turn::WaitUntil(after(now, wait).min(self.give_up)));
+            let until = after(now, wait).min(self.give_up);
+            machine.rate_freed = Some(until);
+            return Ok(Turn::WaitUntil(until));
         }
         machine.rate_freed = machine.rate_freed.map(|freed| freed.min(now));
         if machine.has_place() {

@@ -66,6 +66,9 @@ impl Window {
 
     /// How long until `amount` has fitted, a limit's worth at a time if it is larger than that.
     pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
+        if self.has_room(amount) {
+            return Duration::ZERO;
+        }
         let rounds = amount.saturating_sub(1) / self.limit;
         let last_round = amount - rounds * self.limit;
         let mut excess = self
