@@ -11,7 +11,7 @@ use crate::RequestOptions;
 use crate::fields::Fields;
 use crate::options::option_methods;
 use crate::receipt::{Receipt, receipt_methods};
-use crate::tokens::estimate_value;
+use crate::tokens::estimate_json_tokens;
 
 /// Texts to be turned into vectors. Clones share the texts.
 ///
@@ -49,7 +49,7 @@ impl EmbeddingRequest {
 
     /// A guess at the input's tokens. See [`estimate_tokens`](crate::estimate_tokens).
     pub fn estimated_tokens(&self) -> u64 {
-        estimate_value(&self.input)
+        estimate_json_tokens(&self.input)
     }
 
     /// Each thing to be embedded. A list of numbers is one, as token ids.

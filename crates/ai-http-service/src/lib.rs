@@ -55,7 +55,7 @@ pub use inspect::{InspectBody, InspectLayer, InspectService};
 pub use limits::{SizeLimits, Timeouts};
 pub use options::RequestOptions;
 pub use price::Price;
-pub use tokens::estimate_tokens;
+pub use tokens::{estimate_json_tokens, estimate_tokens};
 #[doc(no_inline)]
 pub use tower_ai_core::{
     Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,

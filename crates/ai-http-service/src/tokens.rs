@@ -1,7 +1,7 @@
 use serde_json::Value;
 
-/// What providers charge for a large image. The length of its URL or data says nothing.
-const IMAGE_TOKENS: u64 = 1600;
+/// About what providers charge for a large image. The length of its URL or data says nothing.
+const ATTACHMENT_TOKENS: u64 = 1600;
 
 /// A quick guess at the tokens in UTF-8 text, with no tokenizer.
 ///
@@ -24,15 +24,55 @@ pub fn estimate_tokens(text: impl AsRef<[u8]>) -> u64 {
     (text.len() as u64 - other).div_ceil(4) + other
 }
 
-/// The tokens in a message or an embedding input, where a number is a token id.
-pub(crate) fn estimate_value(value: &Value) -> u64 {
+/// A quick guess at the tokens in any provider's request body, or in a part of one.
+///
+/// Text counts as in [`estimate_tokens`], a number as one token, and an image, a sound or a file as
+/// 1,600 whatever its length.
+///
+/// ```
+/// let part = serde_json::json!({"inlineData": {"data": "QUJD".repeat(100_000)}});
+/// assert_eq!(ai_http_service::estimate_json_tokens(&part), 1600);
+/// ```
+pub fn estimate_json_tokens(json: &Value) -> u64 {
+    count("", json, |_| ATTACHMENT_TOKENS)
+}
+
+/// The same for a cost cap, which a long document must not slip under: its data counts as text.
+pub(crate) fn most_json_tokens(json: &Value) -> u64 {
+    count("", json, |data| {
+        estimate_tokens(data).max(ATTACHMENT_TOKENS)
+    })
+}
+
+fn count(field: &str, value: &Value, inline_data: fn(&str) -> u64) -> u64 {
     match value {
+        _ if is_image_or_link(field, value) => ATTACHMENT_TOKENS,
+        Value::String(text) if is_inline_data(field, text) => inline_data(text),
         Value::String(text) => estimate_tokens(text),
-        Value::Array(items) => items.iter().map(estimate_value).sum(),
-        Value::Object(part) if part.contains_key("image_url") => IMAGE_TOKENS,
-        Value::Object(fields) => fields.values().map(estimate_value).sum(),
+        Value::Array(items) => items.iter().map(|it| count(field, it, inline_data)).sum(),
+        Value::Object(fields) => {
+            let each = fields.iter().map(|(name, it)| count(name, it, inline_data));
+            each.sum()
+        }
         _ => 1,
     }
+}
+
+fn is_image_or_link(field: &str, value: &Value) -> bool {
+    match field {
+        "image_url" => value.is_string() || value["url"].is_string(),
+        "source" => value["type"] == "url",
+        "file_id" | "file_url" | "fileUri" | "file_uri" => value.is_string(),
+        _ => false,
+    }
+}
+
+/// Whether this is base64, in a field where one of the APIs takes an image, a sound or a file.
+fn is_inline_data(field: &str, text: &str) -> bool {
+    matches!(field, "data" | "file_data" | "url" | "images")
+        && text.len() > 256
+        && text.is_ascii()
+        && !text.contains(' ')
 }
 
 /// Roughly how long `value` is as JSON.
@@ -42,5 +82,44 @@ pub(crate) fn json_size(value: &Value) -> usize {
         Value::Array(items) => items.iter().map(json_size).sum(),
         Value::Object(fields) => fields.values().map(|field| json_size(field) + 16).sum(),
         _ => 8,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_attachment_counts_the_same_whatever_its_length() {
+        let data = "QUJD".repeat(100_000);
+        let (url, link) = (format!("data:image/png;base64,{data}"), "https://a.test/b");
+        for part in [
+            json!({"image_url": {"url": url}}),
+            json!({"image_url": {"url": link}}),
+            json!({"image_url": url}),
+            json!({"file": {"file_data": url}}),
+            json!({"file": {"file_id": "file-1"}}),
+            json!({"input_audio": {"data": data}}),
+            json!({"source": {"data": data}}),
+            json!({"source": {"type": "url", "url": link}}),
+            json!({"inlineData": {"data": data}}),
+            json!({"fileData": {"fileUri": link}}),
+        ] {
+            assert_eq!(estimate_json_tokens(&json!({"content": [part]})), 1600);
+        }
+    }
+
+    #[test]
+    fn text_is_not_taken_for_an_attachment() {
+        for (json, tokens) in [
+            (json!({"content": "QUJD".repeat(9000)}), 9000),
+            (json!({"data": "low ".repeat(9000)}), 9000),
+            (json!({"data": "ก".repeat(3000)}), 9000),
+            (json!({"properties": {"image_url": {"type": "string"}}}), 2),
+        ] {
+            assert_eq!(estimate_json_tokens(&json), tokens);
+        }
     }
 }

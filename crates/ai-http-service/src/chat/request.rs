@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use crate::fields::{CAP_NAMES, Fields, object};
 use crate::options::option_methods;
-use crate::tokens::{estimate_value, json_size};
-use crate::{ChatReply, RequestOptions, estimate_tokens};
+use crate::tokens::json_size;
+use crate::{ChatReply, RequestOptions, estimate_json_tokens, estimate_tokens};
 
 /// What a chat template adds around each message.
 const TOKENS_PER_MESSAGE: u64 = 4;
@@ -162,12 +162,16 @@ impl ChatRequest {
 
     option_methods!();
 
-    /// A guess at the prompt's tokens, tools and images included. See [`estimate_tokens`].
+    /// A guess at the prompt's tokens, tools and attachments included. See [`estimate_json_tokens`].
     pub fn estimated_tokens(&self) -> u64 {
+        self.tokens(estimate_json_tokens)
+    }
+
+    pub(crate) fn tokens(&self, in_message: fn(&Value) -> u64) -> u64 {
         let messages = self
             .messages
             .iter()
-            .map(|m| estimate_value(m) + TOKENS_PER_MESSAGE);
+            .map(|m| in_message(m) + TOKENS_PER_MESSAGE);
         let structured = self
             .fields
             .iter()

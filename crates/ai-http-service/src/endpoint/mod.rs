@@ -14,6 +14,7 @@ use crate::fields::Fields;
 use crate::inspect::Rules;
 use crate::price::priced;
 use crate::secrets::Secrets;
+use crate::tokens::most_json_tokens;
 use crate::{Api, ChatRequest, Price};
 pub use builder::EndpointBuilder;
 pub(crate) use sender::ReplyBody;
@@ -107,12 +108,16 @@ impl Endpoint {
 
     /// The most that `request` should use: its estimated prompt, and the cap for each choice.
     ///
-    /// Where no cap is sent, `max_output_tokens` stands in for it.
+    /// Where no cap is sent, `max_output_tokens` stands in for it. The data of a sound or a file
+    /// counts as text, since nothing else in the request bounds it.
     pub fn worst_case(&self, request: &ChatRequest) -> Usage {
         let cap = self.output_cap(request).unwrap_or(self.0.max_output_tokens);
         let choices: Option<u64> = request.fields.get("n").or_else(|| self.0.params.get("n"));
         let output = u64::from(cap).saturating_mul(choices.unwrap_or(1).max(1));
-        priced(Usage::new(request.estimated_tokens(), output), self.price())
+        priced(
+            Usage::new(request.tokens(most_json_tokens), output),
+            self.price(),
+        )
     }
 }
 

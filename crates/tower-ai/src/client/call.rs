@@ -28,6 +28,9 @@ pub(super) trait Operation: Clone + Send + Sync + 'static {
 
     fn settings(&mut self) -> &mut RequestOptions;
 
+    /// A guess at its prompt's tokens.
+    fn prompt_tokens(&self) -> u64;
+
     /// The most that it should use at `endpoint`.
     fn worst_case(&self, endpoint: &Endpoint) -> Usage;
 
@@ -44,6 +47,10 @@ macro_rules! chat_operation {
 
             fn settings(&mut self) -> &mut RequestOptions {
                 self.options_mut()
+            }
+
+            fn prompt_tokens(&self) -> u64 {
+                self.estimated_tokens()
             }
 
             fn worst_case(&self, endpoint: &Endpoint) -> Usage {
@@ -68,6 +75,10 @@ impl Operation for EmbeddingRequest {
 
     fn settings(&mut self) -> &mut RequestOptions {
         self.options_mut()
+    }
+
+    fn prompt_tokens(&self) -> u64 {
+        self.estimated_tokens()
     }
 
     fn worst_case(&self, endpoint: &Endpoint) -> Usage {

@@ -31,8 +31,8 @@ impl Reserve {
     }
 
     pub(super) fn cost(&self, request: &impl Operation, endpoint: &Endpoint) -> Cost {
-        let worst = request.worst_case(endpoint);
-        let (prompt, mut output) = (worst.input_tokens, worst.output_tokens);
+        let prompt = request.prompt_tokens();
+        let mut output = request.worst_case(endpoint).output_tokens;
         if !request.is_charged_in_full(endpoint) {
             // A guess must not make a request that fits look as if it never could.
             let room = self.tokens_per_minute.saturating_sub(prompt);

@@ -2,7 +2,7 @@
 
 use std::task::{Context, Poll};
 
-use ai_http_service::estimate_tokens;
+use ai_http_service::estimate_json_tokens;
 use futures_util::future::BoxFuture;
 use http::{Request, Response};
 use http_body::Body;
@@ -14,9 +14,6 @@ use tower_ai_core::{Error, Verdict};
 use tower_ai_ratelimit::Cost;
 
 use super::{GuardBody, MAX_KEPT, Stack};
-
-/// About what providers charge for a large image. The length of its data says nothing.
-const ATTACHMENT_TOKENS: u64 = 1600;
 
 /// Caps are often far above any real reply, and above a whole minute's quota too.
 const MAX_OUTPUT_RESERVED: u64 = 1024;
@@ -68,50 +65,14 @@ fn estimate(body: &[u8]) -> Cost {
     let Ok(json) = serde_json::from_slice::<Value>(body) else {
         return Cost::default();
     };
-    let prompt = tokens("", &json);
+    let prompt = estimate_json_tokens(&json);
     let cap = OUTPUT_CAPS.iter().find_map(|at| json.pointer(at)?.as_u64());
     Cost::tokens(prompt + cap.unwrap_or(0).min(MAX_OUTPUT_RESERVED)).at_least(prompt / 2)
 }
 
-fn tokens(field: &str, value: &Value) -> u64 {
-    match value {
-        Value::String(text) if is_attachment(field, text) => ATTACHMENT_TOKENS,
-        Value::String(text) => estimate_tokens(text),
-        Value::Array(items) => items.iter().map(|item| tokens(field, item)).sum(),
-        Value::Object(fields) => fields.iter().map(|(name, value)| tokens(name, value)).sum(),
-        _ => 1,
-    }
-}
-
-/// Whether this is base64, in a field where one of the APIs takes an image, a sound or a file.
-fn is_attachment(field: &str, text: &str) -> bool {
-    matches!(field, "data" | "file_data" | "image_url" | "url" | "images")
-        && text.len() > 256
-        && !text.contains(' ')
-}
-
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
-
-    #[test]
-    fn an_attachment_costs_the_same_whatever_its_length() {
-        let data = "QUJD".repeat(100_000);
-        let url = format!("data:image/png;base64,{data}");
-        for part in [
-            json!({"image_url": {"url": url}}),
-            json!({"image_url": url}),
-            json!({"file": {"file_data": url}}),
-            json!({"source": {"data": data}}),
-            json!({"inlineData": {"data": data}}),
-        ] {
-            assert_eq!(tokens("", &json!({"content": [part]})), ATTACHMENT_TOKENS);
-        }
-        assert_eq!(tokens("", &json!({"content": data})), 100_000);
-        assert_eq!(tokens("", &json!({"data": "low ".repeat(9000)})), 9000);
-    }
 
     #[test]
     fn the_cap_on_output_is_reserved_up_to_a_point() {
