@@ -127,9 +127,8 @@ impl Default for Grpc {
 
 impl<A, B> Classify<Request<A>, Response<B>> for Grpc {
     fn response(&self, response: &Response<B>) -> Outcome {
-        let attached = response.extensions().get().copied();
-        attached.unwrap_or_else(|| {
-            self.judge(status::in_head(response).unwrap_or(0), response.headers())
+        Http::outcome_with(response, |_, headers| {
+            self.judge(status::in_head(response).unwrap_or(0), headers)
         })
     }
 

@@ -4,6 +4,8 @@ mod chain;
 mod completion;
 mod deadline;
 mod error;
+#[cfg(feature = "grpc")]
+mod grpc;
 #[cfg(feature = "http")]
 mod hints;
 #[cfg(feature = "http")]
