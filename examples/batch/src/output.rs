@@ -3,6 +3,8 @@ use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::ensure;
+#[cfg(unix)]
+use rustix::{fs::FlockOperation, fs::flock, io::Errno};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use tower_ai::{ChatReply, Error};
@@ -29,15 +31,13 @@ enum Line<'a> {
 impl Output {
     /// Opens the output to add to it, and returns the ids that already have an answer.
     pub(crate) fn resume(path: &Path) -> anyhow::Result<(Self, Ids)> {
-        let done = if path.is_file() {
-            keep_answers(&path.canonicalize()?)?
-        } else {
-            Ids::default()
-        };
-        Ok((
-            Self(File::options().append(true).create(true).open(path)?),
-            done,
-        ))
+        let mut file = File::options().append(true).create(true).open(path)?;
+        let mut done = Ids::default();
+        if path.is_file() {
+            lock(&file)?;
+            (file, done) = keep_answers(&path.canonicalize()?)?;
+        }
+        Ok((Self(file), done))
     }
 
     pub(crate) fn write(
@@ -63,7 +63,7 @@ impl Output {
 }
 
 /// Rewrites the file without its torn and failed lines. Killed halfway, it leaves the old file whole.
-fn keep_answers(path: &Path) -> anyhow::Result<Ids> {
+fn keep_answers(path: &Path) -> anyhow::Result<(File, Ids)> {
     let old = File::open(path)?;
     let new = tempfile::NamedTempFile::new_in(path.with_file_name(""))?;
     new.as_file()
@@ -95,6 +95,18 @@ fn keep_answers(path: &Path) -> anyhow::Result<Ids> {
     kept.into_inner()
         .map_err(|error| error.into_error())?
         .sync_all()?;
-    new.persist(path)?;
-    Ok(done)
+    lock(new.as_file())?;
+    Ok((new.persist(path)?, done))
+}
+
+/// A second job would replace the file under the first, whose later answers would then be lost.
+#[cfg_attr(not(unix), expect(unused_variables))]
+fn lock(file: &File) -> anyhow::Result<()> {
+    // A file system that has no locks is no reason to stop. Windows' locks would keep readers out.
+    #[cfg(unix)]
+    ensure!(
+        flock(file, FlockOperation::NonBlockingLockExclusive) != Err(Errno::WOULDBLOCK),
+        "another job is writing to this file"
+    );
+    Ok(())
 }

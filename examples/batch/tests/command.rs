@@ -178,6 +178,22 @@ async fn the_input_is_never_rewritten_even_if_it_looks_like_results() {
     assert!(report.contains("the same file"), "{report}");
 }
 
+#[cfg(unix)]
+#[tokio::test]
+async fn a_second_job_on_the_same_output_is_refused_until_the_first_ends() {
+    let job = Job::new(Reply::hang(), prompts(1, 0)).await;
+    let mut first = job.command("out.jsonl").spawn().unwrap();
+    job.mock.wait_until(|status| status.calls == 1).await;
+    job.mock.set(Reply::echo());
+
+    let (code, report) = job.run().await;
+    assert_eq!((code, job.mock.calls()), (2, 1));
+    assert!(report.contains("another job is writing"), "{report}");
+
+    first.kill().await.unwrap();
+    assert_eq!((job.run().await.0, job.texts().len()), (0, 1));
+}
+
 #[tokio::test]
 async fn the_first_failure_is_shown_once() {
     let job = Job::new(Reply::status(413), prompts(3, 0)).await;
