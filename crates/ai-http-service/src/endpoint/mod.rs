@@ -111,13 +111,16 @@ impl Endpoint {
     /// Where no cap is sent, `max_output_tokens` stands in for it. The data of a sound or a file
     /// counts as text, since nothing else in the request bounds it.
     pub fn worst_case(&self, request: &ChatRequest) -> Usage {
+        let usage = Usage::new(request.tokens(most_json_tokens), self.most_output(request));
+        priced(usage, self.price())
+    }
+
+    /// The output tokens of [`worst_case`](Self::worst_case), without reading the prompt.
+    #[doc(hidden)]
+    pub fn most_output(&self, request: &ChatRequest) -> u64 {
         let cap = self.output_cap(request).unwrap_or(self.0.max_output_tokens);
         let choices: Option<u64> = request.fields.get("n").or_else(|| self.0.params.get("n"));
-        let output = u64::from(cap).saturating_mul(choices.unwrap_or(1).max(1));
-        priced(
-            Usage::new(request.tokens(most_json_tokens), output),
-            self.price(),
-        )
+        u64::from(cap).saturating_mul(choices.unwrap_or(1).max(1))
     }
 }
 

@@ -31,6 +31,9 @@ pub(super) trait Operation: Clone + Send + Sync + 'static {
     /// A guess at its prompt's tokens.
     fn prompt_tokens(&self) -> u64;
 
+    /// The most tokens that `endpoint` should write in reply.
+    fn most_output(&self, endpoint: &Endpoint) -> u64;
+
     /// The most that it should use at `endpoint`.
     fn worst_case(&self, endpoint: &Endpoint) -> Usage;
 
@@ -51,6 +54,10 @@ macro_rules! chat_operation {
 
             fn prompt_tokens(&self) -> u64 {
                 self.estimated_tokens()
+            }
+
+            fn most_output(&self, endpoint: &Endpoint) -> u64 {
+                endpoint.most_output(self)
             }
 
             fn worst_case(&self, endpoint: &Endpoint) -> Usage {
@@ -79,6 +86,10 @@ impl Operation for EmbeddingRequest {
 
     fn prompt_tokens(&self) -> u64 {
         self.estimated_tokens()
+    }
+
+    fn most_output(&self, _: &Endpoint) -> u64 {
+        0
     }
 
     fn worst_case(&self, endpoint: &Endpoint) -> Usage {

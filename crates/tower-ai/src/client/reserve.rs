@@ -32,7 +32,7 @@ impl Reserve {
 
     pub(super) fn cost(&self, request: &impl Operation, endpoint: &Endpoint) -> Cost {
         let prompt = request.prompt_tokens();
-        let mut output = request.worst_case(endpoint).output_tokens;
+        let mut output = request.most_output(endpoint);
         if !request.is_charged_in_full(endpoint) {
             // A guess must not make a request that fits look as if it never could.
             let room = self.tokens_per_minute.saturating_sub(prompt);
