@@ -16,6 +16,8 @@ jobs:
     container: rust:1.95-bookworm
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # .ci/released needs the release's commit.
       - uses: mamba-org/setup-micromamba@v2
       - run: |
           apt-get update && apt-get install -y --no-install-recommends python3-venv

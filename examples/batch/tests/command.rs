@@ -280,3 +280,21 @@ async fn memory_does_not_grow_with_ten_times_the_input() {
         "13 MB more input, and peaks in kB of {peaks:?}"
     );
 }
+
+/// Release 0eb0cad wrote `released/out.jsonl`. Users resume such files, so it never changes.
+#[tokio::test]
+async fn the_releases_output_is_resumed_with_every_answer_kept() {
+    let job = Job::new(Reply::echo(), include_str!("released/in.jsonl")).await;
+    let before = include_str!("released/out.jsonl");
+    fs::write(job.folder.path().join("out.jsonl"), before).unwrap();
+
+    let (code, report) = job.run().await;
+    assert_eq!((code, job.mock.calls()), (0, 1), "{report}");
+    let after = job.read("out.jsonl");
+    let answers = before.lines().filter(|line| !line.contains("\"error\""));
+    assert_eq!(
+        Vec::from_iter(after.lines().take(5)),
+        Vec::from_iter(answers)
+    );
+    assert_eq!(job.texts()["\"failed\""], "too long");
+}

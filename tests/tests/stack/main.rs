@@ -8,6 +8,7 @@ mod embeddings;
 mod failover;
 mod orders;
 mod quota;
+mod released;
 mod reserve;
 mod secrets;
 mod streams;

@@ -9,6 +9,7 @@ mod keys;
 mod outages;
 mod processes;
 mod quotas;
+mod released;
 mod settings;
 mod support;
 #[cfg(feature = "tls")]
