@@ -12,6 +12,7 @@ pub(crate) struct Settings {
     pub(crate) max_queue: usize,
     pub(crate) max_wait: Duration,
     pub(crate) max_in_flight_wait: Duration,
+    pub(crate) max_in_flight_stall: Duration,
     pub(crate) learns: bool,
     pub(crate) store: Option<Arc<dyn Store>>,
 }
@@ -33,6 +34,7 @@ impl LimiterBuilder {
             max_queue: 10_000,
             max_wait: Duration::from_secs(120),
             max_in_flight_wait: Duration::MAX,
+            max_in_flight_stall: Duration::MAX,
             learns: true,
             store: None,
         };
@@ -56,6 +58,15 @@ impl LimiterBuilder {
     /// How long a caller may wait for nothing but a place in flight. The default is `max_wait`.
     pub fn max_in_flight_wait(mut self, wait: Duration) -> Self {
         self.settings.max_in_flight_wait = wait;
+        self
+    }
+
+    /// How long a caller may wait for a place in flight while none is freed.
+    ///
+    /// Unlike [`max_in_flight_wait`](Self::max_in_flight_wait), it lets a caller wait for as long as
+    /// the line moves. The default is `max_wait`.
+    pub fn max_in_flight_stall(mut self, time: Duration) -> Self {
+        self.settings.max_in_flight_stall = time;
         self
     }
 

@@ -160,9 +160,10 @@ impl Limiter {
         Ok(())
     }
 
-    /// Stops this process's callers for `time`, as a throttled reply does.
+    /// Stops this process's callers for `time`, and sends no scout meanwhile.
     pub fn pause(&self, time: Duration) {
-        self.core.update(|machine, now| machine.pause(now, time));
+        self.core
+            .update(|machine, now| machine.pause.set(now, time));
     }
 
     /// What is left, and who waits.

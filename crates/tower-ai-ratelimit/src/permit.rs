@@ -1,15 +1,10 @@
-use std::time::Duration;
-
 use tower_ai_core::kit::Local;
 use tower_ai_core::{Allowances, Completion, Deadline, Error, Outcome, Verdict};
 
 use crate::limiter::Core;
-use crate::machine::{MAX_PAUSE, Receipt, Settlement};
+use crate::machine::{Receipt, Settlement};
 use crate::queue::Place;
 use crate::store::Reservation;
-
-/// The pause after a throttled reply that gives no hint.
-const DEFAULT_PAUSE: Duration = Duration::from_secs(1);
 
 /// One call's share of the quotas. Dropping it frees the place in flight and keeps the charge.
 #[must_use = "the place in flight is freed when this is dropped"]
@@ -46,34 +41,44 @@ impl Permit {
     pub fn record(self, outcome: impl Into<Outcome>) {
         let outcome = outcome.into();
         self.learn(&outcome);
+        self.heed(&outcome);
         self.settle(&outcome);
     }
 
     /// Whether recording `outcome` would do more than dropping the permit does.
     #[inline]
     pub(crate) fn has_use_for(&self, outcome: &Outcome) -> bool {
-        self.listens_to(outcome) || !outcome.is_success() || !outcome.was_sent()
+        self.receipt.watched
+            || self.is_timed(outcome)
+            || !outcome.is_success()
+            || !outcome.was_sent()
     }
 
     #[inline]
-    fn listens_to(&self, outcome: &Outcome) -> bool {
+    fn is_timed(&self, outcome: &Outcome) -> bool {
         self.receipt.tracked || outcome.allowances() != Allowances::default()
     }
 
     /// Learns from a stream's headers now, and settles when its body ends.
     pub(crate) fn record_on(self, head: &Outcome, completion: &Completion) {
         self.learn(head);
+        if head.is_success() {
+            self.heed(head);
+        }
         completion.on_end(move |outcome| {
             if let Some(outcome) = outcome {
+                if outcome.verdict() == Verdict::Throttled {
+                    self.heed(outcome);
+                }
                 self.settle(outcome);
             }
         });
     }
 
     fn learn(&self, outcome: &Outcome) {
-        if self.listens_to(outcome) {
+        if self.has_use_for(outcome) {
             self.core.update(|machine, now| {
-                if outcome.is_success() {
+                if outcome.is_success() && self.is_timed(outcome) {
                     machine.time(now, &self.receipt);
                 }
                 if self.core.settings.learns {
@@ -90,25 +95,24 @@ impl Permit {
             (Verdict::Unusable | Verdict::Unfit | Verdict::Invalid, _) => Settlement::Tokens(0),
             _ => Settlement::Keep,
         };
-        if outcome.verdict() == Verdict::Throttled && self.core.settings.learns {
-            self.pause(
-                outcome
-                    .retry_after()
-                    .unwrap_or(DEFAULT_PAUSE)
-                    .min(MAX_PAUSE),
-            );
-        }
     }
 
-    fn pause(&self, time: Duration) {
-        tracing::warn!(
-            limiter = &*self.core.settings.name,
-            ?time,
-            "throttled; pausing all callers"
-        );
-        self.core.update(|machine, now| machine.pause(now, time));
-        if let Some(store) = &self.core.settings.store {
-            store.pause(time);
+    fn heed(&self, outcome: &Outcome) {
+        let settings = &self.core.settings;
+        if !settings.learns || !self.receipt.may_change_pause(outcome) {
+            return;
+        }
+        let news = self
+            .core
+            .update(|machine, now| machine.heed(now, &self.receipt, outcome));
+        let (limiter, store) = (&*settings.name, settings.store.as_ref());
+        if news.resumed {
+            tracing::info!(limiter, "a scout has ended the pause");
+            store.inspect(|store| store.resume());
+        }
+        if let Some(time) = news.paused_for {
+            tracing::warn!(limiter, ?time, "throttled; pausing all callers");
+            store.inspect(|store| store.pause(time));
         }
     }
 

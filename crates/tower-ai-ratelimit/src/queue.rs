@@ -9,7 +9,7 @@ use tower_ai_core::kit::{Local, Within, after, lock};
 use tower_ai_core::{Deadline, Error, Outcome, Patience, Rejection, Verdict};
 
 use crate::limiter::Core;
-use crate::machine::Machine;
+use crate::machine::{Machine, SCOUT_EVERY};
 use crate::store::{Refusal, Store};
 use crate::{Cost, Permit};
 
@@ -41,6 +41,7 @@ impl Place {
         cost: Cost,
         deadline: Option<Deadline>,
     ) -> Result<Self, Error> {
+        follow_store(&core);
         let mut machine = lock(&core.machine);
         let now = Instant::now();
         check_fit(&core, &machine, cost)?;
@@ -101,11 +102,21 @@ impl Place {
 
     /// Asks the store once this process's own quotas allow the call.
     async fn turn_at(&self, store: &dyn Store) -> Result<Turn<Permit>, Error> {
-        let limits = match self.turn(|machine, _| Arc::clone(machine.limits()))? {
-            Turn::Go(limits) => limits,
-            Turn::WaitUntil(until) => return Ok(Turn::WaitUntil(until)),
+        follow_store(&self.core);
+        let ask = |machine: &mut Machine, now| {
+            (Arc::clone(machine.limits()), machine.pause.is_learned(now))
         };
-        match store.reserve(&limits, self.cost.tokens).await {
+        let (limits, is_scout) = match self.turn(ask)? {
+            Turn::Go(ask) => ask,
+            Turn::WaitUntil(until) => {
+                return Ok(Turn::WaitUntil(until.min(Instant::now() + BRIEF)));
+            }
+        };
+        let answer = match is_scout {
+            true => store.scout(&limits, self.cost.tokens),
+            false => store.reserve(&limits, self.cost.tokens),
+        };
+        match answer.await {
             Ok(reservation) => match self.turn(|machine, now| self.admit(machine, now)) {
                 Ok(Turn::Go(permit)) => Ok(Turn::Go(permit.sharing(reservation))),
                 // A pause or a header came in meanwhile.
@@ -118,7 +129,15 @@ impl Place {
             Err(Refusal::Paused(time)) => {
                 let mut machine = lock(&self.core.machine);
                 let now = Instant::now();
-                machine.pause(now, time.max(TICK));
+                if is_scout {
+                    machine.pause.scout_in(now, time.max(TICK));
+                } else {
+                    machine.pause.learn(now, time.max(TICK));
+                    if time > SCOUT_EVERY {
+                        // Only the store knows how old the pause is, so ask it for a turn at once.
+                        machine.pause.scout_in(now, Duration::ZERO);
+                    }
+                }
                 Ok(Turn::WaitUntil(now))
             }
             Err(Refusal::Unavailable) => Err(self.no_store()),
@@ -147,7 +166,10 @@ impl Place {
         let since = machine
             .rate_freed
             .map_or(self.joined, |freed| freed.max(self.joined));
-        let give_up = after(since, self.core.settings.max_in_flight_wait).min(self.give_up);
+        let moved = machine.place_freed.map_or(since, |freed| freed.max(since));
+        let give_up = after(since, self.core.settings.max_in_flight_wait)
+            .min(after(moved, self.core.settings.max_in_flight_stall))
+            .min(self.give_up);
         if now < give_up {
             Ok(Turn::WaitUntil(give_up))
         } else {
@@ -201,6 +223,16 @@ impl Place {
 impl Drop for Place {
     fn drop(&mut self) {
         lock(&self.core.machine).leave_queue(self.cost);
+    }
+}
+
+/// Ends a long pause that another process's scout has disproved.
+fn follow_store(core: &Core) {
+    if let Some(store) = &core.settings.store
+        && lock(&core.machine).pause.left(Instant::now()) > SCOUT_EVERY
+        && store.has_resumed()
+    {
+        core.update(|machine, now| machine.pause.resume(now));
     }
 }
 

@@ -33,6 +33,22 @@ pub trait Store: Send + Sync + 'static {
 
     /// Stops all processes from sending for `time`. It must not block.
     fn pause(&self, time: Duration);
+
+    /// As [`reserve`](Self::reserve), for a call that is to check a pause of over a minute.
+    ///
+    /// One such call a minute, among all processes, should be let through the pause. The others get
+    /// [`Refusal::Paused`] with the time to the next turn. By default none is let through.
+    fn scout<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
+        self.reserve(limits, tokens)
+    }
+
+    /// Ends the pause for all processes, since a scout has disproved it. It must not block.
+    fn resume(&self) {}
+
+    /// Whether the pause is known to be over, as when another process resumed. It must not block.
+    fn has_resumed(&self) -> bool {
+        false
+    }
 }
 
 /// A share taken from a [`Store`]. Dropping it keeps the charge. Its methods must not block.

@@ -11,6 +11,9 @@ use crate::meter::{Charge, Meter, Micros, rate};
 /// The replicas assumed by one that has never reached Redis, and was not told.
 const GUESSED_REPLICAS: u32 = 4;
 
+/// How often a call is let through a long pause.
+const SCOUT_EVERY: Micros = 60_000_000;
+
 /// One step of `quota.lua`.
 pub(crate) type Step = [String; 5];
 
@@ -21,6 +24,8 @@ pub(crate) struct Ledger {
     /// How far the server's clock was ahead of ours then.
     ahead: Micros,
     local_share: HashMap<String, Meter>,
+    /// When this replica first knew of the present pause.
+    paused_since: Option<Micros>,
     pub(crate) outbox: Outbox,
 }
 
@@ -31,6 +36,7 @@ pub(crate) struct Outbox {
     /// Each is for one call that Redis granted, so these do not pile up while it is down.
     refunds: Vec<Step>,
     pause_until: Micros,
+    resumes: bool,
 }
 
 /// When a call was charged.
@@ -56,13 +62,50 @@ impl Ledger {
         self.seen.get("epoch").cloned().unwrap_or_default()
     }
 
-    pub(crate) fn see(&mut self, hash: HashMap<String, String>, ahead: Micros) {
+    pub(crate) fn see(&mut self, now: Micros, hash: HashMap<String, String>, ahead: Micros) {
         (self.seen, self.ahead) = (hash, ahead);
+        let is_paused = self.check_pause(now).is_err();
+        self.paused_since = is_paused.then(|| self.paused_since.unwrap_or(now));
+    }
+
+    pub(crate) fn pause(&mut self, now: Micros, time: Micros) {
+        if self.check_pause(now).is_ok() {
+            self.paused_since = Some(now);
+        }
+        self.outbox.pause(now + time);
+    }
+
+    pub(crate) fn resume(&mut self) {
+        self.seen.remove("pause");
+        (self.outbox.pause_until, self.outbox.resumes) = (0, true);
+    }
+
+    /// How long until the first scout is due, by what this replica knows.
+    fn first_scout_in(&self, now: Micros) -> Micros {
+        (self.paused_since.unwrap_or(now) + SCOUT_EVERY - now).max(0)
+    }
+
+    pub(crate) fn scout_step(&self, now: Micros) -> Step {
+        let due_in = self.first_scout_in(now) as f64;
+        step("scout", "", [due_in, SCOUT_EVERY as f64, 0.0])
+    }
+
+    /// Without Redis each replica scouts by itself, and its limiter keeps the scouts a minute apart.
+    pub(crate) fn check_scout(&self, now: Micros) -> Result<(), Refusal> {
+        match self.first_scout_in(now) {
+            wait if wait > 0 && self.check_pause(now).is_err() => {
+                Err(Refusal::Paused(duration(wait)))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Puts back a key that Redis lost. Any number of replicas may, since the largest figure wins.
     pub(crate) fn restoration(&self) -> Vec<Step> {
-        let fields = self.seen.iter().filter(|(field, _)| *field != "epoch");
+        let fields = self
+            .seen
+            .iter()
+            .filter(|(field, _)| !["epoch", "scout"].contains(&field.as_str()));
         let restore = |(field, value): (&String, &String)| {
             ["restore", field, value, "", ""].map(String::from)
         };
@@ -167,10 +210,10 @@ impl Ledger {
 
 impl Outbox {
     pub(crate) fn is_empty(&self) -> bool {
-        self.spent.is_empty() && self.refunds.is_empty() && self.pause_until == 0
+        self.spent.is_empty() && self.refunds.is_empty() && self.pause_until == 0 && !self.resumes
     }
 
-    pub(crate) fn pause(&mut self, until: Micros) {
+    fn pause(&mut self, until: Micros) {
         self.pause_until = self.pause_until.max(until);
     }
 
@@ -197,6 +240,9 @@ impl Outbox {
             };
             steps.extend(meter.entries(now).map(spend));
         }
+        if self.resumes {
+            steps.push(step("resume", "", [0.0; 3]));
+        }
         if self.pause_until > now {
             let left = (self.pause_until - now) as f64;
             steps.push(step("pause", "", [left, 0.0, 0.0]));
@@ -206,7 +252,10 @@ impl Outbox {
 
     /// Takes back an outbox that may not have arrived.
     pub(crate) fn put_back(&mut self, now: Micros, earlier: Self) {
-        self.pause(earlier.pause_until);
+        if !self.resumes {
+            self.pause(earlier.pause_until);
+            self.resumes = earlier.resumes;
+        }
         for (field, mut meter) in earlier.spent {
             if let Some(later) = self.spent.remove(&field) {
                 meter.absorb(now, later);

@@ -64,8 +64,8 @@ impl FleetStore {
     }
 }
 
-impl Store for FleetStore {
-    fn reserve<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
+impl FleetStore {
+    fn ask<'a>(&'a self, limits: &'a Limits, tokens: u64, is_scout: bool) -> Reserving<'a> {
         Box::pin(async move {
             let link = &self.account.link;
             if link.phase() == Phase::Starting {
@@ -77,20 +77,42 @@ impl Store for FleetStore {
                 // The exchange runs to its end even if this caller leaves, and the share that
                 // nobody claims then gives itself back.
                 let (answer, answered) = oneshot::channel();
-                link.spawn(async move { drop(answer.send(account.reserve(charges).await)) });
+                link.spawn(
+                    async move { drop(answer.send(account.reserve(charges, is_scout).await)) },
+                );
                 answered.await.unwrap_or(Err(Refusal::Unavailable))?
             } else {
-                account.reserve_alone(charges)?
+                account.reserve_alone(charges, is_scout)?
             };
             share.is_kept = true;
             Ok(Box::new(share) as Box<dyn Reservation>)
         })
     }
+}
+
+impl Store for FleetStore {
+    fn reserve<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
+        self.ask(limits, tokens, false)
+    }
+
+    fn scout<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
+        self.ask(limits, tokens, true)
+    }
 
     fn pause(&self, time: Duration) {
         self.account
-            .update(|ledger, now| ledger.outbox.pause(now + micros(time)));
+            .update(|ledger, now| ledger.pause(now, micros(time)));
         self.account.sync_soon();
+    }
+
+    fn resume(&self) {
+        self.account.update(|ledger, _| ledger.resume());
+        self.account.sync_soon();
+    }
+
+    fn has_resumed(&self) -> bool {
+        self.account
+            .update(|ledger, now| ledger.check_pause(now).is_ok())
     }
 }
 
@@ -100,7 +122,11 @@ impl Account {
         change(&mut ledger, micros(self.opened.elapsed()))
     }
 
-    async fn reserve(self: Arc<Self>, charges: Vec<Charge>) -> Result<Share, Refusal> {
+    async fn reserve(
+        self: Arc<Self>,
+        charges: Vec<Charge>,
+        is_scout: bool,
+    ) -> Result<Share, Refusal> {
         let _turn = self.turn.lock().await;
         let link = &self.link;
         // What looks free just after an outage may be the share of a replica that is not yet back.
@@ -122,7 +148,9 @@ impl Account {
                 [amount, capacity, rate(charge.quota)],
             )
         };
-        let answer = self.exchange(charges.iter().map(take).collect()).await;
+        let scout = is_scout.then(|| self.update(|ledger, now| ledger.scout_step(now)));
+        let steps = charges.iter().map(take).chain(scout).collect();
+        let answer = self.exchange(steps).await;
         if keeps_to_share && !matches!(answer, Some(Ok(_))) {
             self.update(|ledger, now| {
                 for charge in &charges {
@@ -135,14 +163,21 @@ impl Account {
                 let by_server = Some(answer?);
                 Ok(self.share(charges, Grant { at, by_server }))
             }
-            None => self.reserve_alone(charges),
+            None => self.reserve_alone(charges, is_scout),
         }
     }
 
-    fn reserve_alone(self: &Arc<Self>, charges: Vec<Charge>) -> Result<Share, Refusal> {
+    fn reserve_alone(
+        self: &Arc<Self>,
+        charges: Vec<Charge>,
+        is_scout: bool,
+    ) -> Result<Share, Refusal> {
         let (policy, replicas) = (self.link.settings.when_down, self.link.replicas());
         let at = self.update(|ledger, now| {
-            ledger.check_pause(now)?;
+            match is_scout {
+                true => ledger.check_scout(now)?,
+                false => ledger.check_pause(now)?,
+            }
             match policy {
                 WhenDown::LocalShare => ledger.take_local_share(now, &charges, replicas)?,
                 WhenDown::Allow => {}
@@ -202,7 +237,7 @@ impl Account {
                 ledger.outbox.put_back(now, outbox);
                 return None;
             };
-            ledger.see(hash, server_now - now);
+            ledger.see(now, hash, server_now - now);
             if self.link.phase() == Phase::Up {
                 ledger.end_local_share();
             }

@@ -6,6 +6,7 @@ mod cost;
 mod degrade;
 mod embeddings;
 mod failover;
+mod hints;
 mod orders;
 mod quota;
 mod released;

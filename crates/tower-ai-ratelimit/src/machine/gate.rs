@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tower_ai_core::Allowance;
 
-use super::pause::MAX_PAUSE;
+use super::pause::{MAX_PAUSE, SCOUT_EVERY};
 use super::returns::{Returns, Trip};
 
 /// How long a call sent to learn the new figure has the gate to itself.
@@ -38,6 +38,10 @@ pub(super) struct Gate {
     returns: Returns,
     total: u64,
     total_before_burst: u64,
+    /// The number of the last call that was sent to check a distant reset.
+    scout: Option<u64>,
+    /// A scout succeeded when nothing was said to be left, so that claim is ignored for now.
+    is_doubted: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +49,8 @@ struct Reading {
     /// Below zero by what scouts took ahead of the returns.
     remaining: i128,
     reset: Instant,
+    /// When a call may check the figure, if the reset is later.
+    next_scout: Instant,
     /// The number of the latest call whose reply was read.
     call: u64,
 }
@@ -75,7 +81,31 @@ impl Gate {
             return Duration::ZERO;
         }
         let returned = self.returns.time_of(short);
-        returned.map_or(reading.reset, |at| at.min(reading.reset)) - now
+        let scouted = reading.reset.min(reading.next_scout);
+        returned.map_or(scouted, |at| at.min(scouted)) - now
+    }
+
+    /// The least that the wait may turn out to be: a scout that is out may succeed at any moment.
+    pub(super) fn soonest(&mut self, now: Instant, amount: u64) -> Duration {
+        match self.scout {
+            Some(_) => Duration::ZERO,
+            None => self.wait(now, amount),
+        }
+    }
+
+    pub(super) fn end_call(&mut self, call: u64) {
+        self.scout.take_if(|scout| *scout == call);
+    }
+
+    /// The service does refuse calls, so its figures are believed again.
+    pub(super) fn throttled(&mut self) {
+        self.is_doubted = false;
+    }
+
+    pub(super) fn succeeded(&mut self, call: u64) {
+        if self.scout.take_if(|scout| *scout == call).is_some() {
+            (self.reading, self.is_doubted) = (None, true);
+        }
     }
 
     /// Adds a call to the running total, which is kept even before there is a figure.
@@ -92,12 +122,17 @@ impl Gate {
         }
     }
 
-    pub(super) fn spend(&mut self, now: Instant, amount: u64) {
-        if let Some(reading) = self.reading_at(now) {
-            if reading.short_of(amount) > 0 {
-                reading.reset = now + SCOUT_WAIT;
-            }
-            reading.remaining -= i128::from(amount);
+    pub(super) fn spend(&mut self, now: Instant, call: u64, amount: u64) {
+        let Some(reading) = self.reading_at(now) else {
+            return;
+        };
+        let is_short = reading.short_of(amount) > 0;
+        reading.remaining -= i128::from(amount);
+        reading.next_scout = now + SCOUT_EVERY;
+        if is_short && now < reading.reset {
+            self.scout = Some(call);
+        } else if is_short {
+            reading.reset = now + SCOUT_WAIT;
         }
     }
 
@@ -110,10 +145,15 @@ impl Gate {
 
     pub(super) fn read(&mut self, call: Answered, said: Allowance) {
         let (now, reset) = (call.trip.replied, said.reset.min(MAX_PAUSE));
+        if self.is_doubted && said.remaining == 0 && reset > SCOUT_EVERY {
+            self.reading = None;
+            return;
+        }
         let sent_since = self.total.wrapping_sub(call.mark.total);
         let mut fresh = Reading {
             remaining: said.remaining.saturating_sub(sent_since).into(),
             reset: now + reset,
+            next_scout: now + SCOUT_EVERY,
             call: call.number,
         };
         match self.reading_at(now) {

@@ -5,23 +5,28 @@ mod gate;
 mod meters;
 mod pause;
 mod returns;
+mod throttles;
 mod window;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_core::Outcome;
+use tower_ai_core::{Outcome, Verdict};
 
 use crate::{Cost, Limits, Quota, Status};
 use gate::{Answered, Gate, Mark};
 use meters::Meters;
-pub(crate) use pause::MAX_PAUSE;
-use pause::Pause;
+pub(crate) use pause::SCOUT_EVERY;
+use pause::{MAX_PAUSE, Pause};
 use returns::Trip;
+use throttles::Throttles;
 
 /// Calls sent within this time of each other may reach the service in any order.
 const BURST: Duration = Duration::from_millis(100);
+
+/// The pause after a throttled reply that gives no hint, from a service that takes no calls.
+const DEFAULT_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Machine {
@@ -32,7 +37,8 @@ pub(crate) struct Machine {
     tokens: Meters,
     request_gate: Gate,
     token_gate: Gate,
-    pause: Pause,
+    pub(crate) pause: Pause,
+    throttles: Throttles,
     calls: u64,
     burst_ends: Option<Instant>,
     in_flight: u64,
@@ -45,6 +51,7 @@ pub(crate) struct Machine {
     latency: Duration,
     /// When the head of the queue last stopped waiting for a rate.
     pub(crate) rate_freed: Option<Instant>,
+    pub(crate) place_freed: Option<Instant>,
 }
 
 /// A record of one admission.
@@ -56,6 +63,22 @@ pub(crate) struct Receipt {
     marks: (Mark, Mark),
     /// Whether the call counts as in flight. If not, a plain success needs no second lock.
     pub(crate) tracked: bool,
+    /// Whether even a plain success is of interest. That holds for at least one call of each burst.
+    pub(crate) watched: bool,
+    is_scout: bool,
+}
+
+impl Receipt {
+    pub(crate) fn may_change_pause(&self, outcome: &Outcome) -> bool {
+        self.is_scout || outcome.verdict() == Verdict::Throttled
+    }
+}
+
+/// What a reply did to the pause, which other processes should hear of.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct News {
+    pub(crate) resumed: bool,
+    pub(crate) paused_for: Option<Duration>,
 }
 
 /// How an admission is closed.
@@ -105,12 +128,20 @@ impl Machine {
 
     #[inline]
     fn has_learned(&self) -> bool {
-        self.request_gate.is_active() || self.token_gate.is_active() || self.pause.is_active()
+        self.request_gate.is_active()
+            || self.token_gate.is_active()
+            || self.pause.is_active()
+            || self.throttles.is_active()
     }
 
     /// How long until the rates let a call of this cost through, if nothing goes before it.
     pub(crate) fn wait(&mut self, now: Instant, cost: Cost) -> Duration {
-        self.wait_for(now, 1, cost.tokens)
+        (self.requests.wait(now, 1))
+            .max(self.tokens.wait(now, cost.tokens))
+            .max(self.request_gate.wait(now, 1))
+            .max(self.token_gate.wait(now, cost.tokens))
+            .max(self.pause.wait(now))
+            .max(self.throttles.wait(now))
     }
 
     /// The soonest that a call could go, behind `ahead` calls that use at least `tokens_ahead`.
@@ -131,21 +162,23 @@ impl Machine {
     fn wait_for(&mut self, now: Instant, requests: u64, tokens: u64) -> Duration {
         (self.requests.wait(now, requests))
             .max(self.tokens.wait(now, tokens))
-            .max(self.request_gate.wait(now, requests))
-            .max(self.token_gate.wait(now, tokens))
-            .max(self.pause.wait(now))
+            .max(self.request_gate.soonest(now, requests))
+            .max(self.token_gate.soonest(now, tokens))
+            .max(self.pause.soonest(now))
     }
 
     #[inline(always)]
     pub(crate) fn admit(&mut self, now: Instant, cost: Cost) -> Receipt {
         self.requests.charge(now, 1);
         self.tokens.charge(now, cost.tokens);
-        if self.has_learned() {
-            self.pause.admit(now);
-            self.request_gate.spend(now, 1);
-            self.token_gate.spend(now, cost.tokens);
-        }
         self.calls += 1;
+        let mut is_scout = false;
+        if self.has_learned() {
+            is_scout = self.pause.admit(now, self.calls);
+            self.throttles.admit(now, self.calls);
+            self.request_gate.spend(now, self.calls, 1);
+            self.token_gate.spend(now, self.calls, cost.tokens);
+        }
         let starts_burst = self.burst_ends.is_none_or(|end| now >= end);
         if starts_burst {
             self.burst_ends = Some(now + BURST);
@@ -155,6 +188,7 @@ impl Machine {
             self.token_gate.mark(cost.tokens, starts_burst),
         );
         let tracked = self.limits.in_flight.is_some()
+            || is_scout
             || self.queued > 0
             || !self.tokens.is_empty()
             || self.request_gate.is_active()
@@ -169,6 +203,8 @@ impl Machine {
             cost,
             marks,
             tracked,
+            watched: tracked || starts_burst,
+            is_scout,
         }
     }
 
@@ -184,11 +220,14 @@ impl Machine {
         self.requests.charge(now, 1);
         self.tokens.charge(now, tokens);
         receipt.at = now;
-        wait.is_zero() && self.pause.left(now).is_zero()
+        wait.is_zero() && (receipt.is_scout || !self.is_paused(now))
     }
 
     /// Takes in what a reply says of the service's limits.
     pub(crate) fn learn(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) {
+        if outcome.is_success() {
+            self.throttles.succeeded(now);
+        }
         let alone = self.in_flight == u64::from(receipt.tracked);
         let said = outcome.allowances();
         let trip = Trip {
@@ -223,11 +262,39 @@ impl Machine {
                 charged,
                 alone,
             };
+            match outcome.verdict() {
+                Verdict::Success => gate.succeeded(receipt.call),
+                Verdict::Throttled => gate.throttled(),
+                _ => {}
+            }
             match said {
                 Some(said) => gate.read(call, said),
                 None if outcome.is_success() => gate.read_silence(receipt.call),
                 None => {}
             }
+        }
+    }
+
+    /// Starts or ends a pause, if a reply calls for it.
+    pub(crate) fn heed(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) -> News {
+        let is_throttled = outcome.verdict() == Verdict::Throttled;
+        let hint = outcome.retry_after().filter(|_| is_throttled);
+        // A scout's own hint is newer than the one that it went to check.
+        let is_outdated = outcome.is_success() || hint.is_some_and(|hint| hint <= SCOUT_EVERY);
+        let resumed = receipt.is_scout && is_outdated;
+        if resumed {
+            self.pause.resume(now);
+        }
+        let paused_for = hint.map(|hint| hint.min(MAX_PAUSE)).or_else(|| {
+            (is_throttled && self.throttles.throttled(now, receipt.call, self.calls + 1))
+                .then_some(DEFAULT_PAUSE)
+        });
+        if let Some(time) = paused_for {
+            self.pause.learn(now, time);
+        }
+        News {
+            resumed,
+            paused_for,
         }
     }
 
@@ -252,6 +319,11 @@ impl Machine {
         } = receipt.cost;
         if receipt.tracked {
             self.in_flight -= 1;
+            self.place_freed = Some(now);
+            let was_sent = settlement != Settlement::Cancel;
+            self.pause.end_scout(now, receipt.call, was_sent);
+            self.request_gate.end_call(receipt.call);
+            self.token_gate.end_call(receipt.call);
             self.refundable = self.refundable.saturating_sub(reserved - least);
         }
         match settlement {
@@ -270,10 +342,6 @@ impl Machine {
                 self.token_gate.cancel(receipt.call, reserved);
             }
         }
-    }
-
-    pub(crate) fn pause(&mut self, now: Instant, time: Duration) {
-        self.pause.start(now, time);
     }
 
     pub(crate) fn is_paused(&self, now: Instant) -> bool {

@@ -1,4 +1,9 @@
-//! A stop for all callers after throttling, and the gradual release that follows.
+//! A stop for all callers, the scouts that check it, and the gradual release that follows.
+//!
+//! A service's hint can be wrong: an epoch time in `Retry-After` reads as 57 years. So a pause that
+//! was learned lets one call, the scout, through each minute, and ends when a scout succeeds. After
+//! a hint of an hour at 12:00, scouts go at 12:01, 12:02 and so on. If the hint was right, that
+//! costs 59 refused calls. If it was wrong, it costs a minute. A pause set by hand is never scouted.
 
 use std::time::Duration;
 
@@ -6,6 +11,9 @@ use tokio::time::Instant;
 
 /// One absurd header must not stop a limiter for good.
 pub(crate) const MAX_PAUSE: Duration = Duration::from_secs(24 * 3600);
+
+/// Most quotas are by the minute, so a hint up to this long is likely true and is simply obeyed.
+pub(crate) const SCOUT_EVERY: Duration = Duration::from_secs(60);
 
 /// The gaps between the first calls after a pause shrink from this by 5% each: 2 s in all.
 const FIRST_GAP: Duration = Duration::from_millis(100);
@@ -15,23 +23,66 @@ const LAST_GAP: Duration = Duration::from_millis(1);
 const RELEASE: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
-pub(super) struct Pause(Option<Paused>);
+pub(crate) struct Pause(Option<Box<Paused>>);
 
 #[derive(Debug)]
 struct Paused {
-    until: Instant,
-    next_call: Instant,
+    set_until: Instant,
+    learned_until: Instant,
+    next_scout: Instant,
+    /// The number of the scout that is yet to be answered.
+    scout: Option<u64>,
+    next_release: Instant,
     gap: Duration,
 }
 
+impl Paused {
+    fn until(&self) -> Instant {
+        self.set_until.max(self.learned_until)
+    }
+}
+
 impl Pause {
-    pub(super) fn start(&mut self, now: Instant, time: Duration) {
-        let until = now + time.min(MAX_PAUSE).max(self.left(now));
-        self.0 = Some(Paused {
-            until,
-            next_call: until,
-            gap: FIRST_GAP,
+    fn restart(&mut self, now: Instant) -> &mut Paused {
+        let paused = self.0.get_or_insert_with(|| {
+            Box::new(Paused {
+                set_until: now,
+                learned_until: now,
+                next_scout: now,
+                scout: None,
+                next_release: now,
+                gap: FIRST_GAP,
+            })
         });
+        (paused.next_release, paused.gap) = (now, FIRST_GAP);
+        paused
+    }
+
+    /// Stops callers on the user's word.
+    pub(crate) fn set(&mut self, now: Instant, time: Duration) {
+        let paused = self.restart(now);
+        paused.set_until = paused.set_until.max(now + time.min(MAX_PAUSE));
+    }
+
+    /// Stops callers on the service's word.
+    pub(crate) fn learn(&mut self, now: Instant, time: Duration) {
+        let paused = self.restart(now);
+        paused.learned_until = paused.learned_until.max(now + time.min(MAX_PAUSE));
+        paused.next_scout = now + SCOUT_EVERY;
+    }
+
+    /// Moves the next scout, to follow the turns that a store gives out.
+    pub(crate) fn scout_in(&mut self, now: Instant, time: Duration) {
+        if let Some(paused) = &mut self.0 {
+            paused.next_scout = now + time.min(SCOUT_EVERY);
+        }
+    }
+
+    /// Ends what was learned.
+    pub(crate) fn resume(&mut self, now: Instant) {
+        if let Some(paused) = &mut self.0 {
+            paused.learned_until = paused.learned_until.min(now);
+        }
     }
 
     /// Whether callers are stopped, or may still be spaced.
@@ -40,25 +91,55 @@ impl Pause {
         self.0.is_some()
     }
 
-    /// How much longer the full stop lasts.
-    pub(super) fn left(&self, now: Instant) -> Duration {
-        self.0
-            .as_ref()
-            .map_or(Duration::ZERO, |paused| paused.until - now)
+    /// Whether a call that goes now is a scout.
+    pub(crate) fn is_learned(&self, now: Instant) -> bool {
+        (self.0.as_ref()).is_some_and(|paused| now < paused.learned_until)
+    }
+
+    /// How much longer the full stop lasts, if no scout ends it.
+    pub(crate) fn left(&self, now: Instant) -> Duration {
+        (self.0.as_ref()).map_or(Duration::ZERO, |paused| paused.until() - now)
     }
 
     pub(super) fn wait(&self, now: Instant) -> Duration {
-        self.0
-            .as_ref()
-            .map_or(Duration::ZERO, |paused| paused.next_call - now)
+        self.0.as_ref().map_or(Duration::ZERO, |paused| {
+            let learned = paused.learned_until.min(paused.next_scout);
+            learned.max(paused.set_until).max(paused.next_release) - now
+        })
     }
 
-    pub(super) fn admit(&mut self, now: Instant) {
+    /// The least that the wait may turn out to be: a scout that is out may succeed at any moment.
+    pub(super) fn soonest(&self, now: Instant) -> Duration {
+        match &self.0 {
+            Some(paused) if paused.scout.is_some() => paused.set_until - now,
+            _ => self.wait(now),
+        }
+    }
+
+    /// Says whether the call is a scout.
+    pub(super) fn admit(&mut self, now: Instant, call: u64) -> bool {
         self.0
-            .take_if(|paused| paused.gap < LAST_GAP || now - paused.until >= RELEASE);
-        if let Some(paused) = &mut self.0 {
-            paused.next_call = now + paused.gap;
+            .take_if(|paused| paused.gap < LAST_GAP || now - paused.until() >= RELEASE);
+        let Some(paused) = &mut self.0 else {
+            return false;
+        };
+        let is_scout = now < paused.learned_until;
+        if is_scout {
+            (paused.scout, paused.next_scout) = (Some(call), now + SCOUT_EVERY);
+        } else {
+            paused.next_release = now + paused.gap;
             paused.gap = paused.gap * 19 / 20;
+        }
+        is_scout
+    }
+
+    /// A scout has ended. One that was never sent gives its turn to the next caller.
+    pub(super) fn end_scout(&mut self, now: Instant, call: u64, was_sent: bool) {
+        if let Some(paused) = &mut self.0
+            && paused.scout.take_if(|scout| *scout == call).is_some()
+            && !was_sent
+        {
+            paused.next_scout = now;
         }
     }
 }

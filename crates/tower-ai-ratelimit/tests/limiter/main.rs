@@ -1,5 +1,6 @@
 //! The limiter through its public API, on paused time.
 
+mod hints;
 mod keyed;
 mod learning;
 mod overload;

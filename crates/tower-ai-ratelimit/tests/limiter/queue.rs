@@ -252,3 +252,23 @@ async fn a_plain_quota_times_only_the_calls_that_had_to_wait() {
         assert_eq!(task::spawn(next).poll().is_pending(), queues);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_may_wait_for_a_place_for_as_long_as_the_line_moves() {
+    let limiter = Limiter::builder("api", Limits::new().in_flight(1)).max_in_flight_stall(secs(5));
+    let (limiter, start) = (limiter.build().unwrap(), Instant::now());
+    let mut calls = JoinSet::new();
+    for lasts in [4, 4, 4, 60, 1, 1] {
+        let limiter = limiter.clone();
+        calls.spawn(async move {
+            let permit = limiter.acquire(0).await;
+            let told = (start.elapsed().as_secs(), permit.is_ok());
+            sleep(secs(lasts)).await;
+            told
+        });
+    }
+    let mut told = calls.join_all().await;
+    told.sort_unstable();
+    assert_eq!(told[..4], [(0, true), (4, true), (8, true), (12, true)]);
+    assert_eq!(told[4..], [(17, false); 2]);
+}

@@ -3,6 +3,7 @@
 --
 --   epoch               when the key was made, so that a replica can tell that it was lost
 --   pause               when the pause ends
+--   scout               when a call may next be let through the pause, once one has asked
 --   UNIT:window:LENGTH  a pair for each 200th of the window: when it closes, and what was spent
 --   UNIT:bucket:LENGTH  when it was updated, how much is used, the refill a microsecond; then pairs
 --                       of a recent charge's time and the least that was in use before it
@@ -11,6 +12,8 @@
 --
 --   restore FIELD VALUE - -                what the caller last saw of a key that was lost
 --   pause   -     LENGTH - -
+--   resume  -     - - -                    a scout has disproved the pause
+--   scout   -     DUE_IN EVERY -           the takes ask to pass the pause; DUE_IN is for the first
 --   spend   FIELD AMOUNT AGE RATE          a charge that was made without asking
 --   refund  FIELD AMOUNT CHARGED_AT RATE   the rate is the one that it was charged under
 --   take    FIELD AMOUNT CAPACITY RATE     all of these are granted, or none
@@ -194,12 +197,18 @@ end
 
 local stored_pause = tonumber(redis.call('HGET', key, 'pause')) or 0
 local pause, wait, takes = stored_pause, 0, {}
+local scout_turn, scout_every ---@type number?, number?
 
 for i = 2, #ARGV, 5 do
   local action, field = ARGV[i], ARGV[i + 1]
   local amount, detail, rate = tonumber(ARGV[i + 2]), tonumber(ARGV[i + 3]), tonumber(ARGV[i + 4])
   if action == 'pause' then
     pause = math.max(pause, now + amount)
+  elseif action == 'resume' then
+    pause, stored_pause = 0, 0
+    redis.call('HDEL', key, 'pause', 'scout')
+  elseif action == 'scout' then
+    scout_turn, scout_every = tonumber(redis.call('HGET', key, 'scout')) or now + amount, detail
   elseif field == 'pause' then
     pause = math.max(pause, amount)
   elseif action == 'take' then
@@ -218,8 +227,9 @@ for i = 2, #ARGV, 5 do
 end
 
 local answer = 'ok'
-if pause > now then
-  answer, wait = 'paused', pause - now
+local passes_at = math.min(pause, scout_turn or pause)
+if passes_at > now then
+  answer, wait = 'paused', passes_at - now
 elseif wait > 0 then
   answer = 'spent'
 else
@@ -241,7 +251,13 @@ for field in pairs(changed) do
 end
 if pause > math.max(stored_pause, now) then
   redis.call('HSET', key, 'pause', format({ pause }))
+  if stored_pause <= now then
+    redis.call('HDEL', key, 'scout')
+  end
   longest = math.max(longest, pause - now)
+end
+if scout_turn and pause > now then
+  redis.call('HSET', key, 'scout', format({ answer == 'ok' and now + scout_every or scout_turn }))
 end
 if longest > 0 then
   if not epoch then

@@ -120,10 +120,7 @@ async fn a_caller_who_leaves_mid_reservation_loses_no_share() {
 #[ignore = "needs redis-server"]
 async fn a_throttled_reply_pauses_the_other_replicas() {
     let server = Server::new(&[]).await;
-    let [a, b] = server.fleets().await.map(|fleet| {
-        let builder = Limiter::builder("api", Limits::new());
-        builder.store(fleet.store("api")).build().unwrap()
-    });
+    let [a, b] = server.fleets().await.map(|fleet| impatient(&fleet));
     let throttled = Outcome::new(Verdict::Throttled).with_retry_after(Some(HOUR));
     a.acquire(0).await.unwrap().record(throttled);
     let is_stored = || server.hash("tower-ai:v1:quota:api").contains_key("pause");
@@ -131,8 +128,37 @@ async fn a_throttled_reply_pauses_the_other_replicas() {
 
     let error = b.acquire(0).await.unwrap_err();
     assert_eq!(error.rejection(), Some(Rejection::QuotaSpent));
-    assert!(error.retry_after() > Some(HOUR.mul_f64(0.98)));
-    assert!(b.status().paused_for.is_some());
+    assert!(error.retry_after() <= Some(Duration::from_secs(60)));
+    assert!(b.status().paused_for > Some(HOUR.mul_f64(0.98)));
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn one_replica_scouts_a_long_pause_and_its_success_ends_it_for_all() {
+    let server = Server::new(&[]).await;
+    let [a, b, c] = server.fleets().await.map(|fleet| impatient(&fleet));
+    let throttled = Outcome::new(Verdict::Throttled).with_retry_after(Some(HOUR));
+    a.acquire(0).await.unwrap().record(throttled);
+    let key = "tower-ai:v1:quota:api";
+    until("it is stored", || server.hash(key).contains_key("pause")).await;
+    assert!(b.acquire(0).await.is_err());
+
+    // As if a minute had passed, and a process had just started.
+    assert_eq!(server.query::<u8>(&["HSET", key, "scout", "1"]), 0);
+    let scout = impatient(&server.builder().build().unwrap());
+    let permit = scout.acquire(0).await.unwrap();
+    assert!(c.acquire(0).await.is_err());
+    permit.record(Verdict::Success);
+    until("it is gone", || !server.hash(key).contains_key("pause")).await;
+    server.refreshed(4).await;
+    for limiter in [a, b, c] {
+        assert!(limiter.acquire(0).await.is_ok());
+    }
+}
+
+fn impatient(fleet: &tower_ai_redis::Fleet) -> Limiter {
+    let builder = Limiter::builder("api", Limits::new()).max_wait(Duration::ZERO);
+    builder.store(fleet.store("api")).build().unwrap()
 }
 
 #[tokio::test]
