@@ -16,8 +16,10 @@ use crate::{Completion, Deadline, DynError, Outcome, Report, Verdict};
 /// have room for more, as HTTP's have in their extensions.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot classify calls from `{Req}` to `{Res}`",
+    label = "not a classifier for these calls",
     note = "give a closure as `on_result(|result: Result<&{Res}, _>| ..)`",
-    note = "to classify errors alone, use `on_error(|error: &YourError| ..)`"
+    note = "to classify errors alone, use `on_error(|error: &YourError| ..)`",
+    note = "a classifier of your own type goes by value, so clone it instead of lending it"
 )]
 pub trait Classify<Req, Res> {
     /// Judges a reply.
@@ -65,6 +67,12 @@ pub trait Classify<Req, Res> {
     fn set_deadline(&self, request: &mut Req, deadline: Deadline) {
         let _ = (request, deadline);
     }
+
+    /// Whether this only stands in for a classifier that was not given.
+    #[doc(hidden)]
+    fn is_default(&self) -> bool {
+        false
+    }
 }
 
 /// Whether a request may be sent a second time, by retry, a hedge or a fallback.
@@ -91,6 +99,8 @@ impl Repeat {
 }
 
 /// The default classifier: any `Ok` is a success and any `Err` is [`Verdict::Transient`].
+///
+/// An error that a classifier further in has judged keeps that verdict.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Plain;
 
@@ -99,8 +109,13 @@ impl<Req, Res> Classify<Req, Res> for Plain {
     fn response(&self, _: &Res) -> Outcome {
         Verdict::Success.into()
     }
+
+    fn is_default(&self) -> bool {
+        true
+    }
 }
 
+#[diagnostic::do_not_recommend]
 impl<F, O, Req, Res> Classify<Req, Res> for F
 where
     F: Fn(Result<&Res, &DynError>) -> O,
@@ -136,7 +151,8 @@ where
 
 /// A classifier that judges errors of type `E`, found anywhere in the `source()` chain.
 ///
-/// Any `Ok` is a success, and an error of another type is [`Verdict::Transient`].
+/// Any `Ok` is a success, and an error of another type is [`Verdict::Transient`]. If the service
+/// fails with `anyhow::Error`, pass that through [`Error::adopt`](crate::Error::adopt).
 pub fn on_error<E, F, O>(judge: F) -> OnError<E, F>
 where
     E: std::error::Error + 'static,
@@ -169,6 +185,21 @@ where
         find_cause(error).map_or(Verdict::Transient.into(), |error| {
             (self.judge)(error).into()
         })
+    }
+}
+
+/// A closure can be lent too, so `run_with(&classifier, ..)` works with [`on_result`] and [`on_error`] alike.
+#[diagnostic::do_not_recommend]
+impl<E, F, Req, Res> Classify<Req, Res> for &OnError<E, F>
+where
+    OnError<E, F>: Classify<Req, Res>,
+{
+    fn response(&self, response: &Res) -> Outcome {
+        (**self).response(response)
+    }
+
+    fn error(&self, error: &DynError) -> Outcome {
+        (**self).error(error)
     }
 }
 

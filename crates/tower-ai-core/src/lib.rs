@@ -22,6 +22,7 @@
 //! - `http`: the `http` module, with a classifier for HTTP, wait hints and replayable bodies.
 //! - `hyper-util`: that classifier also knows hyper-util's connect errors as never sent.
 //! - `grpc`: the `grpc` module, with a classifier for gRPC and a layer that reads trailers.
+//! - `metrics`: the layers built on this crate report to the `metrics` facade.
 
 mod classify;
 mod completion;
@@ -34,6 +35,7 @@ pub mod http;
 #[doc(hidden)]
 pub mod kit;
 mod outcome;
+pub mod parts;
 mod report;
 mod setting;
 mod timeout;
@@ -43,7 +45,7 @@ mod verdict;
 pub use classify::{Classify, OnError, Plain, Repeat, on_error, on_result};
 pub use completion::{Completer, Completion};
 pub use deadline::{Deadline, Patience, Scoped};
-pub use error::Error;
+pub use error::{Error, ServiceError};
 pub use outcome::Outcome;
 pub use report::{Attempt, Report, Source};
 pub use setting::SettingError;

@@ -55,9 +55,5 @@ pub use monitor::Monitor;
 pub use status::{
     Calls, Circuit, CircuitChange, Condition, Failure, Latency, QuotaLeft, Status, Summary,
 };
-#[doc(no_inline)]
-pub use tower_ai_core::{
-    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
-    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
-    Verdict, on_error, on_result,
-};
+
+tower_ai_core::reexport!();

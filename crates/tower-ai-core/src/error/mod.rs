@@ -1,4 +1,6 @@
+mod adopted;
 mod chain;
+mod judge;
 
 use std::error::Error as StdError;
 use std::fmt;
@@ -6,8 +8,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::kit::causes;
-use crate::{Attempt, BoxError, DynError, Outcome, Rejection, Report, Verdict};
+use crate::{Attempt, BoxError, Outcome, Rejection, Report, Verdict};
+pub use adopted::ServiceError;
 use chain::Member;
+pub(crate) use judge::Judge;
 
 /// The error of every layer, in any order.
 ///
@@ -28,6 +32,7 @@ struct Inner {
     outcome: Outcome,
     cause: Cause,
     report: Report,
+    judged_by: Judge,
 }
 
 #[derive(Debug)]
@@ -47,6 +52,8 @@ impl Error {
     }
 
     /// A service's own error, left for classifiers to judge. An `Error` is returned as it is.
+    ///
+    /// For an `anyhow::Error`, use [`adopt`](Self::adopt).
     pub fn wrap(error: impl Into<BoxError>) -> Self {
         let leaf = match error.into().downcast::<Self>() {
             Ok(error) => return *error,
@@ -57,6 +64,7 @@ impl Error {
             return Self::from_parts(Verdict::Transient.into(), Cause::Leaf(leaf));
         };
         let (outcome, report) = (hidden.0.outcome, hidden.0.report.clone());
+        let judged_by = hidden.0.judged_by;
         let cause = match hidden.0.cause {
             Cause::Leaf(_) => Cause::Leaf(leaf),
             _ => Cause::Fixed(leaf),
@@ -65,6 +73,7 @@ impl Error {
             outcome,
             cause,
             report,
+            judged_by,
         }))
     }
 
@@ -85,6 +94,7 @@ impl Error {
                 outcome,
                 cause,
                 report,
+                judged_by: Judge::Nobody,
             },
         ))
     }
@@ -145,7 +155,11 @@ impl Error {
             outcome,
             cause,
             report,
-        } = *self.0;
+            judged_by,
+        } = match self.into_adopted() {
+            Ok(error) => return Ok(error),
+            Err(error) => *error.0,
+        };
         let cause = match cause {
             Cause::Leaf(error) => error.downcast().map_err(Cause::Leaf),
             Cause::Fixed(error) => error.downcast().map_err(Cause::Fixed),
@@ -157,39 +171,9 @@ impl Error {
                 outcome,
                 cause,
                 report,
+                judged_by,
             }))
         })
-    }
-
-    /// Lets `judge` decide what the services' own errors mean.
-    pub(crate) fn classify(&mut self, judge: &dyn Fn(&DynError) -> Outcome) {
-        let Inner {
-            outcome,
-            cause,
-            report,
-        } = &mut *self.0;
-        match cause {
-            Cause::Leaf(error) => {
-                // Earlier attempts may have been sent, and a layer may know of a longer wait.
-                let judged = judge(&**error);
-                let sent_before = report.attempts.len() > 1 && outcome.was_sent();
-                *outcome = judged
-                    .with_retry_after(judged.retry_after().max(outcome.retry_after()))
-                    .with_sent(judged.was_sent() || sent_before);
-            }
-            Cause::Chain(members) => {
-                let mut changed = false;
-                for member in members.iter_mut() {
-                    let before = member.error.outcome();
-                    member.error.classify(judge);
-                    changed |= before != member.error.outcome();
-                }
-                if changed {
-                    *outcome = chain::outcome(members);
-                }
-            }
-            Cause::Fixed(_) | Cause::Rejected(..) => {}
-        }
     }
 
     pub(crate) fn outcome_mut(&mut self) -> &mut Outcome {
@@ -232,7 +216,7 @@ impl fmt::Debug for Error {
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         match &self.0.cause {
-            Cause::Leaf(error) | Cause::Fixed(error) => Some(&**error),
+            Cause::Leaf(error) | Cause::Fixed(error) => Some(adopted::own(&**error)),
             Cause::Chain(members) => chain::lead(members).map(|at| &members[at].error as _),
             Cause::Rejected(..) => None,
         }

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use crate::error::Judge;
 use crate::{Attempt, BoxError, Classify, Completion, Error, Outcome, Report};
 
 /// An inner service's result, with its error flattened and its outcome decided.
@@ -36,7 +37,12 @@ impl<Res> Judged<Res> {
             }
             Err(error) => {
                 let mut error = Error::wrap(error);
-                error.classify(&|leaf| classifier.error(leaf));
+                let judge = if classifier.is_default() {
+                    Judge::Default
+                } else {
+                    Judge::Chosen
+                };
+                error.classify(judge, &|leaf| classifier.error(leaf));
                 Self {
                     outcome: error.outcome(),
                     result: Err(error),
@@ -71,6 +77,7 @@ impl<Res> Judged<Res> {
     }
 
     /// Takes the attempts that inner layers listed, or else describes the result as one attempt.
+    #[doc(hidden)]
     pub fn take_attempts<Req>(
         &mut self,
         classifier: &(impl Classify<Req, Res> + ?Sized),
@@ -96,11 +103,13 @@ impl<Res> Judged<Res> {
     }
 
     /// Records in an error that one of the attempts behind it reached a service.
+    #[doc(hidden)]
     pub fn mark_sent(&mut self) {
         self.amend(|outcome| outcome.with_sent(true));
     }
 
     /// Replaces an error's wait hint with a later word on when to ask again.
+    #[doc(hidden)]
     pub fn set_retry_after(&mut self, wait: Option<Duration>) {
         self.amend(|outcome| outcome.with_retry_after(wait));
     }

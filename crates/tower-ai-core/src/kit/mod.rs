@@ -1,9 +1,11 @@
 //! Parts that this workspace's layers share. They are no public API: the crates pin each other's
-//! exact version, so these may change in any release.
+//! exact version, so these may change in any release. Those in [`parts`](crate::parts) are public.
 
 mod bounded;
 mod judged;
 mod keyed;
+mod listeners;
+mod meter;
 mod shared;
 mod spare;
 mod within;
@@ -17,6 +19,8 @@ use tokio::time::Instant;
 pub use bounded::Bounded;
 pub use judged::Judged;
 pub use keyed::Keyed;
+pub use listeners::Listeners;
+pub use meter::{Meter, Metric, Tally};
 pub use shared::{Counter, Local, Shared};
 pub use spare::{ReadyCall, Spare};
 pub use within::Within;
@@ -46,6 +50,21 @@ pub fn causes<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
     std::iter::successors(Some(error), |&error| error.source())
+}
+
+/// Re-exports core's public API, so that a crate's users need not depend on core to name its types.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! reexport {
+    () => {
+        #[doc(no_inline)]
+        pub use $crate::{
+            Allowance, Allowances, Attempt, BoxError, Classify, Completer, Completion, Deadline,
+            DynError, Error, OnError, Outcome, Patience, Plain, Rejection, Repeat, Report, Scoped,
+            ServiceError, SettingError, Source, TimedOut, Usage, Verdict, on_error, on_result,
+            parts,
+        };
+    };
 }
 
 /// Implements `Debug` as the type's name alone, for types that hold requests, closures or futures.

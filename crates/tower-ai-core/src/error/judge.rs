@@ -1,0 +1,69 @@
+//! How the classifiers of several layers share one error.
+//!
+//! Each layer judges the service's error as it passes. Layers do not see each other, so one that was
+//! given no classifier cannot be caught when the stack is built. It shows here instead: such a layer
+//! follows a classifier further in, and is reported when one further out contradicts it.
+
+use std::sync::Once;
+
+use super::{Cause, Error, Inner, adopted, chain};
+use crate::{DynError, Outcome};
+
+/// Who has judged a service's error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Judge {
+    Nobody,
+    /// A layer that was given no classifier.
+    Default,
+    Chosen,
+}
+
+impl Error {
+    /// Lets `classify` decide what the services' own errors mean.
+    pub(crate) fn classify(&mut self, judge: Judge, classify: &dyn Fn(&DynError) -> Outcome) {
+        let Inner {
+            outcome,
+            cause,
+            report,
+            judged_by,
+        } = &mut *self.0;
+        match cause {
+            Cause::Leaf(error) if judge >= *judged_by => {
+                let judged = classify(adopted::own(&**error));
+                if *judged_by == Judge::Default && !judged.is_fault() {
+                    warn_of_missing_classifier(&judged);
+                }
+                *judged_by = judge;
+                // Earlier attempts may have been sent, and a layer may know of a longer wait.
+                let sent_before = report.attempts.len() > 1 && outcome.was_sent();
+                *outcome = judged
+                    .with_retry_after(judged.retry_after().max(outcome.retry_after()))
+                    .with_sent(judged.was_sent() || sent_before);
+            }
+            Cause::Chain(members) => {
+                let mut changed = false;
+                for member in members.iter_mut() {
+                    let before = member.error.outcome();
+                    member.error.classify(judge, classify);
+                    changed |= before != member.error.outcome();
+                }
+                if changed {
+                    *outcome = chain::outcome(members);
+                }
+            }
+            Cause::Leaf(_) | Cause::Fixed(_) | Cause::Rejected(..) => {}
+        }
+    }
+}
+
+/// Once is enough to find the mistake, and such errors can be most of a service's traffic.
+fn warn_of_missing_classifier(judged: &Outcome) {
+    static WARNED: Once = Once::new();
+    WARNED.call_once(|| {
+        tracing::warn!(
+            verdict = %judged.verdict(),
+            "a layer with no classifier counted as a failure what a layer above it does not; \
+             give every layer the same classifier, or use a `Shield`"
+        );
+    });
+}
