@@ -29,10 +29,12 @@ manual! {
     observability: "docs/observability.md",
     order: "docs/order.md",
     own_client: "docs/own-client.md",
+    own_layer: "docs/own-layer.md",
     performance: "docs/performance.md",
     providers: "docs/providers.md",
     replicas: "docs/replicas.md",
     servers: "docs/servers.md",
+    shield: "docs/shield.md",
     testing: "docs/testing.md",
     verdicts: "docs/verdicts.md",
 }

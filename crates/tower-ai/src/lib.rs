@@ -31,7 +31,7 @@
 //! [`Client`] is only a composition of layers that also stack by hand, in any order, over any
 //! service: [`breaker`], [`retry`], [`ratelimit`], [`fallback`] and [`health`]. Each is a small
 //! crate of its own. [`ai`] has the providers as plain services, and [`Config`] builds a client
-//! from TOML.
+//! from TOML. A [`Shield`] guards any async function with the usual layers in one call.
 
 #[cfg(feature = "async-openai")]
 pub mod async_openai;
@@ -50,11 +50,6 @@ pub use ai_http_service::{
 pub use client::{Client, ClientBuilder, Preset, Provider};
 pub use config::{Config, ConfigError};
 pub use guard::{GuardBody, GuardLayer, GuardService};
-pub use tower_ai_core::{
-    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
-    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
-    Verdict, on_error, on_result,
-};
 #[cfg(feature = "redis")]
 pub use tower_ai_redis as redis;
 
@@ -67,3 +62,6 @@ pub use tower_ai_fallback as fallback;
 pub use tower_ai_health as health;
 pub use tower_ai_ratelimit as ratelimit;
 pub use tower_ai_retry as retry;
+pub use tower_ai_shield::{self as shield, Failure, Shield};
+
+tower_ai_core::reexport!();
