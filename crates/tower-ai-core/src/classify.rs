@@ -2,7 +2,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use crate::error::find_cause;
-use crate::{Completion, Deadline, DynError, Outcome, Report, Verdict};
+use crate::{BoxError, Completion, Deadline, DynError, Outcome, Report, Verdict};
 
 /// Tells the layers what a service's replies and errors mean. Give one value to all of them.
 ///
@@ -35,6 +35,12 @@ pub trait Classify<Req, Res> {
     fn describe(&self, response: &Res) -> String {
         let _ = response;
         "the reply was a failure".to_owned()
+    }
+
+    /// The cause of the error that takes a failed reply's place, when a layer has to drop the reply
+    /// to ask again. By default it is the reply's [description](Self::describe).
+    fn to_error(&self, response: &Res) -> BoxError {
+        self.describe(response).into()
     }
 
     /// Whether a request may be sent a second time. By default it may.

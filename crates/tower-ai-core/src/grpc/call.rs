@@ -2,19 +2,21 @@ use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
-use http::{Request, Response};
+use http::{Request, Response, StatusCode};
 use pin_project_lite::pin_project;
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::{status, timeout};
+use super::{FailedReply, status, timeout};
+use crate::error::find_cause;
 use crate::http::empty_response;
 use crate::{BoxError, Error};
 
 /// Turns the other layers' rejections and timeouts into statuses. It goes outermost.
 ///
 /// The status and pushback are those of [`status_for`](super::status_for), with a fixed message
-/// that names no circuit or limiter. Any other error passes, so tonic still gives a refused
+/// that names no circuit or limiter. When every member of a chain fails, the caller gets the status
+/// and metadata of the one whose failure speaks for it. Any other error passes, so tonic still gives a refused
 /// connection its own status and cause. The layer also starts the clock of `grpc-timeout`.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
@@ -84,10 +86,13 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let result = ready!(self.project().inner.poll(cx)).map_err(Error::wrap);
         Poll::Ready(result.or_else(|error| {
-            let Some(metadata) = status::trailers_only(&error) else {
+            let own = || Some((StatusCode::OK, status::trailers_only(&error)?));
+            let replied = find_cause(&error).map(FailedReply::head);
+            let Some((status, metadata)) = replied.or_else(own) else {
                 return Err(error);
             };
             let mut response = empty_response(Arc::new(error));
+            *response.status_mut() = status;
             *response.headers_mut() = metadata;
             Ok(response)
         }))

@@ -21,6 +21,7 @@
 mod attempt;
 mod body;
 mod call;
+mod failed;
 mod status;
 mod timeout;
 
@@ -31,10 +32,11 @@ use http::{HeaderMap, Request, Response};
 
 use crate::error::find_cause;
 use crate::http::Http;
-use crate::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report};
+use crate::{BoxError, Classify, Completion, Deadline, DynError, Outcome, Repeat, Report};
 pub use attempt::{AttemptFuture, AttemptLayer, AttemptService};
 pub use body::AttemptBody;
 pub use call::{CallFuture, CallLayer, CallService};
+use failed::FailedReply;
 pub use status::status_for;
 use status::{RESOURCE_EXHAUSTED, UNAVAILABLE, UNKNOWN};
 
@@ -135,6 +137,11 @@ impl<A, B> Classify<Request<A>, Response<B>> for Grpc {
     fn describe(&self, response: &Response<B>) -> String {
         let code = status::in_head(response).unwrap_or(UNKNOWN);
         format!("gRPC status {code}")
+    }
+
+    fn to_error(&self, response: &Response<B>) -> BoxError {
+        let description = Classify::<Request<A>, _>::describe(self, response);
+        Box::new(FailedReply::new(response, description))
     }
 
     fn error(&self, error: &DynError) -> Outcome {
