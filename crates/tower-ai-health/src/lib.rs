@@ -57,3 +57,5 @@ pub use status::{
 };
 
 tower_ai_core::reexport!();
+pub use tower_ai_breaker as breaker;
+pub use tower_ai_ratelimit as ratelimit;

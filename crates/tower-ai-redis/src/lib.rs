@@ -38,4 +38,6 @@ mod worker;
 
 pub use builder::{FleetBuilder, WhenDown};
 pub use fleet::{Fleet, Status};
+pub use tower_ai_breaker as breaker;
 pub use tower_ai_core::SettingError;
+pub use tower_ai_ratelimit as ratelimit;

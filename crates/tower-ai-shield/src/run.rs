@@ -18,7 +18,10 @@ impl<C> Shield<C> {
     /// Calls `function` until it succeeds or the shield gives up. A rejected attempt does not call it.
     ///
     /// For a closure that borrows mutably, use [`run_mut`](Self::run_mut).
-    pub async fn run<T, E, Kind, F>(&self, function: impl FnMut() -> F) -> Result<T, Failure<E>>
+    pub async fn run<T, E, Kind, F>(
+        &self,
+        function: impl FnMut() -> F,
+    ) -> Result<T, Failure<E, Kind>>
     where
         F: Future<Output = Result<T, E>>,
         E: ServiceError<Kind>,
@@ -56,7 +59,7 @@ impl<C> Shield<C> {
     pub async fn run_mut<T, E, Kind>(
         &self,
         function: impl AsyncFnMut() -> Result<T, E>,
-    ) -> Result<T, Failure<E>>
+    ) -> Result<T, Failure<E, Kind>>
     where
         E: ServiceError<Kind>,
         Kind: 'static,

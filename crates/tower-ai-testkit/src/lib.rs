@@ -37,3 +37,12 @@ pub use chaos::{
 pub use mock::{
     Ending, MockBody, MockProvider, MockProviderBuilder, MockServer, MockStatus, Received, Reply,
 };
+#[doc(no_inline)]
+pub use {
+    bytes::Bytes,
+    http::{HeaderMap, Method, Request, Response, StatusCode},
+    serde_json::Value,
+    tokio::time::Instant,
+};
+
+tower_ai_core::reexport!();

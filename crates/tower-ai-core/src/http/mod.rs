@@ -23,7 +23,10 @@ mod status;
 
 use std::io;
 
-use http::{HeaderMap, Request, Response, StatusCode};
+#[doc(no_inline)]
+pub use bytes::Bytes;
+#[doc(no_inline)]
+pub use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 
 use crate::error::find_cause;
 use crate::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, Verdict};

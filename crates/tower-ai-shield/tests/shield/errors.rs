@@ -106,3 +106,15 @@ async fn a_classifier_can_be_lent() {
     let error = RetryPolicy::new().run_with(&classifier, not_found).await;
     assert_eq!(error.unwrap_err().verdict(), Verdict::Invalid);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_failure_passed_on_with_a_question_mark_is_still_judged() {
+    let (inner, outer) = (db(), db());
+    let not_found = || async { Err(anyhow::Error::from(DbError::NotFound)) };
+    let nested = outer.run(|| async { anyhow::Ok(inner.run(not_found).await?) });
+    assert_eq!(nested.await.unwrap_err().to_string(), "NotFound");
+    assert_eq!(
+        (inner.status().breaker.total, outer.status().breaker.failed),
+        (1, 0)
+    );
+}
