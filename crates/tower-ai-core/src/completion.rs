@@ -7,7 +7,11 @@ use crate::kit::lock;
 type Callback = Box<dyn FnOnce(Option<&Outcome>) + Send>;
 
 enum State {
-    Running(Vec<Callback>),
+    Running {
+        on_end: Vec<Callback>,
+        /// `None` once there has been content.
+        on_content: Option<Vec<Box<dyn FnOnce() + Send>>>,
+    },
     Ended(Option<Outcome>),
 }
 
@@ -34,14 +38,39 @@ pub struct Completer(Completion);
 impl Completion {
     /// The two ends of a late verdict.
     pub fn channel() -> (Completer, Self) {
-        let completion = Self(Arc::new(Mutex::new(State::Running(Vec::new()))));
+        Self::start(None)
+    }
+
+    /// The same, for a response of which only the head has come.
+    #[cfg(feature = "grpc")]
+    pub(crate) fn before_content() -> (Completer, Self) {
+        Self::start(Some(Vec::new()))
+    }
+
+    fn start(on_content: Option<Vec<Box<dyn FnOnce() + Send>>>) -> (Completer, Self) {
+        let on_end = Vec::new();
+        let completion = Self(Arc::new(Mutex::new(State::Running { on_end, on_content })));
         (Completer(completion.clone()), completion)
+    }
+
+    /// Calls `callback` at the body's first content, or now if that has come and the body runs on.
+    #[doc(hidden)]
+    pub fn on_content(&self, callback: impl FnOnce() + Send + 'static) {
+        match &mut *lock(&self.0) {
+            State::Running {
+                on_content: Some(callbacks),
+                ..
+            } => return callbacks.push(Box::new(callback)),
+            State::Running { .. } => {}
+            State::Ended(_) => return,
+        }
+        callback();
     }
 
     /// Calls `callback` when the body ends, or now if it has. It gets `None` for an abandoned body.
     pub fn on_end(&self, callback: impl FnOnce(Option<&Outcome>) + Send + 'static) {
         let outcome = match &mut *lock(&self.0) {
-            State::Running(callbacks) => return callbacks.push(Box::new(callback)),
+            State::Running { on_end, .. } => return on_end.push(Box::new(callback)),
             State::Ended(outcome) => *outcome,
         };
         callback(outcome.as_ref());
@@ -49,10 +78,10 @@ impl Completion {
 
     fn end(&self, outcome: Option<Outcome>) {
         let mut state = lock(&self.0);
-        let State::Running(callbacks) = &mut *state else {
+        let State::Running { on_end, .. } = &mut *state else {
             return;
         };
-        let callbacks = std::mem::take(callbacks);
+        let callbacks = std::mem::take(on_end);
         *state = State::Ended(outcome);
         drop(state);
         for callback in callbacks {
@@ -62,6 +91,15 @@ impl Completion {
 }
 
 impl Completer {
+    #[cfg(feature = "grpc")]
+    pub(crate) fn note_content(&self) {
+        let callbacks = match &mut *lock(&self.0.0) {
+            State::Running { on_content, .. } => on_content.take(),
+            State::Ended(_) => None,
+        };
+        callbacks.into_iter().flatten().for_each(|it| it());
+    }
+
     /// Reports how the body ended.
     pub fn complete(self, outcome: impl Into<Outcome>) {
         self.0.end(Some(outcome.into()));

@@ -137,6 +137,22 @@ impl Deadline {
         }
     }
 
+    /// The same, for a call that is sent now. If it gets at least half of a configured deadline and
+    /// still overruns, its service is at fault.
+    #[doc(hidden)]
+    pub fn for_call(mut self) -> Self {
+        if self.origin == Origin::Configured && self.remaining() >= self.length / 2 {
+            self.origin = Origin::ShareOfConfigured;
+        }
+        self
+    }
+
+    /// Whether it is a caller's own, so that no service is to blame for missing it.
+    #[doc(hidden)]
+    pub fn is_callers_own(&self) -> bool {
+        self.origin == Origin::Caller
+    }
+
     /// The error for a call that ran into this deadline.
     pub fn error(&self) -> Error {
         let outcome = Outcome::new(Verdict::Transient);

@@ -34,6 +34,7 @@ pub mod grpc;
 pub mod http;
 #[doc(hidden)]
 pub mod kit;
+pub mod latency;
 mod outcome;
 pub mod parts;
 mod report;

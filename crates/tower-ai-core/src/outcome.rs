@@ -19,6 +19,7 @@ pub struct Outcome {
     retryable: bool,
     sent: bool,
     blameless: bool,
+    tentative: bool,
     retry_after: Option<Duration>,
     usage: Option<Usage>,
     allowances: Allowances,
@@ -34,6 +35,7 @@ impl Outcome {
             retryable: matches!(verdict, Verdict::Transient | Verdict::Throttled),
             sent: !matches!(verdict, Verdict::Rejected),
             blameless: false,
+            tentative: false,
             retry_after: None,
             usage: None,
             allowances: Allowances::new(None, None),
@@ -84,6 +86,21 @@ impl Outcome {
     pub const fn blameless(mut self) -> Self {
         self.blameless = true;
         self
+    }
+
+    /// Marks a verdict that rests on little evidence.
+    ///
+    /// A tentative `Unusable`, such as a bare 404, may be this request's own doing, so a breaker
+    /// waits for others to fail likewise. A tentative open circuit may soon let the call through, so
+    /// retry waits for it.
+    pub const fn tentative(mut self) -> Self {
+        self.tentative = true;
+        self
+    }
+
+    /// Whether the verdict is [tentative](Self::tentative).
+    pub const fn is_tentative(&self) -> bool {
+        self.tentative
     }
 
     /// The verdict.

@@ -27,7 +27,50 @@ impl Error {
             .collect();
         Self::from_parts(outcome(&members), Cause::Chain(members))
     }
+
+    /// An open circuit's refusal that the circuit may soon take back.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn tentative(mut self) -> Self {
+        self.0.outcome = self.0.outcome.tentative();
+        self
+    }
+
+    /// What a member said in an earlier pass over its chain, known only by its words.
+    #[doc(hidden)]
+    pub fn recalled(outcome: Outcome, message: String) -> Self {
+        Self::new(outcome, Recalled(message))
+    }
+
+    /// Swaps each [recalled](Self::recalled) failure for the real one in the `earlier` pass's error,
+    /// which still has the service's own status and code.
+    #[doc(hidden)]
+    pub fn take_recalled_from(&mut self, earlier: &mut Self) {
+        let (Cause::Chain(members), Cause::Chain(earlier)) =
+            (&mut self.0.cause, &mut earlier.0.cause)
+        else {
+            return;
+        };
+        for member in members {
+            if matches!(&member.error.0.cause, Cause::Fixed(cause) if cause.is::<Recalled>())
+                && let Some(real) = earlier.iter_mut().find(|it| it.name == member.name)
+            {
+                std::mem::swap(&mut member.error.0.cause, &mut real.error.0.cause);
+            }
+        }
+    }
 }
+
+#[derive(Debug)]
+struct Recalled(String);
+
+impl fmt::Display for Recalled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Recalled {}
 
 /// The index of the member whose failure speaks for the chain.
 pub(super) fn lead(members: &[Member]) -> Option<usize> {
@@ -63,7 +106,14 @@ pub(super) fn outcome(members: &[Member]) -> Outcome {
         let rejection = member.error.rejection();
         rejection != Some(Rejection::CircuitOpen) || rejection == lead.error.rejection()
     });
+    let may_close_soon = |member: &Member| {
+        let outcome = member.error.outcome();
+        outcome.rejection() == Some(Rejection::CircuitOpen) && outcome.is_tentative()
+    };
     let outcome = match lead.error.rejection() {
+        Some(Rejection::CircuitOpen) if members.iter().any(may_close_soon) => {
+            Outcome::rejected(Rejection::CircuitOpen).tentative()
+        }
         Some(rejection) => Outcome::rejected(rejection),
         None if lead.error.outcome().is_fault() => Outcome::new(Verdict::Transient),
         None => Outcome::new(lead.error.verdict()).blameless(),

@@ -6,7 +6,7 @@
 
 use std::sync::Once;
 
-use super::{Cause, Error, Inner, adopted, chain};
+use super::{Cause, Error, Inner, adopted, chain, shortage};
 use crate::{DynError, Outcome};
 
 /// Who has judged a service's error.
@@ -34,6 +34,7 @@ impl Error {
                     warn_of_missing_classifier(&judged);
                 }
                 *judged_by = judge;
+                let judged = shortage::excuse(judged, &**error);
                 // Earlier attempts may have been sent, and a layer may know of a longer wait.
                 let sent_before = report.attempts.len() > 1 && outcome.was_sent();
                 *outcome = judged

@@ -1,6 +1,7 @@
 mod adopted;
 mod chain;
 mod judge;
+mod shortage;
 
 use std::error::Error as StdError;
 use std::fmt;
@@ -48,7 +49,9 @@ enum Cause {
 impl Error {
     /// An error with a fixed verdict, which no classifier changes.
     pub fn new(outcome: impl Into<Outcome>, cause: impl Into<BoxError>) -> Self {
-        Self::from_parts(outcome.into(), Cause::Fixed(cause.into()))
+        let cause = cause.into();
+        let outcome = shortage::excuse(outcome.into(), &*cause);
+        Self::from_parts(outcome, Cause::Fixed(cause))
     }
 
     /// A service's own error, left for classifiers to judge. An `Error` is returned as it is.

@@ -44,7 +44,7 @@ impl<B: Body> AttemptBody<B> {
     /// Gives `response` a [`Completion`], unless its head has the status already.
     pub(super) fn watch(mut response: Response<B>, deadline: Option<Deadline>) -> Response<Self> {
         let completer = status::in_head(&response).is_none().then(|| {
-            let (completer, completion) = Completion::channel();
+            let (completer, completion) = Completion::before_content();
             response.extensions_mut().insert(completion);
             completer
         });
@@ -76,7 +76,12 @@ impl<B: Body<Error: Into<BoxError>>> Body for AttemptBody<B> {
         {
             Some(Ok(Some(trailers))) => this.ending.report_trailers(trailers),
             Some(Err(error)) => this.ending.report(Grpc::new().judge_error(error)),
-            Some(Ok(None)) if !this.inner.is_end_stream() => {}
+            Some(Ok(None)) if !this.inner.is_end_stream() => {
+                this.ending
+                    .completer
+                    .iter()
+                    .for_each(Completer::note_content);
+            }
             // A reader may stop at `is_end_stream`, and never poll for the end.
             Some(Ok(None)) | None => this.ending.report_trailers(&HeaderMap::new()),
         }

@@ -7,6 +7,8 @@ mod keyed;
 mod listeners;
 mod meter;
 mod shared;
+mod signs;
+mod situation;
 mod spare;
 mod within;
 
@@ -22,6 +24,8 @@ pub use keyed::Keyed;
 pub use listeners::Listeners;
 pub use meter::{Meter, Metric, Tally};
 pub use shared::{Counter, Local, Shared};
+pub use signs::{Loss, Signs, note_alive};
+pub use situation::{Past, Situation};
 pub use spare::{ReadyCall, Spare};
 pub use within::Within;
 
@@ -61,8 +65,8 @@ macro_rules! reexport {
         pub use $crate::{
             Allowance, Allowances, Attempt, BoxError, Classify, Completer, Completion, Deadline,
             DynError, Error, OnError, Outcome, Patience, Plain, Rejection, Repeat, Report, Scoped,
-            ServiceError, SettingError, Source, TimedOut, Usage, Verdict, on_error, on_result,
-            parts,
+            ServiceError, SettingError, Source, TimedOut, Usage, Verdict, latency, on_error,
+            on_result, parts,
         };
     };
 }

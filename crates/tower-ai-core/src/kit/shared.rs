@@ -100,10 +100,10 @@ impl<T> Deref for Local<T> {
 pub struct Counter([Padded<AtomicU64>; STRIPES]);
 
 impl Counter {
-    /// Adds one.
+    /// Adds one, and gives this thread's part of the count.
     #[inline]
-    pub fn increment(&self) {
-        self.0[stripe()].0.fetch_add(1, Relaxed);
+    pub fn increment(&self) -> u64 {
+        self.0[stripe()].0.fetch_add(1, Relaxed) + 1
     }
 
     /// The count so far.
