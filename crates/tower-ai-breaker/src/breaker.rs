@@ -3,11 +3,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tower_ai_core::kit::Shared;
+use tower_ai_core::latency::Latency;
 use tower_ai_core::{BoxError, Classify, Error, Plain};
 
 use crate::builder::Settings;
 use crate::circuit::Circuit;
-use crate::{BreakerBuilder, Permit, ResponseFuture, State, Status, Transition};
+use crate::{BreakerBuilder, Cause, Permit, ResponseFuture, State, Status, Transition};
 
 /// One circuit. Clones share it, and it works with or without tower.
 ///
@@ -31,7 +32,8 @@ pub struct Breaker {
 }
 
 impl Breaker {
-    /// A breaker that opens at 5 consecutive failures, for 30 s, and closes after 2 good probes.
+    /// A breaker that opens for 30 s on a run of failures too long for chance, which at first is 5.
+    /// It closes after 2 good probes.
     ///
     /// The name appears in its rejections and log events.
     pub fn new(name: impl Into<Arc<str>>) -> Self {
@@ -43,9 +45,13 @@ impl Breaker {
         BreakerBuilder::new(name.into())
     }
 
-    pub(crate) fn from_settings(name: Arc<str>, settings: Settings) -> Self {
+    pub(crate) fn from_settings(
+        name: Arc<str>,
+        settings: Settings,
+        latencies: Vec<Latency>,
+    ) -> Self {
         Self {
-            circuit: Shared::new(Circuit::new(name, settings)),
+            circuit: Shared::new(Circuit::new(name, settings, latencies)),
         }
     }
 
@@ -57,8 +63,8 @@ impl Breaker {
     /// Admits one call, or says when to come back.
     #[inline(always)]
     pub fn try_acquire(&self) -> Result<Permit, Error> {
-        let ticket = self.circuit.admit()?;
-        Ok(Permit::new(self.circuit.local(), ticket))
+        let number = self.circuit.admit()?;
+        Ok(Permit::new(self.circuit.local(), number))
     }
 
     /// Runs `call` if the circuit admits it. Any `Err` is a failure.
@@ -108,7 +114,24 @@ impl Breaker {
     /// Keeps the circuit open for at least `time`; it then recovers as usual. A forced one ignores this.
     pub fn trip(&self, time: Duration) {
         self.circuit
-            .update(|guarded, now| guarded.machine.trip(now, time));
+            .update(|guarded, now| guarded.machine.trip(now, time, None));
+    }
+
+    /// Keeps the circuit open for at least `time`, for an outage of this `age` in another replica.
+    #[doc(hidden)]
+    pub fn follow_opening(&self, time: Duration, age: Duration) {
+        self.circuit
+            .update(|guarded, now| guarded.machine.trip(now, time, Some(age)));
+    }
+
+    /// Closes a circuit that is not forced, since another replica found the service well.
+    #[doc(hidden)]
+    pub fn follow_closing(&self) {
+        self.circuit.update(|guarded, now| {
+            if guarded.machine.state() != State::Closed && !guarded.machine.is_forced() {
+                guarded.machine.close(now, Cause::Manual);
+            }
+        });
     }
 
     /// Rejects every call until [`reset`](Self::reset).

@@ -2,27 +2,56 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tower_ai_core::SettingError;
+use tower_ai_core::latency::Latency;
 
-use crate::trip::Rules;
+use crate::rules::Rules;
+use crate::window::DEFAULT_CALLS;
 use crate::{Breaker, Window};
 
+/// What was set. `None` is kept apart from any value, since an unset one may be wiser.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Settings {
     pub(crate) rules: Rules,
-    pub(crate) slow_after: Option<Duration>,
     pub(crate) open_on_unusable: bool,
-    pub(crate) open_for: Duration,
+    pub(crate) open_for: Option<Duration>,
     pub(crate) max_open_for: Option<Duration>,
-    pub(crate) probes: u32,
+    pub(crate) longest_gap: Option<Duration>,
+    pub(crate) probes: Option<u32>,
     pub(crate) probe_timeout: Duration,
-    pub(crate) successes_to_close: u32,
+    pub(crate) successes_to_close: Option<u32>,
+    pub(crate) default_probes: u32,
+    pub(crate) default_successes_to_close: u32,
     pub(crate) seed: Option<u64>,
+}
+
+impl Settings {
+    pub(crate) fn probes_early(&self) -> bool {
+        self.longest_gap.is_some() && self.open_for.or(self.max_open_for).is_none()
+    }
+
+    pub(crate) fn open_for(&self) -> Duration {
+        let set = self.open_for.or(self.longest_gap);
+        set.unwrap_or(Duration::from_secs(30))
+    }
+
+    pub(crate) fn probes(&self) -> u32 {
+        self.probes.unwrap_or(self.default_probes)
+    }
+
+    pub(crate) fn successes_to_close(&self) -> u32 {
+        self.successes_to_close
+            .unwrap_or(self.default_successes_to_close)
+    }
 }
 
 /// The settings of a [`Breaker`].
 ///
-/// The circuit opens when any rule that was set is met. With none set, it opens at 5 consecutive
-/// failures.
+/// The circuit opens when any rule that was set is met. With none set, it opens on a run of failures
+/// that is too long for chance: 5 for a service that seldom fails, and up to 28 for one that often
+/// does. A request's own retries then count once.
+///
+/// Every rule reads calls in the order that they began, and takes one that is still running as not
+/// failed.
 ///
 /// ```
 /// use std::time::Duration;
@@ -42,37 +71,32 @@ pub(crate) struct Settings {
 pub struct BreakerBuilder {
     name: Arc<str>,
     settings: Settings,
-    min_calls: Option<u32>,
+    latencies: Vec<Latency>,
 }
 
 impl BreakerBuilder {
     pub(crate) fn new(name: Arc<str>) -> Self {
-        let rules = Rules {
-            consecutive_failures: None,
-            failure_rate: None,
-            slow_call_rate: None,
-            window: Window::Calls(100),
-            min_calls: 20,
-        };
         let settings = Settings {
-            rules,
-            slow_after: None,
+            rules: Rules::default(),
             open_on_unusable: false,
-            open_for: Duration::from_secs(30),
+            open_for: None,
             max_open_for: None,
-            probes: 3,
+            longest_gap: None,
+            probes: None,
             probe_timeout: Duration::from_secs(30),
-            successes_to_close: 2,
+            successes_to_close: None,
+            default_probes: 3,
+            default_successes_to_close: 2,
             seed: None,
         };
         Self {
             name,
             settings,
-            min_calls: None,
+            latencies: Vec::new(),
         }
     }
 
-    /// Opens at this many failures in a row.
+    /// Opens at this many failures in a row, however often the service fails. Each retry counts.
     pub fn consecutive_failures(mut self, failures: u32) -> Self {
         self.settings.rules.consecutive_failures = Some(failures);
         self
@@ -90,36 +114,68 @@ impl BreakerBuilder {
     /// outside the breaker. The time includes any wait in layers beneath the breaker.
     pub fn slow_call_rate(mut self, rate: f64, slow_after: Duration) -> Self {
         self.settings.rules.slow_call_rate = Some(rate);
-        self.settings.slow_after = Some(slow_after);
+        self.settings.rules.slow_after = Some(slow_after);
         self
     }
 
-    /// What the rates are measured over. The default is the last 100 calls.
+    /// What the rates are measured over. The default is the last 100 calls, or as many as are in
+    /// flight if that is more, up to 1,000.
     pub fn window(mut self, window: Window) -> Self {
-        self.settings.rules.window = window;
+        self.settings.rules.window = Some(window);
         self
     }
 
-    /// How many calls the window must hold before a rate counts.
+    /// How many calls in the window must have ended before a rate counts.
     ///
     /// The default is 20, or the whole window if that is smaller.
     pub fn min_calls(mut self, calls: u32) -> Self {
-        self.min_calls = Some(calls);
+        self.settings.rules.min_calls = Some(calls);
         self
     }
 
     /// Opens at once on [`Verdict::Unusable`](crate::Verdict::Unusable), which is otherwise neutral.
     ///
     /// Use it where the breaker guards one credential. Elsewhere one tenant's bad key would lock
-    /// out the rest.
+    /// out the rest. A [tentative](crate::Outcome::tentative) one, such as a bare 404, counts as an
+    /// ordinary failure.
     pub fn open_on_unusable(mut self) -> Self {
         self.settings.open_on_unusable = true;
         self
     }
 
+    /// Opens when `latency` finds the service [silent](Latency::silence), whatever the other rules.
+    ///
+    /// A [`LatencyLayer`](crate::latency::LatencyLayer) beneath the breaker must feed it. Give one for each
+    /// kind of work that the circuit guards.
+    pub fn open_on_silence(mut self, latency: Latency) -> Self {
+        self.latencies.push(latency);
+        self
+    }
+
+    /// Makes a wrong opening cheap, in place of a fixed open time.
+    ///
+    /// The first probe goes after half a second, and later ones after a tenth of the outage's age,
+    /// up to `longest_gap`. For the first ten seconds a retry layer above waits for the circuit.
+    /// Unless `probes` is set, a caller with nobody else to ask is let through while a probe has
+    /// outlasted the failures, or while the only evidence is silence.
+    ///
+    /// Setting `open_for` or `max_open_for` turns all this off.
+    pub fn probe_early(mut self, longest_gap: Duration) -> Self {
+        self.settings.longest_gap = Some(longest_gap);
+        self
+    }
+
+    /// Changes the defaults of `probes` and `successes_to_close`, for a preset.
+    #[doc(hidden)]
+    pub fn default_probes(mut self, probes: u32, successes_to_close: u32) -> Self {
+        self.settings.default_probes = probes;
+        self.settings.default_successes_to_close = successes_to_close;
+        self
+    }
+
     /// How long the circuit stays open before it lets probes through. The default is 30 s.
     pub fn open_for(mut self, time: Duration) -> Self {
-        self.settings.open_for = time;
+        self.settings.open_for = Some(time);
         self
     }
 
@@ -133,7 +189,7 @@ impl BreakerBuilder {
 
     /// How many probes may be in flight at once while half-open. The default is 3.
     pub fn probes(mut self, probes: u32) -> Self {
-        self.settings.probes = probes;
+        self.settings.probes = Some(probes);
         self
     }
 
@@ -147,7 +203,7 @@ impl BreakerBuilder {
 
     /// How many probes must succeed to close the circuit. The default is 2.
     pub fn successes_to_close(mut self, successes: u32) -> Self {
-        self.settings.successes_to_close = successes;
+        self.settings.successes_to_close = Some(successes);
         self
     }
 
@@ -160,15 +216,15 @@ impl BreakerBuilder {
     /// Builds the breaker, or names the setting that cannot work.
     pub fn build(self) -> Result<Breaker, SettingError> {
         let check = SettingError::check;
-        let settings = self.settings();
+        let settings = self.settings;
         let rules = settings.rules;
         for (setting, count) in [
             (
                 "consecutive_failures",
                 rules.consecutive_failures.unwrap_or(1),
             ),
-            ("probes", settings.probes),
-            ("successes_to_close", settings.successes_to_close),
+            ("probes", settings.probes()),
+            ("successes_to_close", settings.successes_to_close()),
         ] {
             check(count > 0, setting, "must be at least 1")?;
         }
@@ -180,9 +236,10 @@ impl BreakerBuilder {
             check(valid, setting, "must be above 0 and at most 1")?;
         }
         for (setting, time) in [
-            ("open_for", Some(settings.open_for)),
+            ("open_for", settings.open_for),
+            ("probe_early", settings.longest_gap),
             ("probe_timeout", Some(settings.probe_timeout)),
-            ("slow_after", settings.slow_after),
+            ("slow_after", rules.slow_after),
         ] {
             check(
                 time != Some(Duration::ZERO),
@@ -190,7 +247,7 @@ impl BreakerBuilder {
                 "must be longer than zero",
             )?;
         }
-        match rules.window {
+        match rules.window.unwrap_or(Window::Calls(DEFAULT_CALLS)) {
             Window::Calls(calls) => {
                 check(
                     (1..=1_000_000).contains(&calls),
@@ -198,7 +255,7 @@ impl BreakerBuilder {
                     "must hold 1 to 1,000,000 calls",
                 )?;
                 check(
-                    rules.min_calls <= calls,
+                    rules.min_calls <= Some(calls),
                     "min_calls",
                     "must fit in the window",
                 )?;
@@ -207,25 +264,12 @@ impl BreakerBuilder {
         }
         let valid = settings
             .max_open_for
-            .is_none_or(|cap| cap >= settings.open_for);
+            .is_none_or(|cap| cap >= settings.open_for());
         check(valid, "max_open_for", "must be at least `open_for`")?;
         Ok(self.build_unchecked())
     }
 
     pub(crate) fn build_unchecked(self) -> Breaker {
-        Breaker::from_settings(Arc::clone(&self.name), self.settings())
-    }
-
-    fn settings(&self) -> Settings {
-        let mut settings = self.settings;
-        let rules = &mut settings.rules;
-        if !rules.has_rate() {
-            rules.consecutive_failures.get_or_insert(5);
-        }
-        rules.min_calls = self.min_calls.unwrap_or(match rules.window {
-            Window::Calls(calls) => calls.min(rules.min_calls),
-            Window::Time(_) => rules.min_calls,
-        });
-        settings
+        Breaker::from_settings(self.name, self.settings, self.latencies)
     }
 }

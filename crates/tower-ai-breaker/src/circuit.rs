@@ -2,38 +2,55 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Duration;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use tokio::time::Instant;
-use tower_ai_core::kit::Counter;
-use tower_ai_core::{Error, Rejection};
+use tower_ai_core::kit::{Counter, Signs, Situation};
+use tower_ai_core::latency::Latency;
+use tower_ai_core::{Deadline, Error, Patience, Rejection};
 
 use crate::builder::Settings;
-use crate::machine::{Ending, Machine, Ticket};
+use crate::call::{Ended, Ending};
+use crate::machine::{Admission, Caller, Denial, Machine, Now};
+use crate::rules::Successes;
 use crate::sync::{AtomicU64, Mutex, lock};
 use crate::{State, Status, Transition};
 
-const CLOSED: u64 = 0b01;
-const IGNORES_SUCCESS: u64 = 0b10;
-const FLAG_BITS: u32 = 2;
+/// Flags for what may skip the lock.
+const ADMITS_FREELY: u64 = 0b001;
+const IGNORES_SUCCESS: u64 = 0b010;
+const NEEDS_TIMES: u64 = 0b100;
 
 pub(crate) type Listener = Arc<dyn Fn(&Transition) + Send + Sync>;
 
 pub(crate) struct Circuit {
     pub(crate) name: Arc<str>,
-    pub(crate) slow_after: Option<Duration>,
     pub(crate) open_on_unusable: bool,
-    /// The machine's latest ticket and flags, written under the lock and read without it.
+    latencies: Box<[Latency]>,
+    /// The flags, written under the lock and read without it.
     summary: AtomicU64,
+    order: Order,
     succeeded: Counter,
     rejected: std::sync::atomic::AtomicU64,
     guarded: Mutex<Guarded>,
 }
 
+/// The order of calls. It is all that healthy calls on different threads both write, so it has its
+/// cache lines to itself.
+#[derive(Default)]
+#[repr(align(128))]
+struct Order {
+    begun: std::sync::atomic::AtomicU64,
+    /// What `begun` was at the latest whole reply, first content and end of a stream.
+    at_reply: std::sync::atomic::AtomicU64,
+    at_first_content: std::sync::atomic::AtomicU64,
+    at_end_of_stream: std::sync::atomic::AtomicU64,
+}
+
 pub(crate) struct Guarded {
     pub(crate) machine: Machine,
     pub(crate) listeners: Vec<Listener>,
+    needs_times: bool,
     failed: u64,
     neutral: u64,
     last_failure: Option<Instant>,
@@ -42,56 +59,71 @@ pub(crate) struct Guarded {
     pub(crate) failures_in_last_run: u64,
 }
 
-fn summarise(machine: &Machine) -> u64 {
-    let closed = if machine.state() == State::Closed {
-        CLOSED
-    } else {
-        0
-    };
-    let ignores_success = if machine.ignores_success() {
-        IGNORES_SUCCESS
-    } else {
-        0
-    };
-    machine.latest_ticket().0 << FLAG_BITS | closed | ignores_success
-}
-
 impl Circuit {
-    pub(crate) fn new(name: Arc<str>, settings: Settings) -> Self {
-        let machine = Machine::new(settings);
+    pub(crate) fn new(name: Arc<str>, settings: Settings, latencies: Vec<Latency>) -> Self {
+        let guarded = Guarded {
+            machine: Machine::new(settings),
+            listeners: Vec::new(),
+            needs_times: settings.rules.slow_after.is_some() || settings.probes_early(),
+            failed: 0,
+            neutral: 0,
+            last_failure: None,
+            succeeded_at_last_failure: 0,
+            failures_in_last_run: 0,
+        };
         Self {
             name,
-            slow_after: settings.slow_after,
             open_on_unusable: settings.open_on_unusable,
-            summary: AtomicU64::new(summarise(&machine)),
+            latencies: latencies.into(),
+            summary: AtomicU64::new(guarded.summary()),
+            order: Order::default(),
             succeeded: Counter::default(),
             rejected: Default::default(),
-            guarded: Mutex::new(Guarded {
-                machine,
-                listeners: Vec::new(),
-                failed: 0,
-                neutral: 0,
-                last_failure: None,
-                succeeded_at_last_failure: 0,
-                failures_in_last_run: 0,
-            }),
+            guarded: Mutex::new(guarded),
+        }
+    }
+
+    fn now(&self) -> Now {
+        Now {
+            at: Instant::now(),
+            next_call: self.order.begun.load(Relaxed),
         }
     }
 
     /// Runs `change` under the lock, then announces any transitions outside it.
-    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Guarded, Instant) -> T) -> T {
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Guarded, Now) -> T) -> T {
         let mut guarded = lock(&self.guarded);
-        let now = Instant::now();
+        let now = self.now();
         guarded.machine.advance(now);
+        let was_closed = guarded.machine.state() == State::Closed;
+        let silence = (was_closed && !guarded.machine.is_forced())
+            .then(|| self.latencies.iter().find_map(Latency::silence))
+            .flatten();
+        if let Some(silence) = silence {
+            guarded.machine.open_for_silence(now, silence.longest_wait);
+        }
         let output = change(&mut guarded, now);
-        self.summary.store(summarise(&guarded.machine), Release);
+        if guarded.machine.state() == State::Closed && (!was_closed || silence.is_some()) {
+            self.latencies.iter().for_each(Latency::forget_silence);
+        }
+        self.summary.store(guarded.summary(), Release);
         let transitions = guarded.machine.take_unannounced();
-        if !transitions.is_empty() {
-            let listeners = guarded.listeners.clone();
-            drop(guarded);
-            transitions
-                .iter()
-                .for_each(|transition| self.announce(transition, &listeners));
+        if transitions.is_empty() {
+            return output;
+        }
+        let listeners = guarded.listeners.clone();
+        drop(guarded);
+        if let Some(silence) = silence {
+            tracing::warn!(
+                circuit = &*self.name,
+                unanswered_calls = silence.calls,
+                longest_wait = ?silence.longest_wait,
+                chance_if_healthy = silence.chance,
+                "the service is silent"
+            );
+        }
+        for transition in &transitions {
+            self.announce(transition, &listeners);
         }
         output
     }
@@ -117,66 +149,129 @@ impl Circuit {
         }
     }
 
-    /// How long to wait, if a call would be rejected now.
     #[inline]
-    pub(crate) fn refusal(&self) -> Option<Duration> {
-        if self.summary.load(Acquire) & CLOSED != 0 {
+    fn has(&self, flag: u64) -> bool {
+        self.summary.load(Acquire) & flag != 0
+    }
+
+    #[inline]
+    pub(crate) fn needs_times(&self) -> bool {
+        self.has(NEEDS_TIMES)
+    }
+
+    #[inline]
+    fn admits_freely(&self) -> bool {
+        self.has(ADMITS_FREELY) && (self.latencies.is_empty() || !self.is_silent())
+    }
+
+    fn is_silent(&self) -> bool {
+        self.latencies.iter().any(|it| it.silence().is_some())
+    }
+
+    /// Why a call would be rejected now, if it would. Silence is looked for at the call itself.
+    #[inline]
+    pub(crate) fn denial(&self) -> Option<Denial> {
+        if self.has(ADMITS_FREELY) {
             return None;
         }
-        self.refusal_locked()
+        self.denial_locked()
     }
 
     #[cold]
-    fn refusal_locked(&self) -> Option<Duration> {
-        self.update(|guarded, now| Some(guarded.machine.refusal(now)? - now))
+    fn denial_locked(&self) -> Option<Denial> {
+        self.update(|guarded, now| guarded.machine.check(now.at, caller()).err())
     }
 
+    /// Gives a call its number.
     #[inline]
-    pub(crate) fn admit(&self) -> Result<Ticket, Error> {
-        let summary = self.summary.load(Acquire);
-        if summary & CLOSED != 0 {
-            return Ok(Ticket(summary >> FLAG_BITS));
+    pub(crate) fn admit(&self) -> Result<u64, Error> {
+        if self.admits_freely() {
+            return Ok(self.order.begun.fetch_add(1, Relaxed));
         }
         self.admit_locked()
     }
 
     #[cold]
-    fn admit_locked(&self) -> Result<Ticket, Error> {
-        self.update(|guarded, now| guarded.machine.admit(now).map_err(|at| at - now))
-            .map_err(|wait| self.reject(wait))
+    fn admit_locked(&self) -> Result<u64, Error> {
+        let admitted = self.update(|guarded, now| {
+            let admission = guarded.machine.check(now.at, caller())?;
+            let number = self.order.begun.fetch_add(1, Relaxed);
+            if admission == Admission::Probe {
+                guarded.machine.begin_probe(now.at, number);
+            }
+            Signs::with(|signs| signs.is_probe = admission != Admission::Ordinary);
+            Ok(number)
+        });
+        admitted.map_err(|denial| self.reject(denial))
     }
 
-    pub(crate) fn reject(&self, wait: Duration) -> Error {
+    pub(crate) fn reject(&self, Denial { wait, is_tentative }: Denial) -> Error {
         self.rejected.fetch_add(1, Release);
-        Error::rejected(Arc::clone(&self.name), Rejection::CircuitOpen, Some(wait))
+        let error = Error::rejected(Arc::clone(&self.name), Rejection::CircuitOpen, Some(wait));
+        if is_tentative {
+            error.tentative()
+        } else {
+            error
+        }
     }
 
     #[inline]
-    pub(crate) fn record(&self, ticket: Ticket, ending: Ending, slow: bool) {
-        if ending == Ending::Succeeded {
+    fn mark(&self, mark: &std::sync::atomic::AtomicU64) {
+        mark.store(self.order.begun.load(Relaxed), Relaxed);
+    }
+
+    /// Records a whole reply or a failure.
+    #[inline]
+    pub(crate) fn record(&self, call: Ended) {
+        self.record_at(&self.order.at_reply, call);
+    }
+
+    /// Records a stream's first content, and says whether it counted as a probe's success.
+    pub(crate) fn record_first_content(&self, call: Ended) -> bool {
+        self.mark(&self.order.at_first_content);
+        !self.has(ADMITS_FREELY)
+            && self.update(|guarded, now| guarded.machine.record_first_content(now, &call))
+    }
+
+    pub(crate) fn record_end_of_stream(&self, call: Ended) {
+        self.record_at(&self.order.at_end_of_stream, call);
+    }
+
+    #[inline]
+    fn record_at(&self, mark: &std::sync::atomic::AtomicU64, call: Ended) {
+        if matches!(call.ending, Ending::Succeeded | Ending::Refused) {
+            self.mark(mark);
+        }
+        if call.ending == Ending::Succeeded {
             self.succeeded.increment();
-            if self.summary.load(Acquire) & IGNORES_SUCCESS != 0 {
+            if self.has(IGNORES_SUCCESS) {
                 return;
             }
         }
-        self.record_locked(ticket, ending, slow);
+        self.record_locked(call);
     }
 
     #[cold]
-    fn record_locked(&self, ticket: Ticket, ending: Ending, slow: bool) {
+    fn record_locked(&self, call: Ended) {
         self.update(|guarded, now| {
-            match ending {
+            let at_reply = self.order.at_reply.load(Relaxed);
+            let successes = Successes {
+                count: self.succeeded.get(),
+                begun_at_answer: at_reply.max(self.order.at_first_content.load(Relaxed)),
+                begun_at_finish: at_reply.max(self.order.at_end_of_stream.load(Relaxed)),
+            };
+            match call.ending {
                 Ending::Succeeded => {}
-                Ending::Dropped | Ending::Neutral => guarded.neutral += 1,
-                Ending::Failed | Ending::Unusable => {
-                    let succeeded = self.succeeded.get();
-                    guarded.failures_in_last_run = guarded.consecutive_failures(succeeded) + 1;
-                    guarded.succeeded_at_last_failure = succeeded;
+                Ending::Refused | Ending::Dropped | Ending::Neutral => guarded.neutral += 1,
+                Ending::Failed(..) => {
+                    guarded.failures_in_last_run =
+                        guarded.consecutive_failures(successes.count) + 1;
+                    guarded.succeeded_at_last_failure = successes.count;
                     guarded.failed += 1;
-                    guarded.last_failure = Some(now);
+                    guarded.last_failure = Some(now.at);
                 }
             }
-            guarded.machine.record(now, ticket, ending, slow);
+            guarded.machine.record(now, &call, successes);
         });
     }
 
@@ -186,7 +281,7 @@ impl Circuit {
             Status {
                 state: guarded.machine.state(),
                 forced: guarded.machine.is_forced(),
-                open_for: guarded.machine.open_for(now),
+                open_for: guarded.machine.open_for(now.at),
                 total: succeeded + rejected + guarded.failed + guarded.neutral,
                 succeeded,
                 failed: guarded.failed,
@@ -202,14 +297,31 @@ impl Circuit {
     /// Unlike [`Self::update`] it announces nothing, so it may run under a table's lock.
     pub(crate) fn is_idle(&self) -> bool {
         let mut guarded = lock(&self.guarded);
-        let now = Instant::now();
+        let now = self.now();
         guarded.machine.advance(now);
-        self.summary.store(summarise(&guarded.machine), Release);
-        guarded.machine.is_idle(now)
+        guarded.machine.is_idle(now.at)
+    }
+}
+
+fn caller() -> Caller {
+    let situation = Situation::current();
+    let has_choice = Deadline::current().is_some_and(|it| it.patience() < Patience::Full);
+    Caller {
+        past: situation.past,
+        is_last_resort: !has_choice && !situation.has_stand_in,
     }
 }
 
 impl Guarded {
+    fn summary(&self) -> u64 {
+        let flags = [
+            (ADMITS_FREELY, self.machine.state() == State::Closed),
+            (IGNORES_SUCCESS, self.machine.ignores_success()),
+            (NEEDS_TIMES, self.needs_times),
+        ];
+        flags.iter().filter(|flag| flag.1).map(|flag| flag.0).sum()
+    }
+
     fn consecutive_failures(&self, succeeded: u64) -> u64 {
         if succeeded == self.succeeded_at_last_failure {
             self.failures_in_last_run

@@ -8,6 +8,7 @@ use crate::{Breaker, BreakerService, Breakers, ByKey};
 pub struct BreakerLayer<C = Plain, B = Breaker> {
     breaker: B,
     classifier: C,
+    is_unready_while_open: bool,
 }
 
 impl BreakerLayer {
@@ -16,6 +17,7 @@ impl BreakerLayer {
         Self {
             breaker,
             classifier: Plain,
+            is_unready_while_open: false,
         }
     }
 
@@ -30,6 +32,7 @@ impl BreakerLayer {
         BreakerLayer {
             breaker: ByKey { breakers, key },
             classifier: Plain,
+            is_unready_while_open: false,
         }
     }
 }
@@ -40,7 +43,20 @@ impl<C, B> BreakerLayer<C, B> {
         BreakerLayer {
             breaker: self.breaker,
             classifier,
+            is_unready_while_open: self.is_unready_while_open,
         }
+    }
+}
+
+impl<C> BreakerLayer<C> {
+    /// Makes `poll_ready` wait while the circuit would reject a call.
+    ///
+    /// Use it beneath tower's `Balance`, to which an open circuit otherwise looks ready and idle. If
+    /// every peer is open, callers wait, so put a deadline or `load_shed` above the balancer.
+    #[must_use]
+    pub fn unready_while_open(mut self) -> Self {
+        self.is_unready_while_open = true;
+        self
     }
 }
 
@@ -48,6 +64,11 @@ impl<S, C: Clone, B: Clone> Layer<S> for BreakerLayer<C, B> {
     type Service = BreakerService<S, C, B>;
 
     fn layer(&self, inner: S) -> Self::Service {
-        BreakerService::new(inner, self.breaker.clone(), self.classifier.clone())
+        BreakerService::new(
+            inner,
+            self.breaker.clone(),
+            self.classifier.clone(),
+            self.is_unready_while_open,
+        )
     }
 }

@@ -26,9 +26,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Only [`Verdict::Transient`] is a failure. A caller's mistake, throttling, another layer's
-//! rejection and a dropped call are neutral: they neither count nor reset a count. Say which is
-//! which with [`BreakerLayer::classifier`].
+//! Only [`Verdict::Transient`] is a failure. A reply that turns a request down is a sign of life.
+//! Throttling, another layer's rejection and a dropped call are neutral: they neither count nor
+//! reset a count. Say which is which with [`BreakerLayer::classifier`].
 //!
 //! [`BreakerBuilder`] lists the trip rules, [`Breaker`] works without tower, and [`Breakers`] keeps
 //! one circuit for each key. The `http` feature adds the `http` module, with a classifier for which
@@ -36,16 +36,19 @@
 
 mod breaker;
 mod builder;
+mod call;
 mod circuit;
 mod future;
 mod keyed;
 mod layer;
 mod machine;
+mod outage;
 mod permit;
+mod rules;
+mod run;
 mod service;
 mod status;
 mod sync;
-mod trip;
 mod window;
 
 pub use breaker::Breaker;
@@ -60,10 +63,6 @@ pub use status::{Cause, State, Status, Transition};
 pub use tower_ai_core::grpc;
 #[cfg(feature = "http")]
 pub use tower_ai_core::http;
-#[doc(no_inline)]
-pub use tower_ai_core::{
-    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
-    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
-    Verdict, on_error, on_result,
-};
 pub use window::Window;
+
+tower_ai_core::reexport!();

@@ -4,10 +4,12 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_core::kit::{after, scale};
+use tower_ai_core::kit::{Past, after, scale};
 
 use crate::builder::Settings;
-use crate::trip::Trip;
+use crate::call::{Ended, Ending, Failure};
+use crate::outage::{Ground, LEAST_OUTLASTING, MERIT_OF_SUCCESS, Outage};
+use crate::rules::{Evidence, Successes};
 use crate::{Cause, State, Transition};
 
 const HISTORY: usize = 64;
@@ -16,50 +18,56 @@ const HISTORY: usize = 64;
 /// their slots expire.
 const PROBE_WAIT: Duration = Duration::from_secs(1);
 
-/// Proof of admission, from a count that each transition and each probe raises.
-///
-/// A result counts only if its ticket was issued in the present phase.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Ticket(pub(crate) u64);
+/// The time, and how far the numbering of calls has come.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Now {
+    pub(crate) at: Instant,
+    pub(crate) next_call: u64,
+}
+
+/// Who asks to make a call.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Caller {
+    pub(crate) past: Past,
+    /// It has no other service to ask, and no cached or static answer.
+    pub(crate) is_last_resort: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Denial {
+    pub(crate) wait: Duration,
+    /// A caller with nobody else to ask would do well to come back.
+    pub(crate) is_tentative: bool,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
-    Succeeded,
-    Failed,
-    Unusable,
-    /// The caller stopped waiting.
-    Dropped,
-    Neutral,
+pub(crate) enum Admission {
+    Ordinary,
+    Probe,
+    /// It takes no slot, since the outage is in doubt and the caller has nothing to lose.
+    LastResort,
 }
 
 #[derive(Debug)]
 enum Phase {
-    Closed,
-    Open {
-        until: Instant,
+    Closed {
+        first_call: u64,
     },
-    HalfOpen {
-        slots: VecDeque<Slot>,
-        successes: u32,
+    Down {
+        outage: Box<Outage>,
+        /// `None` while half-open.
+        open_until: Option<Instant>,
     },
     ForcedOpen,
     ForcedClosed,
 }
 
 #[derive(Debug)]
-struct Slot {
-    probe: Ticket,
-    expires: Instant,
-}
-
-#[derive(Debug)]
 pub(crate) struct Machine {
     settings: Settings,
     phase: Phase,
-    first_of_phase: Ticket,
-    latest: Ticket,
-    trip: Trip,
-    failed_recoveries: u32,
+    announced_state: State,
+    evidence: Evidence,
     jitter: fastrand::Rng,
     history: VecDeque<Transition>,
     unannounced: Vec<Transition>,
@@ -69,11 +77,9 @@ impl Machine {
     pub(crate) fn new(settings: Settings) -> Self {
         Self {
             settings,
-            phase: Phase::Closed,
-            first_of_phase: Ticket(0),
-            latest: Ticket(0),
-            trip: Trip::new(settings.rules),
-            failed_recoveries: 0,
+            phase: Phase::Closed { first_call: 0 },
+            announced_state: State::Closed,
+            evidence: Evidence::new(&settings.rules),
             jitter: settings
                 .seed
                 .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
@@ -83,154 +89,271 @@ impl Machine {
     }
 
     /// Applies what time alone changes. Call it before anything else.
-    pub(crate) fn advance(&mut self, now: Instant) {
-        match &mut self.phase {
-            &mut Phase::Open { until } if now >= until => {
-                let phase = Phase::HalfOpen {
-                    slots: VecDeque::new(),
-                    successes: 0,
-                };
-                self.enter(until, phase, Cause::OpenTimeOver);
+    pub(crate) fn advance(&mut self, now: Now) {
+        if let Phase::Down { outage, open_until } = &mut self.phase
+            && let Some(until) = open_until.take_if(|until| now.at >= *until)
+        {
+            // Answers are slower than errors, so with short gaps a good probe outlives its round.
+            if !self.settings.probes_early() || outage.ground == Ground::Manual {
+                outage.start_over(now.next_call);
             }
-            Phase::HalfOpen { slots, .. } => {
-                slots.drain(..slots.partition_point(|slot| slot.expires <= now));
+            self.note_transition(until, Cause::OpenTimeOver);
+        }
+    }
+
+    /// Whether a call would be admitted now.
+    pub(crate) fn check(&self, now: Instant, caller: Caller) -> Result<Admission, Denial> {
+        let settings = &self.settings;
+        let (outage, open_until) = match &self.phase {
+            Phase::Closed { .. } | Phase::ForcedClosed => return Ok(Admission::Ordinary),
+            Phase::ForcedOpen => {
+                return Err(Denial {
+                    wait: settings.open_for(),
+                    is_tentative: false,
+                });
+            }
+            Phase::Down { outage, open_until } => (outage, *open_until),
+        };
+        let (early, is_poor) = (settings.probes_early(), self.is_poor(caller.past));
+        let held_back =
+            (is_poor && now < outage.poor_probes_after).then_some(outage.poor_probes_after);
+        let mut slots = outage.slots(now, settings.probe_timeout);
+        let free_at = slots
+            .next()
+            .filter(|_| 1 + slots.count() >= settings.probes() as usize)
+            .map(|oldest| {
+                let soon = if early { LEAST_OUTLASTING } else { PROBE_WAIT };
+                after(oldest, settings.probe_timeout).min(now + soon)
+            });
+        let Some(come_back) = open_until.or(held_back).or(free_at) else {
+            return Ok(Admission::Probe);
+        };
+        let is_in_doubt = early && settings.probes.is_none() && outage.is_in_doubt(now);
+        if is_in_doubt && caller.is_last_resort {
+            return Ok(Admission::LastResort);
+        }
+        Err(Denial {
+            wait: come_back - now,
+            is_tentative: is_in_doubt || early && outage.is_young(now, is_poor),
+        })
+    }
+
+    pub(crate) fn begin_probe(&mut self, now: Instant, number: u64) {
+        if let Phase::Down { outage, .. } = &mut self.phase {
+            outage.begin_probe(now, number, self.settings.probe_timeout);
+        }
+    }
+
+    fn is_poor(&self, past: Past) -> bool {
+        past != Past::Clean && self.settings.rules.are_unset()
+    }
+
+    pub(crate) fn record(&mut self, now: Now, call: &Ended, successes: Successes) {
+        match &self.phase {
+            Phase::Closed { first_call } if call.number >= *first_call => {
+                self.record_closed(now, call, successes);
+            }
+            Phase::Down { outage, open_until }
+                if call.number >= outage.first_call
+                    && (open_until.is_none()
+                        || self.settings.probes_early() && outage.ground != Ground::Manual) =>
+            {
+                self.record_probe(now, call);
             }
             _ => {}
         }
     }
 
-    /// When to come back, if a call would be rejected now.
-    pub(crate) fn refusal(&self, now: Instant) -> Option<Instant> {
-        match &self.phase {
-            Phase::Open { until } => Some(*until),
-            Phase::ForcedOpen => Some(after(now, self.settings.open_for)),
-            Phase::HalfOpen { slots, .. } if slots.len() >= self.settings.probes as usize => slots
-                .front()
-                .map(|oldest| oldest.expires.min(now + PROBE_WAIT)),
-            _ => None,
+    /// Counts a stream's first content as a good probe, and says whether it did.
+    ///
+    /// It proves nothing of a service whose trouble is that its streams break.
+    pub(crate) fn record_first_content(&mut self, now: Now, call: &Ended) -> bool {
+        let Phase::Down { outage, .. } = &self.phase else {
+            return false;
+        };
+        let counts = outage.ground != Ground::Failed(Failure::Break);
+        if counts {
+            self.record(now, call, Successes::default());
         }
+        counts
     }
 
-    pub(crate) fn admit(&mut self, now: Instant) -> Result<Ticket, Instant> {
-        if let Some(come_back) = self.refusal(now) {
-            return Err(come_back);
-        }
-        if let Phase::HalfOpen { slots, .. } = &mut self.phase {
-            self.latest.0 += 1;
-            slots.push_back(Slot {
-                probe: self.latest,
-                expires: after(now, self.settings.probe_timeout),
-            });
-        }
-        Ok(self.latest)
+    fn record_closed(&mut self, now: Now, call: &Ended, successes: Successes) {
+        let failure = match call.ending {
+            Ending::Failed(failure, _) => failure,
+            _ => Failure::Fault,
+        };
+        let rules = &self.settings.rules;
+        let cause = match self.evidence.record(rules, now.at, call, successes) {
+            _ if failure == Failure::Unusable => Cause::Unusable,
+            Some(_) if failure == Failure::MaybeUnusable => Cause::Unusable,
+            Some(cause) => cause,
+            None => return,
+        };
+        self.open(now, Ground::Failed(failure), call.took, cause);
     }
 
-    pub(crate) fn record(&mut self, now: Instant, ticket: Ticket, ending: Ending, slow: bool) {
-        if ticket < self.first_of_phase {
+    fn record_probe(&mut self, now: Now, call: &Ended) {
+        let (failure, past) = match call.ending {
+            Ending::Failed(failure, past) => (Some(failure), past),
+            _ if self.settings.rules.is_slow(call) && !call.was_credited => {
+                (Some(Failure::Fault), Past::Clean)
+            }
+            _ => (None, Past::Clean),
+        };
+        let is_poor = self.is_poor(past) && failure != Some(Failure::Unusable);
+        let (settings, early) = (self.settings, self.settings.probes_early());
+        let Phase::Down { outage, open_until } = &mut self.phase else {
+            return;
+        };
+        outage.end_probe(call.number);
+        let Some(failure) = failure else {
+            match call.ending {
+                Ending::Succeeded if !call.was_credited => {
+                    outage.note_life(now.at, MERIT_OF_SUCCESS);
+                    // The gap was drawn from an age that no longer holds.
+                    *open_until = open_until.map(|_| now.at);
+                }
+                Ending::Refused if settings.rules.consecutive_failures.is_none() => {
+                    outage.note_life(now.at, 1);
+                }
+                _ => {}
+            }
+            if outage.merit / MERIT_OF_SUCCESS >= settings.successes_to_close() {
+                self.close(now, Cause::Recovered);
+            }
+            return self.advance(now);
+        };
+        outage.note_unanswered(call.took);
+        if failure != Failure::Unusable
+            && (open_until.is_some() || early && outage.looks_over(now.at))
+        {
             return;
         }
-        let succeeded = match ending {
-            Ending::Succeeded => Some(true),
-            Ending::Failed | Ending::Unusable => Some(false),
-            Ending::Dropped | Ending::Neutral => None,
+        if is_poor {
+            outage.note_poor_failure(now.at);
+            let gap = match early {
+                true => outage.gap(true, settings.open_for()),
+                false => settings.open_for(),
+            };
+            outage.poor_probes_after = after(now.at, gap);
+            return;
+        }
+        outage.note_failure(now.at, failure, call.took);
+        outage.failed_recoveries = outage.failed_recoveries.saturating_add(1);
+        self.stay_open(now.at, Cause::ProbeFailed);
+    }
+
+    /// Opens a closed circuit whose calls have gone unanswered for this long.
+    pub(crate) fn open_for_silence(&mut self, now: Now, silent_for: Duration) {
+        self.open(now, Ground::Silent(silent_for), silent_for, Cause::Silent);
+    }
+
+    fn open(&mut self, now: Now, ground: Ground, took: Duration, cause: Cause) {
+        self.phase = Phase::Down {
+            outage: Box::new(Outage::new(now.at, now.next_call, ground, took)),
+            open_until: None,
         };
-        let slow = slow && ending != Ending::Neutral;
-        match &mut self.phase {
-            Phase::Closed if ending == Ending::Unusable => self.open(now, Cause::Unusable),
-            Phase::Closed if succeeded.is_some() || slow => {
-                if let Some(cause) = self.trip.record(now, succeeded, slow) {
-                    self.open(now, cause);
-                }
-            }
-            Phase::HalfOpen { .. } if succeeded == Some(false) || slow => {
-                self.failed_recoveries = self.failed_recoveries.saturating_add(1);
-                self.open(now, Cause::ProbeFailed);
-            }
-            Phase::HalfOpen { slots, successes } => {
-                slots.retain(|slot| slot.probe != ticket);
-                *successes += u32::from(succeeded.is_some());
-                if *successes >= self.settings.successes_to_close {
-                    self.enter(now, Phase::Closed, Cause::Recovered);
-                }
-            }
-            _ => {}
-        }
+        self.stay_open(now.at, cause);
     }
 
-    pub(crate) fn trip(&mut self, now: Instant, time: Duration) {
-        let until = after(now, time);
-        match &mut self.phase {
-            Phase::ForcedOpen | Phase::ForcedClosed => {}
-            Phase::Open { until: current } => *current = until.max(*current),
-            _ => self.enter(now, Phase::Open { until }, Cause::Manual),
-        }
-    }
-
-    pub(crate) fn force_open(&mut self, now: Instant) {
-        self.enter(now, Phase::ForcedOpen, Cause::Manual);
-    }
-
-    pub(crate) fn force_closed(&mut self, now: Instant) {
-        self.enter(now, Phase::ForcedClosed, Cause::Manual);
-    }
-
-    pub(crate) fn reset(&mut self, now: Instant) {
-        self.enter(now, Phase::Closed, Cause::Manual);
-    }
-
-    fn open(&mut self, now: Instant, cause: Cause) {
-        let Settings {
-            open_for,
-            max_open_for,
-            ..
-        } = self.settings;
-        let time = match max_open_for {
-            Some(cap) if self.failed_recoveries > 0 => {
-                let grown = scale(open_for, f64::from(self.failed_recoveries).exp2()).min(cap);
+    /// Starts the next open time of an outage.
+    fn stay_open(&mut self, now: Instant, cause: Cause) {
+        let Phase::Down { outage, open_until } = &mut self.phase else {
+            return;
+        };
+        let open_for = self.settings.open_for();
+        let time = match self.settings.max_open_for {
+            Some(cap) if outage.failed_recoveries > 0 => {
+                let grown = scale(open_for, f64::from(outage.failed_recoveries).exp2()).min(cap);
                 scale(grown, 1.0 - 0.2 * self.jitter.f64()).max(open_for)
             }
+            _ if self.settings.probes_early() => outage.gap(false, open_for),
             _ => open_for,
         };
-        self.enter(
-            now,
-            Phase::Open {
-                until: after(now, time),
-            },
-            cause,
-        );
+        *open_until = Some(after(now, time));
+        self.note_transition(now, cause);
     }
 
-    fn enter(&mut self, at: Instant, phase: Phase, cause: Cause) {
-        let from = self.state();
-        self.phase = phase;
-        self.latest.0 += 1;
-        self.first_of_phase = self.latest;
-        self.trip.clear();
-        let to = self.state();
-        if to == State::Closed {
-            self.failed_recoveries = 0;
-        }
-        if from != to {
-            let transition = Transition {
-                from,
-                to,
-                at,
-                cause,
-                open_for: self.open_for(at),
+    /// Keeps the circuit open for at least `time`: for the user, or for an outage of this `age` that
+    /// another replica met.
+    pub(crate) fn trip(&mut self, now: Now, time: Duration, age: Option<Duration>) {
+        if let Phase::Closed { .. } = self.phase {
+            let ground = Ground::Failed(Failure::Fault);
+            self.phase = Phase::Down {
+                outage: Box::new(Outage::new(now.at, now.next_call, ground, Duration::ZERO)),
+                open_until: None,
             };
-            if self.history.len() == HISTORY {
-                self.history.pop_front();
-            }
-            self.history.push_back(transition);
-            self.unannounced.push(transition);
         }
+        if let Phase::Down { outage, open_until } = &mut self.phase {
+            *open_until = (*open_until).max(Some(after(now.at, time)));
+            match age {
+                Some(age) => outage.adopt_age(age),
+                None => outage.ground = Ground::Manual,
+            }
+            self.note_transition(now.at, Cause::Manual);
+        }
+    }
+
+    pub(crate) fn force_open(&mut self, now: Now) {
+        self.phase = Phase::ForcedOpen;
+        self.note_transition(now.at, Cause::Manual);
+    }
+
+    pub(crate) fn force_closed(&mut self, now: Now) {
+        self.phase = Phase::ForcedClosed;
+        self.note_transition(now.at, Cause::Manual);
+    }
+
+    pub(crate) fn reset(&mut self, now: Now) {
+        self.evidence.forget_rate();
+        self.close(now, Cause::Manual);
+    }
+
+    pub(crate) fn close(&mut self, now: Now, cause: Cause) {
+        self.phase = Phase::Closed {
+            first_call: now.next_call,
+        };
+        self.evidence.clear(now.next_call);
+        self.note_transition(now.at, cause);
+    }
+
+    fn note_transition(&mut self, at: Instant, cause: Cause) {
+        let to = self.state();
+        let from = std::mem::replace(&mut self.announced_state, to);
+        if from == to {
+            return;
+        }
+        let may_be_local = match &self.phase {
+            Phase::Down { outage, .. } => match outage.ground {
+                Ground::Failed(failure) => failure.may_be_local(),
+                Ground::Silent(_) => true,
+                Ground::Manual => false,
+            },
+            _ => false,
+        };
+        let transition = Transition {
+            from,
+            to,
+            at,
+            cause,
+            open_for: self.open_for(at),
+            may_be_local,
+        };
+        if self.history.len() == HISTORY {
+            self.history.pop_front();
+        }
+        self.history.push_back(transition);
+        self.unannounced.push(transition);
     }
 
     pub(crate) fn state(&self) -> State {
         match self.phase {
-            Phase::Closed | Phase::ForcedClosed => State::Closed,
-            Phase::Open { .. } | Phase::ForcedOpen => State::Open,
-            Phase::HalfOpen { .. } => State::HalfOpen,
+            Phase::Closed { .. } | Phase::ForcedClosed => State::Closed,
+            Phase::Down {
+                open_until: None, ..
+            } => State::HalfOpen,
+            Phase::Down { .. } | Phase::ForcedOpen => State::Open,
         }
     }
 
@@ -240,28 +363,28 @@ impl Machine {
 
     pub(crate) fn open_for(&self, now: Instant) -> Option<Duration> {
         match self.phase {
-            Phase::Open { until } => Some(until - now),
+            Phase::Down { open_until, .. } => Some(open_until? - now),
             _ => None,
         }
     }
 
-    pub(crate) fn latest_ticket(&self) -> Ticket {
-        self.latest
-    }
-
     /// Whether a success would change nothing here.
     pub(crate) fn ignores_success(&self) -> bool {
-        self.state() == State::Closed && self.trip.ignores_success()
+        self.state() == State::Closed && !self.settings.rules.has_rate()
     }
 
     /// Whether forgetting this circuit would expose no service that it now protects.
     pub(crate) fn is_idle(&self, now: Instant) -> bool {
         match &self.phase {
-            Phase::Closed => true,
+            Phase::Closed { .. } => true,
             // A key that tripped and was never used again must not hold its place for ever.
-            Phase::HalfOpen { slots, .. } => {
+            Phase::Down {
+                outage,
+                open_until: None,
+            } => {
                 let unused_for = self.history.back().map(|since| now - since.at);
-                slots.is_empty() && unused_for >= Some(self.settings.open_for)
+                let mut slots = outage.slots(now, self.settings.probe_timeout);
+                slots.next().is_none() && unused_for >= Some(self.settings.open_for())
             }
             _ => false,
         }

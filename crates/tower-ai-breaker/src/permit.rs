@@ -1,17 +1,20 @@
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
 use tokio::time::Instant;
-use tower_ai_core::kit::Local;
+use tower_ai_core::kit::{Local, Past, Situation};
 use tower_ai_core::{Completion, Outcome, Verdict};
 
+use crate::call::{Ended, Ending, Failure};
 use crate::circuit::Circuit;
-use crate::machine::{Ending, Ticket};
 
 /// Leave for one call. Dropping it unrecorded is neutral, and frees a probe's slot.
 #[must_use = "record how the call went"]
 pub struct Permit {
     /// Taken when the call is recorded.
     circuit: Option<Local<Circuit>>,
-    ticket: Ticket,
-    /// Kept only where slowness matters, since reading the clock costs more than all the rest.
+    number: u64,
+    /// Kept only where a setting needs it, since reading the clock costs more than all the rest.
     started: Option<Instant>,
 }
 
@@ -19,11 +22,11 @@ tower_ai_core::opaque_debug!(Permit);
 
 impl Permit {
     #[inline]
-    pub(crate) fn new(circuit: Local<Circuit>, ticket: Ticket) -> Self {
+    pub(crate) fn new(circuit: Local<Circuit>, number: u64) -> Self {
         Self {
-            started: circuit.slow_after.map(|_| Instant::now()),
+            started: circuit.needs_times().then(Instant::now),
             circuit: Some(circuit),
-            ticket,
+            number,
         }
     }
 
@@ -37,18 +40,39 @@ impl Permit {
     #[inline(always)]
     pub(crate) fn end(&mut self, outcome: Option<&Outcome>) {
         if let Some(circuit) = self.circuit.take() {
-            let slow = self.was_slow(&circuit);
-            circuit.record(self.ticket, ending(&circuit, outcome), slow);
+            let ending = outcome.map_or(Ending::Dropped, |outcome| ending(&circuit, outcome));
+            circuit.record(self.ended(ending));
         }
     }
 
-    /// Records the call when its body ends. A long stream is not a slow call, so timing stops now.
+    /// Records a stream's first content, and counts the call when its body ends.
+    ///
+    /// A long stream is not a slow call, so timing stops now. One whose caller stops reading after
+    /// its first content has succeeded.
     pub(crate) fn end_on(&mut self, completion: &Completion) {
-        if let Some(circuit) = self.circuit.take() {
-            let (ticket, slow) = (self.ticket, self.was_slow(&circuit));
-            completion
-                .on_end(move |outcome| circuit.record(ticket, ending(&circuit, outcome), slow));
-        }
+        let Some(circuit) = self.circuit.take() else {
+            return;
+        };
+        let mut call = self.ended(Ending::Succeeded);
+        // Set at the first content, to whether that counted as a good probe.
+        let content = Arc::new(OnceLock::new());
+        completion.on_content({
+            let (circuit, content) = (circuit.clone(), Arc::clone(&content));
+            move || _ = content.set(circuit.record_first_content(call))
+        });
+        completion.on_end(move |outcome| {
+            call.was_credited = content.get() == Some(&true);
+            let ending = outcome.map_or(Ending::Dropped, |outcome| ending(&circuit, outcome));
+            call.ending = match (ending, content.get()) {
+                (Ending::Dropped, Some(_)) if outcome.is_none() => Ending::Succeeded,
+                // It is not tried again, so no other failure stands for this request.
+                (Ending::Failed(Failure::Fault, _), Some(_)) => {
+                    Ending::Failed(Failure::Break, Past::Clean)
+                }
+                _ => ending,
+            };
+            circuit.record_end_of_stream(call);
+        });
     }
 
     #[cold]
@@ -57,24 +81,31 @@ impl Permit {
     }
 
     #[inline]
-    fn was_slow(&self, circuit: &Circuit) -> bool {
-        self.started
-            .is_some_and(|started| Some(started.elapsed()) >= circuit.slow_after)
+    fn ended(&self, ending: Ending) -> Ended {
+        Ended {
+            number: self.number,
+            ending,
+            took: self.started.map_or(Duration::ZERO, |at| at.elapsed()),
+            was_credited: false,
+        }
     }
 }
 
 #[inline]
-fn ending(circuit: &Circuit, outcome: Option<&Outcome>) -> Ending {
-    let Some(outcome) = outcome else {
-        return Ending::Dropped;
+fn ending(circuit: &Circuit, outcome: &Outcome) -> Ending {
+    let failure = match outcome.verdict() {
+        Verdict::Success => return Ending::Succeeded,
+        Verdict::Transient if !outcome.is_fault() => return Ending::Dropped,
+        Verdict::Transient if outcome.was_sent() => Failure::Fault,
+        Verdict::Transient => Failure::Unreachable,
+        Verdict::Unusable if circuit.open_on_unusable => match outcome.is_tentative() {
+            true => Failure::MaybeUnusable,
+            false => Failure::Unusable,
+        },
+        Verdict::Invalid | Verdict::Unfit if outcome.was_sent() => return Ending::Refused,
+        _ => return Ending::Neutral,
     };
-    match outcome.verdict() {
-        Verdict::Success => Ending::Succeeded,
-        Verdict::Transient if outcome.is_fault() => Ending::Failed,
-        Verdict::Transient => Ending::Dropped,
-        Verdict::Unusable if circuit.open_on_unusable => Ending::Unusable,
-        _ => Ending::Neutral,
-    }
+    Ending::Failed(failure, Situation::current().past)
 }
 
 impl Drop for Permit {

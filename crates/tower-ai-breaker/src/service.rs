@@ -1,11 +1,18 @@
 use std::hash::Hash;
-use std::task::{Context, Poll};
+use std::panic::AssertUnwindSafe;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use tokio::time::{Sleep, sleep};
 use tower_ai_core::{BoxError, Classify, Error, Plain};
 use tower_service::Service;
 
+use crate::machine::Denial;
 use crate::{Breaker, ByKey, ResponseFuture};
+
+/// An unready service looks again this often, since the circuit may be closed from elsewhere.
+const LOOK_AGAIN: Duration = Duration::from_millis(250);
 
 /// The service that [`BreakerLayer`](crate::BreakerLayer) makes.
 ///
@@ -18,17 +25,34 @@ pub struct BreakerService<S, C = Plain, B = Breaker> {
     breaker: B,
     classifier: C,
     /// Set when `poll_ready` skipped the inner service, which the next call must then not reach.
-    refusal: Option<Duration>,
+    denial: Option<Denial>,
+    is_unready_while_open: bool,
+    timer: Option<AssertUnwindSafe<Pin<Box<Sleep>>>>,
 }
 
 impl<S, C, B> BreakerService<S, C, B> {
-    pub(crate) fn new(inner: S, breaker: B, classifier: C) -> Self {
+    pub(crate) fn new(inner: S, breaker: B, classifier: C, is_unready_while_open: bool) -> Self {
         Self {
             inner,
             breaker,
             classifier,
-            refusal: None,
+            denial: None,
+            is_unready_while_open,
+            timer: None,
         }
+    }
+}
+
+impl<S, C> BreakerService<S, C> {
+    #[cold]
+    fn poll_admitting(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        while let Some(Denial { wait, .. }) = self.denial {
+            let start = || AssertUnwindSafe(Box::pin(sleep(wait.min(LOOK_AGAIN))));
+            ready!(self.timer.get_or_insert_with(start).as_mut().poll(cx));
+            self.timer = None;
+            self.denial = self.breaker.circuit.denial();
+        }
+        Poll::Ready(())
     }
 }
 
@@ -38,6 +62,7 @@ impl<S: Clone, C: Clone, B: Clone> Clone for BreakerService<S, C, B> {
             self.inner.clone(),
             self.breaker.clone(),
             self.classifier.clone(),
+            self.is_unready_while_open,
         )
     }
 }
@@ -53,8 +78,11 @@ where
 
     #[inline]
     fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.refusal = self.breaker.circuit.refusal();
-        match self.refusal {
+        self.denial = self.breaker.circuit.denial();
+        if self.denial.is_some() && self.is_unready_while_open {
+            ready!(self.poll_admitting(cx));
+        }
+        match self.denial {
             Some(_) => Poll::Ready(Ok(())),
             None => self.inner.poll_ready(cx).map_err(Error::wrap),
         }
@@ -62,8 +90,8 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let permit = match self.refusal {
-            Some(wait) => Err(self.breaker.circuit.reject(wait)),
+        let permit = match self.denial {
+            Some(denial) => Err(self.breaker.circuit.reject(denial)),
             None => self.breaker.try_acquire(),
         };
         let call = permit.map(|permit| (permit, self.inner.call(request)));

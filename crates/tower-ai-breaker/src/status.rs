@@ -51,6 +51,8 @@ pub enum Cause {
     Recovered,
     /// It was tripped, forced or reset through its handle.
     Manual,
+    /// Calls have gone unanswered for longer than chance explains.
+    Silent,
 }
 
 /// A change of state.
@@ -67,6 +69,8 @@ pub struct Transition {
     pub cause: Cause,
     /// How long the circuit will stay open, unless it was forced.
     pub open_for: Option<Duration>,
+    /// The trouble may be this process's own: a bad key, no connection, or silence.
+    pub may_be_local: bool,
 }
 
 /// A snapshot of a circuit.

@@ -1,5 +1,7 @@
 //! The breaker through its public API, on paused time.
 
+mod early_probes;
+mod evidence;
 mod keyed;
 mod model;
 mod recovery;

@@ -28,6 +28,17 @@ struct Rules {
 struct Call {
     era: usize,
     started: u64,
+    /// Its place among its era's calls.
+    place: usize,
+}
+
+/// What became of a call, and how many successes there had been by then.
+#[derive(Clone, Copy, PartialEq)]
+enum Fate {
+    Running,
+    Succeeded,
+    Failed(usize),
+    Dropped(usize),
 }
 
 struct Model {
@@ -35,7 +46,9 @@ struct Model {
     now: u64,
     /// Each state entered, and when.
     eras: Vec<(State, u64)>,
-    results: Vec<bool>,
+    /// This era's calls, in the order that they began.
+    fates: Vec<Fate>,
+    successes: usize,
     calls: Vec<Call>,
 }
 
@@ -46,7 +59,7 @@ impl Model {
 
     fn enter(&mut self, state: State) {
         self.eras.push((state, self.now));
-        self.results.clear();
+        self.fates.clear();
     }
 
     fn wait(&mut self, seconds: u64) {
@@ -67,39 +80,59 @@ impl Model {
         self.calls.extend(admitted.then_some(Call {
             era,
             started: self.now,
+            place: self.fates.len(),
         }));
+        self.fates.extend(admitted.then_some(Fate::Running));
         admitted
     }
 
     fn end(&mut self, at: usize, result: Option<bool>) {
-        let current = self.calls.remove(at).era == self.eras.len();
-        let Some(ok) = result.filter(|_| current) else {
+        let Call { era, place, .. } = self.calls.remove(at);
+        self.successes += usize::from(result == Some(true));
+        if era != self.eras.len() {
             return;
+        }
+        self.fates[place] = match result {
+            Some(true) => Fate::Succeeded,
+            Some(false) => Fate::Failed(self.successes),
+            None => Fate::Dropped(self.successes),
         };
-        self.results.push(ok);
-        let failures = |last| {
-            self.results
-                .iter()
-                .rev()
-                .take(last)
-                .filter(|ok| !**ok)
-                .count()
-        };
-        let by_rate = |last| self.results.len() >= last && failures(last) * 2 >= last;
-        let Rules {
-            in_a_row,
-            window,
-            successes,
-            ..
-        } = self.rules;
+        let good = self.fates.iter().filter(|it| **it == Fate::Succeeded);
         match self.state() {
-            State::HalfOpen if !ok => self.enter(State::Open),
-            State::HalfOpen if self.results.len() == successes => self.enter(State::Closed),
-            State::Closed if failures(in_a_row) == in_a_row || window.is_some_and(by_rate) => {
+            State::HalfOpen if result == Some(false) => self.enter(State::Open),
+            State::HalfOpen if good.count() == self.rules.successes => self.enter(State::Closed),
+            State::Closed if self.has_run() || result.is_some() && self.is_past_rate(place) => {
                 self.enter(State::Open);
             }
             _ => {}
         }
+    }
+
+    fn has_run(&self) -> bool {
+        let (failed, dropped) = (Fate::Failed(self.successes), Fate::Dropped(self.successes));
+        let mut runs = self.fates.split(|it| ![failed, dropped].contains(it));
+        runs.any(|run| run.iter().filter(|it| **it == failed).count() >= self.rules.in_a_row)
+    }
+
+    /// Judges the window that ends with the call at `place`, or with the ended calls just after it.
+    fn is_past_rate(&self, place: usize) -> bool {
+        let Some(length) = self.rules.window else {
+            return false;
+        };
+        let counts = |fate: &&Fate| !matches!(fate, Fate::Dropped(_));
+        let later = self.fates[place + 1..].iter().filter(counts);
+        let later = later
+            .take_while(|it| **it != Fate::Running)
+            .take(length - 1);
+        let read: Vec<_> = self.fates[..=place]
+            .iter()
+            .filter(counts)
+            .chain(later)
+            .collect();
+        let window = &read[read.len().saturating_sub(length)..];
+        let ended = window.iter().filter(|it| ***it != Fate::Running).count();
+        let failed = window.iter().filter(|it| matches!(it, Fate::Failed(_)));
+        ended == length && failed.count() * 2 >= length
     }
 }
 
@@ -121,7 +154,8 @@ async fn agree(rules: Rules, steps: Vec<Step>) {
         rules,
         now: 0,
         eras,
-        results: Vec::new(),
+        fates: Vec::new(),
+        successes: 0,
         calls: Vec::new(),
     };
     let mut permits: Vec<Permit> = Vec::new();

@@ -116,7 +116,7 @@ async fn a_closure_decides_what_fails() {
     assert_eq!(breaker.state(), State::Open);
 }
 
-struct Streams;
+pub(crate) struct Streams;
 
 impl Classify<(), Completion> for Streams {
     fn response(&self, _: &Completion) -> Outcome {
@@ -150,6 +150,6 @@ async fn a_stream_counts_when_it_ends_and_is_not_slow_for_being_long() {
     let status = breaker.status();
     assert_eq!(
         (status.state, status.total, status.succeeded, status.failed),
-        (State::Closed, 3, 1, 1)
+        (State::Closed, 3, 2, 1)
     );
 }

@@ -29,7 +29,8 @@ async fn opens_at_five_failures_in_a_row_and_says_when_to_come_back() {
 
 #[tokio::test(start_paused = true)]
 async fn neutral_results_neither_count_nor_reset_a_count() {
-    let breaker = Breaker::new("t");
+    let builder = Breaker::builder("t").consecutive_failures(5);
+    let breaker = builder.build().unwrap();
     record(&breaker, 4, Transient);
     for verdict in [
         Verdict::Invalid,

@@ -1,0 +1,184 @@
+//! What is known of one outage, from a circuit's opening to its closing.
+//!
+//! A circuit that probes early makes a wrong opening cheap. Three things follow from its outage's
+//! age, which is how long the service has been seen to fail with no sign of life.
+//!
+//! - The next probe goes after a tenth of the age: at first half a second, after a minute 6 s. So an
+//!   outage lasts about 5% longer for callers than it really did, and ten minutes cost 65 probes.
+//! - For its first ten seconds, a refusal tells the caller that it is worth waiting.
+//! - Errors come quickly, so a probe that has outlasted them is probably being answered. With
+//!   answers that take a minute, waiting to be sure would turn a 2 s blip into a minute's outage.
+//!   Callers who have nobody else to ask are let through meanwhile.
+//!
+//! A request that has already failed is a poor probe, since it may fail everywhere and always. Its
+//! failure holds back only other such requests, and does not age the outage for the rest.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::call::Failure;
+
+const SHORTEST_GAP: Duration = Duration::from_millis(500);
+const AGE_PER_GAP: u32 = 10;
+const YOUNG: Duration = Duration::from_secs(10);
+
+/// A probe has outlasted the failures at this many times the slowest, and no sooner than the least.
+const OUTLASTS_BY: u32 = 4;
+pub(crate) const LEAST_OUTLASTING: Duration = Duration::from_millis(250);
+
+/// A success is worth this many refusals, which a gateway can give while the service is dead.
+pub(crate) const MERIT_OF_SUCCESS: u32 = 4;
+
+/// Why the service is held to be down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ground {
+    Failed(Failure),
+    /// Calls have gone unanswered for this long, and none has failed yet. They may all be answered.
+    Silent(Duration),
+    /// The user tripped the circuit.
+    Manual,
+}
+
+#[derive(Debug)]
+struct Probe {
+    number: u64,
+    began: Instant,
+}
+
+#[derive(Debug)]
+pub(crate) struct Outage {
+    pub(crate) ground: Ground,
+    /// The first call that can speak of this outage.
+    pub(crate) first_call: u64,
+    /// What probes have earned toward closing the circuit.
+    pub(crate) merit: u32,
+    pub(crate) failed_recoveries: u32,
+    pub(crate) poor_probes_after: Instant,
+    since: Instant,
+    age: Duration,
+    /// The age, if poor probes are believed.
+    poor_age: Duration,
+    slowest_failure: Duration,
+    /// Those still running, oldest first.
+    probes: VecDeque<Probe>,
+}
+
+impl Outage {
+    pub(crate) fn new(now: Instant, first_call: u64, ground: Ground, took: Duration) -> Self {
+        Self {
+            ground,
+            first_call,
+            merit: 0,
+            failed_recoveries: 0,
+            poor_probes_after: now,
+            since: now,
+            age: Duration::ZERO,
+            poor_age: Duration::ZERO,
+            slowest_failure: took,
+            probes: VecDeque::new(),
+        }
+    }
+
+    /// Lets only calls from `first_call` on count toward closing.
+    pub(crate) fn start_over(&mut self, first_call: u64) {
+        (self.first_call, self.merit) = (first_call, 0);
+        self.probes.clear();
+    }
+
+    pub(crate) fn begin_probe(&mut self, now: Instant, number: u64, timeout: Duration) {
+        // The oldest is kept past its slot, since it is the one that outlasts the failures.
+        let oldest = self.probes.front().map(|probe| probe.number);
+        self.probes
+            .retain(|probe| now - probe.began < timeout || Some(probe.number) == oldest);
+        self.probes.push_back(Probe { number, began: now });
+    }
+
+    pub(crate) fn end_probe(&mut self, number: u64) {
+        self.probes.retain(|probe| probe.number != number);
+    }
+
+    /// When each probe that holds a slot began, oldest first.
+    pub(crate) fn slots(&self, now: Instant, timeout: Duration) -> impl Iterator<Item = Instant> {
+        let began = self.probes.iter().map(|probe| probe.began);
+        began.filter(move |began| now - *began < timeout)
+    }
+
+    /// Notes that a call went this long without an answer.
+    pub(crate) fn note_unanswered(&mut self, took: Duration) {
+        self.slowest_failure = self.slowest_failure.max(took);
+    }
+
+    pub(crate) fn note_failure(&mut self, now: Instant, failure: Failure, took: Duration) {
+        self.ground = match self.ground {
+            // A quick error says nothing of the calls that are taking long.
+            Ground::Silent(silent_for) if took < silent_for && failure != Failure::Unusable => {
+                self.ground
+            }
+            _ => Ground::Failed(failure),
+        };
+        self.age = self.age.max(now - self.since);
+    }
+
+    pub(crate) fn note_poor_failure(&mut self, now: Instant) {
+        self.poor_age = now - self.since;
+    }
+
+    pub(crate) fn note_life(&mut self, now: Instant, merit: u32) {
+        self.merit = self.merit.saturating_add(merit);
+        if merit == MERIT_OF_SUCCESS {
+            (self.since, self.poor_probes_after) = (now, now);
+            (self.age, self.poor_age) = (Duration::ZERO, Duration::ZERO);
+        }
+    }
+
+    /// Takes another replica's word that the service has been failing for this long.
+    pub(crate) fn adopt_age(&mut self, age: Duration) {
+        self.age = self.age.max(age);
+    }
+
+    fn age(&self, is_poor: bool) -> Duration {
+        if is_poor {
+            self.age.max(self.poor_age)
+        } else {
+            self.age
+        }
+    }
+
+    /// The time to the next probe, up to `longest`.
+    pub(crate) fn gap(&self, is_poor: bool, longest: Duration) -> Duration {
+        match self.ground {
+            Ground::Failed(Failure::Unusable) => longest,
+            _ => (self.age(is_poor) / AGE_PER_GAP)
+                .max(SHORTEST_GAP)
+                .min(longest),
+        }
+    }
+
+    fn oldest_probe_for(&self, now: Instant) -> Duration {
+        let oldest = self.probes.front();
+        oldest.map_or(Duration::ZERO, |probe| now - probe.began)
+    }
+
+    /// Whether a caller with nobody else to ask should wait for the next probe.
+    pub(crate) fn is_young(&self, now: Instant, is_poor: bool) -> bool {
+        let can_heal = !matches!(
+            self.ground,
+            Ground::Manual | Ground::Failed(Failure::Unusable | Failure::MaybeUnusable)
+        );
+        can_heal && self.age(is_poor).max(self.oldest_probe_for(now)) < YOUNG
+    }
+
+    /// Whether a probe has been running for longer than any failure took.
+    pub(crate) fn looks_over(&self, now: Instant) -> bool {
+        let outlasting = self.slowest_failure.saturating_mul(OUTLASTS_BY);
+        matches!(self.ground, Ground::Failed(_))
+            && self.oldest_probe_for(now) >= outlasting.max(LEAST_OUTLASTING)
+    }
+
+    /// Whether a call might well be answered, though the circuit is not closed.
+    pub(crate) fn is_in_doubt(&self, now: Instant) -> bool {
+        matches!(self.ground, Ground::Silent(_)) || self.looks_over(now)
+    }
+}

@@ -1,0 +1,152 @@
+//! When a closed circuit opens.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tower_ai_core::kit::Past;
+
+use crate::call::{Ended, Ending, Failure};
+use crate::run::{FailureRate, Run, Runs};
+use crate::window::{Recent, Tally};
+use crate::{Cause, Window};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Rules {
+    pub(crate) consecutive_failures: Option<u32>,
+    pub(crate) failure_rate: Option<f64>,
+    pub(crate) slow_call_rate: Option<f64>,
+    pub(crate) slow_after: Option<Duration>,
+    pub(crate) window: Option<Window>,
+    pub(crate) min_calls: Option<u32>,
+}
+
+impl Rules {
+    pub(crate) fn has_rate(&self) -> bool {
+        self.failure_rate.or(self.slow_call_rate).is_some()
+    }
+
+    /// With no rule set, failures are weighed as evidence and not merely counted.
+    pub(crate) fn are_unset(&self) -> bool {
+        self.consecutive_failures.is_none() && !self.has_rate()
+    }
+
+    pub(crate) fn is_slow(&self, call: &Ended) -> bool {
+        !matches!(call.ending, Ending::Neutral | Ending::Refused)
+            && self.slow_after.is_some_and(|limit| call.took >= limit)
+    }
+
+    fn broken_by(&self, tally: Tally) -> Option<Cause> {
+        let min_calls = self.min_calls.unwrap_or(match self.window {
+            Some(Window::Calls(calls)) => calls.min(20),
+            _ => 20,
+        });
+        let calls = f64::from(tally.ended) + f64::from(tally.running);
+        let reaches = |count: u32, rate: Option<f64>| {
+            tally.ended >= min_calls && rate.is_some_and(|rate| f64::from(count) / calls >= rate)
+        };
+        if reaches(tally.failed, self.failure_rate) {
+            return Some(Cause::FailureRate);
+        }
+        reaches(tally.slow, self.slow_call_rate).then_some(Cause::SlowCallRate)
+    }
+}
+
+/// What successes leave behind. They take no lock, so the rules hear of them only through this.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Successes {
+    pub(crate) count: u64,
+    /// How many calls had begun when the latest reply or first content came.
+    pub(crate) begun_at_answer: u64,
+    /// How many had begun when the latest reply or stream came to a good end.
+    pub(crate) begun_at_finish: u64,
+}
+
+/// The failures that a closed circuit has seen.
+#[derive(Debug)]
+pub(crate) struct Evidence {
+    rate: FailureRate,
+    /// Failures to answer at all, which any first content refutes.
+    unanswered: Runs,
+    /// Those and broken streams, which only a whole answer refutes.
+    unfinished: Runs,
+    recent: Option<Recent>,
+}
+
+impl Evidence {
+    pub(crate) fn new(rules: &Rules) -> Self {
+        Self {
+            rate: FailureRate::default(),
+            unanswered: Runs::default(),
+            unfinished: Runs::default(),
+            recent: rules.has_rate().then(|| Recent::new(rules.window)),
+        }
+    }
+
+    /// Counts a call, and names the rule that it breaks, if any.
+    pub(crate) fn record(
+        &mut self,
+        rules: &Rules,
+        now: Instant,
+        call: &Ended,
+        successes: Successes,
+    ) -> Option<Cause> {
+        let is_run = match rules.consecutive_failures {
+            Some(limit) => self.count_run(call, successes) >= limit,
+            None => rules.are_unset() && self.weigh_run(call, successes),
+        };
+        if is_run {
+            return Some(Cause::ConsecutiveFailures);
+        }
+        let slow = rules.is_slow(call);
+        let tally = match call.ending {
+            Ending::Succeeded => Tally::of(false, slow),
+            Ending::Failed(..) => Tally::of(true, slow),
+            Ending::Refused if rules.failure_rate.is_some() => Tally::of(false, false),
+            Ending::Dropped if slow => Tally::of(false, true),
+            Ending::Refused | Ending::Dropped | Ending::Neutral => Tally::default(),
+        };
+        let recent = self.recent.as_mut()?;
+        recent.record(now, call.number, tally, |tally| rules.broken_by(tally))
+    }
+
+    /// The failures in this call's run, where the user set a number and every attempt counts.
+    fn count_run(&mut self, call: &Ended, successes: Successes) -> u32 {
+        let run = match call.ending {
+            Ending::Succeeded => return 0,
+            Ending::Failed(..) => Run::failure(call.number, 0.0),
+            _ => Run::neutral(call.number),
+        };
+        self.unfinished.add(successes.count, run).failures
+    }
+
+    /// Whether this call's run is too long for chance.
+    fn weigh_run(&mut self, call: &Ended, successes: Successes) -> bool {
+        let run = match call.ending {
+            Ending::Succeeded | Ending::Refused => return false,
+            Ending::Failed(_, past) if past != Past::Retried => {
+                Run::failure(call.number, self.rate.add(call.number))
+            }
+            _ => Run::neutral(call.number),
+        };
+        // A call that began before the latest success ended is part of no run.
+        let extend = |runs: &mut Runs, begun: u64| {
+            call.number >= begun && runs.add(begun, run).is_beyond_chance()
+        };
+        let is_break = matches!(call.ending, Ending::Failed(Failure::Break, _));
+        extend(&mut self.unfinished, successes.begun_at_finish)
+            || !is_break && extend(&mut self.unanswered, successes.begun_at_answer)
+    }
+
+    /// Starts afresh from the call numbered `next`, but for the rate of failure.
+    pub(crate) fn clear(&mut self, next: u64) {
+        self.unanswered.clear();
+        self.unfinished.clear();
+        if let Some(recent) = &mut self.recent {
+            recent.clear(next);
+        }
+    }
+
+    pub(crate) fn forget_rate(&mut self) {
+        self.rate = FailureRate::default();
+    }
+}

@@ -1,0 +1,204 @@
+//! A circuit that probes early, poor probes, silence, and readiness under a balancer.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::time::{Instant, advance, sleep, timeout};
+use tower::balance::p2c::Balance;
+use tower::discover::ServiceList;
+use tower::load::{CompleteOnResponse, PendingRequestsDiscover};
+use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
+use tower_ai_breaker::Verdict::{Success, Transient, Unusable};
+use tower_ai_breaker::latency::{Latency, LatencyLayer};
+use tower_ai_breaker::{Breaker, BreakerBuilder, BreakerLayer, Cause, Deadline, Patience, State};
+use tower_ai_core::kit::{Past, Situation};
+
+use crate::{MS, record, secs};
+
+fn early() -> BreakerBuilder {
+    Breaker::builder("t").probe_early(secs(30))
+}
+
+fn opened(builder: BreakerBuilder) -> Breaker {
+    let breaker = builder.build().unwrap();
+    record(&breaker, 5, Transient);
+    breaker
+}
+
+fn is_tentative(breaker: &Breaker) -> bool {
+    breaker.try_acquire().unwrap_err().outcome().is_tentative()
+}
+
+fn with_a_backup<T>(call: impl FnOnce() -> T) -> T {
+    let deadline = Deadline::after(secs(60));
+    deadline.with_patience(Patience::Brief).enter(call)
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_gap_is_a_tenth_of_the_age_and_only_a_young_outage_is_worth_waiting_for() {
+    let (breaker, start) = (opened(early()), Instant::now());
+    let mut probes = 0;
+    while start.elapsed() < secs(600) {
+        let (age, gap) = (start.elapsed(), breaker.status().open_for.unwrap());
+        assert_eq!(gap, (age / 10).clamp(500 * MS, secs(30)));
+        assert_eq!(is_tentative(&breaker), age < secs(10));
+        advance(gap).await;
+        record(&breaker, 1, Transient);
+        probes += 1;
+    }
+    assert_eq!(probes, 63);
+
+    // One success is not enough to close it, but makes the outage young again.
+    advance(secs(30)).await;
+    record(&breaker, 1, Success);
+    record(&breaker, 1, Transient);
+    assert!(breaker.status().open_for == Some(500 * MS) && is_tentative(&breaker));
+    advance(500 * MS).await;
+    record(&breaker, 1, Success);
+    assert_eq!(breaker.state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_set_open_time_or_an_unusable_service_is_not_probed_early_or_waited_for() {
+    let unusable = early().open_on_unusable().build().unwrap();
+    record(&unusable, 1, Unusable);
+    let tripped = early().build().unwrap();
+    tripped.trip(secs(30));
+    for breaker in [
+        opened(early().open_for(secs(30))),
+        opened(early().max_open_for(secs(90))),
+        unusable,
+        tripped,
+    ] {
+        assert!(breaker.status().open_for == Some(secs(30)) && !is_tentative(&breaker));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_good_probe_counts_though_a_quick_bad_one_reopened_the_circuit() {
+    let breaker = opened(early());
+    advance(500 * MS).await;
+    let good = [(); 2].map(|()| breaker.try_acquire().unwrap());
+    record(&breaker, 1, Transient);
+    assert_eq!(breaker.state(), State::Open);
+    good.into_iter().for_each(|probe| probe.record(Success));
+    assert_eq!(breaker.state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_that_outlasts_the_failures_lets_through_those_with_no_other_hope() {
+    for (builder, lets_through) in [(early(), true), (early().probes(3), false)] {
+        let breaker = opened(builder);
+        advance(500 * MS).await;
+        let _probes = [(); 3].map(|()| breaker.try_acquire().unwrap());
+        advance(249 * MS).await;
+        assert!(breaker.try_acquire().is_err());
+        advance(MS).await;
+        assert_eq!(breaker.try_acquire().is_ok(), lets_through);
+        assert!(with_a_backup(|| breaker.try_acquire()).is_err());
+        let stand_in = Situation::current().with_stand_in(true);
+        assert!(stand_in.enter(|| breaker.try_acquire()).is_err());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_has_failed_holds_back_only_its_like() {
+    for past in [Past::FailedElsewhere, Past::Retried] {
+        let (breaker, poor) = (opened(early()), Situation::current().after(past));
+        for _ in 0..20 {
+            advance(secs(30)).await;
+            poor.enter(|| record(&breaker, 1, Transient));
+            assert!(poor.enter(|| breaker.try_acquire()).is_err());
+            assert_eq!(breaker.state(), State::HalfOpen);
+        }
+        record(&breaker, 2, Success);
+        assert_eq!(breaker.state(), State::Closed);
+    }
+}
+
+/// A service that takes as long as it is asked to, behind a breaker that watches for silence.
+fn timed(
+    builder: BreakerBuilder,
+) -> (
+    Breaker,
+    impl Service<Duration, Response = (), Error = tower_ai_breaker::Error, Future: Send> + Clone,
+) {
+    let latency = Latency::new();
+    let breaker = builder.open_on_silence(latency.clone()).build().unwrap();
+    let service = ServiceBuilder::new()
+        .layer(BreakerLayer::new(breaker.clone()))
+        .layer(LatencyLayer::new(latency))
+        .service_fn(async |time: Duration| {
+            sleep(time).await;
+            io::Result::Ok(())
+        });
+    (breaker, service)
+}
+
+#[tokio::test(start_paused = true)]
+async fn silence_needs_twenty_answers_and_several_callers() {
+    for (answers, impatient, is_silent) in [(19, 50, false), (200, 2, false), (200, 3, true)] {
+        let (breaker, service) = timed(Breaker::builder("t"));
+        for _ in 0..answers {
+            service.clone().oneshot(secs(1)).await.unwrap();
+        }
+        for _ in 0..impatient {
+            let call = timeout(secs(15), service.clone().oneshot(secs(3600)));
+            call.await.unwrap_err();
+        }
+        let causes: Vec<_> = breaker.status().history.iter().map(|it| it.cause).collect();
+        assert_eq!(
+            causes == [Cause::Silent],
+            is_silent,
+            "{answers} {impatient}"
+        );
+        if is_silent {
+            advance(secs(30)).await;
+            record(&breaker, 2, Success);
+            advance(secs(1)).await;
+            assert_eq!(breaker.state(), State::Closed, "old evidence is forgotten");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn work_that_doubles_and_a_short_stall_are_not_silence() {
+    for (usual, now, is_silent) in [(4000, 8000, false), (4000, 12000, true), (5, 900, false)] {
+        let (breaker, service) = timed(Breaker::builder("t"));
+        for (calls, millis) in [(600, usual), (400, now)] {
+            for _ in 0..calls {
+                tokio::spawn(service.clone().oneshot(MS * millis));
+                sleep(50 * MS).await;
+            }
+        }
+        assert_eq!(!breaker.status().history.is_empty(), is_silent, "{now}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_balancer_avoids_a_peer_whose_circuit_is_open() {
+    let start = Instant::now();
+    let peers = [true, false, false].map(|is_dead| {
+        let layer = BreakerLayer::new(Breaker::new("t")).unready_while_open();
+        layer.layer(service_fn(move |()| async move {
+            if is_dead && start.elapsed() < secs(100) {
+                return Err(io::Error::other("down"));
+            }
+            sleep(10 * MS).await;
+            Ok(is_dead)
+        }))
+    });
+    let peers =
+        PendingRequestsDiscover::new(ServiceList::new(peers), CompleteOnResponse::default());
+    let mut balance = Balance::new(peers);
+    let (mut failed, mut by_healed) = (0, 0);
+    while start.elapsed() < secs(130) {
+        match balance.ready().await.unwrap().call(()).await {
+            Ok(is_healed) => by_healed += u32::from(is_healed),
+            Err(_) => failed += 1,
+        }
+        sleep(40 * MS).await;
+    }
+    assert_eq!(failed, 5 + 3, "five to open, and a probe each 30 s");
+    assert!(by_healed > 0);
+}
