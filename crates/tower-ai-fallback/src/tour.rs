@@ -66,7 +66,7 @@ impl<Res> Tour<Res> {
         let error = judged.result.map_or_else(
             |error| error,
             |response| {
-                let error = Error::new(outcome, classifier.describe(&response));
+                let error = Error::new(outcome, classifier.to_error(&response));
                 if is_invalid {
                     self.refusal.get_or_insert(response);
                 }

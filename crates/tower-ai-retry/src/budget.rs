@@ -1,11 +1,22 @@
 //! The allowance of extra attempts that all of a policy's users share.
+//!
+//! Retries must not multiply an outage, so each request earns a fraction of one, and each retry
+//! spends a whole. But at 30% errors a tenth for each request rescues only a quarter of the failures,
+//! though nearly every retry would work. The default budget therefore gives back the retries of a
+//! request that ends well. Only retries that were wasted use it up: at 30% errors those come to 0.05
+//! for each request, and in an outage they are all, which holds it to the tenth.
+//!
+//! A retry is out on loan until its answer comes, which can take many seconds. So the default budget
+//! can save up a quarter of the last minute's requests: 150 retries at ten requests a second.
+//!
+//! A budget that the user set does neither.
 
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_core::kit::lock;
+use tower_ai_core::kit::{Counter, lock};
 
 /// The balance is kept in millionths of a retry.
 const RETRY: u64 = 1_000_000;
@@ -14,6 +25,21 @@ const RETRY: u64 = 1_000_000;
 /// only in quiet keeps an outage of any length within the ratio plus the reserve.
 const REFILL: Duration = Duration::from_secs(10);
 
+/// How far back recent traffic reaches, and the share of it that can be saved up.
+const RECENT: Duration = Duration::from_secs(60);
+const SAVED_SHARE: f64 = 0.25;
+
+/// Requests are credited in batches of this many, so that threads seldom write the same memory.
+const BATCH: u64 = 64;
+
+/// Which budget a policy has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum BudgetSetting {
+    Default,
+    Set { ratio: f64, reserve: u32 },
+    Unlimited,
+}
+
 #[derive(Debug)]
 pub(crate) struct Budget {
     balance: AtomicU64,
@@ -21,27 +47,82 @@ pub(crate) struct Budget {
     reserve: u64,
     cap: u64,
     last_asked: Mutex<Option<Instant>>,
+    /// Only the default budget follows traffic.
+    traffic: Option<Box<Traffic>>,
+}
+
+#[derive(Debug, Default)]
+struct Traffic {
+    started: Counter,
+    recent: Mutex<RecentRequests>,
+}
+
+#[derive(Debug, Default)]
+struct RecentRequests {
+    credited: u64,
+    /// The requests so far, each counting for less as it ages.
+    weight: f64,
+    updated: Option<Instant>,
 }
 
 impl Budget {
-    pub(crate) fn new(ratio: f64, reserve: u32) -> Self {
+    pub(crate) fn new(setting: BudgetSetting) -> Option<Self> {
+        let (ratio, reserve, traffic) = match setting {
+            BudgetSetting::Default => (0.1, 10, Some(Box::default())),
+            BudgetSetting::Set { ratio, reserve } => (ratio, reserve, None),
+            BudgetSetting::Unlimited => return None,
+        };
         let per_request = (ratio * RETRY as f64).round() as u64;
         let reserve = u64::from(reserve) * RETRY;
-        // However small the reserve, a credit must fit on top of the change from the last retry.
-        let cap = reserve.max(RETRY - 1 + per_request);
-        Self {
+        Some(Self {
             balance: reserve.into(),
             per_request,
             reserve,
-            cap,
+            // However small the reserve, a credit must fit on top of the change from the last retry.
+            cap: reserve.max(RETRY - 1 + per_request),
             last_asked: Mutex::new(None),
+            traffic,
+        })
+    }
+
+    /// Credits the default budget, so that a request which hangs or is dropped counts too.
+    #[inline]
+    pub(crate) fn request_started(&self) {
+        if let Some(traffic) = &self.traffic
+            && traffic.started.increment().is_multiple_of(BATCH)
+        {
+            self.catch_up(traffic, 0);
         }
     }
 
-    /// Credits one request. A full budget is only read, so healthy traffic never contends here.
+    /// Credits a set budget. A full one is only read, so healthy traffic never contends here.
     #[inline]
-    pub(crate) fn deposit(&self) {
-        self.add(self.per_request, self.cap);
+    pub(crate) fn first_attempt_ended(&self) {
+        if self.traffic.is_none() {
+            self.add(self.per_request, self.cap);
+        }
+    }
+
+    /// Gives back the retries of a request that ended well.
+    pub(crate) fn refund(&self, retries: u32) {
+        if let Some(traffic) = &self.traffic {
+            self.catch_up(traffic, u64::from(retries) * RETRY);
+        }
+    }
+
+    /// Credits the requests not yet credited, and `extra`, up to the size that traffic now allows.
+    #[cold]
+    fn catch_up(&self, traffic: &Traffic, extra: u64) {
+        let (mut recent, now) = (lock(&traffic.recent), Instant::now());
+        let new = traffic.started.get() - recent.credited;
+        let idle = now - recent.updated.replace(now).unwrap_or(now);
+        recent.credited += new;
+        recent.weight = recent.weight * (-idle.div_duration_f64(RECENT)).exp() + new as f64;
+        let size = self
+            .cap
+            .max((recent.weight * SAVED_SHARE * RETRY as f64) as u64);
+        let credit = |balance: u64| Some((balance + new * self.per_request + extra).min(size));
+        let _ = self.balance.fetch_update(Relaxed, Relaxed, credit);
     }
 
     #[inline]
@@ -51,7 +132,16 @@ impl Budget {
         let _ = self.balance.fetch_update(Relaxed, Relaxed, raise);
     }
 
+    /// Whether a retry could be paid for, leaving out credits that are still to be counted.
+    #[inline]
+    pub(crate) fn has_a_retry(&self) -> bool {
+        self.balance.load(Relaxed) >= RETRY
+    }
+
     pub(crate) fn withdraw(&self, now: Instant) -> bool {
+        if let Some(traffic) = &self.traffic {
+            self.catch_up(traffic, 0);
+        }
         if let Some(last) = lock(&self.last_asked).replace(now) {
             let regained = (now - last).as_secs() / REFILL.as_secs();
             self.add(regained.saturating_mul(RETRY), self.reserve);

@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use tower_ai_core::{Error, Outcome, SettingError};
 
+use crate::budget::BudgetSetting;
 use crate::{Backoff, Jitter, RetryPolicy};
 
 type Rule = Arc<dyn Fn(&Outcome, Option<&Error>) -> bool + Send + Sync>;
@@ -13,7 +14,7 @@ pub(crate) struct Settings {
     pub(crate) backoff: Backoff,
     pub(crate) jitter: Jitter,
     pub(crate) max_wait: Duration,
-    pub(crate) budget: Option<(f64, u32)>,
+    pub(crate) budget: BudgetSetting,
     pub(crate) wait_for_open_circuit: bool,
     pub(crate) retry_if: Option<Rule>,
     pub(crate) seed: Option<u64>,
@@ -26,7 +27,7 @@ impl Default for Settings {
             backoff: Backoff::exponential(Duration::from_secs(1), Duration::from_secs(30)),
             jitter: Jitter::Proportional,
             max_wait: Duration::from_secs(60),
-            budget: Some((0.1, 10)),
+            budget: BudgetSetting::Default,
             wait_for_open_circuit: false,
             retry_if: None,
             seed: None,
@@ -71,18 +72,21 @@ impl RetryPolicyBuilder {
         self
     }
 
-    /// Allows `ratio` retries for each request, plus a `reserve`. The default is 0.1 and 10.
+    /// Allows `ratio` retries for each request, plus a `reserve`.
     ///
     /// The reserve starts full, and is also the most that healthy traffic saves up. It regains one
     /// retry for every 10 s in which none is asked for.
+    ///
+    /// The default is 0.1 and 10, with two differences: the retries of a request that ends well are
+    /// given back, and a quarter of the last minute's requests can be saved up.
     pub fn budget(mut self, ratio: f64, reserve: u32) -> Self {
-        self.0.budget = Some((ratio, reserve));
+        self.0.budget = BudgetSetting::Set { ratio, reserve };
         self
     }
 
     /// Lets every request use all its attempts, so an outage multiplies the traffic.
     pub fn no_budget(mut self) -> Self {
-        self.0.budget = None;
+        self.0.budget = BudgetSetting::Unlimited;
         self
     }
 
@@ -119,10 +123,10 @@ impl RetryPolicyBuilder {
             "must be at least 1",
         )?;
         settings.backoff.check()?;
-        let valid = settings
-            .budget
-            .is_none_or(|(ratio, _)| (0.0..=1000.0).contains(&ratio));
-        SettingError::check(valid, "budget", "must have a ratio from 0 to 1000")?;
+        if let BudgetSetting::Set { ratio, .. } = settings.budget {
+            let valid = (0.0..=1000.0).contains(&ratio);
+            SettingError::check(valid, "budget", "must have a ratio from 0 to 1000")?;
+        }
         Ok(RetryPolicy::from_settings(settings))
     }
 }

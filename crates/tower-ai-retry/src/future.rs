@@ -18,6 +18,7 @@ pin_project! {
         first: Option<F>,
         // Boxed, so that a call that succeeds at once moves a small future.
         later: Option<Box<Later<S, F, Req, Res>>>,
+        is_counted: bool,
         request: Req,
         parts: Local<Parts<S>>,
         classifier: C,
@@ -42,6 +43,7 @@ impl<S, F, C, Req, Res> ResponseFuture<S, F, C, Req, Res> {
         Self {
             first: Some(first),
             later: None,
+            is_counted: false,
             request,
             parts,
             classifier,
@@ -63,8 +65,13 @@ where
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(first) = this.first.as_mut().as_pin_mut() {
-            let mut judged = Judged::new(this.classifier, ready!(first.poll(cx)));
             let policy = &this.parts.policy;
+            let situation = match std::mem::replace(this.is_counted, true) {
+                true => policy.situation(1),
+                false => policy.start_request(),
+            };
+            let result = ready!(situation.enter(|| first.poll(cx)));
+            let mut judged = Judged::new(this.classifier, result);
             if judged.outcome.is_success() {
                 policy.credit_for_retry();
                 return Poll::Ready(judged.result);
@@ -110,7 +117,12 @@ where
                     Step::Calling(Box::pin(self.progress.bound(call)))
                 }
                 Step::Calling(call) => {
-                    let judged = ready!(self.progress.poll_attempt(classifier, call.as_mut(), cx));
+                    let judged = ready!(self.progress.poll_attempt(
+                        &parts.policy,
+                        classifier,
+                        call.as_mut(),
+                        cx
+                    ));
                     match self
                         .progress
                         .advance(&parts.policy, classifier, request, judged)

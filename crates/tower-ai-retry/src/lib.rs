@@ -54,9 +54,5 @@ pub use timeout::TimeoutLayer;
 pub use tower_ai_core::grpc;
 #[cfg(feature = "http")]
 pub use tower_ai_core::http;
-#[doc(no_inline)]
-pub use tower_ai_core::{
-    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
-    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
-    Verdict, on_error, on_result,
-};
+
+tower_ai_core::reexport!();

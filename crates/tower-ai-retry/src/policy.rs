@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tokio::time::{Instant, sleep};
-use tower_ai_core::kit::{Judged, lock};
+use tower_ai_core::kit::{Judged, Situation, lock};
 use tower_ai_core::{BoxError, Classify, Error, Plain};
 
 use crate::RetryPolicyBuilder;
@@ -59,9 +59,7 @@ impl RetryPolicy {
             .seed
             .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
         Self(Arc::new(Inner {
-            budget: settings
-                .budget
-                .map(|(ratio, reserve)| Budget::new(ratio, reserve)),
+            budget: Budget::new(settings.budget),
             credited_by_retry: AtomicBool::new(false),
             jitter: Mutex::new(jitter),
             settings,
@@ -87,7 +85,11 @@ impl RetryPolicy {
         F: Future<Output = Result<T, E>>,
         E: Into<BoxError>,
     {
-        let mut judged = Judged::new(&classifier, attempt().await);
+        let first = {
+            let (situation, mut first) = (self.start_request(), pin!(attempt()));
+            poll_fn(|cx| situation.enter(|| first.as_mut().poll(cx))).await
+        };
+        let mut judged = Judged::new(&classifier, first);
         if judged.outcome.is_success() {
             self.credit_for_retry();
             return judged.result;
@@ -102,7 +104,8 @@ impl RetryPolicy {
                 return result;
             }
             let mut call = pin!(progress.bound(attempt()));
-            judged = poll_fn(|cx| progress.poll_attempt(&classifier, call.as_mut(), cx)).await;
+            judged =
+                poll_fn(|cx| progress.poll_attempt(self, &classifier, call.as_mut(), cx)).await;
         }
     }
 
@@ -110,26 +113,61 @@ impl RetryPolicy {
         &self.0.settings
     }
 
+    /// Counts a new request, unless a retry further out has done so in this same budget, and gives
+    /// the situation of its first attempt.
     #[inline]
-    pub(crate) fn credit_for_retry(&self) {
+    pub(crate) fn start_request(&self) -> Situation {
         if !self.0.credited_by_retry.load(Relaxed) {
             self.0.credited_by_retry.store(true, Relaxed);
         }
-        self.0.budget.iter().for_each(Budget::deposit);
+        if Situation::current().credited != self.address() {
+            self.0.budget.iter().for_each(Budget::request_started);
+        }
+        self.situation(1)
     }
 
+    /// What the layers beneath should know of the attempt with this number.
+    #[inline]
+    pub(crate) fn situation(&self, attempt: u32) -> Situation {
+        Situation {
+            retry_follows: attempt < self.0.settings.max_attempts
+                && self.0.budget.as_ref().is_none_or(Budget::has_a_retry),
+            credited: self.address(),
+            ..Situation::current()
+        }
+    }
+
+    #[inline]
+    fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    #[inline]
+    pub(crate) fn credit_for_retry(&self) {
+        self.0.budget.iter().for_each(Budget::first_attempt_ended);
+    }
+
+    /// Counts a new request that may be hedged, unless a retry layer counts them all.
     pub(crate) fn credit_for_hedge(&self) {
-        if !self.0.credited_by_retry.load(Relaxed) {
-            self.0.budget.iter().for_each(Budget::deposit);
+        if let Some(budget) = &self.0.budget
+            && !self.0.credited_by_retry.load(Relaxed)
+        {
+            budget.request_started();
+            budget.first_attempt_ended();
         }
     }
 
     /// Pays for one extra attempt, if the budget can.
-    pub(crate) fn pay(&self) -> bool {
+    #[doc(hidden)]
+    pub fn pay(&self) -> bool {
         self.0
             .budget
             .as_ref()
             .is_none_or(|budget| budget.withdraw(Instant::now()))
+    }
+
+    pub(crate) fn refund(&self, retries: u32) {
+        self.0.budget.iter().for_each(|it| it.refund(retries));
     }
 
     pub(crate) fn random(&self) -> f64 {

@@ -4,11 +4,12 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use tower_ai_core::kit::{Bounded, Judged, scale};
+use tower_ai_core::kit::{Bounded, Judged, Past, Situation, scale};
 use tower_ai_core::{
-    BoxError, Classify, Deadline, Error, Patience, Rejection, Repeat, Report, Verdict,
+    BoxError, Classify, Deadline, Error, Outcome, Patience, Rejection, Repeat, Report, Verdict,
 };
 
+use crate::builder::Settings;
 use crate::release::release_reply;
 use crate::{Jitter, RetryPolicy};
 
@@ -18,10 +19,14 @@ const SPREAD: f64 = 0.25;
 /// A rejection spends no attempt, so only sleeping brings a request nearer to `max_wait`.
 const LEAST_REJECTION_WAIT: Duration = Duration::from_millis(1);
 
+/// The longest hint that is slept out while another service could answer.
+const BRIEF_HINT: Duration = Duration::from_secs(5);
+
 pub(crate) struct Progress<Res> {
     deadline: Option<Deadline>,
     /// Attempts that were not rejections.
     attempts: u32,
+    paid: u32,
     waited: Duration,
     last_wait: Duration,
     any_sent: bool,
@@ -60,6 +65,7 @@ impl<Res> Progress<Res> {
         Self {
             deadline: Deadline::effective(classifier.deadline(request)),
             attempts: 0,
+            paid: 0,
             waited: Duration::ZERO,
             last_wait: Duration::ZERO,
             any_sent: false,
@@ -89,11 +95,17 @@ impl<Res> Progress<Res> {
     /// Polls a later attempt. The reply before it is kept only if it ends at once, as rejections do.
     pub(crate) fn poll_attempt<Req, E: Into<BoxError>>(
         &mut self,
+        policy: &RetryPolicy,
         classifier: &impl Classify<Req, Res>,
         attempt: Pin<&mut impl Future<Output = Result<Res, E>>>,
         cx: &mut Context<'_>,
     ) -> Poll<Judged<Res>> {
-        let polled = attempt.poll(cx);
+        let past = match self.attempts {
+            0 => Past::Clean,
+            _ => Past::Retried,
+        };
+        let situation = policy.situation(self.attempts.saturating_add(1));
+        let polled = situation.after(past).enter(|| attempt.poll(cx));
         if let (Poll::Pending, Some(last)) = (&polled, &mut self.last_real) {
             release_reply(classifier, last);
         }
@@ -117,6 +129,16 @@ impl<Res> Progress<Res> {
         let is_real = judged.outcome.verdict() != Verdict::Rejected;
         self.attempts = self.attempts.saturating_add(is_real.into());
 
+        if judged.outcome.is_success() {
+            policy.refund(self.paid);
+        } else if let (true, Err(error), Some(Err(earlier))) = (
+            is_real,
+            &mut judged.result,
+            self.last_real.as_mut().map(|last| &mut last.result),
+        ) {
+            error.take_recalled_from(earlier);
+        }
+
         let (verdict, attempts) = (judged.outcome.verdict(), self.attempts);
         match self.decide(policy, classifier.repeat(request), &judged) {
             Ok(wait) => {
@@ -124,6 +146,7 @@ impl<Res> Progress<Res> {
                 self.waited = self.waited.saturating_add(wait);
                 self.last_wait = wait;
                 if is_real {
+                    self.paid = self.paid.saturating_add(1);
                     self.last_real = Some(judged);
                 }
                 Next::Sleep(wait)
@@ -147,8 +170,7 @@ impl<Res> Progress<Res> {
         if outcome.is_success()
             || !outcome.is_retryable()
             || !repeat.allows(outcome)
-            || outcome.rejection() == Some(Rejection::CircuitOpen)
-                && !settings.wait_for_open_circuit
+            || !self.is_worth_waiting_for(settings, outcome)
             || rule.is_some_and(|rule| !rule(outcome, judged.result.as_ref().err()))
         {
             return Err(Stop::Final);
@@ -169,6 +191,20 @@ impl<Res> Progress<Res> {
             return Err(Stop::GaveUp("budget spent"));
         }
         Ok(wait)
+    }
+
+    /// Whether a wait that someone else imposes is better than what else the request could get.
+    fn is_worth_waiting_for(&self, settings: &Settings, outcome: &Outcome) -> bool {
+        let has_choice = self.deadline.map(|it| it.patience()) == Some(Patience::Brief);
+        match outcome.rejection() {
+            Some(Rejection::CircuitOpen) => {
+                let is_best_hope = !has_choice && !Situation::current().has_stand_in;
+                settings.wait_for_open_circuit || outcome.is_tentative() && is_best_hope
+            }
+            // The limiter has already waited as long as such a request should.
+            Some(_) => !has_choice,
+            None => !has_choice || outcome.retry_after() <= Some(BRIEF_HINT),
+        }
     }
 
     /// The next sleep, if there is time for it.

@@ -19,12 +19,25 @@ use tower_service::Service;
 #[derive(Clone, Copy, Debug)]
 pub struct TimeoutLayer {
     timeout: Duration,
+    blames_for_deadline: bool,
 }
 
 impl TimeoutLayer {
     /// Allows each call this long, from `call` to its response.
     pub const fn new(timeout: Duration) -> Self {
-        Self { timeout }
+        Self {
+            timeout,
+            blames_for_deadline: false,
+        }
+    }
+
+    /// Sets no time of its own, and blames the service for overrunning half a configured deadline.
+    #[doc(hidden)]
+    pub const fn at_deadline() -> Self {
+        Self {
+            timeout: Duration::MAX,
+            blames_for_deadline: true,
+        }
     }
 }
 
@@ -34,7 +47,7 @@ impl<S> Layer<S> for TimeoutLayer {
     fn layer(&self, inner: S) -> Self::Service {
         TimeoutService {
             inner,
-            timeout: self.timeout,
+            layer: *self,
         }
     }
 }
@@ -43,7 +56,7 @@ impl<S> Layer<S> for TimeoutLayer {
 #[derive(Clone, Debug)]
 pub struct TimeoutService<S> {
     inner: S,
-    timeout: Duration,
+    layer: TimeoutLayer,
 }
 
 impl<S: Service<Req, Error: Into<BoxError>>, Req> Service<Req> for TimeoutService<S> {
@@ -56,13 +69,17 @@ impl<S: Service<Req, Error: Into<BoxError>>, Req> Service<Req> for TimeoutServic
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let limit = after(Instant::now(), self.timeout);
+        let limit = after(Instant::now(), self.layer.timeout);
         let deadline = Deadline::current().filter(|deadline| deadline.instant() < limit);
+        let deadline = match self.layer.blames_for_deadline {
+            true => deadline.map(Deadline::for_call),
+            false => deadline,
+        };
         let limit = deadline.is_none().then_some(limit);
         let inner = Within::new(limit, Bounded::new(deadline, self.inner.call(request)));
         ResponseFuture {
             inner,
-            timeout: self.timeout,
+            timeout: self.layer.timeout,
         }
     }
 }

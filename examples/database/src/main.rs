@@ -35,7 +35,7 @@ async fn run(path: &Path, out: &mut impl Write) -> Result<(), BoxError> {
         let (state, failed) = (status.state, status.failed);
         writeln!(
             out,
-            "{scene:<10}  {state:<9}  {failed} failed  order {id} {ending}"
+            "{scene:<10}  {state:<9}  {failed:>2} failed  order {id} {ending}"
         )
     };
 
@@ -52,13 +52,13 @@ async fn run(path: &Path, out: &mut impl Write) -> Result<(), BoxError> {
     unlocked?;
 
     other.execute_batch("BEGIN EXCLUSIVE")?;
-    for id in 3..=5 {
+    for id in 3..=8 {
         store("long lock", id).await?;
     }
     other.execute_batch("COMMIT")?;
 
     sleep(OPEN_FOR).await;
-    for id in 6..=7 {
+    for id in 9..=10 {
         store("unlocked", id).await?;
     }
     Ok(())
@@ -80,20 +80,23 @@ mod tests {
         assert_eq!(
             lines.collect::<Vec<_>>(),
             [
-                "healthy     closed     0 failed  order 1 stored",
-                "duplicate   closed     0 failed  order 1 invalid: UNIQUE constraint failed: orders.id",
-                "brief lock  closed     1 failed  order 2 stored",
-                "long lock   closed     4 failed  order 3 transient: database is locked",
-                "long lock   open       6 failed  order 4 transient: database is locked",
-                "long lock   open       6 failed  order 5 rejected: the `orders-db` circuit is open",
-                "unlocked    half-open  6 failed  order 6 stored",
-                "unlocked    closed     6 failed  order 7 stored",
+                "healthy     closed      0 failed  order 1 stored",
+                "duplicate   closed      0 failed  order 1 invalid: UNIQUE constraint failed: orders.id",
+                "brief lock  closed      1 failed  order 2 stored",
+                "long lock   closed      4 failed  order 3 transient: database is locked",
+                "long lock   closed      7 failed  order 4 transient: database is locked",
+                "long lock   closed     10 failed  order 5 transient: database is locked",
+                "long lock   closed     13 failed  order 6 transient: database is locked",
+                "long lock   open       14 failed  order 7 transient: database is locked",
+                "long lock   open       14 failed  order 8 rejected: the `orders-db` circuit is open",
+                "unlocked    half-open  14 failed  order 9 stored",
+                "unlocked    closed     14 failed  order 10 stored",
             ]
         );
 
         let db = Connection::open(path).unwrap();
         let query = "SELECT group_concat(id ORDER BY id) FROM orders";
         let ids: String = db.query_row(query, [], |row| row.get(0)).unwrap();
-        assert_eq!(ids, "1,2,6,7");
+        assert_eq!(ids, "1,2,9,10");
     }
 }

@@ -111,7 +111,7 @@ pub(crate) async fn a_providers_wait_is_obeyed<C: Caller>() {
 
 pub(crate) async fn an_outage_opens_the_circuit<C: Caller>() {
     let scene = Scene::new(Reply::status(500)).await;
-    for _ in 0..2 {
+    for _ in 0..5 {
         scene.client::<C>().chat().await.unwrap_err();
     }
     assert_eq!(scene.breaker.state(), State::Open);
@@ -120,7 +120,11 @@ pub(crate) async fn an_outage_opens_the_circuit<C: Caller>() {
     let error = C::layers_error(&failure).unwrap();
     assert_eq!(error.rejection(), Some(Rejection::CircuitOpen));
     assert!(error.retry_after().is_some());
-    assert_eq!(scene.mock.calls(), 5);
+    assert_eq!(
+        scene.mock.calls(),
+        4 * 3 + 1,
+        "a request's retries count once"
+    );
 }
 
 pub(crate) async fn a_spent_request_quota_rejects<C: Caller>() {

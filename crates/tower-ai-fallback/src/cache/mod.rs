@@ -8,7 +8,7 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use pin_project_lite::pin_project;
-use tower_ai_core::kit::Judged;
+use tower_ai_core::kit::{Judged, Situation};
 use tower_ai_core::{BoxError, Classify, Error, Plain, Source};
 use tower_layer::Layer;
 use tower_service::Service;
@@ -167,7 +167,10 @@ where
             policy,
             classifier,
         } = &*this.layer;
-        let mut judged = Judged::new(classifier, ready!(this.inner.poll(cx)));
+        let is_at_hand = this.key.as_ref().is_some_and(|key| cache.has(key));
+        let situation = Situation::current().with_stand_in(is_at_hand);
+        let result = ready!(situation.enter(|| this.inner.poll(cx)));
+        let mut judged = Judged::new(classifier, result);
         let Some(key) = this.key.take() else {
             return Poll::Ready(judged.result);
         };

@@ -62,6 +62,12 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
         Some(entry.value.clone())
     }
 
+    pub(super) fn has(&self, key: &K) -> bool {
+        let entries = lock(&self.entries);
+        let entry = entries.peek(key);
+        entry.is_some_and(|entry| entry.stored.elapsed() < self.max_age)
+    }
+
     /// Stores an answer that holds `bytes` on the heap, its key's included.
     pub fn insert(&self, key: K, value: V, bytes: usize) {
         let entry = Arc::new(Entry {

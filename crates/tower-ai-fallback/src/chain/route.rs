@@ -11,7 +11,7 @@ use tower_ai_core::{Error, Outcome};
 /// nor one that gave a hint before its time. A hedge goes first to a member not already busy with it.
 ///
 /// The first time that a member fails with no hint, the chain does not wait for the busy ones. It
-/// returns, since a retry is likely to be sooner.
+/// returns, since a retry is likely to be sooner, unless the retry layer cannot afford one.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")]
@@ -91,7 +91,7 @@ impl Route {
             ..
         } = memory.said.iter().find(|said| *said.name == *name)?;
         let stands = !outcome.is_retryable() || outcome.retry_after() > Some(at.elapsed());
-        stands.then(|| (Error::new(*outcome, message.clone()), *at))
+        stands.then(|| (Error::recalled(*outcome, message.clone()), *at))
     }
 
     pub(super) fn is_busy(&self, name: &Arc<str>) -> bool {

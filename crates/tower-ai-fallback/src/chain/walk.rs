@@ -1,10 +1,12 @@
 //! One pass down the chain, and a second for the members that only asked the request to wait.
 
+use std::future::poll_fn;
 use std::ops::ControlFlow;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tower_ai_core::kit::{Bounded, Judged};
+use tower_ai_core::kit::{Bounded, Judged, Past, Situation};
 use tower_ai_core::{Deadline, Error, Outcome, Patience, Rejection, Verdict};
 
 use super::{Inner, Member, Route};
@@ -19,6 +21,7 @@ struct Walk<'a, Req, Res> {
     tour: Tour<Res>,
     /// A member has just failed for the first time, and the retry layer may well have more luck.
     worth_a_retry: bool,
+    past: Past,
 }
 
 pub(super) async fn walk<Req: Clone, Res>(
@@ -46,6 +49,7 @@ pub(super) async fn walk<Req: Clone, Res>(
         preferred,
         tour: Tour::new(),
         worth_a_retry: false,
+        past: Past::Clean,
     };
     let mut queues = Vec::new();
     for (member, objection) in order.into_iter().zip(objections) {
@@ -66,13 +70,11 @@ pub(super) async fn walk<Req: Clone, Res>(
             ControlFlow::Break(result) => return result,
             ControlFlow::Continue(outcome) => outcome,
         };
-        if has_choice
-            && matches!(
-                outcome.rejection(),
-                Some(Rejection::QuotaSpent | Rejection::QueueFull)
-            )
-        {
-            queues.push((outcome.retry_after(), member));
+        match outcome.rejection().filter(|_| has_choice) {
+            // It may let through a request that has nobody else to ask, and says so at once.
+            Some(Rejection::CircuitOpen) if outcome.is_tentative() => queues.push((None, member)),
+            Some(Rejection::CircuitOpen) | None => {}
+            Some(_) => queues.push((outcome.retry_after(), member)),
         }
     }
 
@@ -128,7 +130,9 @@ impl<Req: Clone, Res> Walk<'_, Req, Res> {
                 IfUnready::Skip
             },
         );
-        let call = Bounded::new(deadline, call);
+        let (mut call, past) = (pin!(Bounded::new(deadline, call)), self.past);
+        let call =
+            poll_fn(|cx| (Situation::current().after(past)).enter(|| call.as_mut().poll(cx)));
         let busy = self.route.as_ref().map(|route| route.occupy(name));
         let result = match scope {
             Some(scope) => scope.scope(call).await,
@@ -142,13 +146,16 @@ impl<Req: Clone, Res> Walk<'_, Req, Res> {
             result.and_then(|reply| reply.ok_or_else(unready)),
         );
         let outcome = judged.outcome;
+        if outcome.is_fault() {
+            self.past = Past::FailedElsewhere;
+        }
         if let Some(route) = &self.route
             && !matches!(outcome.verdict(), Verdict::Success | Verdict::Rejected)
         {
             let is_first = route.remember(name, outcome, judged.describe(classifier));
             let is_blip =
                 outcome.is_fault() && outcome.is_retryable() && outcome.retry_after().is_none();
-            self.worth_a_retry |= is_first && is_blip;
+            self.worth_a_retry |= is_first && is_blip && Situation::current().retry_follows;
         }
         let is_preferred = self.preferred == Some(name);
         let result = self

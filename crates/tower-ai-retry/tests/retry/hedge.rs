@@ -138,7 +138,7 @@ async fn hedges_and_retries_share_one_budget_that_each_request_feeds_once() {
     for _ in 0..1000 {
         script.through(&layers).await.unwrap_err();
     }
-    assert_eq!(script.calls(), 1110);
+    assert_eq!(script.calls(), 1109);
 }
 
 #[tokio::test(start_paused = true)]
