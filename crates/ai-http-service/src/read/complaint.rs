@@ -8,14 +8,12 @@ use tower_ai_core::http::hints;
 use tower_ai_core::{Outcome, Verdict};
 
 use super::wording::{
-    OUT_OF_MONEY, SPENT_PHRASES, UNFIT, UNFIT_PHRASES, UNUSABLE, UNUSABLE_PHRASES, status_of,
+    BAD_KEY, OUT_OF_MONEY, SPENT_PHRASES, UNFIT, UNFIT_PHRASES, UNFIT_UNDER_403_OR_404,
+    UNFIT_UNDER_500, UNUSABLE, UNUSABLE_PHRASES, status_of,
 };
 
 /// The most of an error that is parsed, since a `Value` is many times the size of its text.
 const MAX_PARSED: usize = 1 << 20;
-
-/// llama.cpp's words, under a 500, for an embedding input that is longer than its batch.
-const TOO_LARGE_TO_PROCESS: [&str; 1] = ["too large to process"];
 
 #[derive(Default)]
 pub(crate) struct Complaint {
@@ -128,11 +126,28 @@ impl Complaint {
         quotas.any(|quota| quota.contains("PerDay") || quota.contains("Daily"))
     }
 
+    fn is_named(&self, names: &[&str]) -> bool {
+        let is_listed = |token: &str| names.iter().any(|name| name.eq_ignore_ascii_case(token));
+        self.tokens().any(is_listed)
+    }
+
+    /// Whether an `Unusable` says what is wrong: the key, the credit or the model.
+    ///
+    /// A bare status may be one request's own, or one bad node's behind a load balancer.
+    fn names_its_cause(&self, status: u16, message: &str) -> bool {
+        let is_bare = matches!(status, 300..=399 | 401 | 403 | 404 | 501);
+        // Anthropic and Gemini have no code for an unknown model, and begin with its name.
+        let names_model = message.starts_with("model: ") || message.starts_with("models/");
+        !is_bare
+            || status == 401 && own_words(message).contains(" key")
+            || status == 404 && names_model
+            || [BAD_KEY, OUT_OF_MONEY, UNUSABLE]
+                .into_iter()
+                .any(|names| self.is_named(names))
+    }
+
     fn verdict(&self, status: u16, message: &str, headers: &HeaderMap) -> Verdict {
-        let named = |names: &[&str]| {
-            let is_listed = |token: &str| names.iter().any(|name| name.eq_ignore_ascii_case(token));
-            self.tokens().any(is_listed)
-        };
+        let named = |names| self.is_named(names);
         let says = |phrases: &[&str]| mentions(message, phrases);
         let metadata = &self.error["metadata"];
         let moderated = !metadata["reasons"].is_null() || !metadata["patterns"].is_null();
@@ -151,7 +166,8 @@ impl Complaint {
             429 if says(&["request too large"]) => Verdict::Unfit,
             _ if named(UNFIT) => Verdict::Unfit,
             400 | 422 if unfit(message) || unfit(&relayed) => Verdict::Unfit,
-            500 if says(&TOO_LARGE_TO_PROCESS) => Verdict::Unfit,
+            500 if says(UNFIT_UNDER_500) => Verdict::Unfit,
+            403 | 404 if says(UNFIT_UNDER_403_OR_404) => Verdict::Unfit,
             403 if moderated => Verdict::Unfit,
             402 if hints::retry_after(headers).is_some() => Verdict::Throttled,
             300..400 | 401..=404 | 501 => Verdict::Unusable,
@@ -205,11 +221,13 @@ impl Complaint {
         let message = self.message().unwrap_or_default().to_ascii_lowercase();
         let mut all = self.copied_headers();
         all.extend(headers.clone());
-        hints::outcome(
-            self.verdict(status, &message, headers),
-            &all,
-            self.wait(&message),
-        )
+        let verdict = self.verdict(status, &message, headers);
+        let outcome = hints::outcome(verdict, &all, self.wait(&message));
+        if verdict == Verdict::Unusable && !self.names_its_cause(status, &message) {
+            outcome.tentative()
+        } else {
+            outcome
+        }
     }
 }
 

@@ -18,6 +18,8 @@ pub(super) const OUT_OF_MONEY: &[&str] = &[
 
 pub(super) const SPENT_PHRASES: &[&str] = &["per day", "per-day", "prepayment credits"];
 
+pub(super) const BAD_KEY: &[&str] = &["authentication_error", "invalid_api_key", "unauthenticated"];
+
 /// Under a 400, these still mean that no request would be served.
 pub(super) const UNUSABLE: &[&str] = &[
     // Gemini
@@ -108,12 +110,33 @@ pub(super) const UNFIT_PHRASES: &[&str] = &[
     "trailing whitespace",
 ];
 
+/// A status that would mean a bad key or model, for what only this request asks.
+pub(super) const UNFIT_UNDER_403_OR_404: &[&str] = &[
+    // Gemini, for an upload that has expired
+    "permission to access the file",
+    "cachedcontent not found",
+    // OpenRouter, for images, tools or a parameter
+    "no endpoints found that",
+];
+
+/// llama.cpp gives a 500 for requests that it will never take.
+pub(super) const UNFIT_UNDER_500: &[&str] = &[
+    "too large to process",
+    "input is not supported",
+    "requires --jinja",
+    "cannot use both",
+    // The model's chat template refused the conversation.
+    "jinja exception",
+    "chat template",
+    "roles must alternate",
+];
+
 /// The status that a code stands for, when it comes inside a 200.
 pub(super) fn status_of(code: &str) -> Option<u16> {
     Some(match code {
         _ if code.starts_with("rate_limit_") || OUT_OF_MONEY.contains(&code) => 429,
         "resource_exhausted" | "slow_down" | "too_many_requests" => 429,
-        "authentication_error" | "invalid_api_key" | "unauthenticated" => 401,
+        _ if BAD_KEY.contains(&code) => 401,
         "billing_error" => 402,
         "permission_error" | "permission_denied" => 403,
         "not_found_error" | "not_found" => 404,
