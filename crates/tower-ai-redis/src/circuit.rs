@@ -55,7 +55,9 @@ pub(crate) fn share(worker: Arc<Worker>, breaker: &Breaker) {
         breaker: Box::new(breaker.downgrade()),
         known: Mutex::default(),
     });
-    if let Some(time) = breaker.status().open_for {
+    let status = breaker.status();
+    let is_local = status.history.last().is_some_and(|it| it.may_be_local);
+    if let Some(time) = status.open_for.filter(|_| !is_local) {
         let until = after(Instant::now(), time);
         lock(&circuit.known).news = Some(News::Opened { until });
     }
@@ -73,6 +75,7 @@ pub(crate) fn share(worker: Arc<Worker>, breaker: &Breaker) {
 impl News {
     fn of(transition: &Transition) -> Option<Self> {
         match transition.to {
+            State::Open if transition.may_be_local => None,
             State::Open => transition.open_for.map(|time| Self::Opened {
                 until: after(transition.at, time),
             }),
@@ -104,14 +107,14 @@ impl SharedCircuit {
             .arg(round.map_or(0, |round| round.id))
             .arg(round.is_some_and(|round| round.may_probe))
             .arg(link.replicas() == Some(1));
-        let reply = link.run::<(String, u64, u64, bool)>(&script).await;
+        let reply = link.run::<(String, u64, u64, bool, u64)>(&script).await;
 
         let mut known = lock(&self.known);
-        let Ok((state, id, left, may_probe)) = reply else {
+        let Ok((state, id, left, may_probe, age)) = reply else {
             known.news = known.news.or(news);
             return;
         };
-        let left = Duration::from_micros(left);
+        let [left, age] = [left, age].map(Duration::from_micros);
         known.round = (state == "open").then(|| Round {
             id,
             until: after(Instant::now(), left),
@@ -131,18 +134,13 @@ impl SharedCircuit {
             return;
         };
         match state.as_str() {
-            "open" if !may_probe => breaker.trip(left.max(HOLD)),
+            "open" if !may_probe => breaker.follow_opening(left.max(HOLD), age),
             // The clocks differ by a round trip, which must not cut off a probe that has just left.
-            "open" if left > TICK || breaker.state() == State::Closed => breaker.trip(left),
-            "closed" if round.is_some() => close(&breaker),
+            "open" if left > TICK || breaker.state() == State::Closed => {
+                breaker.follow_opening(left, age)
+            }
+            "closed" if round.is_some() => breaker.follow_closing(),
             _ => {}
         }
-    }
-}
-
-fn close(breaker: &Breaker) {
-    let status = breaker.status();
-    if status.state != State::Closed && !status.forced {
-        breaker.reset();
     }
 }
