@@ -2,7 +2,7 @@ use tower_ai::breaker::State;
 use tower_ai::{Api, Client, EmbeddingRequest, Price, Rejection};
 use tower_ai_testkit::{MockProvider, Reply};
 
-use crate::{pair, provider, secs, speaking};
+use crate::{pair, provider, speaking};
 
 #[tokio::test(start_paused = true)]
 async fn they_fail_over_only_to_the_same_model_or_a_declared_space() {
@@ -72,15 +72,12 @@ async fn they_have_a_circuit_of_their_own_and_no_static_answer() {
         .static_answer("Busy.")
         .build()
         .unwrap();
-    ai.embed("1").await.unwrap_err();
-    let error = ai.embed("2").await.unwrap_err();
-    assert_eq!(
-        (error.rejection(), error.retry_after()),
-        (Some(Rejection::CircuitOpen), Some(secs(60)))
-    );
-    assert_eq!(
-        (mock.calls(), ai.breaker("a").unwrap().state()),
-        (3, State::Closed)
-    );
+    let mut rejections = Vec::new();
+    for _ in 0..20 {
+        rejections.push(ai.embed("1").await.unwrap_err().rejection());
+    }
+    assert_eq!(rejections[..5], [None; 5]);
+    assert_eq!(rejections[19], Some(Rejection::CircuitOpen));
+    assert_eq!(ai.breaker("a").unwrap().state(), State::Closed);
     assert_eq!(ai.chat("3").await.unwrap().text(), "3");
 }

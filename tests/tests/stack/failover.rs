@@ -348,8 +348,11 @@ async fn the_presets_differ_in_how_long_a_circuit_stays_open_and_what_closes_it(
         let breaker = ai.breaker("a").unwrap();
         assert_eq!(
             (a.calls(), breaker.status().open_for),
-            (5, Some(secs(open_for)))
+            (5, Some(secs(1) / 2))
         );
+        advance(secs(3600)).await;
+        ai.chat("hello").await.unwrap();
+        assert_eq!(breaker.status().open_for, Some(secs(open_for)));
         a.set(Reply::echo());
         advance(secs(open_for)).await;
         for _ in 0..successes {

@@ -18,6 +18,13 @@ use super::provider::{Provider, tuned};
 use super::reserve::Reserve;
 use super::spending::WithinMeans;
 
+const MAX_IN_FLIGHT: u32 = 1000;
+const POOL_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// The line for places that nobody capped has stopped when none was freed for this long. A burst of
+/// long replies frees none until the first ends, so it is as long as a reply is first waited for.
+const STALLED_LINE: Duration = Duration::from_secs(60);
+
 /// One provider's side of one kind of work. Chat and embeddings share only the limiter and retry.
 #[derive(Clone)]
 pub(super) struct Member {
@@ -40,17 +47,16 @@ impl Member {
     ) -> Result<(Self, Self), SettingError> {
         let (name, preset) = (provider.name.as_str(), client.preset);
         let within = |part: &'static str| move |e: SettingError| e.within(part).within(name);
-        let (in_flight, idle) = preset.connections();
-        let in_flight = provider.max_in_flight.unwrap_or(in_flight);
+        let in_flight = provider.max_in_flight.unwrap_or(MAX_IN_FLIGHT);
         let limiter = limiter(provider, client, in_flight).map_err(|error| error.within(name))?;
 
         let mut endpoint = provider.endpoint.clone();
         if !provider.has_own_service {
             let transport = Transport::builder()
                 .max_in_flight(in_flight as usize)
-                .max_idle(idle);
+                .max_idle(preset.idle_connections());
             let transport = tuned(
-                transport.pool_timeout(provider.pool_timeout),
+                transport.pool_timeout(provider.pool_timeout.unwrap_or(POOL_TIMEOUT)),
                 &provider.transport,
             );
             endpoint = endpoint.transport(transport.build().map_err(|error| error.within(name))?);
@@ -125,8 +131,8 @@ impl Member {
                     .classifier(Ai)
                     .gen_ai(R::NAME, system, &self.model),
             )
-            // The endpoint has its own timeouts. This one lets the breaker see an overrun share.
-            .layer(TimeoutLayer::new(Duration::MAX))
+            // The endpoint has its own timeouts. This one lets the breaker see a missed deadline.
+            .layer(TimeoutLayer::at_deadline())
             .map_request(|call: Call<R>| call.request)
             .map_response(move |reply: R::Reply| {
                 reserve.observe(&reply);
@@ -166,8 +172,11 @@ fn limiter(
         limits = limits.tokens(Quota::per_minute(tokens));
     }
     // The deadline alone bounds a wait for quota.
-    let limiter = Limiter::builder(provider.name.as_str(), limits)
-        .max_wait(Duration::MAX)
-        .max_in_flight_wait(provider.pool_timeout);
+    let limiter = Limiter::builder(provider.name.as_str(), limits).max_wait(Duration::MAX);
+    let limiter = match (provider.pool_timeout, provider.max_in_flight) {
+        (Some(timeout), _) => limiter.max_in_flight_wait(timeout),
+        (None, Some(_)) => limiter.max_in_flight_stall(POOL_TIMEOUT),
+        (None, None) => limiter.max_in_flight_stall(STALLED_LINE),
+    };
     client.share_limiter(&provider.name, limiter).build()
 }

@@ -7,10 +7,10 @@ use tower_ai_retry::{Backoff, RetryPolicy, RetryPolicyBuilder};
 ///
 /// | | `Default` | `Production` |
 /// |---|---|---|
-/// | A circuit opens at 5 failures in a row, for | 30 s | 60 s |
+/// | The longest gap between an open circuit's probes | 30 s | 60 s |
 /// | Probes at once, and successes to close | 3, 2 | 5, 3 |
 /// | Backoff between 3 attempts | 1 s to 30 s | 2 s to 60 s |
-/// | Requests in flight and idle connections, for each provider | 100, 20 | 200, 50 |
+/// | Idle connections, for each provider | 20 | 50 |
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Preset {
@@ -28,19 +28,19 @@ const fn secs(seconds: u64) -> Duration {
 impl Preset {
     /// Each circuit guards one key and model, so a bad key or an empty account opens it at once.
     pub(super) fn chat_breaker(self, name: &str) -> BreakerBuilder {
-        let breaker = Breaker::builder(name).open_on_unusable();
-        match self {
-            Self::Default => breaker,
-            Self::Production => breaker.open_for(secs(60)).probes(5).successes_to_close(3),
-        }
+        let (longest_gap, probes, successes) = match self {
+            Self::Default => (secs(30), 3, 2),
+            Self::Production => (secs(60), 5, 3),
+        };
+        Breaker::builder(name)
+            .open_on_unusable()
+            .probe_early(longest_gap)
+            .default_probes(probes, successes)
     }
 
     pub(super) fn embeddings_breaker(self, name: &str) -> BreakerBuilder {
-        let breaker = Breaker::builder(name).open_on_unusable();
-        breaker
-            .consecutive_failures(3)
-            .open_for(secs(60))
-            .successes_to_close(1)
+        let breaker = self.chat_breaker(name);
+        breaker.probe_early(secs(60)).default_probes(3, 1)
     }
 
     /// The first and the longest backoff.
@@ -56,11 +56,10 @@ impl Preset {
         RetryPolicy::builder().backoff(Backoff::exponential(base, max))
     }
 
-    /// Requests in flight, and idle connections.
-    pub(super) fn connections(self) -> (u32, usize) {
+    pub(super) fn idle_connections(self) -> usize {
         match self {
-            Self::Default => (100, 20),
-            Self::Production => (200, 50),
+            Self::Default => 20,
+            Self::Production => 50,
         }
     }
 }

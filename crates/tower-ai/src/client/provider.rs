@@ -25,7 +25,7 @@ pub struct Provider {
     pub(super) requests_per_minute: Option<u64>,
     pub(super) tokens_per_minute: Option<u64>,
     pub(super) max_in_flight: Option<u32>,
-    pub(super) pool_timeout: Duration,
+    pub(super) pool_timeout: Option<Duration>,
     pub(super) weight: Option<u32>,
     pub(super) has_embedding_model: bool,
     pub(super) embedding_space: Option<String>,
@@ -61,7 +61,7 @@ impl Provider {
             requests_per_minute: None,
             tokens_per_minute: None,
             max_in_flight: None,
-            pool_timeout: Duration::from_secs(5),
+            pool_timeout: None,
             weight: None,
             has_embedding_model: false,
             embedding_space: None,
@@ -150,15 +150,15 @@ impl Provider {
         self
     }
 
-    /// Caps the requests in flight, each to the end of its body. The default is the preset's.
+    /// Caps the requests in flight, each to the end of its body. The default is 1,000.
     pub fn max_in_flight(mut self, requests: u32) -> Self {
         self.max_in_flight = Some(requests);
         self
     }
 
-    /// How long a request may wait for a place in flight. The default is 5 s.
+    /// How long a request may wait for a place in flight. By default it waits while the line moves.
     pub fn pool_timeout(mut self, timeout: Duration) -> Self {
-        self.pool_timeout = timeout;
+        self.pool_timeout = Some(timeout);
         self
     }
 

@@ -1,10 +1,13 @@
 //! The stack above the providers: static answer → cache → deadline → retry → hedge → chain.
 
+use std::future::poll_fn;
 use std::time::Duration;
 
 use ai_http_service::{Ai, ChatReply, Endpoint};
+use futures_util::future::BoxFuture;
 use tower::util::BoxCloneSyncService;
-use tower::{Layer, Service};
+use tower::{Layer, Service, ServiceExt};
+use tower_ai_core::kit::Situation;
 use tower_ai_core::{Classify, Error, SettingError};
 use tower_ai_fallback::cache::Policy;
 use tower_ai_fallback::{AnswerLayer, Cache, CacheLayer, Chain};
@@ -82,6 +85,10 @@ impl Stacks {
             return stack;
         };
         let layer = AnswerLayer::new(move |_: &Call<R>, _| Some(R::Reply::from(answer.clone())));
+        let stack = stack.map_future(|mut call: BoxFuture<'static, _>| {
+            let situation = || Situation::current().with_stand_in(true);
+            poll_fn(move |cx| situation().enter(|| call.as_mut().poll(cx)))
+        });
         BoxCloneSyncService::new(layer.classifier(Ai).layer(stack))
     }
 
