@@ -17,7 +17,7 @@ use tower_ai::{Config, Usage};
 
 use input::Line;
 use output::Output;
-use patience::Patience;
+use patience::{Patience, READ_AHEAD};
 
 /// Sends each prompt in a file to the first provider that answers it.
 ///
@@ -66,7 +66,8 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let in_output = || args.output.display().to_string();
     let bar = progress_bar(input::count(&args.input).with_context(in_input)?)?;
     let lines = input::read(&args.input).with_context(in_input)?;
-    let patience = Patience::new(client, args.outage_wait, bar.clone());
+    let concurrency = args.concurrency.get();
+    let patience = Patience::new(client, concurrency, args.outage_wait, bar.clone());
     if let (Ok(input), Ok(output)) = (args.input.canonicalize(), args.output.canonicalize()) {
         ensure!(
             input != output || !input.is_file(),
@@ -94,7 +95,7 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut counts = Counts::default();
     let mut results = stream::iter(todo)
         .map(async |job| (job.id, patience.chat(job.prompt).await))
-        .buffer_unordered(args.concurrency.get());
+        .buffer_unordered(concurrency.saturating_add(READ_AHEAD));
     while let Some((id, (result, usage))) = results.next().await {
         output.write(&id, &result).with_context(in_output)?;
         // A bad key fails every line alike, and should not have to be dug out of the output.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::future::join;
 use indicatif::ProgressBar;
+use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep};
 use tower_ai::breaker::State;
 use tower_ai::{ChatReply, ChatRequest, Client, Error, Rejection, TimedOut, Usage, Verdict};
@@ -12,11 +13,18 @@ use tower_ai::{ChatReply, ChatRequest, Client, Error, Rejection, TimedOut, Usage
 /// The wait when an error gives no hint.
 const PAUSE: Duration = Duration::from_secs(1);
 
+/// A hint may be wrong by years. The limiter checks it once a minute, but only if someone asks.
+const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+
 /// A wait this long is explained, or the job would look stuck.
 const LONG: Duration = Duration::from_secs(5);
 
+/// How many lines wait their turn, to take the place of those that fail during an outage.
+pub(crate) const READ_AHEAD: usize = 256;
+
 pub(crate) struct Patience {
     client: Client,
+    places: Semaphore,
     outage_wait: Duration,
     /// When a prompt first met the current outage. Any answer ends it.
     down_since: Cell<Option<Instant>>,
@@ -26,9 +34,15 @@ pub(crate) struct Patience {
 }
 
 impl Patience {
-    pub(crate) fn new(client: Client, outage_wait: Duration, bar: ProgressBar) -> Self {
+    pub(crate) fn new(
+        client: Client,
+        concurrency: usize,
+        outage_wait: Duration,
+        bar: ProgressBar,
+    ) -> Self {
         Self {
             client,
+            places: Semaphore::new(concurrency.min(Semaphore::MAX_PERMITS)),
             outage_wait,
             down_since: Cell::new(None),
             bar,
@@ -39,6 +53,7 @@ impl Patience {
     /// The prompt's final result, and what all its tries used.
     pub(crate) async fn chat(&self, prompt: String) -> (Result<ChatReply, Error>, Usage) {
         let (mut request, mut usage) = (ChatRequest::from(prompt), Usage::default());
+        let mut place = self.places.acquire().await;
         loop {
             // `join` polls in order, so the queues are seen just after this request would join one.
             let chat = self.client.chat(request.clone());
@@ -54,7 +69,7 @@ impl Patience {
                 Err(error) => error,
             };
             usage = usage + error.report().usage();
-            let wait = error.retry_after().unwrap_or(PAUSE);
+            let wait = error.retry_after().unwrap_or(PAUSE).min(LONGEST_SLEEP);
             if self.lacked_quota(&error, &request, was_queued) {
                 // With no deadline it keeps its place in the limiter's queue, however long that is.
                 request = request.deadline(Duration::MAX);
@@ -66,7 +81,14 @@ impl Patience {
                 return (Err(error), usage);
             }
             self.explain(wait, &error);
-            sleep(wait).await;
+            if error.verdict() == Verdict::Transient {
+                // The outage may be only a stretch of bad lines, which a fresh line would show.
+                drop(place);
+                sleep(wait).await;
+                place = self.places.acquire().await;
+            } else {
+                sleep(wait).await;
+            }
         }
     }
 
@@ -138,7 +160,10 @@ impl Patience {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
     use futures_util::future::join_all;
+    use futures_util::{StreamExt, stream};
     use tower_ai::{ClientBuilder, Provider};
     use tower_ai_testkit::{MockProvider, Reply};
 
@@ -158,7 +183,7 @@ mod tests {
 
     fn patient(client: ClientBuilder) -> Patience {
         let minute = Duration::from_secs(60);
-        Patience::new(client.build().unwrap(), minute, ProgressBar::hidden())
+        Patience::new(client.build().unwrap(), 64, minute, ProgressBar::hidden())
     }
 
     async fn answered(patience: &Patience, prompts: usize) -> usize {
@@ -191,6 +216,53 @@ mod tests {
             });
             assert_eq!(answered(&patience, 64).await, expected);
         }
+    }
+
+    /// Runs `lines` as the job does, 64 at a time, and gives those that failed.
+    async fn failures(mock: &MockProvider, lines: std::ops::Range<u32>) -> Vec<u32> {
+        let patience = patient(Client::builder().provider(provider("a", mock)));
+        let run = async |line: u32| patience.chat(line.to_string()).await.0.err().map(|_| line);
+        let results = stream::iter(lines)
+            .map(run)
+            .buffer_unordered(64 + READ_AHEAD);
+        let mut failed: Vec<_> = results.filter_map(async |it| it).collect().await;
+        failed.sort_unstable();
+        failed
+    }
+
+    fn failing(fails: impl Fn(u32) -> bool + Send + Sync + 'static) -> MockProvider {
+        MockProvider::new(Reply::from_fn(move |request| {
+            match fails(request.prompt().parse().unwrap()) {
+                true => Reply::status(500).delay(Duration::from_millis(50)),
+                false => Reply::echo().delay(Duration::from_secs(4)),
+            }
+        }))
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn adjacent_lines_that_always_fail_take_no_others_with_them() {
+        for bad in [0..20, 100..120, 300..400] {
+            let lines = bad.clone();
+            let mock = failing(move |line| lines.contains(&line));
+            assert_eq!(failures(&mock, 0..600).await, Vec::from_iter(bad));
+        }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_tenth_of_errors_hardly_slows_the_job() {
+        let (calls, start) = (AtomicU32::new(0), Instant::now());
+        let mock = failing(move |_| calls.fetch_add(1, Relaxed).is_multiple_of(10));
+        assert!(failures(&mock, 0..640).await.len() <= 2);
+        // With no errors it takes 40 s.
+        assert!(start.elapsed() < Duration::from_secs(48));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_absurd_hint_costs_minutes() {
+        let (mock, start) = (MockProvider::new(Reply::echo()), Instant::now());
+        mock.push(Reply::status(429).header("retry-after", "1800000000"));
+        assert!(failures(&mock, 0..200).await.is_empty());
+        assert!(start.elapsed() < Duration::from_secs(180));
     }
 
     #[tokio::test(start_paused = true)]

@@ -7,6 +7,7 @@ use axum::http::header::RETRY_AFTER;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
+use tower_ai::Verdict;
 use tower_ai::ai::ProviderError;
 use tower_ai::http::status_for;
 
@@ -46,14 +47,20 @@ impl From<tower_ai::Error> for ApiError {
     fn from(error: tower_ai::Error) -> Self {
         let (status, retry_after) = status_for(&error);
         // A caller can act on `context_length_exceeded`, but an `invalid_api_key` is not its own.
-        let code = error
+        // The provider whose failure gave the status must also give the code and the message.
+        let mut failures = error.failures().map(|(_, failure)| failure);
+        let refusal = failures
+            .find(|failure| failure.verdict() == error.verdict())
+            .filter(|_| error.verdict() == Verdict::Invalid)
+            .unwrap_or(&error);
+        let code = refusal
             .downcast_ref::<ProviderError>()
             .filter(|_| status == StatusCode::BAD_REQUEST)
             .and_then(ProviderError::code);
         Self {
             code: Some(code.unwrap_or(error.verdict().as_str()).to_owned()),
             retry_after,
-            ..Self::new(status, error.to_string())
+            ..Self::new(status, refusal.to_string())
         }
     }
 }
