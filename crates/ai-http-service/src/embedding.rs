@@ -13,6 +13,9 @@ use crate::options::option_methods;
 use crate::receipt::{Receipt, receipt_methods};
 use crate::tokens::estimate_json_tokens;
 
+/// More than a chat may have, since an input can be a list of token ids.
+const MAX_INPUT_VALUES: usize = 500_000;
+
 /// Texts to be turned into vectors. Clones share the texts.
 ///
 /// It deserialises from an OpenAI embeddings body, and keeps the fields that it does not know.
@@ -85,7 +88,7 @@ impl From<Vec<String>> for EmbeddingRequest {
 
 impl<'de> Deserialize<'de> for EmbeddingRequest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Fields::split(deserializer, "input")? {
+        match Fields::split(deserializer, "input", MAX_INPUT_VALUES)? {
             (input @ (Value::String(_) | Value::Array(_)), fields) => Ok(Self::new(input, fields)),
             _ => Err(D::Error::custom("`input` must be a string or a list")),
         }

@@ -4,28 +4,24 @@
 
 use std::collections::BTreeMap;
 
-use indexmap::IndexMap;
 use serde::de::{Deserializer, Error as _, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
+use crate::compact::{Compact, Tally};
+
 /// The names that an OpenAI body has for the output cap, the newer first.
 pub(crate) const CAP_NAMES: [&str; 2] = ["max_completion_tokens", "max_tokens"];
+
+/// The field that holds, by provider name, the fields that one provider alone is to get.
+pub(crate) const PER_PROVIDER: &str = "provider_fields";
 
 /// What an endpoint decides for itself.
 const RESERVED: [&str; 3] = ["model", "stream", "stream_options"];
 
 #[derive(Clone, Default)]
 pub(crate) struct Fields(pub(crate) BTreeMap<String, Box<RawValue>>);
-
-#[derive(Serialize, Deserialize)]
-#[serde(untagged)]
-enum Ordered {
-    Object(IndexMap<String, Ordered>),
-    List(Vec<Ordered>),
-    Scalar(Value),
-}
 
 impl Fields {
     /// Sets a field to JSON, which always serialises.
@@ -53,37 +49,65 @@ impl Fields {
         CAP_NAMES.iter().find_map(|name| self.get(name))
     }
 
+    /// The fields meant for `provider` alone, or `None` if they are not an object of objects.
+    pub(crate) fn only_for(&self, provider: &str) -> Option<Self> {
+        let Some(all) = self.0.get(PER_PROVIDER) else {
+            return Some(Self::default());
+        };
+        let all: Option<BTreeMap<String, BTreeMap<_, _>>> = serde_json::from_str(all.get()).ok()?;
+        let mut own = Self(
+            all.and_then(|mut all| all.remove(provider))
+                .unwrap_or_default(),
+        );
+        own.0
+            .retain(|name, _| name != "messages" && !RESERVED.contains(&name.as_str()));
+        Some(own)
+    }
+
     /// Reads a body as its required field `payload` and the rest.
     pub(crate) fn split<'de, D: Deserializer<'de>>(
         deserializer: D,
         payload: &'static str,
+        max_values: usize,
     ) -> Result<(Value, Self), D::Error> {
-        deserializer.deserialize_map(Split(payload))
+        deserializer.deserialize_map(Split {
+            payload,
+            max_values,
+        })
     }
 }
 
-struct Split(&'static str);
+struct Split {
+    payload: &'static str,
+    max_values: usize,
+}
 
 impl<'de> Visitor<'de> for Split {
     type Value = (Value, Fields);
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "an object with `{}`", self.0)
+        write!(f, "an object with `{}`", self.payload)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let (mut payload, mut fields) = (None, Fields::default());
+        let mut tally = Tally::up_to(self.max_values);
         while let Some(name) = map.next_key::<String>()? {
-            if name == self.0 {
-                payload = Some(map.next_value()?);
-            } else if RESERVED.contains(&name.as_str()) {
+            if RESERVED.contains(&name.as_str()) {
                 map.next_value::<IgnoredAny>()?;
+                continue;
+            }
+            let text = map.next_value_seed(Compact(&mut tally))?;
+            if name == self.payload {
+                payload = Some(serde_json::from_str(&text).map_err(A::Error::custom)?);
             } else {
-                fields.set(name, &map.next_value::<Ordered>()?);
+                fields
+                    .0
+                    .insert(name, RawValue::from_string(text).map_err(A::Error::custom)?);
             }
         }
         Ok((
-            payload.ok_or_else(|| A::Error::missing_field(self.0))?,
+            payload.ok_or_else(|| A::Error::missing_field(self.payload))?,
             fields,
         ))
     }

@@ -1,7 +1,7 @@
 //! AI providers as tower services.
 //!
-//! An [`Endpoint`] sends one [`ChatRequest`] to an OpenAI-compatible server, Anthropic or Gemini,
-//! and turns whatever comes back into a reply or a [verdict](tower_ai_core::Verdict). It has no
+//! An [`Endpoint`] sends one [`ChatRequest`] to an OpenAI-compatible server, OpenAI's Responses API,
+//! Anthropic or Gemini, and turns whatever comes back into a reply or a [verdict](tower_ai_core::Verdict). It has no
 //! resilience of its own: put the tower-ai layers around it, with [`Ai`] as their classifier. If
 //! you have a client already, [`InspectLayer`] gives the same verdicts over any HTTP service.
 //!
@@ -27,6 +27,7 @@
 
 mod chat;
 mod classify;
+mod compact;
 mod dialect;
 mod embedding;
 mod endpoint;
@@ -36,15 +37,17 @@ mod inspect;
 mod limits;
 mod options;
 mod price;
+mod quirks;
 mod read;
+mod reasoning;
 mod receipt;
 mod secrets;
 mod tokens;
 mod transport;
 
 pub use chat::{
-    ChatReply, ChatRequest, ChatStream, Delta, FinishReason, OpenAiEvents, StreamRequest, ToolCall,
-    ToolCallDelta,
+    ChatReply, ChatRequest, ChatStream, Delta, FinishReason, OpenAiEvents, ReasoningEffort,
+    StreamRequest, ToolCall, ToolCallDelta, ToolChoice,
 };
 pub use classify::Ai;
 pub use dialect::Api;

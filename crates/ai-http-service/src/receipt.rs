@@ -11,6 +11,7 @@ pub(crate) struct Receipt {
     pub(crate) usage: Option<Usage>,
     pub(crate) allowances: Allowances,
     pub(crate) report: Report,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Receipt {
@@ -47,6 +48,18 @@ macro_rules! receipt_methods {
             /// The tokens used and their cost, if the provider said. A stream knows at its end.
             pub fn usage(&self) -> Option<tower_ai_core::Usage> {
                 self.receipt.usage
+            }
+
+            /// What was left out of the request, or was odd about a reply that could still be read.
+            pub fn warnings(&self) -> &[String] {
+                &self.receipt.warnings
+            }
+
+            /// Adds a warning.
+            #[must_use = "it returns the reply"]
+            pub fn with_warning(mut self, warning: impl Into<String>) -> Self {
+                self.receipt.warnings.push(warning.into());
+                self
             }
 
             /// Who answered.

@@ -12,7 +12,8 @@ use crate::read::Piece;
 
 /// A [`ChatStream`] as OpenAI's server-sent events, each with its `data:` and its blank line.
 ///
-/// The chunks of an OpenAI-compatible provider pass through with all their fields. `data: [DONE]`
+/// The chunks of an OpenAI-compatible provider pass through with all their fields, mended
+/// where their shape would break a client. `data: [DONE]`
 /// follows only a finished answer; a broken one ends with an error.
 #[must_use = "streams do nothing unless polled"]
 pub struct OpenAiEvents {
@@ -50,7 +51,7 @@ impl OpenAiEvents {
         if !std::mem::replace(&mut self.role_sent, true) {
             delta["role"] = "assistant".into();
         }
-        let finish = finish.as_ref().map(FinishReason::as_str);
+        let finish = finish.as_ref().map(|it| FinishReason::to_openai(Some(it)));
         self.envelope["choices"] = json!([{"index": 0, "delta": delta, "finish_reason": finish}]);
         event(self.envelope.to_string().as_bytes())
     }
@@ -61,7 +62,8 @@ impl OpenAiEvents {
                 self.verbatim = true;
                 return (self.include_usage || !usage_only).then(|| event(&json));
             }
-            Piece::Delta(_) if self.verbatim => return None,
+            _ if self.verbatim => return None,
+            Piece::State(fields) => fields.into(),
             Piece::Delta(Delta::Text(text)) => json!({"content": text}),
             Piece::Delta(Delta::Reasoning(text)) => json!({"reasoning_content": text}),
             Piece::Delta(Delta::ToolCall(piece)) => {

@@ -2,6 +2,9 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
+use crate::reasoning::EXTRA;
+use crate::tokens::json_size;
+
 /// A piece of a streamed reply.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -37,11 +40,25 @@ pub struct ToolCall {
     pub(crate) id: String,
     pub(crate) name: String,
     pub(crate) arguments: String,
-    /// Gemini wants this back with the call, on the next turn.
-    pub(crate) signature: String,
+    /// Its `extra_content`, which holds reasoning for the next turn, or null.
+    pub(crate) extra: Value,
 }
 
 impl ToolCall {
+    /// A call for a reply of your own. `arguments` is JSON text.
+    pub fn new(
+        id: impl Into<String>,
+        name: impl Into<String>,
+        arguments: impl Into<String>,
+    ) -> Self {
+        Self {
+            id: id.into(),
+            name: name.into(),
+            arguments: arguments.into(),
+            extra: Value::Null,
+        }
+    }
+
     /// The id to give to [`ChatRequest::tool_result`](crate::ChatRequest::tool_result).
     pub fn id(&self) -> &str {
         &self.id
@@ -58,7 +75,12 @@ impl ToolCall {
     }
 
     pub(crate) fn size(&self) -> usize {
-        self.id.len() + self.name.len() + self.arguments.len() + self.signature.len()
+        let extra = if self.extra.is_null() {
+            0
+        } else {
+            json_size(&self.extra)
+        };
+        self.id.len() + self.name.len() + self.arguments.len() + extra
     }
 
     pub(crate) fn to_openai(&self) -> Value {
@@ -70,8 +92,8 @@ impl ToolCall {
         if !self.name.is_empty() {
             call["function"]["name"] = json!(self.name);
         }
-        if !self.signature.is_empty() {
-            call["extra_content"] = json!({"google": {"thought_signature": self.signature}});
+        if !self.extra.is_null() {
+            call[EXTRA] = self.extra.clone();
         }
         call
     }
@@ -132,6 +154,27 @@ impl FinishReason {
             Self::ContentFilter => "content_filter",
             Self::Other(reason) => reason,
         }
+    }
+
+    /// Whether this reason explains a reply with nothing in it.
+    pub(crate) fn excuses_silence(reason: Option<&Self>) -> bool {
+        matches!(reason, Some(Self::Length | Self::ContentFilter))
+    }
+
+    /// Whether OpenAI's clients know this reason.
+    pub(crate) fn is_openai(reason: &str) -> bool {
+        matches!(
+            reason,
+            "stop" | "length" | "tool_calls" | "content_filter" | "function_call"
+        )
+    }
+
+    /// The nearest reason that OpenAI's clients know.
+    pub(crate) fn to_openai(reason: Option<&Self>) -> &str {
+        reason
+            .map(Self::as_str)
+            .filter(|name| Self::is_openai(name))
+            .unwrap_or("stop")
     }
 
     /// The common meaning of a provider's reason, given in lower case.

@@ -1,9 +1,11 @@
+mod choices;
 mod chunks;
 mod delta;
 mod reply;
 mod request;
 mod stream;
 
+pub use choices::{ReasoningEffort, ToolChoice};
 pub use chunks::OpenAiEvents;
 pub use delta::{Delta, FinishReason, ToolCall, ToolCallDelta};
 pub(crate) use reply::Answer;

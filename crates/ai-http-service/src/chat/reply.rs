@@ -2,11 +2,14 @@ use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 use tower_ai_core::{Source, Usage};
 
 use super::{Delta, FinishReason, ToolCall, ToolCallDelta};
+use crate::read::{Piece, Reader};
+use crate::reasoning::{EXTRA, Keeper, maker, merge};
 use crate::receipt::{Receipt, receipt_methods};
+use crate::tokens::json_size;
 
 /// A whole answer to a [`ChatRequest`](crate::ChatRequest). Clones share the text.
 #[derive(Clone)]
@@ -21,7 +24,12 @@ pub(crate) struct Answer {
     pub(crate) reasoning: String,
     pub(crate) tool_calls: Vec<ToolCall>,
     pub(crate) finish: Option<FinishReason>,
-    pub(crate) warnings: Vec<String>,
+    /// The fields of the message that hold its reasoning for the next turn.
+    pub(crate) state: Map<String, Value>,
+    /// The field in which an OpenAI-compatible provider wants `reasoning` back.
+    pub(crate) reasoning_field: Option<&'static str>,
+    /// There is content that the fields above lack: an image, a sound, more choices.
+    pub(crate) has_more: bool,
     /// The body, if it was a standard OpenAI one.
     pub(crate) verbatim: Option<Bytes>,
 }
@@ -29,7 +37,16 @@ pub(crate) struct Answer {
 receipt_methods!(ChatReply);
 
 impl ChatReply {
-    /// An answer that no model gave. Its source is [`Source::Static`].
+    /// An answer of your own. Its source is [`Source::Static`], until a provider returns it.
+    ///
+    /// ```
+    /// use ai_http_service::{ChatReply, FinishReason, ToolCall, Usage};
+    ///
+    /// let reply = ChatReply::from_text("Let me look.")
+    ///     .with_tool_call(ToolCall::new("call_1", "tide", r#"{"port":"Brest"}"#))
+    ///     .with_usage(Usage::new(12, 9));
+    /// assert_eq!(reply.finish_reason(), Some(&FinishReason::ToolCalls));
+    /// ```
     pub fn from_text(text: impl Into<String>) -> Self {
         let answer = Answer {
             text: text.into(),
@@ -42,6 +59,40 @@ impl ChatReply {
             answer: Arc::new(answer),
             receipt,
         }
+    }
+
+    /// Adds a tool call, and makes that the reason for stopping.
+    #[must_use]
+    pub fn with_tool_call(mut self, call: ToolCall) -> Self {
+        self.edit().tool_calls.push(call);
+        self.with_finish_reason(FinishReason::ToolCalls)
+    }
+
+    /// Sets the reasoning.
+    #[must_use]
+    pub fn with_reasoning(mut self, reasoning: impl Into<String>) -> Self {
+        self.edit().reasoning = reasoning.into();
+        self
+    }
+
+    /// Sets why the model stopped.
+    #[must_use]
+    pub fn with_finish_reason(mut self, reason: FinishReason) -> Self {
+        self.edit().finish = Some(reason);
+        self
+    }
+
+    /// Sets the tokens used, which quotas and prices then count.
+    #[must_use]
+    pub fn with_usage(mut self, usage: Usage) -> Self {
+        self.receipt.usage = Some(usage);
+        self
+    }
+
+    fn edit(&mut self) -> &mut Answer {
+        let answer = Arc::make_mut(&mut self.answer);
+        answer.verbatim = None;
+        answer
     }
 
     /// The visible text, or the model's refusal. With several choices, that of the first.
@@ -64,9 +115,27 @@ impl ChatReply {
         self.answer.finish.as_ref()
     }
 
-    /// What was odd about a reply that could still be read.
-    pub fn warnings(&self) -> &[String] {
-        &self.answer.warnings
+    /// Whether there is no text and no call, though neither the cap nor a filter stopped the model.
+    pub fn is_empty(&self) -> bool {
+        let answer = &*self.answer;
+        !answer.has_more
+            && answer.text.trim().is_empty()
+            && answer.tool_calls.is_empty()
+            && !FinishReason::excuses_silence(answer.finish.as_ref())
+    }
+
+    /// The reply as the model's turn in the next request, with its reasoning.
+    pub(crate) fn to_turn(&self) -> Value {
+        let mut message = self.answer.message();
+        if let (Some(field), Some(reasoning)) = (self.answer.reasoning_field, self.reasoning()) {
+            if let (None, Source::Provider(name)) = (maker(&message), self.source()) {
+                Keeper::new(Arc::clone(name), false).label(&mut message[EXTRA]);
+            }
+            if maker(&message).is_some() {
+                message[field] = reasoning.into();
+            }
+        }
+        message
     }
 
     /// About how many bytes of memory the reply holds.
@@ -76,6 +145,7 @@ impl ChatReply {
             reasoning,
             tool_calls,
             verbatim,
+            state,
             ..
         } = &*self.answer;
         let calls = tool_calls
@@ -87,6 +157,7 @@ impl ChatReply {
             + size_of_val(self.attempts())
             + self.model().len()
             + text.len()
+            + state.values().map(json_size).sum::<usize>()
             + reasoning.len()
             + verbatim.as_ref().map_or(0, Bytes::len)
             + calls.chain(errors).sum::<usize>()
@@ -102,7 +173,7 @@ impl ChatReply {
         if let Some(reasoning) = self.reasoning() {
             message["reasoning_content"] = reasoning.into();
         }
-        let finish = self.finish_reason().map_or("stop", FinishReason::as_str);
+        let finish = FinishReason::to_openai(self.finish_reason());
         let mut body = envelope("chat.completion", &self.receipt);
         body["choices"] = json!([{"index": 0, "message": message, "finish_reason": finish}]);
         if let Some(usage) = self.usage() {
@@ -113,7 +184,7 @@ impl ChatReply {
 }
 
 impl Answer {
-    pub(crate) fn push(&mut self, delta: Delta) {
+    fn push(&mut self, delta: Delta) {
         match delta {
             Delta::Text(more) => append(&mut self.text, more),
             Delta::Reasoning(more) => append(&mut self.reasoning, more),
@@ -122,34 +193,55 @@ impl Answer {
                     return self.tool_calls.push(*more);
                 };
                 append(&mut call.arguments, more.arguments);
-                for (whole, late) in [
-                    (&mut call.name, more.name),
-                    (&mut call.signature, more.signature),
-                ] {
-                    if whole.is_empty() {
-                        *whole = late;
-                    }
+                if call.name.is_empty() {
+                    call.name = more.name;
                 }
+                merge(&mut call.extra, more.extra);
             }
         }
     }
 
-    pub(super) fn into_deltas(self) -> impl Iterator<Item = Delta> {
+    pub(crate) fn add(&mut self, piece: Piece) {
+        match piece {
+            Piece::Delta(delta) => self.push(delta),
+            Piece::State(state) => {
+                for (name, more) in state {
+                    merge(self.state.entry(name).or_insert(Value::Null), more);
+                }
+            }
+            Piece::Chunk { .. } => {}
+        }
+    }
+
+    /// Takes what a reader knows only at the end.
+    pub(crate) fn conclude(&mut self, reader: &Reader) {
+        self.finish = reader.finish.clone();
+        self.reasoning_field = reader.reasoning_field;
+        self.has_more = reader.has_media || reader.several_choices;
+    }
+
+    pub(super) fn into_pieces(self) -> impl Iterator<Item = Piece> {
+        let state = Some(self.state).filter(|state| !state.is_empty());
         let calls = self.tool_calls.into_iter().map(Box::new).enumerate();
         [Delta::Reasoning(self.reasoning), Delta::Text(self.text)]
             .into_iter()
             .filter(|delta| delta.size() > 0)
             .chain(calls.map(|(index, call)| Delta::ToolCall(ToolCallDelta { index, call })))
+            .map(Piece::Delta)
+            .chain(state.map(Piece::State))
     }
 
     /// The answer as an assistant's message.
-    pub(super) fn message(&self) -> Value {
-        if self.tool_calls.is_empty() {
-            return json!({"role": "assistant", "content": self.text});
+    fn message(&self) -> Value {
+        let mut message = json!({"role": "assistant", "content": self.text});
+        if !self.tool_calls.is_empty() {
+            message["content"] = Some(&*self.text).filter(|text| !text.is_empty()).into();
+            message["tool_calls"] = self.tool_calls.iter().map(ToolCall::to_openai).collect();
         }
-        let calls: Value = self.tool_calls.iter().map(ToolCall::to_openai).collect();
-        let content = Some(&self.text).filter(|text| !text.is_empty());
-        json!({"role": "assistant", "content": content, "tool_calls": calls})
+        for (name, value) in &self.state {
+            message[name] = value.clone();
+        }
+        message
     }
 }
 

@@ -1,17 +1,22 @@
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::Error as _;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
-use crate::fields::{CAP_NAMES, Fields, object};
+use crate::compact::MAX_VALUES;
+use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER, object};
 use crate::options::option_methods;
 use crate::tokens::json_size;
-use crate::{ChatReply, RequestOptions, estimate_json_tokens, estimate_tokens};
+use crate::{
+    ChatReply, ReasoningEffort, RequestOptions, ToolChoice, estimate_json_tokens, estimate_tokens,
+};
 
 /// What a chat template adds around each message.
 const TOKENS_PER_MESSAGE: u64 = 4;
@@ -73,10 +78,10 @@ impl ChatRequest {
         self.push(message("assistant", text.into()))
     }
 
-    /// Adds a reply as the model's turn, with its tool calls, to continue the conversation.
+    /// Adds a reply as the model's turn, with its tool calls and reasoning, to continue the conversation.
     #[must_use]
     pub fn reply(self, reply: &ChatReply) -> Self {
-        self.push(reply.answer.message())
+        self.push(reply.to_turn())
     }
 
     /// Adds the result of the tool call with this id.
@@ -89,7 +94,23 @@ impl ChatRequest {
 
     /// Adds an image, as an `https:` or `data:` URL, to the user's current turn.
     #[must_use]
-    pub fn image(mut self, url: impl Into<String>) -> Self {
+    pub fn image(self, url: impl Into<String>) -> Self {
+        self.attach("image_url", object([("url", url.into().into())]))
+    }
+
+    /// Adds a PDF to the user's current turn.
+    #[must_use]
+    pub fn pdf(self, filename: impl Into<String>, bytes: impl AsRef<[u8]>) -> Self {
+        let mut data = String::from("data:application/pdf;base64,");
+        BASE64_STANDARD.encode_string(bytes, &mut data);
+        let file = [
+            ("filename", filename.into().into()),
+            ("file_data", data.into()),
+        ];
+        self.attach("file", object(file))
+    }
+
+    fn attach(mut self, kind: &str, attachment: Value) -> Self {
         let current = Arc::make_mut(&mut self.messages).pop_if(|last| last["role"] == "user");
         let mut turn = current.map_or_else(|| json!({"role": "user"}), Arc::unwrap_or_clone);
         let mut parts = match turn["content"].take() {
@@ -97,8 +118,7 @@ impl ChatRequest {
             Value::Null => Vec::new(),
             text => vec![object([("type", "text".into()), ("text", text)])],
         };
-        let image = object([("url", url.into().into())]);
-        parts.push(object([("type", "image_url".into()), ("image_url", image)]));
+        parts.push(object([("type", kind.into()), (kind, attachment)]));
         turn["content"] = parts.into();
         self.push(turn)
     }
@@ -112,6 +132,24 @@ impl ChatRequest {
             &json!({"type": "function", "function": function}),
         ));
         self.set("tools", &tools)
+    }
+
+    /// Says whether the model may, must or must not call a tool.
+    #[must_use]
+    pub fn tool_choice(self, choice: ToolChoice) -> Self {
+        self.set("tool_choice", &choice.to_openai())
+    }
+
+    /// Sets how hard the model thinks before it answers.
+    #[must_use]
+    pub fn reasoning_effort(self, effort: ReasoningEffort) -> Self {
+        self.set("reasoning_effort", &effort)
+    }
+
+    /// Asks that the prompt be cached for the next turn. Anthropic needs this; most others do not.
+    #[must_use]
+    pub fn cache_prompt(self) -> Self {
+        self.set("cache_control", &json!({"type": "ephemeral"}))
     }
 
     /// Asks for a reply that is one JSON object. Anthropic needs [`json_schema`](Self::json_schema).
@@ -151,7 +189,7 @@ impl ChatRequest {
         self.set("stop", &sequences)
     }
 
-    /// Sets any other field of an OpenAI chat body, such as `tool_choice` or `seed`.
+    /// Sets any other field of an OpenAI chat body, such as `top_p` or `seed`.
     ///
     /// `messages`, `model`, `stream` and `stream_options` cannot be set, and are ignored.
     #[must_use]
@@ -160,7 +198,32 @@ impl ChatRequest {
         self
     }
 
+    /// Sets a field for the provider with this name alone, in place of any [`field`](Self::field).
+    ///
+    /// OpenAI's names are translated, and any other is sent as it is. In JSON this is
+    /// `"provider_fields": {PROVIDER: {NAME: VALUE}}`.
+    #[must_use]
+    pub fn field_for(
+        self,
+        provider: &str,
+        name: impl Into<String>,
+        value: impl Into<Value>,
+    ) -> Self {
+        type ByProvider = BTreeMap<String, BTreeMap<String, Box<RawValue>>>;
+        let mut all: ByProvider = self.fields.get(PER_PROVIDER).unwrap_or_default();
+        let value = to_raw_value(&value.into()).unwrap_or_default();
+        all.entry(provider.to_owned())
+            .or_default()
+            .insert(name.into(), value);
+        self.set(PER_PROVIDER, &all)
+    }
+
     option_methods!();
+
+    /// The turns so far, as OpenAI's messages.
+    pub fn messages(&self) -> impl DoubleEndedIterator<Item = &Value> {
+        self.messages.iter().map(Deref::deref)
+    }
 
     /// A guess at the prompt's tokens, tools and attachments included. See [`estimate_json_tokens`].
     pub fn estimated_tokens(&self) -> u64 {
@@ -226,7 +289,7 @@ impl Serialize for ChatRequest {
 
 impl<'de> Deserialize<'de> for ChatRequest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Fields::split(deserializer, "messages")? {
+        match Fields::split(deserializer, "messages", MAX_VALUES)? {
             (Value::Array(messages), fields) if messages.iter().all(|m| m["role"].is_string()) => {
                 Ok(Self {
                     messages: Arc::new(messages.into_iter().map(Arc::new).collect()),

@@ -1,4 +1,5 @@
 use std::collections::VecDeque;
+use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -8,9 +9,11 @@ use tower_ai_core::{Completion, Error, Verdict};
 
 use super::{Answer, ChatReply, Delta, FinishReason, OpenAiEvents};
 use crate::endpoint::ReplyBody;
+use crate::error::unsent;
 use crate::inspect::Watch;
 use crate::read::Piece;
 use crate::receipt::{Receipt, receipt_methods};
+use crate::tokens::json_size;
 
 /// An answer as it arrives. Dropping it closes the request.
 ///
@@ -64,6 +67,54 @@ impl ChatStream {
         self.finish.as_ref()
     }
 
+    /// Whether the stream has ended before any content, for no reason such as the cap or a filter.
+    pub fn is_empty(&self) -> bool {
+        match &self.live {
+            Some(watch) => {
+                !watch.reader.has_content
+                    && !FinishReason::excuses_silence(watch.reader.finish.as_ref())
+            }
+            None => {
+                !self.started
+                    && self.replay.is_empty()
+                    && !FinishReason::excuses_silence(self.finish.as_ref())
+            }
+        }
+    }
+
+    /// Reads the whole stream into a reply, which can go in the next request with its reasoning.
+    ///
+    /// It fails if the stream does, outgrows `size_limits.reply`, or has already been read from.
+    /// To show the deltas on the way, use [`on_complete`](Self::on_complete).
+    pub async fn into_reply(mut self) -> Result<ChatReply, Error> {
+        if self.started {
+            return Err(unsent(
+                Verdict::Invalid,
+                "the stream has already been read from".into(),
+            ));
+        }
+        let limit = self
+            .live
+            .as_ref()
+            .map_or(usize::MAX, |watch| watch.reply_limit());
+        let (mut answer, mut size) = (Answer::default(), 0_usize);
+        while let Some(piece) = poll_fn(|cx| self.poll_piece(cx)).await.transpose()? {
+            size = size.saturating_add(size_of_content(&piece));
+            answer.add(piece);
+            if let Some(watch) = &self.live {
+                if size > limit {
+                    return Err(watch.too_long());
+                }
+                answer.conclude(&watch.reader);
+            }
+        }
+        answer.finish = self.finish;
+        Ok(ChatReply {
+            answer: Arc::new(answer),
+            receipt: self.receipt,
+        })
+    }
+
     /// Assembles the reply as the stream is read, and gives it to `callback` at the end.
     ///
     /// `callback` is not called if the stream fails, is dropped, has already been read from, has
@@ -102,9 +153,8 @@ impl ChatStream {
         };
         Poll::Ready(match next {
             Some(Ok(piece)) => {
-                if let Piece::Delta(delta) = &piece {
-                    self.collectors.retain_mut(|collector| collector.add(delta));
-                }
+                self.collectors
+                    .retain_mut(|collector| collector.add(&piece));
                 Some(Ok(piece))
             }
             Some(Err(mut error)) => {
@@ -132,6 +182,9 @@ impl ChatStream {
             if watch.reader.several_choices || watch.reader.has_media {
                 self.collectors.clear();
             }
+            for collector in &mut self.collectors {
+                collector.answer.conclude(&watch.reader);
+            }
         }
         for Collector {
             answer, callback, ..
@@ -150,14 +203,22 @@ impl ChatStream {
 }
 
 impl Collector {
-    /// Adds `delta`, unless it does not fit.
-    fn add(&mut self, delta: &Delta) -> bool {
-        let Some(room) = self.room.checked_sub(delta.size()) else {
+    /// Adds `piece`, unless it does not fit.
+    fn add(&mut self, piece: &Piece) -> bool {
+        let Some(room) = self.room.checked_sub(size_of_content(piece)) else {
             return false;
         };
         self.room = room;
-        self.answer.push(delta.clone());
+        self.answer.add(piece.clone());
         true
+    }
+}
+
+fn size_of_content(piece: &Piece) -> usize {
+    match piece {
+        Piece::Delta(delta) => delta.size(),
+        Piece::State(state) => state.values().map(json_size).sum(),
+        Piece::Chunk { .. } => 0,
     }
 }
 
@@ -167,7 +228,7 @@ impl Stream for ChatStream {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
             return Poll::Ready(match ready!(self.poll_piece(cx)) {
-                Some(Ok(Piece::Chunk { .. })) => continue,
+                Some(Ok(Piece::Chunk { .. } | Piece::State(_))) => continue,
                 Some(Ok(Piece::Delta(delta))) => Some(Ok(delta)),
                 Some(Err(error)) => Some(Err(error)),
                 None => None,
@@ -181,7 +242,7 @@ impl From<ChatReply> for ChatStream {
         let answer = Arc::unwrap_or_clone(reply.answer);
         Self {
             finish: answer.finish.clone(),
-            replay: answer.into_deltas().map(Piece::Delta).collect(),
+            replay: answer.into_pieces().collect(),
             ..Self::empty(reply.receipt)
         }
     }

@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 pub(super) enum Json<'a> {
     Text(Cow<'a, str>),
     Raw(&'a RawValue),
+    Borrowed(&'a Value),
     Value(Value),
     List(Vec<Self>),
     Object(BTreeMap<Cow<'a, str>, Self>),
@@ -29,6 +30,27 @@ impl<'a> Json<'a> {
     pub(super) fn set(&mut self, name: &'a str, value: Option<impl Into<Self>>) {
         if let (Self::Object(fields), Some(value)) = (self, value) {
             fields.insert(name.into(), value.into());
+        }
+    }
+
+    /// A parsed object whose fields can be changed without copying the rest.
+    pub(super) fn opened(object: &'a Value) -> Self {
+        let Some(fields) = object.as_object() else {
+            return object.into();
+        };
+        Self::Object(
+            fields
+                .iter()
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    /// Takes a field out of an object, and says whether it was there.
+    pub(super) fn remove(&mut self, name: &str) -> bool {
+        match self {
+            Self::Object(fields) => fields.remove(name).is_some(),
+            _ => false,
         }
     }
 
@@ -70,6 +92,18 @@ impl From<String> for Json<'_> {
 impl<'a> From<&'a RawValue> for Json<'a> {
     fn from(json: &'a RawValue) -> Self {
         Self::Raw(json)
+    }
+}
+
+impl<'a> From<Cow<'a, str>> for Json<'a> {
+    fn from(text: Cow<'a, str>) -> Self {
+        Self::Text(text)
+    }
+}
+
+impl<'a> From<&'a Value> for Json<'a> {
+    fn from(value: &'a Value) -> Self {
+        Self::Borrowed(value)
     }
 }
 

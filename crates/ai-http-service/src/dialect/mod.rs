@@ -1,10 +1,16 @@
-//! Writes a request in each provider's terms. Prompts are borrowed, and serialised once.
+//! The APIs that providers speak. Each is one module behind [`Dialect`].
+//!
+//! Prompts are borrowed while a request is written, and serialised once.
 
 mod anthropic;
+mod chat;
+mod effort;
 mod gemini;
+mod ids;
 mod json;
 mod openai;
 mod plan;
+mod responses;
 
 use std::fmt;
 
@@ -12,12 +18,56 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use tower_ai_core::{Error, Verdict};
 
+use crate::EmbeddingRequest;
 use crate::error::unsent;
 use crate::fields::Fields;
-use crate::tokens::json_size;
-use crate::{ChatRequest, EmbeddingRequest};
+use crate::read::document::Document;
+use crate::read::{Fault, Reader};
+pub(crate) use chat::{Chat, Notes};
+pub(crate) use openai::echoes;
 
-/// The API that a provider speaks. It serialises as `openai`, `anthropic` or `gemini`.
+/// Everything that differs between APIs.
+pub(crate) trait Dialect {
+    /// The paths for chat, streams and embeddings, under the base URL.
+    fn paths(&self, model: &str, embedding_model: &str) -> [String; 3];
+
+    /// The header that carries the key.
+    fn key_header(&self) -> &'static str {
+        "authorization"
+    }
+
+    /// A header that every request needs.
+    fn version_header(&self) -> Option<(&'static str, &'static str)> {
+        None
+    }
+
+    /// Whether every chat request must state an output cap.
+    fn needs_cap(&self) -> bool {
+        false
+    }
+
+    /// The output cap, if `fields` state it in the API's own terms.
+    fn native_cap(&self, _fields: &Fields) -> Option<u32> {
+        None
+    }
+
+    /// How many answers `fields` ask for in the API's own terms.
+    fn native_choices(&self, _fields: &Fields) -> Option<u64> {
+        None
+    }
+
+    fn write_chat(&self, chat: &Chat<'_>) -> Written;
+
+    fn write_embeddings(&self, request: &EmbeddingRequest, model: &str) -> Written;
+
+    /// Whether a `whole` reply, or else an event of a stream, is in this dialect.
+    fn recognises(&self, document: &Document<'_>, whole: bool) -> bool;
+
+    /// Tells `reader` what a document that it recognises means.
+    fn read(&self, reader: &mut Reader, document: &Document<'_>, whole: bool) -> Result<(), Fault>;
+}
+
+/// The API that a provider speaks. It serialises as `openai`, `anthropic`, `gemini` or `responses`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -29,6 +79,8 @@ pub enum Api {
     Anthropic,
     /// Google's `generateContent`.
     Gemini,
+    /// OpenAI's Responses, which its newest models need for tools. It is asked to store nothing.
+    Responses,
 }
 
 impl fmt::Display for Api {
@@ -37,29 +89,20 @@ impl fmt::Display for Api {
             Self::OpenAi => "openai",
             Self::Anthropic => "anthropic",
             Self::Gemini => "gemini",
+            Self::Responses => "responses",
         })
     }
 }
 
-/// A chat request, and what one provider adds to it.
-pub(crate) struct Chat<'a> {
-    pub(crate) request: &'a ChatRequest,
-    pub(crate) model: &'a str,
-    pub(crate) params: &'a Fields,
-    pub(crate) cap: Option<u32>,
-    pub(crate) cap_field: &'a str,
-    pub(crate) stream: bool,
-}
-
 /// Why a request is not sent.
-enum Refusal {
+pub(crate) enum Refusal {
     /// The API has no way to say this.
     Unfit(String),
     /// No API would take it.
     Invalid(String),
 }
 
-type Written<T = Bytes> = Result<T, Refusal>;
+pub(crate) type Written<T = Bytes> = Result<T, Refusal>;
 
 fn unfit<T>(what: impl Into<String>) -> Written<T> {
     Err(Refusal::Unfit(what.into()))
@@ -84,27 +127,23 @@ fn to_bytes(body: &impl Serialize, size: usize) -> Written {
 }
 
 impl Api {
-    /// The paths for chat, streams and embeddings, under the base URL.
-    pub(crate) fn paths(self, model: &str, embedding_model: &str) -> [String; 3] {
+    pub(crate) const ALL: [Self; 4] =
+        [Self::OpenAi, Self::Gemini, Self::Responses, Self::Anthropic];
+
+    pub(crate) fn dialect(self) -> &'static dyn Dialect {
         match self {
-            Self::OpenAi => {
-                ["chat/completions", "chat/completions", "embeddings"].map(String::from)
-            }
-            Self::Anthropic => ["messages"; 3].map(String::from),
-            Self::Gemini => [
-                format!("{}:generateContent", gemini::resource(model)),
-                format!("{}:streamGenerateContent?alt=sse", gemini::resource(model)),
-                format!("{}:batchEmbedContents", gemini::resource(embedding_model)),
-            ],
+            Self::OpenAi => &openai::OpenAi,
+            Self::Anthropic => &anthropic::Anthropic,
+            Self::Gemini => &gemini::Gemini,
+            Self::Responses => &responses::Responses,
         }
     }
 
     pub(crate) fn chat(self, chat: &Chat<'_>) -> Result<Bytes, Error> {
-        let written = match self {
-            _ if chat.request.messages.is_empty() => invalid("the request has no messages"),
-            Self::OpenAi => openai::chat(chat),
-            Self::Anthropic => anthropic::chat(chat),
-            Self::Gemini => gemini::chat(chat),
+        let written = if chat.request.messages.is_empty() {
+            invalid("the request has no messages")
+        } else {
+            self.dialect().write_chat(chat)
         };
         written.map_err(|refusal| self.refuse(refusal))
     }
@@ -114,12 +153,12 @@ impl Api {
         request: &EmbeddingRequest,
         model: &str,
     ) -> Result<Bytes, Error> {
-        let size = json_size(&request.input);
-        let written = match self {
-            _ if request.inputs().is_empty() => invalid("the request has no input"),
-            Self::OpenAi => openai::embeddings(request, model, size),
-            Self::Anthropic => unfit("embeddings"),
-            Self::Gemini => gemini::embeddings(request, model, size),
+        let written = if request.inputs().is_empty() {
+            invalid("the request has no input")
+        } else if request.fields.get("encoding_format") == Some("base64_binary") {
+            unfit("vectors of bits")
+        } else {
+            self.dialect().write_embeddings(request, model)
         };
         written.map_err(|refusal| self.refuse(refusal))
     }

@@ -1,7 +1,7 @@
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use http::header::{AUTHORIZATION, CONTENT_TYPE};
+use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
 use http_body::Body;
 use http_body_util::Full;
@@ -10,12 +10,14 @@ use tower_ai_core::{BoxError, SettingError, opaque_debug};
 use tower_service::Service;
 
 use super::key::Key;
+use super::own::{Answerer, answerer};
 use super::sender::{Sender, sender};
 use super::{Endpoint, Inner};
 use crate::fields::{CAP_NAMES, Fields};
 use crate::inspect::Rules;
+use crate::quirks::Host;
 use crate::secrets::Secrets;
-use crate::{Api, Price, SizeLimits, Timeouts, Transport};
+use crate::{Api, ChatReply, ChatRequest, Price, SizeLimits, Timeouts, Transport};
 
 /// The settings of an [`Endpoint`].
 #[derive(Clone)]
@@ -31,10 +33,13 @@ pub struct EndpointBuilder {
     headers: Vec<(String, String)>,
     query: Vec<(String, String)>,
     params: Fields,
+    drop_params: Vec<String>,
+    host_rules: Option<String>,
     max_output_tokens: u32,
     cap_field: Option<String>,
     rules: Rules,
     sender: Option<Sender>,
+    answerer: Option<Answerer>,
 }
 
 opaque_debug!(EndpointBuilder);
@@ -52,10 +57,30 @@ impl EndpointBuilder {
             headers: Vec::new(),
             query: Vec::new(),
             params: Fields::default(),
+            drop_params: Vec::new(),
+            host_rules: None,
             max_output_tokens: 4096,
             cap_field: None,
             rules: Rules::default(),
             sender: None,
+            answerer: None,
+        }
+    }
+
+    pub(super) fn of_service<S>(name: String, service: S) -> Self
+    where
+        S: Service<ChatRequest, Response = ChatReply, Error: Into<BoxError>, Future: Send>,
+        S: Clone + Send + Sync + 'static,
+    {
+        Self {
+            answerer: Some(answerer(service)),
+            // Nothing is ever sent to this address.
+            ..Self::new(
+                name.clone(),
+                Api::OpenAi,
+                "http://service.invalid".into(),
+                name,
+            )
         }
     }
 
@@ -97,10 +122,26 @@ impl EndpointBuilder {
 
     /// Sets a field for chat requests that do not have it.
     ///
-    /// OpenAI's names are translated for the other APIs, and any other name is sent as it is. A
-    /// null `stream_options` leaves that field out, for a server that refuses it.
+    /// OpenAI's names are translated for the other APIs, and any other name is sent as it is.
     pub fn param(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
         self.params.set(name, &value.into());
+        self
+    }
+
+    /// Leaves these fields out of every chat request, with a warning on the reply.
+    ///
+    /// Use it for a field that the provider refuses, or that would make a request `Unfit` for it.
+    pub fn drop_params(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.drop_params.extend(names.into_iter().map(Into::into));
+        self
+    }
+
+    /// Follows the rules of a well-known OpenAI-compatible host, for one that is behind a relay.
+    ///
+    /// The names are `openai`, `azure`, `deepseek`, `mistral`, `groq`, `cerebras`, `openrouter`,
+    /// `google` and `none`. The default goes by the base URL.
+    pub fn host_rules(mut self, host: impl Into<String>) -> Self {
+        self.host_rules = Some(host.into());
         self
     }
 
@@ -186,10 +227,21 @@ impl EndpointBuilder {
 
         let [chat, stream, embeddings] = self
             .api
+            .dialect()
             .paths(model, embedding_model)
             .map(|path| self.uri(&path));
         let (chat, headers) = (chat?, self.all_headers()?);
+        let host = match &self.host_rules {
+            Some(name) => Host::named(name)?,
+            None => Host::at(chat.host().unwrap_or_default()),
+        };
+        // A host's other APIs have rules of their own.
+        let speaks_openai = matches!(self.api, Api::OpenAi | Api::Responses);
+        let quirks = host.filter(|_| speaks_openai).map(Host::quirks);
         Ok(Inner {
+            host: host.map(|host| host.name),
+            quirks: Mutex::new(quirks.unwrap_or_default().into()),
+            base_has_operation: self.base_has_operation(),
             name: self.name.as_str().into(),
             api: self.api,
             model: model.into(),
@@ -198,17 +250,19 @@ impl EndpointBuilder {
             cap_field: self
                 .cap_field
                 .clone()
-                .unwrap_or_else(|| self.usual_cap_field(&chat).into()),
+                .unwrap_or_else(|| self.usual_cap_field(host).into()),
             chat,
             stream: stream?,
             embeddings: embeddings?,
             headers,
             params: self.params,
+            drop_params: self.drop_params,
             max_output_tokens: self.max_output_tokens,
             rules: self.rules,
             sender: self
                 .sender
                 .map_or_else(|| Transport::builder().build().map(sender), Ok)?,
+            answerer: self.answerer,
         })
     }
 
@@ -220,14 +274,33 @@ impl EndpointBuilder {
             let valid = !CAP_NAMES.contains(&name) || self.params.get::<u32>(name).is_some();
             SettingError::check(valid, &setting, "must be a whole number")?;
         }
+        let is_needed = |name: &String| ["messages", "model", "stream"].contains(&&**name);
+        let problem = "must not list `messages`, `model` or `stream`";
+        SettingError::check(
+            !self.drop_params.iter().any(is_needed),
+            "drop_params",
+            problem,
+        )?;
         Ok(())
     }
 
-    fn usual_cap_field(&self, uri: &Uri) -> &'static str {
+    /// Whether the base URL goes on past the API's root, as when a whole URL was pasted.
+    fn base_has_operation(&self) -> bool {
+        let path = self.base_url.split('?').next().unwrap_or_default();
+        let last = path.trim().trim_end_matches('/').rsplit(['/', ':']).next();
+        let operations = [
+            "completions",
+            "responses",
+            "messages",
+            "embeddings",
+            "generateContent",
+        ];
+        last.is_some_and(|last| operations.contains(&last))
+    }
+
+    fn usual_cap_field(&self, host: Option<&Host>) -> &'static str {
         let [newer, older] = CAP_NAMES;
-        let host = uri.host().unwrap_or_default().to_ascii_lowercase();
-        let needs_newer = host.ends_with(".openai.com") || host.ends_with(".azure.com");
-        if needs_newer || self.params.0.contains_key(newer) {
+        if host.is_some_and(|host| host.has_newer_cap) || self.params.0.contains_key(newer) {
             newer
         } else {
             older
@@ -280,19 +353,18 @@ impl EndpointBuilder {
     fn all_headers(&self) -> Result<HeaderMap, SettingError> {
         let mut headers = HeaderMap::new();
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        if self.api == Api::Anthropic {
-            headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
+        if let Some((name, value)) = self.api.dialect().version_header() {
+            headers.insert(name, HeaderValue::from_static(value));
         }
         for (name, value) in &self.headers {
             let (name, value) = secret_header("headers", name, value.trim())?;
             headers.insert(name, value);
         }
         if let Some(key) = &self.key {
-            let name = self.key_header.as_deref().unwrap_or(match self.api {
-                Api::OpenAi => AUTHORIZATION.as_str(),
-                Api::Anthropic => "x-api-key",
-                Api::Gemini => "x-goog-api-key",
-            });
+            let name = self
+                .key_header
+                .as_deref()
+                .unwrap_or(self.api.dialect().key_header());
             let scheme = if name.eq_ignore_ascii_case("authorization") {
                 "Bearer "
             } else {

@@ -1,22 +1,26 @@
 mod builder;
+mod exchange;
 mod key;
+mod own;
 mod sender;
 mod service;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use http::{HeaderMap, Uri};
-use serde_json::Value;
-use tower_ai_core::Usage;
+use tower_ai_core::{BoxError, Usage};
+use tower_service::Service;
 
-use crate::fields::Fields;
+use crate::fields::{CAP_NAMES, Fields};
 use crate::inspect::Rules;
 use crate::price::priced;
+use crate::quirks::Quirk;
 use crate::secrets::Secrets;
 use crate::tokens::most_json_tokens;
-use crate::{Api, ChatRequest, Price};
+use crate::{Api, ChatReply, ChatRequest, Price};
 pub use builder::EndpointBuilder;
+use own::Answerer;
 pub(crate) use sender::ReplyBody;
 use sender::Sender;
 
@@ -39,11 +43,18 @@ struct Inner {
     embeddings: Uri,
     headers: HeaderMap,
     params: Fields,
+    drop_params: Vec<String>,
+    host: Option<&'static str>,
+    /// The host's own, and those learned since.
+    quirks: Mutex<Arc<[Quirk]>>,
+    base_has_operation: bool,
     max_output_tokens: u32,
     cap_field: String,
     rules: Rules,
     secrets: Arc<Secrets>,
     sender: Sender,
+    /// A service that answers chats in place of a server.
+    answerer: Option<Answerer>,
 }
 
 impl Endpoint {
@@ -55,6 +66,19 @@ impl Endpoint {
         model: impl Into<String>,
     ) -> EndpointBuilder {
         EndpointBuilder::new(name.into(), api, base_url.into(), model.into())
+    }
+
+    /// Starts an endpoint that `service` answers, such as a model in this process.
+    ///
+    /// Its price and its `reply` and `first_token` timeouts apply, and settings for HTTP do not. A
+    /// stream is the whole reply at once, and embeddings are `Unfit`. The service's errors are
+    /// `Transient`, unless they are an [`Error`](crate::Error) with another verdict.
+    pub fn from_service<S>(name: impl Into<String>, service: S) -> EndpointBuilder
+    where
+        S: Service<ChatRequest, Response = ChatReply, Error: Into<BoxError>, Future: Send>,
+        S: Clone + Send + Sync + 'static,
+    {
+        EndpointBuilder::of_service(name.into(), service)
     }
 
     /// The name that replies give as their source.
@@ -77,6 +101,11 @@ impl Endpoint {
         self.0.api
     }
 
+    /// The well-known host whose [rules](EndpointBuilder::host_rules) it follows, such as `groq`.
+    pub fn host(&self) -> Option<&str> {
+        self.0.host
+    }
+
     /// The price, if one was set.
     pub fn price(&self) -> Option<Price> {
         self.0.rules.price
@@ -87,23 +116,29 @@ impl Endpoint {
     /// It is the request's, or else the one among the endpoint's parameters, or else
     /// `max_output_tokens` if the API needs a cap or the request has a `max_cost`.
     pub fn output_cap(&self, request: &ChatRequest) -> Option<u32> {
-        let Inner {
-            api,
-            params,
-            cap_field,
-            max_output_tokens,
-            ..
-        } = &*self.0;
-        let native = || {
-            let config: Value = params.get("generationConfig")?;
-            config["maxOutputTokens"].as_u64()?.try_into().ok()
-        };
-        let needed = *api == Api::Anthropic || request.options().max_cost.is_some();
-        let stated = |fields: &Fields| fields.cap().or_else(|| fields.get(cap_field));
-        (stated(&request.fields)
-            .or_else(|| stated(params))
-            .or_else(native))
-        .or(needed.then_some(*max_output_tokens))
+        self.cap(request, &self.own_fields(request))
+    }
+
+    fn own_fields(&self, request: &ChatRequest) -> Fields {
+        request.fields.only_for(self.name()).unwrap_or_default()
+    }
+
+    fn cap(&self, request: &ChatRequest, own: &Fields) -> Option<u32> {
+        let (inner, dialect) = (&*self.0, self.api().dialect());
+        let needed = dialect.needs_cap() || request.options().max_cost.is_some();
+        if !needed
+            && inner
+                .drop_params
+                .iter()
+                .any(|name| CAP_NAMES.contains(&&**name))
+        {
+            return None;
+        }
+        let stated = |fields: &Fields| fields.cap().or_else(|| fields.get(&inner.cap_field));
+        let native = |fields| stated(fields).or_else(|| dialect.native_cap(fields));
+        (native(own).or_else(|| stated(&request.fields)))
+            .or_else(|| native(&inner.params))
+            .or(needed.then_some(inner.max_output_tokens))
     }
 
     /// The most that `request` should use: its estimated prompt, and the cap for each choice.
@@ -118,8 +153,16 @@ impl Endpoint {
     /// The output tokens of [`worst_case`](Self::worst_case), without reading the prompt.
     #[doc(hidden)]
     pub fn most_output(&self, request: &ChatRequest) -> u64 {
-        let cap = self.output_cap(request).unwrap_or(self.0.max_output_tokens);
-        let choices: Option<u64> = request.fields.get("n").or_else(|| self.0.params.get("n"));
+        let own = self.own_fields(request);
+        let cap = self.cap(request, &own).unwrap_or(self.0.max_output_tokens);
+        let stated = |fields: &Fields| {
+            fields
+                .get("n")
+                .or_else(|| self.api().dialect().native_choices(fields))
+        };
+        let choices: Option<u64> = [&own, &request.fields, &self.0.params]
+            .into_iter()
+            .find_map(stated);
         u64::from(cap).saturating_mul(choices.unwrap_or(1).max(1))
     }
 }

@@ -1,21 +1,17 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::{Method, Request, Uri};
-use http_body_util::Full;
 use tokio::time::Instant;
-use tower_ai_core::{Error, Outcome, Report, Verdict};
+use tower_ai_core::{Deadline, Error, Outcome, Report, Verdict};
 use tower_service::Service;
 
-use super::{Endpoint, ReplyBody};
+use super::Endpoint;
+use super::exchange::Accepted;
 use crate::chat::Answer;
-use crate::dialect::Chat;
 use crate::error::unsent;
-use crate::fields::CAP_NAMES;
-use crate::inspect::{Clock, Judge, Source, Watch};
-use crate::read::{Piece, Reader, Shape};
+use crate::inspect::{Clock, Judge, Watch};
+use crate::read::{Reader, Shape};
 use crate::receipt::Receipt;
 use crate::{ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, StreamRequest};
 
@@ -49,29 +45,22 @@ struct Whole {
     receipt: Receipt,
 }
 
-impl Whole {
-    /// The body, if a gateway can send it on.
-    fn verbatim(&mut self) -> Option<Bytes> {
-        let body = std::mem::take(&mut self.body);
-        (self.reader.shape == Shape::OpenAi).then(|| body.into_boxed_slice().into())
-    }
-}
-
 impl Endpoint {
     async fn chat(self, request: ChatRequest) -> Result<ChatReply, Error> {
-        let mut whole = self.fetch(self.write(&request, false)?, false).await?;
-        if !whole.reader.vectors.is_empty() {
-            return Err(whole
-                .judge
-                .garbled("the reply is not a chat's", &whole.body, None));
+        let clock = self.0.rules.clock(Instant::now(), false);
+        if let Some(answerer) = &self.0.answerer {
+            return self.ask_service(answerer, request, clock).await;
         }
-        let mut answer = Answer {
-            verbatim: whole.verbatim(),
-            ..Answer::default()
-        };
+        let accepted = self.send_chat(&request, false, clock).await?;
         let Whole {
-            reader, receipt, ..
-        } = whole;
+            judge,
+            body,
+            reader,
+            mut receipt,
+        } = self.fetch(accepted, false, clock).await?;
+        if !reader.vectors.is_empty() {
+            return Err(judge.garbled("the reply is not a chat's", &body, None));
+        }
         let oddities = [
             (
                 reader.shape == Shape::Odd,
@@ -84,14 +73,17 @@ impl Endpoint {
         ];
         for (_, warning) in oddities.into_iter().filter(|(found, _)| *found) {
             tracing::warn!(provider = self.name(), "{warning}");
-            answer.warnings.push(warning.to_owned());
+            receipt.warnings.push(warning.to_owned());
         }
-        answer.finish = reader.finish;
-        for piece in reader.pieces {
-            if let Piece::Delta(delta) = piece {
-                answer.push(delta);
-            }
-        }
+        let mut answer = Answer {
+            verbatim: reader.relayable(body),
+            ..Answer::default()
+        };
+        answer.conclude(&reader);
+        reader
+            .pieces
+            .into_iter()
+            .for_each(|piece| answer.add(piece));
         Ok(ChatReply {
             answer: Arc::new(answer),
             receipt,
@@ -99,122 +91,104 @@ impl Endpoint {
     }
 
     async fn stream(self, request: StreamRequest) -> Result<ChatStream, Error> {
-        let body = self.write(&request, true)?;
         let clock = self.0.rules.clock(Instant::now(), true);
-        let (judge, source) = self.send(&self.0.stream, body, clock).await?;
-        let (mut watch, completion) = Watch::new(judge, source);
+        if let Some(answerer) = &self.0.answerer {
+            return self
+                .ask_service(answerer, request.0, clock)
+                .await
+                .map(ChatStream::from);
+        }
+        let Accepted {
+            judge,
+            source,
+            reader,
+            warnings,
+        } = self.send_chat(&request, true, clock).await?;
+        let (mut watch, completion) = Watch::new(judge, source, reader, Deadline::current());
         let outcome = clock.run(watch.open_pieces()).await??;
-        let receipt = self.receipt(&watch.reader, &self.0.model, outcome, clock);
+        let model = watch.reader.model.as_ref().unwrap_or(&self.0.model);
+        let receipt = Receipt {
+            warnings,
+            ..self.receipt(model, outcome, clock)
+        };
         Ok(ChatStream::live(watch, completion, receipt))
     }
 
     async fn embed(self, request: EmbeddingRequest) -> Result<EmbeddingReply, Error> {
-        let body = self.api().embeddings(&request, self.embedding_model())?;
-        let mut whole = self.fetch(body, true).await?;
-        let (wanted, found) = (request.inputs().len(), whole.reader.vectors.len());
-        if wanted != found {
-            let problem = format!("the reply has {found} vectors for {wanted} inputs");
-            return Err(whole
-                .judge
-                .garbled(&problem, &whole.body, whole.receipt.usage));
-        }
-        Ok(EmbeddingReply {
-            verbatim: whole.verbatim(),
-            vectors: whole.reader.vectors.into(),
-            base64: request.wants_base64(),
-            receipt: whole.receipt,
-        })
-    }
-
-    fn write(&self, request: &ChatRequest, stream: bool) -> Result<Bytes, Error> {
-        let fields = &request.fields;
-        let malformed =
-            |name: &&str| fields.0.contains_key(*name) && fields.get::<Option<u32>>(name).is_none();
-        if let Some(name) = CAP_NAMES.into_iter().find(malformed) {
+        if self.0.answerer.is_some() {
             return Err(unsent(
-                Verdict::Invalid,
-                format!("`{name}` must be a whole number"),
+                Verdict::Unfit,
+                "this provider has no embeddings".into(),
             ));
         }
-        self.api().chat(&Chat {
-            request,
-            model: self.model(),
-            params: &self.0.params,
-            cap: self.output_cap(request),
-            cap_field: &self.0.cap_field,
-            stream,
-        })
-    }
-
-    /// Sends a request, and returns the response if its status is a success.
-    async fn send(
-        &self,
-        uri: &Uri,
-        body: Bytes,
-        clock: Clock,
-    ) -> Result<(Judge, Source<ReplyBody>), Error> {
-        let mut request = Request::new(Full::new(body));
-        *request.method_mut() = Method::POST;
-        *request.uri_mut() = uri.clone();
-        *request.headers_mut() = self.0.headers.clone();
-
-        let response = clock.run((self.0.sender)(request)).await?;
-        let (head, body) = response
-            .map_err(|error| self.0.secrets.clean(error))?
-            .into_parts();
-        let judge = Judge {
-            rules: self.0.rules,
-            secrets: Arc::clone(&self.0.secrets),
-            status: head.status,
-            headers: head.headers,
-        };
-        let mut source = Source::new(body);
-        if !head.status.is_success() {
-            return Err(judge.refusal(&mut source, clock).await);
-        }
-        Ok((judge, source))
-    }
-
-    async fn fetch(&self, body: Bytes, embeddings: bool) -> Result<Whole, Error> {
-        let inner = &*self.0;
-        let (uri, model) = if embeddings {
-            (&inner.embeddings, &inner.embedding_model)
-        } else {
-            (&inner.chat, &inner.model)
-        };
-        let clock = inner.rules.clock(Instant::now(), false);
-        let (judge, mut source) = self.send(uri, body, clock).await?;
-        clock
-            .run(judge.receive(&mut source, inner.rules.reply_limit(embeddings)))
-            .await??;
-        let reader = judge.read(&source.held)?;
-        let outcome = judge
-            .outcome(Verdict::Success)
-            .with_usage(judge.usage(&reader));
-        let receipt = self.receipt(&reader, model, outcome, clock);
-        Ok(Whole {
+        let clock = self.0.rules.clock(Instant::now(), false);
+        let accepted = self.send_embeddings(&request, clock).await?;
+        let Whole {
             judge,
-            body: source.held,
+            body,
             reader,
+            receipt,
+        } = self.fetch(accepted, true, clock).await?;
+        let (wanted, found) = (request.inputs().len(), reader.vectors.len());
+        if wanted != found {
+            let problem = format!("the reply has {found} vectors for {wanted} inputs");
+            return Err(judge.garbled(&problem, &body, receipt.usage));
+        }
+        Ok(EmbeddingReply {
+            verbatim: reader.relayable(body),
+            vectors: reader.vectors.into(),
+            base64: request.wants_base64(),
             receipt,
         })
     }
 
-    fn receipt(
+    async fn fetch(
         &self,
-        reader: &Reader,
-        model: &Arc<str>,
-        outcome: Outcome,
+        accepted: Accepted,
+        embeddings: bool,
         clock: Clock,
-    ) -> Receipt {
+    ) -> Result<Whole, Error> {
+        let Accepted {
+            judge,
+            mut source,
+            reader,
+            warnings,
+        } = accepted;
+        let inner = &*self.0;
+        clock
+            .run(judge.receive(&mut source, inner.rules.reply_limit(embeddings)))
+            .await??;
+        let reader = judge.read(&source.held, reader)?;
+        let outcome = judge
+            .outcome(Verdict::Success)
+            .with_usage(judge.usage(&reader));
+        let asked = if embeddings {
+            &inner.embedding_model
+        } else {
+            &inner.model
+        };
+        let model = reader.model.as_ref().unwrap_or(asked);
+        Ok(Whole {
+            receipt: Receipt {
+                warnings,
+                ..self.receipt(model, outcome, clock)
+            },
+            judge,
+            body: source.held,
+            reader,
+        })
+    }
+
+    pub(super) fn receipt(&self, model: &Arc<str>, outcome: Outcome, clock: Clock) -> Receipt {
         let mut report = Report::default();
         report.source = Some(tower_ai_core::Source::Provider(Arc::clone(&self.0.name)));
         Receipt {
-            model: Arc::clone(reader.model.as_ref().unwrap_or(model)),
+            model: Arc::clone(model),
             latency: clock.start.elapsed(),
             usage: outcome.usage(),
             allowances: outcome.allowances(),
             report,
+            warnings: Vec::new(),
         }
     }
 }

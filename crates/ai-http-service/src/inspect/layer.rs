@@ -8,13 +8,13 @@ use http::{HeaderMap, HeaderName, Method, Request, Response, StatusCode};
 use http_body::Body;
 use tokio::time::Instant;
 use tower_ai_core::http::Http;
-use tower_ai_core::{BoxError, Error, Outcome, Verdict};
+use tower_ai_core::{BoxError, Deadline, Error, Outcome, Verdict};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use super::body::Kind;
 use super::{InspectBody, Judge, Rules, Source, Watch};
-use crate::read::by_status;
+use crate::read::{Reader, by_status};
 use crate::secrets::Secrets;
 use crate::{Price, ProviderError, SizeLimits, Timeouts};
 
@@ -119,6 +119,7 @@ where
             route: Route::of(request.method(), request.uri().path()),
             wants_stream: is_event_stream(request.headers(), ACCEPT),
             start: Instant::now(),
+            deadline: Deadline::effective(request.extensions().get().copied()),
         };
         let secrets = Arc::clone(&call.secrets);
         let response = self
@@ -170,6 +171,7 @@ struct Call {
     route: Route,
     wants_stream: bool,
     start: Instant,
+    deadline: Option<Deadline>,
 }
 
 impl Call {
@@ -183,6 +185,7 @@ impl Call {
             route,
             wants_stream,
             start,
+            deadline,
         } = self;
         let clock = rules.clock(start, wants_stream);
         let (mut head, body) = clock.run(response).await??.into_parts();
@@ -210,7 +213,12 @@ impl Call {
             if is_event_stream(&head.headers, CONTENT_TYPE)
                 || clock.run(sniff_stream(&mut source, limit.1)).await?
             {
-                let (mut watch, completion) = Watch::new(judge, source);
+                let (mut watch, completion) = Watch::new(
+                    judge,
+                    source,
+                    Reader::default(),
+                    Deadline::effective(deadline),
+                );
                 let outcome = rules.clock(start, true).run(watch.open()).await?;
                 let outcome = match &watch.failure {
                     Some(error) => note(&mut head, error),
@@ -226,7 +234,7 @@ impl Call {
                 .clock(start, false)
                 .run(judge.receive(&mut source, limit))
                 .await??;
-            match judge.read(&source.held) {
+            match judge.read(&source.held, Reader::default()) {
                 Ok(reader) => judge
                     .outcome(Verdict::Success)
                     .with_usage(judge.usage(&reader)),

@@ -192,8 +192,7 @@ impl Judge {
         }
     }
 
-    pub(crate) fn read(&self, body: &[u8]) -> Result<Reader, Error> {
-        let mut reader = Reader::default();
+    pub(crate) fn read(&self, body: &[u8], mut reader: Reader) -> Result<Reader, Error> {
         match reader.reply(body) {
             Ok(()) => Ok(reader),
             Err(fault) => Err(self.fault(fault, body, &reader)),

@@ -9,8 +9,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use http_body::Body;
 use tokio::time::{Instant, Sleep, sleep_until};
-use tower_ai_core::kit::after;
-use tower_ai_core::{BoxError, Completer, Completion, Error, Outcome, TimedOut, Usage, Verdict};
+use tower_ai_core::kit::{after, note_alive};
+use tower_ai_core::{
+    BoxError, Completer, Completion, Deadline, Error, Outcome, TimedOut, Usage, Verdict,
+};
 
 use super::sse::{Event, Oversize, Splitter};
 use super::{Judge, Source};
@@ -19,12 +21,17 @@ use crate::read::{Complaint, Fault, Piece, Reader};
 /// How long the body's end is awaited after the last event, so that the connection can be reused.
 const LINGER: Duration = Duration::from_millis(100);
 
+/// A chain brings a longer deadline than this into scope only to say how patient a request is.
+const ENDLESS: Duration = Duration::from_secs(365 * 24 * 3600);
+
 pub(crate) struct Watch<B> {
     pub(crate) reader: Reader,
     pub(super) source: Source<B>,
     judge: Judge,
     splitter: Splitter,
     silence: Silence,
+    /// How long a block of reasoning may be silent, if the request has a deadline.
+    thinking_time: Option<Duration>,
     /// Taken when the verdict is in.
     completer: Option<Completer>,
     pub(super) failure: Option<Error>,
@@ -57,12 +64,18 @@ impl Silence {
 }
 
 impl<B: Body<Error: Into<BoxError>>> Watch<B> {
-    pub(crate) fn new(judge: Judge, source: Source<B>) -> (Box<Self>, Completion) {
+    pub(crate) fn new(
+        judge: Judge,
+        source: Source<B>,
+        reader: Reader,
+        deadline: Option<Deadline>,
+    ) -> (Box<Self>, Completion) {
         let (completer, completion) = Completion::channel();
         let mut splitter = Splitter::default();
         splitter.feed(Bytes::copy_from_slice(&source.held));
         let watch = Self {
-            reader: Reader::default(),
+            reader,
+            thinking_time: deadline.map(|it| it.length()).filter(|it| *it < ENDLESS),
             source,
             judge,
             splitter,
@@ -77,10 +90,23 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
         self.judge.usage(&self.reader)
     }
 
+    pub(crate) fn reply_limit(&self) -> usize {
+        self.judge.rules.limits.reply
+    }
+
+    pub(crate) fn too_long(&self) -> Error {
+        self.judge
+            .too_large("the reply", self.judge.rules.reply_limit(false))
+    }
+
     /// Reads up to the first content, holding the bytes. Returns the outcome so far.
     pub(super) async fn open(&mut self) -> Outcome {
         while self.completer.is_some() && !self.reader.has_begun() {
+            let was_thinking = self.reader.is_thinking;
             if self.read_event() {
+                if self.reader.is_thinking && !was_thinking {
+                    note_alive();
+                }
                 continue;
             }
             let limit = self.judge.rules.limits.held;
@@ -171,17 +197,18 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
             }
             Poll::Ready(None) => self.end_of_body(),
             Poll::Pending => {
+                let limit = match self.thinking_time.filter(|_| self.reader.is_thinking) {
+                    Some(time) if time > timeouts.idle => TimedOut::new("deadline", time),
+                    _ => TimedOut::new("timeouts.idle", timeouts.idle),
+                };
                 let allowed = if self.completer.is_some() {
-                    timeouts.idle
+                    limit.after()
                 } else {
                     LINGER
                 };
                 ready!(self.silence.poll_expired(cx, allowed));
                 let outcome = Outcome::new(Verdict::Transient).with_usage(self.usage());
-                self.cut(Error::new(
-                    outcome,
-                    TimedOut::new("timeouts.idle", timeouts.idle),
-                ));
+                self.cut(Error::new(outcome, limit));
             }
         }
         Poll::Ready(None)

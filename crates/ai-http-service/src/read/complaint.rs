@@ -163,9 +163,11 @@ impl Complaint {
             400 if named(UNUSABLE) || mentions(own_words(message), UNUSABLE_PHRASES) => {
                 Verdict::Unusable
             }
+            400 if is_about_the_model(own_words(message)) => Verdict::Unusable,
             429 if says(&["request too large"]) => Verdict::Unfit,
             _ if named(UNFIT) => Verdict::Unfit,
             400 | 422 if unfit(message) || unfit(&relayed) => Verdict::Unfit,
+            400 | 422 if is_about_a_part(message) => Verdict::Unfit,
             500 if says(UNFIT_UNDER_500) => Verdict::Unfit,
             403 | 404 if says(UNFIT_UNDER_403_OR_404) => Verdict::Unfit,
             403 if moderated => Verdict::Unfit,
@@ -223,12 +225,28 @@ impl Complaint {
         all.extend(headers.clone());
         let verdict = self.verdict(status, &message, headers);
         let outcome = hints::outcome(verdict, &all, self.wait(&message));
-        if verdict == Verdict::Unusable && !self.names_its_cause(status, &message) {
+        let is_unexplained = match verdict {
+            Verdict::Unusable => !self.names_its_cause(status, &message),
+            // No list of phrases is whole, so this may be the provider's own trouble.
+            Verdict::Invalid => matches!(status, 400 | 422),
+            _ => false,
+        };
+        if is_unexplained {
             outcome.tentative()
         } else {
             outcome
         }
     }
+}
+
+/// Whether a server's parser met a kind of content that it lacks, where it knows only text.
+fn is_about_a_part(message: &str) -> bool {
+    message.contains("unknown variant") && message.contains("`text`")
+}
+
+/// OpenRouter's words for an unknown embedding model have its name in the middle.
+fn is_about_the_model(message: &str) -> bool {
+    message.starts_with("model ") && message.ends_with(" does not exist")
 }
 
 fn mentions(text: &str, phrases: &[&str]) -> bool {

@@ -8,150 +8,189 @@ use super::usage::Counts;
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct Document<'a> {
+pub(crate) struct Document<'a> {
     #[serde(rename = "type")]
-    pub(super) kind: Loose<'a>,
-    pub(super) object: Loose<'a>,
-    pub(super) model: Loose<'a>,
-    pub(super) error: Option<&'a RawValue>,
-    pub(super) usage: Loose<'a, Counts<'a>>,
+    pub(crate) kind: Loose<'a>,
+    pub(crate) object: Loose<'a>,
+    pub(crate) model: Loose<'a>,
+    pub(crate) error: Option<&'a RawValue>,
+    pub(crate) usage: Loose<'a, Counts<'a>>,
     // OpenAI chat
-    pub(super) choices: Loose<'a, Choice<'a>>,
+    pub(crate) choices: Loose<'a, Choice<'a>>,
     // OpenAI Responses
-    pub(super) response: Loose<'a, Document<'a>>,
-    pub(super) status: Loose<'a>,
-    pub(super) output: Loose<'a, Part<'a>>,
-    pub(super) incomplete_details: Loose<'a, Reason<'a>>,
+    pub(crate) response: Loose<'a, Document<'a>>,
+    pub(crate) status: Loose<'a>,
+    pub(crate) output: Loose<'a, Part<'a>>,
+    pub(crate) item: Loose<'a, Part<'a>>,
+    pub(crate) output_index: Loose<'a>,
+    pub(crate) incomplete_details: Loose<'a, Reason<'a>>,
     // Anthropic
-    pub(super) message: Loose<'a, Document<'a>>,
-    pub(super) content: Loose<'a, Part<'a>>,
-    pub(super) content_block: Loose<'a, Part<'a>>,
-    pub(super) delta: Loose<'a, Part<'a>>,
-    pub(super) index: Loose<'a>,
-    pub(super) stop_reason: Loose<'a>,
+    pub(crate) message: Loose<'a, Document<'a>>,
+    pub(crate) content: Loose<'a, Part<'a>>,
+    pub(crate) content_block: Loose<'a, Part<'a>>,
+    pub(crate) delta: Loose<'a, Part<'a>>,
+    pub(crate) index: Loose<'a>,
+    pub(crate) stop_reason: Loose<'a>,
     // Gemini
-    pub(super) candidates: Loose<'a, Candidate<'a>>,
+    pub(crate) candidates: Loose<'a, Candidate<'a>>,
     #[serde(rename = "promptFeedback")]
-    pub(super) prompt_feedback: Loose<'a, Reason<'a>>,
+    pub(crate) prompt_feedback: Loose<'a, Reason<'a>>,
     #[serde(rename = "usageMetadata")]
-    pub(super) usage_metadata: Loose<'a, Counts<'a>>,
+    pub(crate) usage_metadata: Loose<'a, Counts<'a>>,
     #[serde(rename = "modelVersion")]
-    pub(super) model_version: Loose<'a>,
+    pub(crate) model_version: Loose<'a>,
     // Embeddings
-    pub(super) data: Loose<'a, Embedding<'a>>,
-    pub(super) embeddings: Loose<'a, Embedding<'a>>,
-    pub(super) embedding: Loose<'a, Embedding<'a>>,
+    pub(crate) data: Loose<'a, Embedding<'a>>,
+    pub(crate) embeddings: Loose<'a, Embedding<'a>>,
+    pub(crate) embedding: Loose<'a, Embedding<'a>>,
     // No standard
-    pub(super) text: Loose<'a>,
-    pub(super) output_text: Loose<'a>,
+    pub(crate) text: Loose<'a>,
+    pub(crate) output_text: Loose<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct Choice<'a> {
-    pub(super) index: Loose<'a>,
-    pub(super) message: Loose<'a, Message<'a>>,
-    pub(super) delta: Loose<'a, Message<'a>>,
-    pub(super) text: Loose<'a>,
-    pub(super) content: Loose<'a>,
-    pub(super) finish_reason: Loose<'a>,
-    pub(super) error: Option<&'a RawValue>,
+pub(crate) struct Choice<'a> {
+    pub(crate) index: Loose<'a>,
+    pub(crate) message: Loose<'a, Message<'a>>,
+    pub(crate) delta: Loose<'a, Message<'a>>,
+    pub(crate) text: Loose<'a>,
+    pub(crate) content: Loose<'a>,
+    pub(crate) finish_reason: Loose<'a>,
+    pub(crate) error: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct Message<'a> {
-    pub(super) content: Loose<'a, Part<'a>>,
-    pub(super) text: Loose<'a>,
-    pub(super) refusal: Loose<'a>,
-    pub(super) reasoning_content: Loose<'a>,
-    pub(super) reasoning: Loose<'a>,
-    pub(super) reasoning_details: Loose<'a, Part<'a>>,
-    pub(super) tool_calls: Loose<'a, Call<'a>>,
-    pub(super) function_call: Loose<'a>,
-    pub(super) audio: Loose<'a>,
-    pub(super) images: Loose<'a>,
+pub(crate) struct Message<'a> {
+    pub(crate) role: Loose<'a>,
+    pub(crate) content: Loose<'a, Part<'a>>,
+    pub(crate) text: Loose<'a>,
+    pub(crate) refusal: Loose<'a>,
+    pub(crate) reasoning_content: Loose<'a>,
+    pub(crate) reasoning: Loose<'a>,
+    pub(crate) reasoning_details: Option<&'a RawValue>,
+    pub(crate) reasoning_items: Option<&'a RawValue>,
+    pub(crate) thinking_blocks: Option<&'a RawValue>,
+    pub(crate) extra_content: Option<&'a RawValue>,
+    pub(crate) tool_calls: Loose<'a, Call<'a>>,
+    pub(crate) function_call: Loose<'a, Payload<'a>>,
+    pub(crate) audio: Loose<'a, Payload<'a>>,
+    pub(crate) images: Loose<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct Call<'a> {
-    pub(super) index: Loose<'a>,
-    pub(super) id: Loose<'a>,
-    pub(super) function: Loose<'a, Function<'a>>,
-    pub(super) custom: Loose<'a>,
-    pub(super) extra_content: Loose<'a, Extra<'a>>,
+pub(crate) struct Call<'a> {
+    #[serde(rename = "type")]
+    pub(crate) kind: Loose<'a>,
+    pub(crate) index: Loose<'a>,
+    pub(crate) id: Loose<'a>,
+    pub(crate) function: Loose<'a, Function<'a>>,
+    pub(crate) custom: Loose<'a, Payload<'a>>,
+    pub(crate) extra_content: Option<&'a RawValue>,
+}
+
+impl Call<'_> {
+    pub(crate) fn is_custom(&self) -> bool {
+        let custom = self.custom.object();
+        custom.is_some_and(|custom| !custom.is_blank() || !self.function.is_present())
+    }
+}
+
+/// A sound, a custom tool's call, or a call in the form that came before `tool_calls`.
+#[derive(Deserialize)]
+#[serde(bound(deserialize = "'de: 'a"))]
+pub(crate) struct Payload<'a> {
+    id: Loose<'a>,
+    name: Loose<'a>,
+    #[serde(alias = "arguments")]
+    input: Loose<'a>,
+    data: Loose<'a>,
+    transcript: Loose<'a>,
+}
+
+impl Payload<'_> {
+    pub(crate) fn is_blank(&self) -> bool {
+        let fields = [
+            &self.id,
+            &self.name,
+            &self.input,
+            &self.data,
+            &self.transcript,
+        ];
+        fields.iter().all(|field| field.text().is_empty())
+    }
 }
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct Extra<'a> {
-    pub(super) google: Loose<'a, Extra<'a>>,
-    pub(super) thought_signature: Loose<'a>,
-}
-
-#[derive(Deserialize)]
-#[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct Function<'a> {
-    pub(super) id: Loose<'a>,
-    pub(super) name: Loose<'a>,
+pub(crate) struct Function<'a> {
+    pub(crate) id: Loose<'a>,
+    pub(crate) name: Loose<'a>,
     #[serde(alias = "args")]
-    pub(super) arguments: Option<&'a RawValue>,
+    pub(crate) arguments: Option<&'a RawValue>,
 }
 
 /// A content part, an Anthropic block or its delta, or an item of a Responses output.
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct Part<'a> {
+pub(crate) struct Part<'a> {
     #[serde(rename = "type")]
-    pub(super) kind: Loose<'a>,
-    pub(super) text: Loose<'a>,
-    pub(super) refusal: Loose<'a>,
-    pub(super) summary: Loose<'a>,
-    pub(super) thinking: Loose<'a, Part<'a>>,
-    pub(super) content: Loose<'a, Part<'a>>,
-    pub(super) id: Loose<'a>,
-    pub(super) name: Loose<'a>,
-    pub(super) input: Option<&'a RawValue>,
-    pub(super) partial_json: Loose<'a>,
-    pub(super) stop_reason: Loose<'a>,
+    pub(crate) kind: Loose<'a>,
+    pub(crate) text: Loose<'a>,
+    pub(crate) refusal: Loose<'a>,
+    pub(crate) summary: Loose<'a, Part<'a>>,
+    pub(crate) thinking: Loose<'a, Part<'a>>,
+    pub(crate) content: Loose<'a, Part<'a>>,
+    pub(crate) id: Loose<'a>,
+    pub(crate) name: Loose<'a>,
+    pub(crate) input: Option<&'a RawValue>,
+    pub(crate) partial_json: Loose<'a>,
+    pub(crate) signature: Loose<'a>,
+    pub(crate) data: Loose<'a>,
+    pub(crate) encrypted_content: Loose<'a>,
+    pub(crate) phase: Loose<'a>,
+    pub(crate) call_id: Loose<'a>,
+    pub(crate) arguments: Option<&'a RawValue>,
+    pub(crate) stop_reason: Loose<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub(super) struct Candidate<'a> {
-    pub(super) index: Loose<'a>,
-    pub(super) content: Loose<'a, GeminiContent<'a>>,
-    pub(super) finish_reason: Loose<'a>,
+pub(crate) struct Candidate<'a> {
+    pub(crate) index: Loose<'a>,
+    pub(crate) content: Loose<'a, GeminiContent<'a>>,
+    pub(crate) finish_reason: Loose<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct GeminiContent<'a> {
-    pub(super) parts: Loose<'a, GeminiPart<'a>>,
+pub(crate) struct GeminiContent<'a> {
+    pub(crate) parts: Loose<'a, GeminiPart<'a>>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub(super) struct GeminiPart<'a> {
-    pub(super) text: Loose<'a>,
-    pub(super) thought: Loose<'a>,
-    pub(super) thought_signature: Loose<'a>,
-    pub(super) function_call: Loose<'a, Function<'a>>,
-    pub(super) inline_data: Loose<'a>,
+pub(crate) struct GeminiPart<'a> {
+    pub(crate) text: Loose<'a>,
+    pub(crate) thought: Loose<'a>,
+    pub(crate) thought_signature: Loose<'a>,
+    pub(crate) function_call: Loose<'a, Function<'a>>,
+    pub(crate) inline_data: Loose<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct Reason<'a> {
+pub(crate) struct Reason<'a> {
     #[serde(alias = "blockReason")]
-    pub(super) reason: Loose<'a>,
+    pub(crate) reason: Loose<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct Embedding<'a> {
-    pub(super) index: Loose<'a>,
+pub(crate) struct Embedding<'a> {
+    pub(crate) index: Loose<'a>,
     #[serde(default, alias = "values")]
     pub(super) embedding: super::vector::Vector,
 }

@@ -32,7 +32,7 @@ fn count_node<E: de::Error>() -> Result<(), E> {
 }
 
 /// Any JSON value, where an object is a `T`.
-pub(super) enum Loose<'a, T = IgnoredAny> {
+pub(crate) enum Loose<'a, T = IgnoredAny> {
     Absent,
     True,
     Number(u64),
@@ -43,14 +43,14 @@ pub(super) enum Loose<'a, T = IgnoredAny> {
 
 impl<T> Loose<'_, T> {
     /// The text, which is empty for any other type.
-    pub(super) fn text(&self) -> &str {
+    pub(crate) fn text(&self) -> &str {
         match self {
             Self::Text(text) => text,
             _ => "",
         }
     }
 
-    pub(super) fn number(&self) -> Option<u64> {
+    pub(crate) fn number(&self) -> Option<u64> {
         match self {
             Self::Number(number) => Some(*number),
             Self::Text(digits) => digits.parse().ok(),
@@ -58,7 +58,7 @@ impl<T> Loose<'_, T> {
         }
     }
 
-    pub(super) fn object(&self) -> Option<&T> {
+    pub(crate) fn object(&self) -> Option<&T> {
         match self {
             Self::Object(object) => Some(object),
             _ => None,
@@ -66,7 +66,7 @@ impl<T> Loose<'_, T> {
     }
 
     /// The items of a list. Any other value stands for a list of one.
-    pub(super) fn items(&self) -> &[Self] {
+    pub(crate) fn items(&self) -> &[Self] {
         match self {
             Self::List(items) => items,
             Self::Absent => &[],
@@ -74,11 +74,11 @@ impl<T> Loose<'_, T> {
         }
     }
 
-    pub(super) fn objects(&self) -> impl Iterator<Item = &T> {
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &T> {
         self.items().iter().filter_map(Self::object)
     }
 
-    pub(super) fn is_present(&self) -> bool {
+    pub(crate) fn is_present(&self) -> bool {
         !matches!(self, Self::Absent)
     }
 }

@@ -1,29 +1,48 @@
-//! Reads what providers send. Each reply or event is parsed once, and its fields tell its dialect.
+//! Reads what providers send. Each reply or event is parsed once, and a dialect says what it means.
 
+mod calls;
 mod complaint;
-mod document;
+pub(crate) mod document;
 mod loose;
-mod shapes;
+mod mend;
+mod parts;
 mod usage;
 mod vector;
 mod wording;
 
 use std::collections::VecDeque;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
 use tower_ai_core::{Usage, Verdict};
 
-use crate::{Delta, FinishReason, ToolCall, ToolCallDelta};
+use crate::reasoning::{EXTRA, Keeper, TEXT_MARK};
+use crate::{Api, Delta, FinishReason};
+pub(crate) use calls::INVENTED_ID;
+use calls::OpenCall;
 pub(crate) use complaint::{Complaint, by_status};
 use document::Document;
+pub(crate) use loose::Loose;
+pub(crate) use parts::arguments;
 
-const MAX_TOOL_CALLS: usize = 4096;
-
-/// Starts the id that we give to a tool call that came without one.
-pub(crate) const INVENTED_ID: &str = "call_local_";
+/// Finish reasons by which an engine says that it did not finish, in lower case.
+const GAVE_UP: [&str; 13] = [
+    "abort",
+    "aborted",
+    "canceled",
+    "cancelled",
+    "engine_overloaded",
+    "error",
+    "failed",
+    "insufficient_system_resource",
+    "malformed_response",
+    "network_error",
+    "other",
+    "server_error",
+    "timeout",
+];
 
 /// What is wrong with a reply whose status is a success.
 pub(crate) enum Fault {
@@ -36,9 +55,12 @@ pub(crate) enum Fault {
 }
 
 /// Something to hand on from a stream.
+#[derive(Clone)]
 pub(crate) enum Piece {
     Delta(Delta),
-    /// An OpenAI chunk as it was sent. It comes before the deltas that were read from it.
+    /// Fields of the assistant's message that hold its reasoning for the next turn.
+    State(Map<String, Value>),
+    /// An OpenAI chunk that a gateway can send on. It comes before the deltas that were read from it.
     Chunk {
         json: Bytes,
         usage_only: bool,
@@ -64,6 +86,9 @@ pub(crate) enum Shape {
 /// What is known of an answer so far.
 #[derive(Default)]
 pub(crate) struct Reader {
+    /// The dialect that is tried first.
+    api: Api,
+    pub(crate) keeper: Keeper,
     pub(crate) pieces: VecDeque<Piece>,
     pub(crate) shape: Shape,
     pub(crate) model: Option<Arc<str>>,
@@ -74,12 +99,28 @@ pub(crate) struct Reader {
     pub(crate) several_choices: bool,
     /// There has been text, reasoning or a tool call.
     pub(crate) has_content: bool,
+    /// There has been visible text.
+    pub(crate) has_text: bool,
     /// Some of the content is of a kind that no `Delta` carries, such as an image.
     pub(crate) has_media: bool,
     /// An event has come that was more than a keep-alive. Whoever keeps the time clears it.
     pub(crate) progressed: bool,
     /// The event that ends a stream has come.
     pub(crate) terminated: bool,
+    /// A block of reasoning is open, in which a provider may send nothing for minutes.
+    pub(crate) is_thinking: bool,
+    /// The block of Anthropic's that is arriving.
+    pub(crate) open_block: Option<Value>,
+    /// Responses has sent deltas of text, and of reasoning, so its finished items repeat them.
+    pub(crate) streams_text: bool,
+    pub(crate) streams_reasoning: bool,
+    /// The field in which an OpenAI-compatible server sent its reasoning.
+    pub(crate) reasoning_field: Option<&'static str>,
+    pub(crate) has_labelled_message: bool,
+    /// How many OpenAI documents have had a choice. The first must name the role.
+    pub(crate) with_choices: u64,
+    /// The OpenAI document last read cannot be sent on as it is.
+    pub(crate) needs_mending: bool,
     /// One bit for each choice that has content and no finish reason yet.
     unfinished: u128,
     /// The choice being read. Only the first is handed on as deltas.
@@ -87,40 +128,48 @@ pub(crate) struct Reader {
     calls: Vec<OpenCall>,
 }
 
-struct OpenCall {
-    /// The provider's index for it.
-    slot: Option<u64>,
-    id_hash: u64,
-    has_arguments: bool,
-}
-
 impl Reader {
+    /// A reader for an endpoint. The default one only judges, and keeps no reasoning.
+    pub(crate) fn new(api: Api, keeper: Keeper) -> Self {
+        Self {
+            api,
+            keeper,
+            ..Self::default()
+        }
+    }
+
     /// Reads a whole reply.
     pub(crate) fn reply(&mut self, json: &[u8]) -> Result<(), Fault> {
         self.read(json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(json), true)?;
         if self.shape == Shape::Unknown {
             return Err(Fault::Unreadable);
         }
-        self.terminated = true;
+        self.terminate();
         Ok(())
+    }
+
+    /// The whole reply that was read from `json`, if a gateway can send it on.
+    pub(crate) fn relayable(&self, json: Vec<u8>) -> Option<Bytes> {
+        (self.shape == Shape::OpenAi)
+            .then(|| self.mended(json.into_boxed_slice().into(), 0, "message"))
+    }
+
+    pub(crate) fn terminate(&mut self) {
+        self.label_message();
+        self.terminated = true;
     }
 
     /// Reads one event of a stream.
     pub(crate) fn event(&mut self, json: &Bytes) -> Result<(), Fault> {
         if json.trim_ascii() == b"[DONE]" {
-            self.terminated = true;
+            self.terminate();
             return Ok(());
         }
         let at = self.pieces.len();
         self.read(json, false)?;
         if let Shape::OpenAiChunk { usage_only } = self.shape {
-            self.pieces.insert(
-                at,
-                Piece::Chunk {
-                    json: json.clone(),
-                    usage_only,
-                },
-            );
+            let json = self.mended(json.clone(), at, "delta");
+            self.pieces.insert(at, Piece::Chunk { json, usage_only });
         }
         Ok(())
     }
@@ -138,7 +187,7 @@ impl Reader {
     fn read(&mut self, json: &[u8], whole: bool) -> Result<(), Fault> {
         let json = str::from_utf8(json).map_err(|_| Fault::Unreadable)?;
         let parsed = loose::parse::<Document<'_>>(json).ok_or(Fault::Unreadable)?;
-        self.shape = Shape::Unknown;
+        (self.shape, self.needs_mending) = (Shape::Unknown, false);
         // Without `alt=sse`, Gemini sends a stream's events as one list.
         parsed.objects().try_for_each(|document| {
             if document.kind.text() == "error" || document.object.text() == "error" {
@@ -149,8 +198,21 @@ impl Reader {
         })
     }
 
+    /// Relays answer in other dialects than the one they were asked in, so each is offered it.
+    fn dispatch(&mut self, document: &Document<'_>, whole: bool) -> Result<(), Fault> {
+        let mut dialects = [self.api].into_iter().chain(Api::ALL).map(Api::dialect);
+        match dialects.find(|dialect| dialect.recognises(document, whole)) {
+            Some(dialect) => dialect.read(self, document, whole),
+            None if whole => {
+                self.embeddings(document);
+                self.salvage(document)
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Takes what any kind of document may have.
-    fn note(&mut self, document: &Document<'_>) -> Result<(), Fault> {
+    pub(crate) fn note(&mut self, document: &Document<'_>) -> Result<(), Fault> {
         if let Some(counts) = document.usage.object().or(document.usage_metadata.object()) {
             counts.update(&mut self.usage);
         }
@@ -164,74 +226,63 @@ impl Reader {
         no_error(document.error)
     }
 
-    fn content(&mut self) {
+    pub(crate) fn content(&mut self) {
         self.has_content = true;
         self.progressed = true;
         self.unfinished |= 1 << self.choice.min(127);
     }
 
-    fn media(&mut self) {
+    pub(crate) fn media(&mut self) {
         self.has_media = true;
         self.content();
     }
 
-    fn select(&mut self, choice: u64) {
+    pub(crate) fn is_first_choice(&self) -> bool {
+        self.choice == 0
+    }
+
+    pub(crate) fn select(&mut self, choice: u64) {
         self.choice = choice;
         self.several_choices |= choice > 0;
     }
 
-    fn text(&mut self, kind: fn(String) -> Delta, text: &str) {
+    pub(crate) fn text(&mut self, kind: fn(String) -> Delta, text: &str) {
         if !text.is_empty() {
             self.content();
             if self.choice == 0 {
-                self.pieces.push_back(Piece::Delta(kind(text.to_owned())));
+                let delta = kind(text.to_owned());
+                self.has_text |= delta.text().is_some();
+                self.pieces.push_back(Piece::Delta(delta));
             }
         }
     }
 
-    /// Adds to the call in `slot`, or starts one. A call that is `whole` continues no other.
-    fn tool_call(
-        &mut self,
-        slot: Option<u64>,
-        mut call: ToolCall,
-        whole: bool,
-    ) -> Result<(), Fault> {
-        self.content();
-        if self.choice > 0 {
-            return Ok(());
+    /// Keeps a block of reasoning that the provider will want back.
+    pub(crate) fn keep(&mut self, block: &Value) {
+        if self.has_text && !self.keeper.has_marked_text {
+            self.mark_text(json!({}));
         }
-        let id_hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(&call.id);
-        // Some servers give every call the same index, and some repeat the id on every piece.
-        let named = !call.id.is_empty() && !call.name.is_empty();
-        let open = self.calls.iter().rposition(|open| open.slot == slot);
-        let open = open.filter(|&at| !whole && (!named || self.calls[at].id_hash == id_hash));
-        let index = open.unwrap_or(self.calls.len());
-        if open.is_some() {
-            call.id.clear();
-            if named {
-                call.name.clear();
-            }
-        } else if index == MAX_TOOL_CALLS {
-            let reason = format!("more than {MAX_TOOL_CALLS} tool calls");
-            return Err(Fault::Stopped(Verdict::Transient, reason));
-        } else {
-            if call.id.is_empty() {
-                call.id = format!("{INVENTED_ID}{:016x}", fastrand::u64(..));
-            }
-            self.calls.push(OpenCall {
-                slot,
-                id_hash,
-                has_arguments: false,
-            });
-        }
-        self.calls[index].has_arguments |= !call.arguments.is_empty();
-        let call = Box::new(call);
-        self.pieces
-            .push_back(Piece::Delta(Delta::ToolCall(ToolCallDelta { index, call })));
-        Ok(())
+        self.keeper.keep(block);
     }
 
-    fn stop(&mut self, reason: &str) -> Result<(), Fault> {
+    /// Notes the text's place among the blocks, with `details` that the provider will want back.
+    pub(crate) fn mark_text(&mut self, mut details: Value) {
+        details["type"] = TEXT_MARK.into();
+        self.keeper.keep(&details);
+        self.keeper.has_marked_text = true;
+    }
+
+    /// Hands on the blocks that no call has taken.
+    fn label_message(&mut self) {
+        if self.keeper.has_blocks() {
+            let mut extra = Value::Null;
+            self.keeper.label(&mut extra);
+            let state = Map::from_iter([(EXTRA.to_owned(), extra)]);
+            self.pieces.push_back(Piece::State(state));
+        }
+    }
+
+    pub(crate) fn stop(&mut self, reason: &str) -> Result<(), Fault> {
         if is_unset(reason) {
             return Ok(());
         }
@@ -243,7 +294,7 @@ impl Reader {
             .unwrap_or(reason)
             .to_ascii_lowercase();
         let finish = match (&*name, FinishReason::from_wire(&name)) {
-            ("error" | "insufficient_system_resource" | "malformed_response", _) => {
+            (name, _) if GAVE_UP.contains(&name) => {
                 return stopped(Verdict::Transient);
             }
             (
@@ -266,7 +317,9 @@ impl Reader {
             {
                 return stopped(Verdict::Unfit);
             }
-            _ if reason == "STOP" && !self.calls.is_empty() => FinishReason::ToolCalls,
+            _ if matches!(reason, "STOP" | "UNEXPECTED_TOOL_CALL") && self.has_calls() => {
+                FinishReason::ToolCalls
+            }
             (_, Some(finish)) => finish,
             (_, None) => FinishReason::Other(reason.chars().take(64).collect()),
         };
@@ -274,17 +327,19 @@ impl Reader {
         self.unfinished &= !(1 << self.choice.min(127));
         if self.choice == 0 {
             self.finish = Some(finish);
+            self.is_thinking = false;
+            self.label_message();
         }
         Ok(())
     }
 }
 
 /// Whether a reason is none. Gemini may spell out the zero of an enum.
-fn is_unset(reason: &str) -> bool {
+pub(crate) fn is_unset(reason: &str) -> bool {
     reason.is_empty() || reason.ends_with("_UNSPECIFIED")
 }
 
-fn no_error(error: Option<&RawValue>) -> Result<(), Fault> {
+pub(crate) fn no_error(error: Option<&RawValue>) -> Result<(), Fault> {
     match error.map(|error| Complaint::read(error.get())) {
         Some(complaint) if !complaint.is_blank() => Err(Fault::Reported(complaint.into())),
         _ => Ok(()),

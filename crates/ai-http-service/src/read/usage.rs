@@ -6,13 +6,14 @@ use super::loose::Loose;
 /// Token counts, under every dialect's names.
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(super) struct Counts<'a> {
+pub(crate) struct Counts<'a> {
     prompt_tokens: Loose<'a>,
     completion_tokens: Loose<'a>,
     total_tokens: Loose<'a>,
     prompt_tokens_details: Loose<'a, Details<'a>>,
     completion_tokens_details: Loose<'a, Details<'a>>,
     prompt_cache_hit_tokens: Loose<'a>,
+    num_cached_tokens: Loose<'a>,
     input_tokens: Loose<'a>,
     output_tokens: Loose<'a>,
     input_tokens_details: Loose<'a, Details<'a>>,
@@ -77,6 +78,7 @@ impl Counts<'_> {
             .or(self.input_tokens_details.object());
         let cached = (of_input.and_then(|details| details.cached_tokens.number()))
             .or(self.prompt_cache_hit_tokens.number())
+            .or(self.num_cached_tokens.number())
             .or(self.cache_read_input_tokens.number())
             .or(self.cached_content.number());
         let of_output = self
@@ -88,6 +90,10 @@ impl Counts<'_> {
         });
 
         let usage = usage.get_or_insert_default();
+        // Gemini's early events only guess at the prompt, and may guess too high.
+        if self.prompt.number() > Some(0) {
+            usage.input_tokens = 0;
+        }
         for (total, count) in [
             (&mut usage.input_tokens, input),
             (&mut usage.output_tokens, output),

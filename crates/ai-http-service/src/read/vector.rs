@@ -34,9 +34,23 @@ impl<'de> Visitor<'de> for Floats {
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<f32>, E> {
-        match BASE64_STANDARD.decode(text).map_err(E::custom)?.as_chunks() {
-            (floats, []) => Ok(floats.iter().copied().map(f32::from_le_bytes).collect()),
-            _ => Err(E::custom("not a whole number of floats")),
+        let bytes = BASE64_STANDARD.decode(text).map_err(E::custom)?;
+        let (floats, []) = bytes.as_chunks() else {
+            return Err(E::custom("not a whole number of floats"));
+        };
+        let floats: Vec<_> = floats.iter().copied().map(f32::from_le_bytes).collect();
+        if are_signed_bytes(&floats) {
+            return Ok(bytes.iter().map(|byte| byte.cast_signed().into()).collect());
         }
+        Ok(floats)
     }
+}
+
+/// Perplexity sends one signed byte for each dimension, and nothing in the reply says so.
+///
+/// Read as floats, every fourth byte becomes an exponent, so most of the numbers are absurdly large
+/// or small. In a real vector of floats none are, and one in eight is taken as proof.
+fn are_signed_bytes(floats: &[f32]) -> bool {
+    let is_absurd = |x: &&f32| **x != 0.0 && !(1e-12..1e6).contains(&x.abs());
+    floats.len() >= 8 && floats.iter().filter(is_absurd).count() > floats.len() / 8
 }

@@ -12,11 +12,27 @@ pub(super) const OUT_OF_MONEY: &[&str] = &[
     // Anthropic
     "enforced_spend_limit_reached",
     "contract_spend_limit_reached",
+    // Alibaba
+    "arrearage",
     // Moonshot
     "exceeded_current_quota_error",
 ];
 
-pub(super) const SPENT_PHRASES: &[&str] = &["per day", "per-day", "prepayment credits"];
+pub(super) const SPENT_PHRASES: &[&str] = &[
+    "per day",
+    "per-day",
+    "prepayment credits",
+    // Z.ai, SiliconFlow and xAI give a 429 for an empty balance.
+    "insufficient balance",
+    "balance is insufficient",
+    "insufficient credit",
+    "insufficient funds",
+    "balance is too low",
+    "balance is empty",
+    "please recharge",
+    "out of credits",
+    "all available credits",
+];
 
 pub(super) const BAD_KEY: &[&str] = &["authentication_error", "invalid_api_key", "unauthenticated"];
 
@@ -44,6 +60,12 @@ pub(super) const UNUSABLE_PHRASES: &[&str] = &[
     "incorrect api key",
     "model not exist",
     "not a valid model id",
+    "model not found",
+    "supported api model names",
+    "no model loaded",
+    "no models loaded",
+    "account is in good standing",
+    "insufficient balance",
 ];
 
 pub(super) const UNFIT: &[&str] = &[
@@ -92,9 +114,15 @@ pub(super) const UNFIT_PHRASES: &[&str] = &[
     "model token limit",
     "`max_new_tokens` must be",
     "requests can be in one batch",
+    "too many inputs",
     // The output cap is.
     "maximum allowed number of output tokens",
     "supports at most",
+    // A schema is.
+    "schema is too complex",
+    "schemas contains too many",
+    "too many strict tools",
+    "circular reference",
     // Filtered
     "content filtering policy",
     "content exists risk",
@@ -103,6 +131,9 @@ pub(super) const UNFIT_PHRASES: &[&str] = &[
     // Another model would take it.
     "does not support",
     "not supported",
+    "not enabled for this model",
+    "unsupported content",
+    "pooling type",
     "deprecated for this model",
     "cannot both be specified",
     "must be explicitly set to false",

@@ -22,7 +22,7 @@ pub(crate) fn conversation() -> ChatRequest {
         .tenant("never sent")
 }
 
-async fn sent(
+pub(crate) async fn sent(
     builder: EndpointBuilder,
     request: ChatRequest,
 ) -> (http::Request<bytes::Bytes>, Value) {
@@ -167,11 +167,25 @@ async fn what_cannot_be_sent_is_refused_and_not_dropped() {
         ),
         (
             both,
-            said(json!({"role": "user", "content": "hi", "name": "x"})),
+            said(json!({"role": "user", "content": "hi", "x_new": 1})),
             Unfit,
-            "`name`",
+            "`x_new`",
         ),
-        (both, ChatRequest::new().system("alone"), Unfit, "no turns"),
+        (
+            both,
+            hi().field("provider", json!({"zdr": true})),
+            Unfit,
+            "`provider`",
+        ),
+        (
+            both,
+            said(
+                json!({"role": "user", "content": [{"type": "file", "file": {"file_id": "file-1"}}]}),
+            ),
+            Unfit,
+            "file_id",
+        ),
+        (&[Responses], hi().stop(["END"]), Unfit, "`stop`"),
         (
             both,
             hi().assistant("Yes?").user(""),
@@ -186,13 +200,6 @@ async fn what_cannot_be_sent_is_refused_and_not_dropped() {
         ),
         (&[Anthropic], hi().temperature(1.5), Unfit, "temperature"),
         (&[Anthropic], hi().json(), Unfit, "schema"),
-        (&[Anthropic], hi().field("seed", 1), Unfit, "seed"),
-        (
-            &[Gemini],
-            hi().field("parallel_tool_calls", false),
-            Unfit,
-            "parallel_tool_calls",
-        ),
         (
             &[Gemini],
             hi().tool_result("nobody", "x"),
@@ -364,13 +371,13 @@ async fn a_schema_keeps_the_order_of_its_properties() {
     }
 }
 
-fn calling(ids: &[&str], content: &str) -> Value {
+pub(crate) fn calling(ids: &[&str], content: &str) -> Value {
     let call =
         |id| json!({"id": id, "type": "function", "function": {"name": "tide", "arguments": "{}"}});
     json!({"role": "assistant", "content": content, "tool_calls": ids.iter().map(call).collect::<Value>()})
 }
 
-fn result(id: &str, content: &str) -> Value {
+pub(crate) fn result(id: &str, content: &str) -> Value {
     json!({"role": "tool", "tool_call_id": id, "content": content})
 }
 

@@ -226,3 +226,61 @@ fn a_long_prompt_is_copied_once_in_every_dialect() {
         assert!(used.bytes_total < (MIB + MIB / 4) as u64, "{api}: {used:?}");
     }
 }
+
+/// The most memory that reading `body` and sending it in each dialect takes, and whether it was read.
+fn peak_for(body: &str) -> (usize, Result<(), String>) {
+    let endpoints = [Api::OpenAi, Api::Anthropic, Api::Gemini, Api::Responses].map(|api| {
+        let reply =
+            service_fn(|_| std::future::ready(Ok::<_, Error>(http::Response::new(OK.to_owned()))));
+        builder(api).transport(reply).build().unwrap()
+    });
+    let mut read = Ok(());
+    let used = measure(async {
+        match serde_json::from_str::<ChatRequest>(body) {
+            Ok(request) => {
+                for endpoint in endpoints {
+                    endpoint.oneshot(request.clone()).await.unwrap();
+                }
+            }
+            Err(error) => read = Err(error.to_string()),
+        }
+    });
+    (used.bytes_max as usize, read)
+}
+
+#[test]
+fn a_request_takes_the_same_memory_however_deeply_it_nests() {
+    for depth in [1, 100] {
+        let zeros = format!(
+            "{}{}0{}",
+            "[".repeat(depth),
+            "0,".repeat(150_000),
+            "]".repeat(depth)
+        );
+        let tool = format!(
+            r#"{{"type":"function","function":{{"name":"t","parameters":{{"enum":{zeros}}}}}}}"#
+        );
+        let body = format!(r#"{{"messages":[{{"role":"user","content":"hi"}}],"tools":[{tool}]}}"#);
+        let (peak, read) = peak_for(&body);
+        assert_eq!(read, Ok(()));
+        assert!(peak < 4 * body.len(), "{peak} at depth {depth}");
+    }
+}
+
+#[test]
+fn a_request_of_tiny_values_is_refused_before_it_is_parsed() {
+    for (value, limit) in [
+        ("0,", "200000 JSON values"),
+        (r#"{"a":0},"#, "50000 JSON objects"),
+    ] {
+        for field in ["messages", "x_new"] {
+            let body = format!(
+                r#"{{"{field}":[{}0]}}"#,
+                value.repeat(4 * MIB / value.len())
+            );
+            let (peak, read) = peak_for(&body);
+            assert!(read.unwrap_err().contains(limit));
+            assert!(peak < MIB, "{peak}");
+        }
+    }
+}

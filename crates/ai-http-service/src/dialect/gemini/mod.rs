@@ -1,0 +1,72 @@
+//! Google's `generateContent`.
+
+mod read;
+mod write;
+
+use serde_json::Value;
+
+use super::{Chat, Dialect, Written};
+use crate::EmbeddingRequest;
+use crate::fields::Fields;
+use crate::read::document::Document;
+use crate::read::{Fault, Reader};
+
+/// Stands in for the signature of a call that another model made.
+pub(super) const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
+
+pub(super) struct Gemini;
+
+fn resource(model: &str) -> String {
+    if model.contains('/') {
+        model.to_owned()
+    } else {
+        format!("models/{model}")
+    }
+}
+
+/// A number in `generationConfig`. The API takes each name in two spellings.
+fn configured(fields: &Fields, names: [&str; 2]) -> Option<u64> {
+    let configs = ["generationConfig", "generation_config"].into_iter();
+    let mut configs = configs.filter_map(|name| fields.get::<Value>(name));
+    configs.find_map(|config| names.iter().find_map(|name| config[name].as_u64()))
+}
+
+impl Dialect for Gemini {
+    fn paths(&self, model: &str, embedding_model: &str) -> [String; 3] {
+        [
+            format!("{}:generateContent", resource(model)),
+            format!("{}:streamGenerateContent?alt=sse", resource(model)),
+            format!("{}:batchEmbedContents", resource(embedding_model)),
+        ]
+    }
+
+    fn key_header(&self) -> &'static str {
+        "x-goog-api-key"
+    }
+
+    fn native_cap(&self, fields: &Fields) -> Option<u32> {
+        configured(fields, ["maxOutputTokens", "max_output_tokens"])?
+            .try_into()
+            .ok()
+    }
+
+    fn native_choices(&self, fields: &Fields) -> Option<u64> {
+        configured(fields, ["candidateCount", "candidate_count"])
+    }
+
+    fn write_chat(&self, chat: &Chat<'_>) -> Written {
+        write::chat(chat)
+    }
+
+    fn write_embeddings(&self, request: &EmbeddingRequest, model: &str) -> Written {
+        write::embeddings(request, model)
+    }
+
+    fn recognises(&self, document: &Document<'_>, _: bool) -> bool {
+        document.candidates.is_present() || read::block_reason(document).is_some()
+    }
+
+    fn read(&self, reader: &mut Reader, document: &Document<'_>, _: bool) -> Result<(), Fault> {
+        read::read(reader, document)
+    }
+}

@@ -1,0 +1,35 @@
+//! OpenAI's chat completions, and the many servers that imitate them.
+
+mod history;
+mod read;
+mod write;
+
+use super::{Chat, Dialect, Written};
+use crate::EmbeddingRequest;
+use crate::read::document::Document;
+use crate::read::{Fault, Reader};
+pub(crate) use history::echoes;
+
+pub(super) struct OpenAi;
+
+impl Dialect for OpenAi {
+    fn paths(&self, _: &str, _: &str) -> [String; 3] {
+        ["chat/completions", "chat/completions", "embeddings"].map(String::from)
+    }
+
+    fn write_chat(&self, chat: &Chat<'_>) -> Written {
+        write::chat(chat)
+    }
+
+    fn write_embeddings(&self, request: &EmbeddingRequest, model: &str) -> Written {
+        write::embeddings(request, model)
+    }
+
+    fn recognises(&self, document: &Document<'_>, _: bool) -> bool {
+        document.choices.is_present() || document.object.text() == "chat.completion.chunk"
+    }
+
+    fn read(&self, reader: &mut Reader, document: &Document<'_>, whole: bool) -> Result<(), Fault> {
+        read::read(reader, document, whole)
+    }
+}

@@ -1,0 +1,225 @@
+//! Sends a request, and adapts it to a server that refuses something harmless in it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Request, StatusCode, Uri};
+use http_body_util::Full;
+use tower_ai_core::kit::lock;
+use tower_ai_core::{Error, Verdict};
+
+use super::{Endpoint, ReplyBody};
+use crate::dialect::{Chat, Notes};
+use crate::error::unsent;
+use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER};
+use crate::inspect::{Clock, Judge, Source};
+use crate::quirks::{Objection, Quirk};
+use crate::read::Reader;
+use crate::reasoning::Keeper;
+use crate::{ChatRequest, EmbeddingRequest, ProviderError};
+
+/// Most servers name one fault at a time. This is enough for a stream from another provider's tool
+/// loop: `stream_options`, a role, the ids, the reasoning, the echoes and a hint.
+const MAX_RESENDS: usize = 6;
+
+/// A response whose status is a success, with its body still to be read.
+pub(super) struct Accepted {
+    pub(super) judge: Judge,
+    pub(super) source: Source<ReplyBody>,
+    pub(super) reader: Reader,
+    pub(super) warnings: Vec<String>,
+}
+
+/// A failure, with the body that the server sent, if it sent one.
+struct Refused {
+    error: Error,
+    body: Vec<u8>,
+}
+
+impl From<Error> for Refused {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            body: Vec::new(),
+        }
+    }
+}
+
+impl Endpoint {
+    pub(super) async fn send_chat(
+        &self,
+        request: &ChatRequest,
+        stream: bool,
+        clock: Clock,
+    ) -> Result<Accepted, Error> {
+        let own = checked_own_fields(request, self.name())?;
+        let uri = if stream { &self.0.stream } else { &self.0.chat };
+        let write = |quirks: &[Quirk]| self.write(request, &own, quirks, stream);
+        let mut quirks = Arc::clone(&lock(&self.0.quirks));
+        let (mut lessons, mut resends) = (Vec::new(), 0);
+        loop {
+            let (body, notes) = write(&quirks)?;
+            let (warnings, labels_calls) = (notes.warnings.into_inner(), notes.labels_calls.get());
+            let refused = match self.send(uri, body.clone(), clock).await {
+                Ok((judge, source)) => {
+                    self.remember(&lessons);
+                    let keeper = Keeper::new(Arc::clone(&self.0.name), labels_calls);
+                    let reader = Reader::new(self.api(), keeper);
+                    return Ok(Accepted {
+                        judge,
+                        source,
+                        reader,
+                        warnings,
+                    });
+                }
+                Err(refused) => refused,
+            };
+            let is_about_request =
+                matches!(refused.error.verdict(), Verdict::Invalid | Verdict::Unfit);
+            if !is_about_request || resends == MAX_RESENDS {
+                return Err(refused.error);
+            }
+            let objection = Objection::read(&refused.body);
+            let mut found = objection.suggestions(request);
+            found.retain(|&quirk| {
+                !quirks.contains(&quirk)
+                    && write(&[&quirks[..], &[quirk]].concat())
+                        .is_ok_and(|(adapted, _)| adapted != body)
+            });
+            if found.is_empty() {
+                return Err(refused.error);
+            }
+            tracing::debug!(provider = self.name(), quirks = ?found, "sending an adapted request");
+            quirks = [&quirks[..], &found].concat().into();
+            lessons.extend(
+                found
+                    .into_iter()
+                    .filter(|&quirk| objection.is_lasting(quirk)),
+            );
+            resends += 1;
+        }
+    }
+
+    pub(super) async fn send_embeddings(
+        &self,
+        request: &EmbeddingRequest,
+        clock: Clock,
+    ) -> Result<Accepted, Error> {
+        let body = self.api().embeddings(request, self.embedding_model())?;
+        let sent = self.send(&self.0.embeddings, body, clock).await;
+        let (judge, source) = sent.map_err(|refused| refused.error)?;
+        let reader = Reader::new(self.api(), Keeper::default());
+        Ok(Accepted {
+            judge,
+            source,
+            reader,
+            warnings: Vec::new(),
+        })
+    }
+
+    fn remember(&self, lessons: &[Quirk]) {
+        for lesson in lessons {
+            let mut known = lock(&self.0.quirks);
+            if !known.contains(lesson) {
+                *known = [&known[..], &[*lesson]].concat().into();
+                drop(known);
+                tracing::info!(provider = self.name(), quirk = ?lesson, "learned from a refusal");
+            }
+        }
+    }
+
+    fn write(
+        &self,
+        request: &ChatRequest,
+        own: &Fields,
+        quirks: &[Quirk],
+        stream: bool,
+    ) -> Result<(Bytes, Notes), Error> {
+        let chat = Chat {
+            request,
+            provider: self.name(),
+            model: self.model(),
+            params: &self.0.params,
+            own,
+            drop_params: &self.0.drop_params,
+            quirks,
+            cap: self.cap(request, own),
+            cap_field: &self.0.cap_field,
+            stream,
+            notes: Notes::default(),
+        };
+        Ok((self.api().chat(&chat)?, chat.notes))
+    }
+
+    /// Sends a request, and returns the response if its status is a success.
+    async fn send(
+        &self,
+        uri: &Uri,
+        body: Bytes,
+        clock: Clock,
+    ) -> Result<(Judge, Source<ReplyBody>), Refused> {
+        let mut request = Request::new(Full::new(body));
+        *request.method_mut() = Method::POST;
+        *request.uri_mut() = uri.clone();
+        *request.headers_mut() = self.0.headers.clone();
+
+        let response = clock.run((self.0.sender)(request)).await?;
+        let (head, body) = response
+            .map_err(|error| self.0.secrets.clean(error))?
+            .into_parts();
+        let judge = Judge {
+            rules: self.0.rules,
+            secrets: Arc::clone(&self.0.secrets),
+            status: head.status,
+            headers: head.headers,
+        };
+        let mut source = Source::new(body);
+        if head.status.is_success() {
+            return Ok((judge, source));
+        }
+        let mut error = judge.refusal(&mut source, clock).await;
+        if self.0.base_has_operation
+            && matches!(
+                head.status,
+                StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED
+            )
+        {
+            error = blaming_base_url(error);
+        }
+        Err(Refused {
+            error,
+            body: source.held,
+        })
+    }
+}
+
+fn blaming_base_url(error: Error) -> Error {
+    let outcome = error.outcome();
+    match error.downcast::<ProviderError>() {
+        Ok(mut cause) => {
+            cause.message += " (`base_url` should end at the API's root, such as `/v1`)";
+            Error::new(outcome, cause)
+        }
+        Err(error) => error,
+    }
+}
+
+/// The request's fields for `provider` alone, unless it has a field that no API would take.
+fn checked_own_fields(request: &ChatRequest, provider: &str) -> Result<Fields, Error> {
+    let invalid = |problem| unsent(Verdict::Invalid, problem);
+    let own = request.fields.only_for(provider);
+    let own = own.ok_or_else(|| {
+        invalid(format!(
+            "`{PER_PROVIDER}` must hold an object for each provider"
+        ))
+    })?;
+    for (fields, name) in [&*request.fields, &own]
+        .into_iter()
+        .flat_map(|it| CAP_NAMES.map(|name| (it, name)))
+    {
+        if fields.0.contains_key(name) && fields.get::<Option<u32>>(name).is_none() {
+            return Err(invalid(format!("`{name}` must be a whole number")));
+        }
+    }
+    Ok(own)
+}

@@ -1,0 +1,207 @@
+//! What a refusal says about a server.
+//!
+//! Servers word their refusals in every way, but nearly all name the field that they object to. So
+//! we look only for the names of harmless things. Say a server answers "property
+//! 'reasoning_content' is unsupported". That suggests `RefusesCarrier("reasoning_content")`. If the
+//! request would be different with that quirk, it is sent again, and if it is then answered, the
+//! quirk is remembered. A wrong guess costs one more refusal, and can never change the question.
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::{HINTS, INNER_HINTS, Quirk};
+use crate::ChatRequest;
+use crate::compact::parsed;
+use crate::dialect::echoes;
+use crate::reasoning::{CARRIERS, EXTRA};
+
+/// How much of a refusal's wording is searched.
+const MAX_WORDS: usize = 16 << 10;
+
+/// Fields that we add to a request.
+const ADDED: [&str; 2] = ["stream_options", "include"];
+
+const ABSENT: [&str; 5] = [
+    "missing",
+    "must be passed",
+    "required",
+    "must include",
+    "must contain",
+];
+const ID_FIELDS: [&str; 6] = [
+    "call id",
+    "call_id",
+    "].id",
+    ".id'",
+    "tool_use.id",
+    "tool_use_id",
+];
+const ID_SHAPE: [&str; 9] = [
+    "length",
+    "long",
+    "a-z",
+    "pattern",
+    "character",
+    "alphanumeric",
+    "letters",
+    "digits",
+    "format",
+];
+const BAD_STATE: [&str; 7] = [
+    "signature",
+    "encrypted",
+    "redacted_thinking",
+    "thinking block",
+    "`thinking` block",
+    "of type 'reasoning'",
+    "'rs_",
+];
+
+/// Words which show that one request's value was refused, and not the field as such.
+const BAD_VALUE: [&str; 11] = [
+    "too long",
+    "maximum",
+    "minimum",
+    "invalid value",
+    "invalid type",
+    "range",
+    "only allowed",
+    "input should be",
+    "must be between",
+    "signature",
+    "encrypted",
+];
+
+/// The wording of a refusal, in lower case, without the parts of the request that it echoes.
+pub(crate) struct Objection(String);
+
+impl Objection {
+    pub(crate) fn read(body: &[u8]) -> Self {
+        let mut words = String::new();
+        match serde_json::from_slice::<&RawValue>(body) {
+            Ok(json) => gather("", &parsed(json), &mut words),
+            Err(_) => words = String::from_utf8_lossy(&body[..body.len().min(MAX_WORDS)]).into(),
+        }
+        Self(words.to_ascii_lowercase())
+    }
+
+    fn says(&self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| self.0.contains(phrase))
+    }
+
+    /// Whether it names `field`. A plain word such as `store` must be set off as a name.
+    fn names(&self, field: &str) -> bool {
+        let in_name = |c: char| c.is_alphanumeric() || c == '_';
+        self.0.match_indices(field).any(|(at, _)| {
+            let (before, after) = (&self.0[..at], &self.0[at + field.len()..]);
+            let leads = [
+                "'",
+                "\"",
+                "`",
+                ".",
+                ": ",
+                "field ",
+                "parameter ",
+                "property ",
+                "argument ",
+            ];
+            let is_set_off =
+                leads.iter().any(|lead| before.ends_with(lead)) || before.ends_with('\n');
+            !before.ends_with(in_name)
+                && !after.starts_with(in_name)
+                && (field.contains('_') || is_set_off)
+        })
+    }
+
+    /// The quirks that would explain it. Most may have no bearing on the request.
+    pub(crate) fn suggestions(&self, request: &ChatRequest) -> Vec<Quirk> {
+        let is_about_roles = self.says(&["role", "assistant"]);
+        let hints = HINTS.into_iter().chain(INNER_HINTS).chain(ADDED);
+        let hints = hints.filter(|&name| match name {
+            "user" if is_about_roles => false,
+            "stream_options" if self.names("include_usage") => true,
+            "frequency_penalty" | "presence_penalty" if self.says(&["penalty is not"]) => true,
+            "include" if self.says(&["encrypted content is not supported"]) => true,
+            _ => self.names(name),
+        });
+        let is_absent = self.says(&ABSENT);
+        let carriers = CARRIERS.into_iter().chain([EXTRA]);
+        let carriers = carriers.filter(|name| !is_absent && self.names(name));
+        let mut echoed = request.messages().flat_map(echoes);
+        let others = [
+            (Quirk::RefusesEchoes, echoed.any(|name| self.names(name))),
+            (
+                Quirk::RefusesDeveloperRole,
+                self.says(&["developer", "role"]),
+            ),
+            (
+                Quirk::NineCharacterCallIds,
+                self.says(&ID_FIELDS) && self.says(&ID_SHAPE),
+            ),
+            (
+                Quirk::NeedsReasoningContent,
+                is_absent && self.names("reasoning_content"),
+            ),
+            (
+                Quirk::NeedsSignatures,
+                is_absent && self.says(&["signature"]),
+            ),
+            (
+                Quirk::RefusesThisState,
+                self.says(&BAD_STATE) && !self.says(&["missing"]),
+            ),
+            (
+                Quirk::AlwaysThinks,
+                self.says(&["thinking"]) && self.says(&["disabled"]),
+            ),
+            (
+                Quirk::OtherThinkingForm,
+                self.says(&[
+                    "adaptive",
+                    "thinking level",
+                    "thinking_level",
+                    "thinkinglevel",
+                ]) && !self.says(&["disabled"]),
+            ),
+        ];
+        let others = others
+            .into_iter()
+            .filter_map(|(quirk, fits)| fits.then_some(quirk));
+        hints
+            .map(Quirk::Refuses)
+            .chain(carriers.map(Quirk::RefusesCarrier))
+            .chain(others)
+            .collect()
+    }
+
+    /// Whether `quirk` holds for every request. One caller's bad value must not cost others theirs.
+    pub(crate) fn is_lasting(&self, quirk: Quirk) -> bool {
+        match quirk {
+            Quirk::RefusesThisState => false,
+            Quirk::Refuses("include") => true,
+            Quirk::Refuses(_) | Quirk::RefusesCarrier(_) => !self.says(&BAD_VALUE),
+            _ => true,
+        }
+    }
+}
+
+/// Appends each string in `json` on a line of its own.
+fn gather(field: &str, json: &Value, words: &mut String) {
+    match json {
+        _ if matches!(field, "input" | "failed_generation" | "body") => {}
+        Value::String(text) => {
+            words.push('\n');
+            words.extend(text.chars().take(MAX_WORDS.saturating_sub(words.len())));
+        }
+        // Pydantic's path to the field at fault, whose earlier steps are innocent.
+        Value::Array(steps) if field == "loc" => steps
+            .last()
+            .into_iter()
+            .for_each(|last| gather("", last, words)),
+        Value::Array(items) => items.iter().for_each(|item| gather(field, item, words)),
+        Value::Object(fields) => fields
+            .iter()
+            .for_each(|(name, value)| gather(name, value, words)),
+        _ => {}
+    }
+}

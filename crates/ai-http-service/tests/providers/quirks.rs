@@ -1,0 +1,236 @@
+//! Servers that are only nearly compatible.
+
+use std::sync::{Arc, Mutex};
+
+use ai_http_service::{Api, ChatRequest, Endpoint, EndpointBuilder, Error, StreamRequest, Verdict};
+use bytes::Bytes;
+use http::{Request, Response};
+use http_body_util::{BodyExt, Full};
+use serde_json::{Value, json};
+use tower::{ServiceExt, service_fn};
+
+use crate::dialects::{calling, result, sent};
+use crate::support::*;
+
+/// A server that gives a 400 with whatever `objection` finds in a body.
+struct Picky {
+    endpoint: Endpoint,
+    bodies: Arc<Mutex<Vec<String>>>,
+}
+
+impl Picky {
+    fn new(
+        builder: EndpointBuilder,
+        objection: impl Fn(&str) -> Option<Value> + Send + Sync + 'static,
+    ) -> Self {
+        let (bodies, objection) = (Arc::new(Mutex::new(Vec::new())), Arc::new(objection));
+        let seen = Arc::clone(&bodies);
+        let server = service_fn(move |request: Request<Full<Bytes>>| {
+            let (seen, objection) = (Arc::clone(&seen), Arc::clone(&objection));
+            async move {
+                let body = request.collect().await.unwrap().to_bytes();
+                let body = String::from_utf8(body.into()).unwrap();
+                let (status, reply) =
+                    objection(&body).map_or((200, OK.into()), |it| (400, it.to_string()));
+                seen.lock().unwrap().push(body);
+                Response::builder().status(status).body::<String>(reply)
+            }
+        });
+        Self {
+            endpoint: builder.transport(server).build().unwrap(),
+            bodies,
+        }
+    }
+
+    fn refusing(text: &'static str, words: &'static str) -> Self {
+        Self::new(builder(Api::OpenAi), move |body| {
+            body.contains(text).then(|| error(words))
+        })
+    }
+
+    /// The result of a stream, and the bodies that it took.
+    async fn ask(&self, request: ChatRequest) -> (Result<(), Error>, Vec<String>) {
+        let result = self.endpoint.clone().oneshot(StreamRequest(request)).await;
+        (
+            result.map(drop),
+            std::mem::take(&mut self.bodies.lock().unwrap()),
+        )
+    }
+}
+
+fn error(message: &str) -> Value {
+    json!({"error": {"message": message}})
+}
+
+const LONG_ID: &str = "call_abcdefghijklmnopqrstuvwx";
+
+/// A tool loop that another provider began, as an SDK echoes it.
+fn history() -> ChatRequest {
+    let mut reply = calling(&[LONG_ID], "");
+    (reply["reasoning_content"], reply["parsed"]) = (json!("Hm."), json!(null));
+    let rules = json!({"role": "developer", "content": "Be brief."});
+    let messages =
+        json!([rules, {"role": "user", "content": "hi"}, reply, result(LONG_ID, "noon")]);
+    request(json!({"messages": messages, "user": "u-1", "seed": 7, "temperature": 0.5}))
+}
+
+const OBJECTIONS: [(&str, &str); 6] = [
+    (
+        LONG_ID,
+        "Tool call id was call_ab but must be a-z, A-Z, 0-9, with a length of 9.",
+    ),
+    (
+        "reasoning_content",
+        "'messages.2' : property 'reasoning_content' is unsupported",
+    ),
+    ("developer", "Unexpected message role."),
+    (
+        "parsed",
+        "messages.2.assistant.parsed: Extra inputs are not permitted",
+    ),
+    (
+        "stream_options",
+        "Unrecognized request argument supplied: stream_options",
+    ),
+    ("\"seed\"", "Unknown field: seed"),
+];
+
+#[tokio::test]
+async fn a_harmless_refusal_is_adapted_to_and_remembered() {
+    for (text, words) in OBJECTIONS {
+        let server = Picky::refusing(text, words);
+        let (result, bodies) = server.ask(history()).await;
+        assert!(result.is_ok() && bodies.len() == 2, "{words}");
+        let kept = OBJECTIONS
+            .iter()
+            .filter(|(other, _)| bodies[1].contains(other));
+        assert!(
+            kept.count() == OBJECTIONS.len() - 1 && bodies[1].contains("u-1"),
+            "{}",
+            bodies[1]
+        );
+        assert_eq!(server.ask(history()).await.1, bodies[1..]);
+    }
+}
+
+#[tokio::test]
+async fn a_server_may_name_its_objections_one_at_a_time() {
+    let server = Picky::new(builder(Api::OpenAi), |body| {
+        OBJECTIONS
+            .iter()
+            .find(|(text, _)| body.contains(text))
+            .map(|(_, words)| error(words))
+    });
+    let (result, bodies) = server.ask(history()).await;
+    assert!(result.is_ok());
+    let messages = &serde_json::from_str::<Value>(&bodies[6]).unwrap()["messages"];
+    let id = messages[3]["tool_call_id"].as_str().unwrap();
+    assert!(id.len() == 9 && messages[2]["tool_calls"][0]["id"] == id);
+    assert_eq!(messages[0]["role"], "system");
+}
+
+#[tokio::test]
+async fn the_question_is_never_adapted() {
+    for (field, value) in [
+        ("temperature", json!(0.5)),
+        ("logprobs", json!(true)),
+        ("reasoning_effort", json!("low")),
+        ("x_new", json!(1)),
+    ] {
+        let server = Picky::new(builder(Api::OpenAi), move |_| {
+            Some(error(&format!("Unknown field `{field}`")))
+        });
+        let (result, bodies) = server.ask(history().field(field, value)).await;
+        assert_eq!(
+            (result.unwrap_err().verdict(), bodies.len()),
+            (Verdict::Invalid, 1)
+        );
+    }
+}
+
+#[tokio::test]
+async fn nothing_is_learned_from_a_failed_resend_a_bad_value_or_an_echo() {
+    let echo =
+        json!({"detail": [{"loc": ["body", "user", "x"], "msg": "No.", "input": {"a": "`seed`"}}]});
+    for (refused, objection, calls) in [
+        ("poison", error("Unknown field `seed`"), 2),
+        ("\"seed\":7", error("`seed` is out of range"), 2),
+        ("poison", echo, 1),
+    ] {
+        let server = Picky::new(builder(Api::OpenAi), move |body| {
+            body.contains(refused).then(|| objection.clone())
+        });
+        assert_eq!(server.ask(history().user("poison")).await.1.len(), calls);
+        let (result, bodies) = server.ask(history().field("seed", 8)).await;
+        assert!(result.is_ok() && bodies[0].contains("\"seed\":8") && bodies[0].contains("u-1"));
+    }
+}
+
+#[tokio::test]
+async fn a_model_that_takes_the_other_form_of_thinking_gets_it() {
+    let words =
+        "thinking.type.enabled is not supported for this model. Use thinking.type.adaptive.";
+    let server = Picky::new(builder(Api::Anthropic), move |body| {
+        body.contains("budget_tokens").then(|| error(words))
+    });
+    let (result, bodies) = server
+        .ask(ChatRequest::from("hi").field("reasoning_effort", "low"))
+        .await;
+    assert!(result.is_ok() && bodies[1].contains("adaptive"));
+}
+
+#[tokio::test]
+async fn a_known_host_needs_no_refusal() {
+    let at = |url| Endpoint::builder("a", Api::OpenAi, url, "demo");
+    for (endpoint, kept) in [
+        (at("https://API.mistral.ai/v1"), &[][..]),
+        (at("https://relay.test/v1").host_rules("Mistral"), &[]),
+        (
+            at("https://api.groq.com/openai/v1"),
+            &[LONG_ID, "developer", "\"seed\""],
+        ),
+        (
+            at("https://api.deepseek.com"),
+            &[LONG_ID, "reasoning_content", "\"seed\""],
+        ),
+        (
+            at("https://notmistral.ai/v1"),
+            &[
+                LONG_ID,
+                "reasoning_content",
+                "developer",
+                "parsed",
+                "\"seed\"",
+            ],
+        ),
+    ] {
+        let body = sent(endpoint, history()).await.1.to_string();
+        let found: Vec<_> = OBJECTIONS
+            .iter()
+            .map(|it| it.0)
+            .filter(|text| body.contains(text))
+            .collect();
+        assert_eq!(found, kept);
+    }
+    let error = builder(Api::OpenAi)
+        .host_rules("mistrel")
+        .build()
+        .unwrap_err();
+    assert!(error.to_string().contains("host_rules") && error.to_string().contains("mistral"));
+}
+
+#[tokio::test]
+async fn a_base_url_that_is_a_whole_url_is_named_in_the_404() {
+    for (url, is_named) in [
+        ("http://127.0.0.1/v1/chat/completions/", true),
+        ("http://127.0.0.1/v1", false),
+    ] {
+        let endpoint =
+            Script::reply(404, "").behind(Endpoint::builder("a", Api::OpenAi, url, "demo"));
+        let error = chat(endpoint).await.unwrap_err();
+        assert_eq!(
+            (error.to_string().contains("`base_url`"), error.verdict()),
+            (is_named, Verdict::Unusable)
+        );
+    }
+}
