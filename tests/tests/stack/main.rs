@@ -13,6 +13,8 @@ mod released;
 mod reserve;
 mod secrets;
 mod streams;
+mod thinking;
+mod tool_loops;
 
 use std::time::Duration;
 

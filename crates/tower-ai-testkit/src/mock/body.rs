@@ -23,7 +23,8 @@ pub enum Ending {
 
 /// The body of a [`MockProvider`](super::MockProvider)'s response.
 pub struct MockBody {
-    chunks: std::vec::IntoIter<Bytes>,
+    /// Each with the wait before it, besides the gap.
+    chunks: std::vec::IntoIter<(Duration, Bytes)>,
     length: Option<usize>,
     gap: Duration,
     pause: Option<Pin<Box<Sleep>>>,
@@ -36,7 +37,7 @@ tower_ai_core::opaque_debug!(MockBody);
 
 impl MockBody {
     pub(super) fn new(
-        chunks: Vec<Bytes>,
+        chunks: Vec<(Duration, Bytes)>,
         length: Option<usize>,
         gap: Duration,
         ending: Ending,
@@ -63,12 +64,14 @@ impl Body for MockBody {
         cx: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         let this = &mut *self;
-        if this.chunks.len() > 0 && !this.gap.is_zero() {
-            let pause = this.pause.get_or_insert_with(|| Box::pin(sleep(this.gap)));
+        let next = this.chunks.as_slice().first();
+        let wait = next.map_or(Duration::ZERO, |(wait, _)| wait.saturating_add(this.gap));
+        if !wait.is_zero() {
+            let pause = this.pause.get_or_insert_with(|| Box::pin(sleep(wait)));
             ready!(pause.as_mut().poll(cx));
             this.pause = None;
         }
-        if let Some(chunk) = this.chunks.next() {
+        if let Some((_, chunk)) = this.chunks.next() {
             this.length = this.length.map(|left| left - chunk.len());
             return Poll::Ready(Some(Ok(Frame::data(chunk))));
         }

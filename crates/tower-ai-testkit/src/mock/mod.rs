@@ -40,6 +40,7 @@ pub use status::MockStatus;
 /// | Path ends in | Answered as |
 /// |---|---|
 /// | `/chat/completions`, `/embeddings` | OpenAI |
+/// | `/responses` | OpenAI's Responses |
 /// | `/messages` | Anthropic |
 /// | `:generateContent`, `:streamGenerateContent`, `:embedContent`, `:batchEmbedContents` | Gemini |
 ///

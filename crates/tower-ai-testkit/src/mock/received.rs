@@ -57,11 +57,26 @@ impl Received {
 
     /// The text of the conversation's last turn, in any dialect.
     pub fn prompt(&self) -> String {
-        let turns = self.body.get("messages").or(self.body.get("contents"));
-        let last = turns
-            .and_then(Value::as_array)
-            .and_then(|turns| turns.last());
+        let last = self.turns().last();
         last.map(dialect::texts).unwrap_or_default().concat()
+    }
+
+    /// The messages, contents or items of a chat.
+    pub(super) fn turns(&self) -> &[Value] {
+        let input = self
+            .body
+            .get("input")
+            .filter(|_| self.path.ends_with("/responses"));
+        match self
+            .body
+            .get("messages")
+            .or(self.body.get("contents"))
+            .or(input)
+        {
+            Some(Value::Array(turns)) => turns,
+            // The Responses API takes a lone prompt too.
+            _ => input.map_or(&[], std::slice::from_ref),
+        }
     }
 
     /// A header's value, if it is there and is text.

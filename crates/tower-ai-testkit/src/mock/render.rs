@@ -1,6 +1,7 @@
 //! Turns a scripted reply into an HTTP response.
 
 use std::io;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
@@ -23,6 +24,8 @@ pub(super) async fn respond(
     let (dialect, job) = Dialect::of(&request.path);
     let tokens = reply.tokens(request);
     let whole = |json: serde_json::Value| Payload::Whole(json.to_string().into());
+    let objection =
+        (reply.checks_history && job == Some(Job::Chat)).then(|| dialect.check_history(request));
     let mut refuse = |refusal| {
         reply.headers.splice(..0, dialect.hint_headers(refusal));
         let (status, body) = dialect.error(refusal);
@@ -35,15 +38,19 @@ pub(super) async fn respond(
         Kind::Raw(status, body) => (status, Payload::Whole(body)),
         Kind::Chunks(chunks, ending) => (200, Payload::Stream(Events::raw(&chunks), ending)),
         Kind::Refusal(refusal) => refuse(refusal),
-        Kind::Answer(answer) => match job {
-            None => refuse(Refusal::Status(404)),
-            Some(_) if !request.body.is_object() => refuse(Refusal::Status(400)),
-            Some(Job::Embed) => (200, whole(dialect.embeddings(request, tokens))),
-            Some(Job::Chat) if request.is_stream() => {
-                let events = dialect.stream(request, &answer, tokens);
+        Kind::Answer(answer) => match (job, objection) {
+            (None, _) => refuse(Refusal::Status(404)),
+            _ if !request.body.is_object() => refuse(Refusal::Status(400)),
+            (_, Some(Err(problem))) => (400, whole(dialect.objection(&problem))),
+            (Some(Job::Embed), _) => (200, whole(dialect.embeddings(request, tokens))),
+            (Some(Job::Chat), _) if request.is_stream() => {
+                let events = dialect.stream(request, &answer, &reply.thinking, tokens);
                 (200, Payload::Stream(events, Ending::Clean))
             }
-            Some(Job::Chat) => (200, whole(dialect.chat(request, &answer, tokens))),
+            (Some(Job::Chat), _) => (
+                200,
+                whole(dialect.chat(request, &answer, &reply.thinking, tokens)),
+            ),
         },
     };
 
@@ -56,8 +63,10 @@ pub(super) async fn respond(
         _ => None,
     };
     let (chunks, ending) = match (payload, reply.break_after) {
-        (Payload::Whole(body), None) => (vec![body], Ending::Clean),
-        (Payload::Whole(body), Some((_, ending))) => (vec![body.slice(..body.len() / 2)], ending),
+        (Payload::Whole(body), None) => (vec![(Duration::ZERO, body)], Ending::Clean),
+        (Payload::Whole(body), Some((_, ending))) => {
+            (vec![(Duration::ZERO, body.slice(..body.len() / 2))], ending)
+        }
         (Payload::Stream(events, ending), None) => (events.all(), ending),
         (Payload::Stream(events, _), Some((pieces, ending))) => (events.first(pieces), ending),
     };

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::dialect::{Answer, Refusal, Tokens};
+use super::dialect::{Answer, Refusal, Thinking, Tokens};
 use super::{Ending, Received};
 
 /// What a [`MockProvider`](super::MockProvider) does with a request.
@@ -27,6 +27,8 @@ pub struct Reply {
     pub(super) delay: Duration,
     pub(super) gap: Duration,
     pub(super) break_after: Option<(usize, Ending)>,
+    pub(super) thinking: Thinking,
+    pub(super) checks_history: bool,
     usage: Option<Tokens>,
 }
 
@@ -51,6 +53,8 @@ impl Reply {
             delay: Duration::ZERO,
             gap: Duration::ZERO,
             break_after: None,
+            thinking: Thinking::default(),
+            checks_history: false,
             usage: None,
         }
     }
@@ -142,6 +146,29 @@ impl Reply {
         self
     }
 
+    /// Reasons with this text before answering, signed or encrypted in the provider's way.
+    pub fn reasoning(mut self, text: impl Into<String>) -> Self {
+        self.thinking.text = Some(text.into());
+        self
+    }
+
+    /// In a stream, opens a block of reasoning after this many words of the answer, and sends only
+    /// pings for `time`. OpenAI's chat and Gemini have no such block, and send the pings alone.
+    pub fn thinks_silently(mut self, time: Duration, after_words: usize) -> Self {
+        self.thinking.silence = Some((time, after_words));
+        self
+    }
+
+    /// Answers a chat only if its history keeps the API's rules, and otherwise gives a 400.
+    ///
+    /// Calls must have results, ids must fit, foreign fields are refused, and reasoning must be
+    /// this model's own and unchanged. A model whose name starts with `deepseek` or `mistral` has
+    /// that host's rules.
+    pub fn checks_history(mut self) -> Self {
+        self.checks_history = true;
+        self
+    }
+
     /// Reports and charges these token counts instead of counting.
     pub fn usage(mut self, input: u64, output: u64) -> Self {
         self.usage = Some(Tokens { input, output });
@@ -157,6 +184,9 @@ impl Reply {
             self.delay = self.delay.saturating_add(inner.delay);
             self.gap = self.gap.saturating_add(inner.gap);
             self.break_after = inner.break_after.or(self.break_after);
+            self.thinking.text = inner.thinking.text.or(self.thinking.text);
+            self.thinking.silence = inner.thinking.silence.or(self.thinking.silence);
+            self.checks_history |= inner.checks_history;
             self.usage = inner.usage.or(self.usage);
         }
         self

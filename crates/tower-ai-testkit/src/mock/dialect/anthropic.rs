@@ -1,24 +1,30 @@
-use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Answer, Events, Received, Refusal, Tokens, halves, model, words};
+use super::script::{Block, Events, sign, words};
+use super::{Received, Refusal, Tokens, halves, model, named_event, texts};
 
-pub(super) fn chat(request: &Received, answer: &Answer, tokens: Tokens) -> Value {
-    let block = match answer {
-        Answer::Text(text) => json!({"type": "text", "text": text}),
-        Answer::ToolCall(name, input) => tool_use(name, input),
-    };
-    message(request, &[block], Some(stop_reason(answer)), tokens)
+const PING: &str = "event: ping\ndata: {\"type\":\"ping\"}\n\n";
+
+pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Value {
+    let content = blocks.iter().map(|block| match block {
+        Block::Thought(text, _) => thinking(text, &signature(request, request.turns().len(), text)),
+        Block::Text(text) => json!({"type": "text", "text": text}),
+        Block::Call {
+            id,
+            name,
+            arguments,
+        } => tool_use(id, name, arguments),
+    });
+    message(
+        request,
+        &content.collect::<Vec<_>>(),
+        Some(stop_reason(blocks)),
+        tokens,
+    )
 }
 
-pub(super) fn stream(request: &Received, answer: &Answer, tokens: Tokens) -> Events {
-    let start = |block| {
-        event(
-            "content_block_start",
-            json!({"index": 0, "content_block": block}),
-        )
-    };
-    let delta = |delta| event("content_block_delta", json!({"index": 0, "delta": delta}));
+pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Events {
+    let mut events = Events::default();
     let empty = message(
         request,
         &[],
@@ -28,34 +34,73 @@ pub(super) fn stream(request: &Received, answer: &Answer, tokens: Tokens) -> Eve
             ..tokens
         },
     );
-    let mut opening = vec![event("message_start", json!({"message": empty}))];
-    let content = match answer {
-        Answer::Text(text) => {
-            opening.push(start(json!({"type": "text", "text": ""})));
-            words(text)
-                .map(|word| delta(json!({"type": "text_delta", "text": word})))
-                .collect()
+    events.frame(named_event("message_start", json!({"message": empty})));
+    for (index, block) in blocks.iter().enumerate() {
+        let start = |block| {
+            named_event(
+                "content_block_start",
+                json!({"index": index, "content_block": block}),
+            )
+        };
+        let delta = |delta| {
+            named_event(
+                "content_block_delta",
+                json!({"index": index, "delta": delta}),
+            )
+        };
+        match block {
+            Block::Thought(text, silence) => {
+                events.frame(start(thinking("", "")));
+                events.wait(*silence, PING);
+                words(text).for_each(|word| {
+                    events.content(delta(json!({"type": "thinking_delta", "thinking": word})))
+                });
+                let signature = signature(request, request.turns().len(), text);
+                events.frame(delta(
+                    json!({"type": "signature_delta", "signature": signature}),
+                ));
+            }
+            Block::Text(text) => {
+                events.frame(start(json!({"type": "text", "text": ""})));
+                words(text).for_each(|word| {
+                    events.content(delta(json!({"type": "text_delta", "text": word})))
+                });
+            }
+            Block::Call {
+                id,
+                name,
+                arguments,
+            } => {
+                events.content(start(tool_use(id, name, &json!({}))));
+                for half in halves(arguments) {
+                    events.content(delta(
+                        json!({"type": "input_json_delta", "partial_json": half}),
+                    ));
+                }
+            }
         }
-        Answer::ToolCall(name, input) => {
-            let piece = |json| delta(json!({"type": "input_json_delta", "partial_json": json}));
-            let [first, second] = halves(input).map(piece);
-            vec![start(tool_use(name, &json!({}))), first, second]
-        }
-    };
+        events.frame(named_event("content_block_stop", json!({"index": index})));
+    }
     let stop = json!({
-        "delta": {"stop_reason": stop_reason(answer), "stop_sequence": null},
+        "delta": {"stop_reason": stop_reason(blocks), "stop_sequence": null},
         "usage": {"output_tokens": tokens.output},
     });
-    let closing = vec![
-        event("content_block_stop", json!({"index": 0})),
-        event("message_delta", stop),
-        event("message_stop", json!({})),
-    ];
-    Events {
-        opening,
-        content,
-        closing,
-    }
+    events.close(named_event("message_delta", stop));
+    events.close(named_event("message_stop", json!({})));
+    events
+}
+
+/// Binds a thought to the system prompt and to the `before` messages that it followed.
+pub(super) fn signature(request: &Received, before: usize, thought: &str) -> String {
+    let prefix = request.turns().iter().take(before).map(texts);
+    sign(
+        request,
+        (
+            texts(&request.body["system"]),
+            prefix.collect::<Vec<_>>(),
+            thought,
+        ),
+    )
 }
 
 pub(super) fn error(refusal: Refusal) -> (u16, Value) {
@@ -99,19 +144,18 @@ fn message(
     })
 }
 
-fn event(name: &str, mut fields: Value) -> Bytes {
-    fields["type"] = name.into();
-    format!("event: {name}\ndata: {fields}\n\n").into()
+fn thinking(text: &str, signature: &str) -> Value {
+    json!({"type": "thinking", "thinking": text, "signature": signature})
 }
 
-fn tool_use(name: &str, input: &Value) -> Value {
-    json!({"type": "tool_use", "id": "toolu_mock", "name": name, "input": input})
+fn tool_use(id: &str, name: &str, input: &Value) -> Value {
+    json!({"type": "tool_use", "id": id, "name": name, "input": input})
 }
 
-fn stop_reason(answer: &Answer) -> &'static str {
-    match answer {
-        Answer::Text(_) => "end_turn",
-        Answer::ToolCall(..) => "tool_use",
+fn stop_reason(blocks: &[Block<'_>]) -> &'static str {
+    match blocks.last() {
+        Some(Block::Call { .. }) => "tool_use",
+        _ => "end_turn",
     }
 }
 

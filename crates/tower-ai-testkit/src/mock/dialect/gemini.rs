@@ -1,9 +1,11 @@
 use serde_json::{Value, json};
 
-use super::{Answer, Events, Received, Refusal, Tokens, data, model, vector, words};
+use super::script::{Block, Events, sign, words};
+use super::{COMMENT, Received, Refusal, Tokens, data, model, vector};
 
-pub(super) fn chat(request: &Received, answer: &Answer, tokens: Tokens) -> Value {
-    let mut reply = partial(request, &part(answer));
+pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Value {
+    let parts = blocks.iter().map(|block| part(request, block, blocks));
+    let mut reply = partial(request, parts.collect());
     reply["candidates"][0]["finishReason"] = "STOP".into();
     reply["usageMetadata"] = json!({
         "promptTokenCount": tokens.input,
@@ -13,19 +15,23 @@ pub(super) fn chat(request: &Received, answer: &Answer, tokens: Tokens) -> Value
     reply
 }
 
-pub(super) fn stream(request: &Received, answer: &Answer, tokens: Tokens) -> Events {
-    let parts = match answer {
-        Answer::Text(text) => words(text).map(|word| json!({"text": word})).collect(),
-        Answer::ToolCall(..) => vec![part(answer)],
-    };
-    Events {
-        opening: Vec::new(),
-        content: parts
-            .iter()
-            .map(|part| data(&partial(request, part)))
-            .collect(),
-        closing: vec![data(&chat(request, &Answer::Text(String::new()), tokens))],
+pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Events {
+    let mut events = Events::default();
+    let event = |block: &Block<'_>| data(&partial(request, json!([part(request, block, blocks)])));
+    for block in blocks {
+        match *block {
+            Block::Thought(text, silence) => {
+                events.wait(silence, COMMENT);
+                words(text).for_each(|word| events.content(event(&Block::Thought(word, silence))));
+            }
+            Block::Text(text) => {
+                words(text).for_each(|word| events.content(event(&Block::Text(word))))
+            }
+            Block::Call { .. } => events.content(event(block)),
+        }
     }
+    events.close(data(&chat(request, &[Block::Text("")], tokens)));
+    events
 }
 
 pub(super) fn embeddings(request: &Received) -> Value {
@@ -61,16 +67,25 @@ pub(super) fn error(refusal: Refusal) -> (u16, Value) {
     (code, json!({"error": error}))
 }
 
-fn part(answer: &Answer) -> Value {
-    match answer {
-        Answer::Text(text) => json!({"text": text}),
-        Answer::ToolCall(name, args) => json!({"functionCall": {"name": name, "args": args}}),
+fn part(request: &Received, block: &Block<'_>, all: &[Block<'_>]) -> Value {
+    match block {
+        Block::Thought(text, _) => json!({"text": text, "thought": true}),
+        Block::Text(text) => json!({"text": text}),
+        Block::Call {
+            name, arguments, ..
+        } => {
+            let mut part = json!({"functionCall": {"name": name, "args": arguments}});
+            if matches!(all, [Block::Thought(..), ..]) {
+                part["thoughtSignature"] = sign(request, name).into();
+            }
+            part
+        }
     }
 }
 
-fn partial(request: &Received, part: &Value) -> Value {
+fn partial(request: &Received, parts: Value) -> Value {
     json!({
-        "candidates": [{"index": 0, "content": {"role": "model", "parts": [part]}}],
+        "candidates": [{"index": 0, "content": {"role": "model", "parts": parts}}],
         "modelVersion": model(request),
         "responseId": "mock",
     })

@@ -2,7 +2,10 @@
 
 mod anthropic;
 mod gemini;
+mod history;
 mod openai;
+mod responses;
+mod script;
 
 use std::time::Duration;
 
@@ -11,12 +14,18 @@ use http::StatusCode;
 use serde_json::Value;
 
 use super::Received;
+use script::blocks;
+pub(super) use script::{Events, Thinking};
+
+/// A keep-alive in a stream whose dialect has no event for one.
+const COMMENT: &str = ": ping\n\n";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Dialect {
     OpenAi,
     Anthropic,
     Gemini,
+    Responses,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,20 +55,13 @@ pub(super) struct Tokens {
     pub(super) output: u64,
 }
 
-/// A stream's events, apart so that it can be broken at a known point in its content.
-#[derive(Default)]
-pub(super) struct Events {
-    opening: Vec<Bytes>,
-    content: Vec<Bytes>,
-    closing: Vec<Bytes>,
-}
-
 impl Dialect {
     /// An unknown path has no job, and gets OpenAI's errors.
     pub(super) fn of(path: &str) -> (Self, Option<Job>) {
         match path.rsplit(['/', ':']).next().unwrap_or_default() {
             "completions" if path.ends_with("/chat/completions") => (Self::OpenAi, Some(Job::Chat)),
             "embeddings" => (Self::OpenAi, Some(Job::Embed)),
+            "responses" => (Self::Responses, Some(Job::Chat)),
             "messages" => (Self::Anthropic, Some(Job::Chat)),
             "generateContent" | "streamGenerateContent" => (Self::Gemini, Some(Job::Chat)),
             "embedContent" | "batchEmbedContents" => (Self::Gemini, Some(Job::Embed)),
@@ -67,32 +69,63 @@ impl Dialect {
         }
     }
 
-    pub(super) fn chat(self, request: &Received, answer: &Answer, tokens: Tokens) -> Value {
+    pub(super) fn chat(
+        self,
+        request: &Received,
+        answer: &Answer,
+        thinking: &Thinking,
+        tokens: Tokens,
+    ) -> Value {
+        let blocks = blocks(request, answer, thinking, self.call_id());
         match self {
-            Self::OpenAi => openai::chat(request, answer, tokens),
-            Self::Anthropic => anthropic::chat(request, answer, tokens),
-            Self::Gemini => gemini::chat(request, answer, tokens),
+            Self::OpenAi => openai::chat(request, &blocks, tokens),
+            Self::Anthropic => anthropic::chat(request, &blocks, tokens),
+            Self::Gemini => gemini::chat(request, &blocks, tokens),
+            Self::Responses => responses::chat(request, &blocks, tokens),
         }
     }
 
-    pub(super) fn stream(self, request: &Received, answer: &Answer, tokens: Tokens) -> Events {
+    pub(super) fn stream(
+        self,
+        request: &Received,
+        answer: &Answer,
+        thinking: &Thinking,
+        tokens: Tokens,
+    ) -> Events {
+        let blocks = blocks(request, answer, thinking, self.call_id());
         match self {
-            Self::OpenAi => openai::stream(request, answer, tokens),
-            Self::Anthropic => anthropic::stream(request, answer, tokens),
-            Self::Gemini => gemini::stream(request, answer, tokens),
+            Self::OpenAi => openai::stream(request, &blocks, tokens),
+            Self::Anthropic => anthropic::stream(request, &blocks, tokens),
+            Self::Gemini => gemini::stream(request, &blocks, tokens),
+            Self::Responses => responses::stream(request, &blocks, tokens),
+        }
+    }
+
+    fn call_id(self) -> &'static str {
+        if self == Self::Anthropic {
+            "toolu_mock"
+        } else {
+            "call_mock"
         }
     }
 
     pub(super) fn embeddings(self, request: &Received, tokens: Tokens) -> Value {
         match self {
             Self::Gemini => gemini::embeddings(request),
-            Self::OpenAi | Self::Anthropic => openai::embeddings(request, tokens),
+            _ => openai::embeddings(request, tokens),
         }
+    }
+
+    /// A 400 with these words.
+    pub(super) fn objection(self, problem: &str) -> Value {
+        let (_, mut body) = self.error(Refusal::Status(400));
+        body["error"]["message"] = problem.into();
+        body
     }
 
     pub(super) fn error(self, refusal: Refusal) -> (u16, Value) {
         match self {
-            Self::OpenAi => openai::error(refusal),
+            Self::OpenAi | Self::Responses => openai::error(refusal),
             Self::Anthropic => anthropic::error(refusal),
             Self::Gemini => gemini::error(refusal),
         }
@@ -150,24 +183,6 @@ impl Tokens {
     }
 }
 
-impl Events {
-    pub(super) fn raw(chunks: &[Bytes]) -> Self {
-        Self {
-            content: chunks.to_vec(),
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn all(self) -> Vec<Bytes> {
-        [self.opening, self.content, self.closing].concat()
-    }
-
-    pub(super) fn first(mut self, pieces: usize) -> Vec<Bytes> {
-        self.content.truncate(pieces);
-        [self.opening, self.content].concat()
-    }
-}
-
 /// The text that a model would read in a request, or in a part of one, in any dialect.
 pub(super) fn texts(value: &Value) -> Vec<&str> {
     const HOLDERS: [&str; 9] = [
@@ -197,10 +212,6 @@ fn model(request: &Received) -> &str {
         .unwrap_or("mock")
 }
 
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    text.split_inclusive(' ')
-}
-
 /// A tool call's arguments in two pieces, since clients must join them.
 fn halves(arguments: &Value) -> [String; 2] {
     let text = arguments.to_string();
@@ -213,6 +224,11 @@ fn halves(arguments: &Value) -> [String; 2] {
 
 fn data(event: &Value) -> Bytes {
     format!("data: {event}\n\n").into()
+}
+
+fn named_event(name: &str, mut fields: Value) -> Bytes {
+    fields["type"] = name.into();
+    format!("event: {name}\ndata: {fields}\n\n").into()
 }
 
 /// A unit vector that depends only on `input`.

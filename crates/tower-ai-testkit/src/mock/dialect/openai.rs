@@ -1,51 +1,74 @@
 use serde_json::{Value, json};
 
-use super::{Answer, Events, Received, Refusal, Tokens, data, halves, model, vector, words};
+use super::script::{Block, Events, words};
+use super::{COMMENT, Received, Refusal, Tokens, data, halves, model, vector};
 
-pub(super) fn chat(request: &Received, answer: &Answer, tokens: Tokens) -> Value {
-    let message = match answer {
-        Answer::Text(text) => json!({"role": "assistant", "content": text}),
-        Answer::ToolCall(name, arguments) => {
-            let call = tool_call(name, &arguments.to_string());
-            json!({"role": "assistant", "content": null, "tool_calls": [call]})
+pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Value {
+    let mut message = json!({"role": "assistant", "content": null});
+    for block in blocks {
+        match block {
+            Block::Thought("", _) => {}
+            Block::Thought(text, _) => message["reasoning_content"] = (*text).into(),
+            Block::Text(text) => {
+                message["content"] = [message["content"].as_str().unwrap_or_default(), text]
+                    .concat()
+                    .into();
+            }
+            Block::Call {
+                id,
+                name,
+                arguments,
+            } => {
+                message["tool_calls"] = json!([tool_call(id, name, &arguments.to_string())]);
+            }
         }
-    };
-    let choice = json!({"index": 0, "message": message, "finish_reason": finish_reason(answer)});
+    }
+    let choice = json!({"index": 0, "message": message, "finish_reason": finish_reason(blocks)});
     let mut reply = envelope(request, "chat.completion", &[choice]);
     reply["usage"] = usage(tokens);
     reply
 }
 
-pub(super) fn stream(request: &Received, answer: &Answer, tokens: Tokens) -> Events {
+pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Events {
     let chunk = |delta: Value, finish_reason: Option<&str>| {
         let choice = json!({"index": 0, "delta": delta, "finish_reason": finish_reason});
         data(&envelope(request, "chat.completion.chunk", &[choice]))
     };
-    let deltas: Vec<_> = match answer {
-        Answer::Text(text) => words(text).map(|word| json!({"content": word})).collect(),
-        Answer::ToolCall(name, arguments) => {
-            let pieces = halves(arguments).map(|piece| json!({"function": {"arguments": piece}}));
-            let calls = std::iter::once(tool_call(name, "")).chain(pieces);
-            calls
-                .map(|mut call| {
+    let mut events = Events::default();
+    events.frame(chunk(json!({"role": "assistant", "content": ""}), None));
+    for block in blocks {
+        match block {
+            Block::Thought(text, silence) => {
+                events.wait(*silence, COMMENT);
+                words(text).for_each(|word| {
+                    events.content(chunk(json!({"reasoning_content": word}), None))
+                });
+            }
+            Block::Text(text) => {
+                words(text).for_each(|word| events.content(chunk(json!({"content": word}), None)))
+            }
+            Block::Call {
+                id,
+                name,
+                arguments,
+            } => {
+                let pieces =
+                    halves(arguments).map(|piece| json!({"function": {"arguments": piece}}));
+                for mut call in std::iter::once(tool_call(id, name, "")).chain(pieces) {
                     call["index"] = json!(0);
-                    json!({"tool_calls": [call]})
-                })
-                .collect()
+                    events.content(chunk(json!({"tool_calls": [call]}), None));
+                }
+            }
         }
-    };
-    let mut closing = vec![chunk(json!({}), Some(finish_reason(answer)))];
+    }
+    events.close(chunk(json!({}), Some(finish_reason(blocks))));
     if request.body["stream_options"]["include_usage"] == true {
         let mut last = envelope(request, "chat.completion.chunk", &[]);
         last["usage"] = usage(tokens);
-        closing.push(data(&last));
+        events.close(data(&last));
     }
-    closing.push("data: [DONE]\n\n".into());
-    Events {
-        opening: vec![chunk(json!({"role": "assistant", "content": ""}), None)],
-        content: deltas.into_iter().map(|delta| chunk(delta, None)).collect(),
-        closing,
-    }
+    events.close("data: [DONE]\n\n".into());
+    events
 }
 
 pub(super) fn embeddings(request: &Received, tokens: Tokens) -> Value {
@@ -89,14 +112,14 @@ fn envelope(request: &Received, object: &str, choices: &[Value]) -> Value {
     })
 }
 
-fn tool_call(name: &str, arguments: &str) -> Value {
-    json!({"id": "call_mock", "type": "function", "function": {"name": name, "arguments": arguments}})
+fn tool_call(id: &str, name: &str, arguments: &str) -> Value {
+    json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}})
 }
 
-fn finish_reason(answer: &Answer) -> &'static str {
-    match answer {
-        Answer::Text(_) => "stop",
-        Answer::ToolCall(..) => "tool_calls",
+fn finish_reason(blocks: &[Block<'_>]) -> &'static str {
+    match blocks.last() {
+        Some(Block::Call { .. }) => "tool_calls",
+        _ => "stop",
     }
 }
 

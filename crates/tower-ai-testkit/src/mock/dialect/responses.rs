@@ -1,0 +1,99 @@
+use serde_json::{Value, json};
+
+use super::script::{Block, Events, sign, words};
+use super::{COMMENT, Received, Tokens, halves, model, named_event};
+
+pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Value {
+    let items = blocks
+        .iter()
+        .enumerate()
+        .map(|(at, block)| item(request, at, block));
+    json!({
+        "id": "resp_mock",
+        "object": "response",
+        "created_at": 1_700_000_000,
+        "status": "completed",
+        "model": model(request),
+        "output": items.collect::<Value>(),
+        "usage": {"input_tokens": tokens.input, "output_tokens": tokens.output, "total_tokens": tokens.total()},
+    })
+}
+
+pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Events {
+    let mut events = Events::default();
+    let begun = json!({"id": "resp_mock", "object": "response", "status": "in_progress", "model": model(request), "output": []});
+    events.frame(named_event("response.created", json!({"response": begun})));
+    for (at, block) in blocks.iter().enumerate() {
+        let whole = item(request, at, block);
+        let about =
+            |name, item: &Value| named_event(name, json!({"output_index": at, "item": item}));
+        let delta = |name, text: &str| {
+            named_event(
+                name,
+                json!({"output_index": at, "item_id": whole["id"], "delta": text}),
+            )
+        };
+        let emptied = |field: &str, empty: Value| {
+            let mut item = whole.clone();
+            item[field] = empty;
+            item
+        };
+        match block {
+            Block::Thought(text, silence) => {
+                // The encrypted content is whole only when the item is done.
+                let mut opened = emptied("summary", json!([]));
+                opened["encrypted_content"] = "partial".into();
+                events.frame(about("response.output_item.added", &opened));
+                events.wait(*silence, COMMENT);
+                words(text).for_each(|word| {
+                    events.content(delta("response.reasoning_summary_text.delta", word))
+                });
+            }
+            Block::Text(text) => {
+                events.frame(about(
+                    "response.output_item.added",
+                    &emptied("content", json!([])),
+                ));
+                words(text)
+                    .for_each(|word| events.content(delta("response.output_text.delta", word)));
+            }
+            Block::Call { arguments, .. } => {
+                events.content(about(
+                    "response.output_item.added",
+                    &emptied("arguments", "".into()),
+                ));
+                for half in halves(arguments) {
+                    events.content(delta("response.function_call_arguments.delta", &half));
+                }
+            }
+        }
+        events.frame(about("response.output_item.done", &whole));
+    }
+    events.close(named_event(
+        "response.completed",
+        json!({"response": chat(request, blocks, tokens)}),
+    ));
+    events
+}
+
+fn item(request: &Received, at: usize, block: &Block<'_>) -> Value {
+    let id = |kind| format!("{kind}_mock_{}_{at}", request.turns().len());
+    match block {
+        Block::Thought(text, _) => {
+            let summary = (!text.is_empty()).then(|| json!({"type": "summary_text", "text": text}));
+            let id = id("rs");
+            json!({"type": "reasoning", "encrypted_content": sign(request, &id), "id": id, "summary": Vec::from_iter(summary)})
+        }
+        Block::Text(text) => {
+            let part = json!({"type": "output_text", "text": text, "annotations": []});
+            json!({"type": "message", "id": id("msg"), "role": "assistant", "status": "completed", "content": [part]})
+        }
+        Block::Call {
+            id: call_id,
+            name,
+            arguments,
+        } => {
+            json!({"type": "function_call", "id": id("fc"), "call_id": call_id, "name": name, "arguments": arguments.to_string()})
+        }
+    }
+}

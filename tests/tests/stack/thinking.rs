@@ -1,0 +1,71 @@
+//! A block of reasoning that sends only pings is work, and not idleness.
+
+use tokio::time::Instant;
+use tower::ServiceExt;
+use tower_ai::ai::Endpoint;
+use tower_ai::{Api, Deadline, StreamRequest, TimedOut};
+use tower_ai_testkit::{Ending, MockProvider, Reply};
+
+use crate::{read, secs};
+
+/// The text delivered, the setting that cut the stream if one did, and the seconds that it took.
+async fn stream(
+    api: Api,
+    reply: Reply,
+    deadline: Option<u64>,
+) -> (String, Option<&'static str>, u64) {
+    let endpoint = Endpoint::builder("a", api, "http://127.0.0.1/v1", "m");
+    let endpoint = endpoint
+        .transport(MockProvider::new(reply))
+        .build()
+        .unwrap();
+    let (start, call) = (Instant::now(), endpoint.oneshot(StreamRequest("hi".into())));
+    let opened = match deadline {
+        Some(seconds) => Deadline::after(secs(seconds)).scope(call).await,
+        None => call.await,
+    };
+    let (text, error) = match opened {
+        Ok(mut stream) => read(&mut stream).await,
+        Err(error) => (String::new(), Some(error)),
+    };
+    let setting = error.map(|error| error.downcast_ref::<TimedOut>().unwrap().setting());
+    (text, setting, start.elapsed().as_secs())
+}
+
+#[tokio::test(start_paused = true)]
+async fn thinking_after_first_content_is_bounded_by_the_deadline() {
+    let thinks = |seconds| Reply::text("one two").thinks_silently(secs(seconds), 1);
+    for api in [Api::Anthropic, Api::Responses] {
+        assert_eq!(
+            stream(api, thinks(95), Some(120)).await,
+            ("one two".into(), None, 95)
+        );
+        assert_eq!(
+            stream(api, thinks(500), Some(120)).await,
+            ("one ".into(), Some("deadline"), 120)
+        );
+        assert_eq!(
+            stream(api, thinks(95), None).await,
+            ("one ".into(), Some("timeouts.idle"), 30)
+        );
+        // Once the block has closed, silence is idleness again.
+        let stalls = thinks(40).break_after(2, Ending::Silent);
+        assert_eq!(
+            stream(api, stalls, Some(120)).await,
+            ("one two".into(), Some("timeouts.idle"), 70)
+        );
+    }
+    assert_eq!(
+        stream(Api::OpenAi, thinks(95), Some(120)).await,
+        ("one ".into(), Some("timeouts.idle"), 30)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_first_token_timeout_still_cuts_thinking() {
+    let thinks = Reply::text("one").thinks_silently(secs(35), 0);
+    assert_eq!(
+        stream(Api::Anthropic, thinks, Some(120)).await,
+        (String::new(), Some("timeouts.first_token"), 30)
+    );
+}
