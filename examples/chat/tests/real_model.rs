@@ -140,9 +140,9 @@ async fn the_command_gets_an_answer_from_behind_a_dead_provider() {
 
 #[tokio::test]
 #[ignore = "needs llama-server and a model"]
-async fn chat_streams_embeddings_and_refusals_work_in_both_of_its_dialects() {
+async fn chat_streams_embeddings_and_refusals_work_in_each_of_its_dialects() {
     let server = Server::start().await;
-    for api in [Api::OpenAi, Api::Anthropic] {
+    for api in [Api::OpenAi, Api::Anthropic, Api::Responses] {
         let ai = client(server.provider(api));
         let reply = ai.chat(question()).await.unwrap();
         assert!(reply.text().contains("Paris"), "{}", reply.text());

@@ -2,31 +2,40 @@
 
 use std::convert::Infallible;
 
-use axum::body::Body;
-use axum::extract::State;
+use axum::body::{Body, Bytes};
 use axum::extract::rejection::JsonRejection;
+use axum::extract::{FromRequest, Request, State};
 use axum::http::HeaderValue;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
 use futures_util::StreamExt;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use tower_ai::ai::RequestOptions;
 use tower_ai::{ChatRequest, Client, EmbeddingRequest, Report};
 
 use crate::caller::Tenant;
 use crate::error::ApiError;
 
-/// The fields that the gateway reads, and the request that it sends on.
+/// The fields that the gateway reads itself.
 #[derive(Deserialize)]
 #[serde(expecting = "an object")]
-struct Call<R> {
+struct Call {
     model: Option<String>,
     stream: Option<bool>,
     stream_options: Option<StreamOptions>,
-    #[serde(flatten)]
-    request: R,
+}
+
+/// Reads the body twice, since `serde(flatten)` would hold all of it parsed, at many times its size.
+async fn read<R: DeserializeOwned>(http: Request) -> Result<(Call, R), JsonRejection> {
+    let (head, body) = http.into_parts();
+    let body = Bytes::from_request(Request::from_parts(head.clone(), body), &()).await?;
+    let again = Request::from_parts(head, body.clone().into());
+    let Json(request) = Json::from_request(again, &()).await?;
+    let Json(call) = Json::from_bytes(&body)?;
+    Ok((call, request))
 }
 
 #[derive(Deserialize)]
@@ -48,18 +57,22 @@ pub(crate) fn routes(client: Client) -> anyhow::Result<Router> {
 async fn chat(
     State(client): State<Client>,
     Extension(tenant): Extension<Tenant>,
-    call: Result<Json<Call<ChatRequest>>, JsonRejection>,
+    http: Request,
 ) -> Result<Response, ApiError> {
-    let Json(mut call) = call?;
-    *call.request.options_mut() = options(&client, call.model, tenant);
+    let (call, mut request) = read::<ChatRequest>(http).await?;
+    *request.options_mut() = options(&client, call.model, tenant);
     if call.stream != Some(true) {
-        let reply = client.chat(call.request).await?;
-        return Ok(marked(reply.report(), Json(reply.to_openai())));
+        let reply = client.chat(request).await?;
+        return Ok(marked(
+            reply.report(),
+            reply.warnings(),
+            Json(reply.to_openai()),
+        ));
     }
 
     // This waits for the first content, so a failure until then still gets a real status.
-    let stream = client.stream(call.request).await?;
-    let report = stream.report().clone();
+    let stream = client.stream(request).await?;
+    let (report, warnings) = (stream.report().clone(), stream.warnings().to_vec());
     let include_usage = call.stream_options.and_then(|it| it.include_usage);
     let events = stream
         .into_openai(include_usage == Some(true))
@@ -69,18 +82,22 @@ async fn chat(
         (CONTENT_TYPE, "text/event-stream"),
         (CACHE_CONTROL, "no-cache"),
     ];
-    Ok(marked(&report, (headers, body)))
+    Ok(marked(&report, &warnings, (headers, body)))
 }
 
 async fn embeddings(
     State(client): State<Client>,
     Extension(tenant): Extension<Tenant>,
-    call: Result<Json<Call<EmbeddingRequest>>, JsonRejection>,
+    http: Request,
 ) -> Result<Response, ApiError> {
-    let Json(mut call) = call?;
-    *call.request.options_mut() = options(&client, call.model, tenant);
-    let reply = client.embed(call.request).await?;
-    Ok(marked(reply.report(), Json(reply.to_openai())))
+    let (call, mut request) = read::<EmbeddingRequest>(http).await?;
+    *request.options_mut() = options(&client, call.model, tenant);
+    let reply = client.embed(request).await?;
+    Ok(marked(
+        reply.report(),
+        reply.warnings(),
+        Json(reply.to_openai()),
+    ))
 }
 
 fn options(client: &Client, model: Option<String>, Tenant(tenant): Tenant) -> RequestOptions {
@@ -90,10 +107,15 @@ fn options(client: &Client, model: Option<String>, Tenant(tenant): Tenant) -> Re
     options
 }
 
-/// Says who answered, and whether that was the cache or the static answer.
-fn marked(report: &Report, answer: impl IntoResponse) -> Response {
+/// Says who answered, whether that was the cache or the static answer, and any warnings.
+fn marked(report: &Report, warnings: &[String], answer: impl IntoResponse) -> Response {
     let source = report.source.as_ref();
     let source = source.map(|source| [("x-ai-source", source.as_str())]);
     let degraded = report.is_degraded().then_some([("x-ai-degraded", "true")]);
-    (source, degraded, answer).into_response()
+    // A warning may quote a provider or a caller, and a header takes only plain ASCII.
+    let plain = |text: &String| text.replace(|c: char| !c.is_ascii_graphic(), " ");
+    let warnings = warnings
+        .iter()
+        .map(|warning| ("x-ai-warning", plain(warning)));
+    (source, degraded, AppendHeaders(warnings), answer).into_response()
 }

@@ -1,12 +1,14 @@
 """The official client, set up by OPENAI_BASE_URL and OPENAI_API_KEY alone. python.rs runs it."""
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import openai
 from openai.types.chat import (
     ChatCompletionFunctionToolParam,
+    ChatCompletionMessage,
     ChatCompletionMessageParam,
 )
 
@@ -92,6 +94,28 @@ def tools() -> None:
         assert raw.parse().choices[0].message.content == "At 06:40."
 
 
+def tool_loop(providers: list[str]) -> None:
+    """One turn at each provider, every other one streamed, with each reply sent back as it came."""
+    turns = user("Use the tool")
+    for turn, provider in enumerate(providers):
+        if turn % 2:
+            with client.chat.completions.stream(
+                model=provider, messages=turns, tools=[TIDE], reasoning_effort="low"
+            ) as events:
+                message: ChatCompletionMessage = (
+                    events.get_final_completion().choices[0].message
+                )
+        else:
+            raw = client.chat.completions.with_raw_response.create(
+                model=provider, messages=turns, tools=[TIDE], reasoning_effort="low"
+            )
+            assert raw.headers["x-ai-source"] == provider
+            message = raw.parse().choices[0].message
+        [call] = message.tool_calls or []
+        turns.append(message)  # type: ignore[arg-type]
+        turns.append({"role": "tool", "tool_call_id": call.id, "content": "06:40"})
+
+
 def embeddings() -> list[list[float]]:
     reply = client.embeddings.create(
         model="text-embedding-3-small", input=["low", "high"]
@@ -126,4 +150,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:]:
+        tool_loop(sys.argv[1:])
+    else:
+        main()

@@ -21,8 +21,46 @@ fn model(request: &Received) -> Reply {
 
 #[tokio::test]
 #[ignore = "needs python3 with the openai package"]
+async fn reasoning_survives_a_tool_loop_that_the_openai_package_echoes() {
+    let call = Reply::tool_call("tide", json!({"port": "Brest"}));
+    let (thinker, server) = mock(call.reasoning("Ask the port.").checks_history()).await;
+    // What shows that each got its reasoning back.
+    let providers = [
+        ("openai", "deepseek-chat", "Ask the port."),
+        ("anthropic", "claude-sonnet-4-5", "\"signature\""),
+        ("gemini", "gemini-3-pro", "\"thoughtSignature\""),
+        ("responses", "gpt-6", "\"encrypted_content\":"),
+    ];
+    let config = providers.map(|(api, model, _)| {
+        provider(api, &server.url()).replace("'m'", &format!("'{model}'\napi = '{api}'"))
+    });
+    let gateway = Gateway::start(&config.concat(), &[]).await;
+    for (api, _, state) in providers {
+        for route in [
+            [api, api, api],
+            [api, "anthropic", "openai"],
+            ["gemini", "responses", api],
+        ] {
+            let mut python = Command::new("python3");
+            python
+                .arg(SCRIPT)
+                .args(route)
+                .env("OPENAI_BASE_URL", gateway.url("/v1"));
+            python.env("OPENAI_API_KEY", "none").env("no_proxy", "*");
+            assert!(python.status().await.unwrap().success(), "{route:?}");
+            if route == [api; 3] {
+                let last = thinker.requests().pop().unwrap().body.to_string();
+                assert_eq!(last.matches(state).count(), 2, "{last}");
+                assert!(!last.contains("skip_thought"));
+            }
+        }
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs python3 with the openai package"]
 async fn the_openai_package_works_while_a_provider_is_killed() {
-    for api in ["openai", "anthropic", "gemini"] {
+    for api in ["openai", "anthropic", "gemini", "responses"] {
         let (_, mut primary) = mock(Reply::from_fn(model)).await;
         let (_, backup) = mock(Reply::from_fn(model)).await;
         let config = [
