@@ -22,7 +22,7 @@
 //!
 //! | Step | Use it for |
 //! |---|---|
-//! | [`Chain`] | any number of services of any types, with weights and a preferred member |
+//! | [`Chain`] | any number of services of any types, with weights, a preferred member and [`Rivals`] |
 //! | [`FallbackLayer`] | one second service, with no allocation while the first succeeds |
 //! | [`CacheLayer`] | the last good answer, served only on failure |
 //! | [`AnswerLayer`] | a static or computed answer |
@@ -43,7 +43,7 @@ mod tour;
 
 pub use answer::AnswerLayer;
 pub use cache::{Cache, CacheLayer};
-pub use chain::{Chain, ChainBuilder, Route};
+pub use chain::{Chain, ChainBuilder, Rivals, Route};
 pub use pair::FallbackLayer;
 pub use queue::{Queue, Submitted};
 #[cfg(feature = "grpc")]

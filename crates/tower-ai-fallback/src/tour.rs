@@ -37,11 +37,8 @@ impl<Res> Tour<Res> {
         mut judged: Judged<Res>,
     ) -> Option<Result<Res, Error>> {
         let outcome = judged.outcome;
-        let mut attempts = judged.take_attempts(classifier);
-        for attempt in &mut attempts {
-            attempt.provider.get_or_insert_with(|| Arc::clone(name));
-        }
-        self.attempts.append(&mut attempts);
+        self.attempts
+            .extend(attempts_of(classifier, name, &mut judged));
         self.any_sent |= outcome.was_sent();
 
         let is_invalid = outcome.verdict() == Verdict::Invalid;
@@ -86,6 +83,11 @@ impl<Res> Tour<Res> {
         }
     }
 
+    /// Puts the failures in the members' order, which a race or an earlier pass may have upset.
+    pub(crate) fn sort_by_key<K: Ord>(&mut self, key: impl Fn(&str) -> K) {
+        self.failures.sort_by_key(|(name, ..)| key(name));
+    }
+
     /// The caller's result when nobody answered.
     pub(crate) fn end<Req>(
         &mut self,
@@ -106,4 +108,17 @@ impl<Res> Tour<Res> {
         error.report_mut().prepend(attempts);
         Err(error)
     }
+}
+
+/// Takes the attempts behind a member's result, under its name.
+pub(crate) fn attempts_of<Req, Res>(
+    classifier: &(impl Classify<Req, Res> + ?Sized),
+    name: &Arc<str>,
+    judged: &mut Judged<Res>,
+) -> Vec<Attempt> {
+    let mut attempts = judged.take_attempts(classifier);
+    for attempt in &mut attempts {
+        attempt.provider.get_or_insert_with(|| Arc::clone(name));
+    }
+    attempts
 }

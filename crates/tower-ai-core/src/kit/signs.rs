@@ -6,6 +6,7 @@
 //! thread from start to end, so a thread-local carries them, and nothing is allocated.
 
 use std::cell::Cell;
+use std::fmt;
 
 use tokio::time::Instant;
 
@@ -77,9 +78,20 @@ impl Loss {
             Self::Overdue => outcome,
             Self::Blameless => outcome.blameless(),
         };
-        crate::Error::new(outcome, "cancelled, since another call answered first")
+        crate::Error::new(outcome, self)
     }
 }
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Overdue => "overdue, and cancelled in favour of a rival",
+            Self::Blameless => "cancelled, since another call answered first",
+        })
+    }
+}
+
+impl std::error::Error for Loss {}
 
 /// Says, from within a call's own future, that the service is working on it.
 pub fn note_alive() {

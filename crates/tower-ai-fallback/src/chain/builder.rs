@@ -4,7 +4,7 @@ use tower_ai_core::kit::Spare;
 use tower_ai_core::{BoxError, Classify, Plain, SettingError};
 use tower_service::Service;
 
-use super::{Chain, Inner, Member, Route};
+use super::{Chain, Inner, Member, Rivals, Route};
 
 /// The members and settings of a [`Chain`].
 ///
@@ -48,6 +48,7 @@ impl<Req, Res> ChainBuilder<Req, Res> {
             name: name.into(),
             rank,
             weight: 1,
+            rivals: None,
             service,
         });
         self
@@ -73,6 +74,14 @@ impl<Req, Res> ChainBuilder<Req, Res> {
     pub fn weight(mut self, weight: u32) -> Self {
         if let Some(added) = self.0.members.last_mut() {
             added.weight = weight;
+        }
+        self
+    }
+
+    /// Races the overdue calls of the service just added, in place of cutting them.
+    pub fn rivals(mut self, rivals: Rivals) -> Self {
+        if let Some(added) = self.0.members.last_mut() {
+            added.rivals = Some(rivals);
         }
         self
     }

@@ -1,5 +1,8 @@
 mod builder;
+mod race;
+mod rivals;
 mod route;
+mod runner;
 mod walk;
 
 use std::fmt;
@@ -13,6 +16,7 @@ use tower_service::Service;
 
 use crate::erased::{DynClassifier, Erased};
 pub use builder::ChainBuilder;
+pub use rivals::Rivals;
 pub use route::Route;
 
 /// Services in order of priority. Each request goes to the first that answers it.
@@ -23,7 +27,8 @@ pub use route::Route;
 /// soon as it recovers.
 ///
 /// While another member is untried, an attempt gets at most half of what is left of the
-/// [`Deadline`]. When all fail, the error [lists](Error::failures) each one's reason.
+/// [`Deadline`]. It is then cut, or with [`Rivals`] raced. When all fail,
+/// the error [lists](Error::failures) each one's reason.
 ///
 /// The chain itself is always ready: its members' backpressure is met in the response future.
 pub struct Chain<Req, Res>(Arc<Inner<Req, Res>>);
@@ -42,6 +47,7 @@ struct Member<Req, Res> {
     /// Members of one rank are equals, and share traffic by weight.
     rank: usize,
     weight: u32,
+    rivals: Option<Rivals>,
     service: Box<dyn Erased<Req, Res>>,
 }
 

@@ -98,6 +98,10 @@ impl Route {
         lock(&self.memory).busy.contains(name)
     }
 
+    pub(super) fn busy_members(&self) -> usize {
+        lock(&self.memory).busy.len()
+    }
+
     /// Marks a member as working on the request until the guard is dropped.
     pub(super) fn occupy<'a>(&'a self, name: &'a Arc<str>) -> Busy<'a> {
         lock(&self.memory).busy.push(Arc::clone(name));

@@ -1,166 +1,207 @@
-//! One pass down the chain, and a second for the members that only asked the request to wait.
+//! One request's way down the chain.
+//!
+//! Waiting for a busy member is wrong while another could answer, and failing is wrong while one
+//! only asked the request to wait. So the walk has two passes. The first asks each member in order
+//! and waits for none. If nobody answers, the second goes back to those that were busy, the soonest
+//! first, and waits as long as the deadline allows.
+//!
+//! Say A's quota frees in 3 s and B is down. The first pass is turned away by A and fails at B. The
+//! second waits the 3 s, and A answers. A retry might bring B back sooner, so the second pass is
+//! skipped after a member's first failure, if a retry layer can afford to try again.
 
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::ops::ControlFlow;
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tower_ai_core::kit::{Bounded, Judged, Past, Situation};
+use tokio::time::Instant;
+use tower_ai_core::kit::{Judged, Past, Situation, after};
 use tower_ai_core::{Deadline, Error, Outcome, Patience, Rejection, Verdict};
 
+use super::runner::{Runner, Terms};
 use super::{Inner, Member, Route};
-use crate::erased::IfUnready;
 use crate::tour::Tour;
 
-struct Walk<'a, Req, Res> {
-    chain: &'a Inner<Req, Res>,
-    request: Req,
-    route: Option<Route>,
+/// The least time before a member that gave no answer may be a rival.
+const BENCH_TIME: Duration = Duration::from_secs(1);
+
+/// The caller's result, or leave to go on.
+pub(super) type Step<Res> = ControlFlow<Result<Res, Error>>;
+
+pub(super) struct Walk<'a, Req, Res> {
+    pub(super) chain: &'a Inner<Req, Res>,
+    pub(super) request: Req,
+    pub(super) route: Option<&'a Route>,
+    pub(super) deadline: Option<Deadline>,
+    pub(super) past: Past,
+    pub(super) untried: VecDeque<&'a Member<Req, Res>>,
+    /// Members that gave no answer, and might yet as a rival.
+    pub(super) benched: Vec<Benched<'a, Req, Res>>,
+    /// Members for the second pass, with the wait that each stated.
+    busy: Vec<(Option<Duration>, &'a Member<Req, Res>)>,
     preferred: Option<&'a Arc<str>>,
     tour: Tour<Res>,
     /// A member has just failed for the first time, and the retry layer may well have more luck.
     worth_a_retry: bool,
-    past: Past,
 }
 
-pub(super) async fn walk<Req: Clone, Res>(
+pub(super) struct Benched<'a, Req, Res> {
+    pub(super) member: &'a Member<Req, Res>,
+    pub(super) until: Instant,
+    /// It took the request and failed, so asking it again is a retry.
+    pub(super) has_failed: bool,
+}
+
+pub(super) async fn walk<Req: Clone + Send, Res: Send>(
     chain: &Inner<Req, Res>,
     request: Req,
     deadline: Option<Deadline>,
 ) -> Result<Res, Error> {
     let route = chain.route.as_ref().and_then(|route| route(&request));
-    let mut order = chain.order(route.as_ref().and_then(|route| route.preferred.as_deref()));
+    let route = route.as_ref();
+    let mut order = chain.order(route.and_then(|route| route.preferred.as_deref()));
     let preferred = order.first().map(|member| &member.name);
-    if let Some(route) = &route {
+    let mut tour = Tour::new();
+    if let Some(route) = route {
         order.sort_by_key(|member| route.is_busy(&member.name));
+        order.retain(|member| match route.objection(&member.name) {
+            Some((error, at)) => {
+                tour.note(&member.name, error, at);
+                false
+            }
+            None => true,
+        });
     }
-    let objection = |member: &Member<Req, Res>| route.as_ref()?.objection(&member.name);
-    let objections: Vec<_> = order.iter().map(|member| objection(member)).collect();
-    let mut untried = objections
-        .iter()
-        .filter(|objection| objection.is_none())
-        .count();
-
     let mut walk = Walk {
         chain,
         request,
         route,
-        preferred,
-        tour: Tour::new(),
-        worth_a_retry: false,
+        deadline,
         past: Past::Clean,
+        untried: order.into(),
+        benched: Vec::new(),
+        busy: Vec::new(),
+        preferred,
+        tour,
+        worth_a_retry: false,
     };
-    let mut queues = Vec::new();
-    for (member, objection) in order.into_iter().zip(objections) {
-        if let Some((error, at)) = objection {
-            walk.tour.note(&member.name, error, at);
-            continue;
-        }
-        untried -= 1;
-        let has_choice = untried > 0 || !queues.is_empty() || walk.worth_a_retry;
-        let deadline = deadline.map(|deadline| {
-            if untried > 0 {
-                deadline.share()
-            } else {
-                deadline
-            }
-        });
-        let outcome = match walk.ask(member, deadline, has_choice).await {
-            ControlFlow::Break(result) => return result,
-            ControlFlow::Continue(outcome) => outcome,
-        };
-        match outcome.rejection().filter(|_| has_choice) {
-            // It may let through a request that has nobody else to ask, and says so at once.
-            Some(Rejection::CircuitOpen) if outcome.is_tentative() => queues.push((None, member)),
-            Some(Rejection::CircuitOpen) | None => {}
-            Some(_) => queues.push((outcome.retry_after(), member)),
+    match walk.run().await {
+        ControlFlow::Break(result) => result,
+        ControlFlow::Continue(()) => {
+            let place = |name: &str| chain.members.iter().position(|it| *it.name == *name);
+            walk.tour
+                .sort_by_key(|name| (preferred.is_none_or(|it| **it != *name), place(name)));
+            walk.tour.end(&*chain.classifier)
         }
     }
-
-    if !walk.worth_a_retry && deadline.is_none_or(|deadline| deadline.patience() == Patience::Full)
-    {
-        queues.sort_by_key(|&(wait, _)| wait);
-        for (wait, member) in queues {
-            if deadline.is_none_or(|deadline| wait < Some(deadline.remaining()))
-                && let ControlFlow::Break(result) = walk.ask(member, deadline, false).await
-            {
-                return result;
-            }
-        }
-    }
-    walk.tour.end(&*chain.classifier)
 }
 
-impl<Req: Clone, Res> Walk<'_, Req, Res> {
-    async fn ask(
-        &mut self,
-        member: &Member<Req, Res>,
-        deadline: Option<Deadline>,
-        has_choice: bool,
-    ) -> ControlFlow<Result<Res, Error>, Outcome> {
-        let (classifier, name) = (&*self.chain.classifier, &member.name);
-        if let Some(deadline) = deadline.filter(|deadline| deadline.remaining().is_zero()) {
+impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
+    async fn run(&mut self) -> Step<Res> {
+        while let Some(member) = self.untried.pop_front() {
+            let has_choice =
+                !self.untried.is_empty() || !self.busy.is_empty() || self.worth_a_retry;
+            self.ask(member, has_choice).await?;
+        }
+        let deadline = self.deadline;
+        if !self.worth_a_retry && deadline.is_none_or(|it| it.patience() == Patience::Full) {
+            let mut busy = std::mem::take(&mut self.busy);
+            busy.sort_by_key(|&(wait, _)| wait);
+            for (wait, member) in busy {
+                if deadline.is_none_or(|deadline| wait < Some(deadline.remaining())) {
+                    self.ask(member, false).await?;
+                }
+            }
+        }
+        ControlFlow::Continue(())
+    }
+
+    async fn ask(&mut self, member: &'a Member<Req, Res>, has_choice: bool) -> Step<Res> {
+        if let Some(deadline) = self.deadline.filter(|it| it.remaining().is_zero()) {
             // With no time to give, the member is not asked, and must not be blamed.
             let error = Deadline::after(deadline.length()).error();
-            let outcome = error.outcome();
-            self.tour.note(name, error, deadline.instant());
-            return ControlFlow::Continue(outcome);
+            self.tour.note(&member.name, error, deadline.instant());
+            return ControlFlow::Continue(());
         }
+        let mut runner = self.start(member, has_choice, self.past);
+        if member.rivals.is_some() {
+            return self.race(runner).await;
+        }
+        let result = poll_fn(|cx| runner.poll(cx)).await;
+        self.land(runner, result)
+    }
 
-        let mut scope = deadline;
-        if has_choice {
-            let unlimited = || Deadline::after(Duration::MAX);
-            scope = Some(
-                deadline
-                    .unwrap_or_else(unlimited)
-                    .with_patience(Patience::Brief),
-            );
-        }
-        let mut request = self.request.clone();
-        if let Some(scope) = scope {
-            classifier.set_deadline(&mut request, scope);
-        }
-        let waits = scope.is_none_or(|scope| scope.patience() == Patience::Full);
-        let call = member.service.call(
-            request,
-            if waits {
-                IfUnready::Wait
-            } else {
-                IfUnready::Skip
-            },
-        );
-        let (mut call, past) = (pin!(Bounded::new(deadline, call)), self.past);
-        let call =
-            poll_fn(|cx| (Situation::current().after(past)).enter(|| call.as_mut().poll(cx)));
-        let busy = self.route.as_ref().map(|route| route.occupy(name));
-        let result = match scope {
-            Some(scope) => scope.scope(call).await,
-            None => call.await,
+    pub(super) fn start(
+        &self,
+        member: &'a Member<Req, Res>,
+        has_choice: bool,
+        past: Past,
+    ) -> Runner<'a, Req, Res> {
+        let terms = Terms {
+            deadline: self.deadline,
+            has_backup: !self.untried.is_empty(),
+            has_choice,
+            past,
         };
-        drop(busy);
+        let classifier = &*self.chain.classifier;
+        Runner::start(member, classifier, self.route, self.request.clone(), terms)
+    }
 
-        let unready = || Error::rejected(Arc::clone(name), Rejection::QueueFull, None);
-        let judged = Judged::new(
-            classifier,
-            result.and_then(|reply| reply.ok_or_else(unready)),
-        );
+    /// Takes in a member's result.
+    pub(super) fn land(
+        &mut self,
+        runner: Runner<'a, Req, Res>,
+        result: Result<Res, Error>,
+    ) -> Step<Res> {
+        let Runner { member, terms, .. } = runner;
+        let (classifier, name) = (&*self.chain.classifier, &member.name);
+        let judged = Judged::new(classifier, result);
         let outcome = judged.outcome;
+        if !outcome.is_success() {
+            let was_busy = self.busy.iter().any(|it| it.1.name == *name);
+            self.plan_return(member, &outcome, terms.has_choice);
+            if outcome.verdict() == Verdict::Rejected {
+                if was_busy {
+                    // A rival may be turned away each second, which is no news.
+                    return ControlFlow::Continue(());
+                }
+            } else if let Some(route) = self.route {
+                let is_first = route.remember(name, outcome, judged.describe(classifier));
+                let is_blip =
+                    outcome.is_fault() && outcome.is_retryable() && outcome.retry_after().is_none();
+                self.worth_a_retry |= is_first && is_blip && Situation::current().retry_follows;
+            }
+        }
         if outcome.is_fault() {
             self.past = Past::FailedElsewhere;
-        }
-        if let Some(route) = &self.route
-            && !matches!(outcome.verdict(), Verdict::Success | Verdict::Rejected)
-        {
-            let is_first = route.remember(name, outcome, judged.describe(classifier));
-            let is_blip =
-                outcome.is_fault() && outcome.is_retryable() && outcome.retry_after().is_none();
-            self.worth_a_retry |= is_first && is_blip && Situation::current().retry_follows;
         }
         let is_preferred = self.preferred == Some(name);
         let result = self
             .tour
             .visit(classifier, &self.request, name, is_preferred, judged);
-        result.map_or(ControlFlow::Continue(outcome), ControlFlow::Break)
+        result.map_or(ControlFlow::Continue(()), ControlFlow::Break)
+    }
+
+    /// Notes whether a member that gave no answer may be asked again in this walk.
+    fn plan_return(&mut self, member: &'a Member<Req, Res>, outcome: &Outcome, has_choice: bool) {
+        let wait = outcome.retry_after();
+        self.busy.retain(|it| it.1.name != member.name);
+        match outcome.rejection().filter(|_| has_choice) {
+            // It may let through a request that has nobody else to ask, and says so at once.
+            Some(Rejection::CircuitOpen) if outcome.is_tentative() => {
+                self.busy.push((None, member))
+            }
+            Some(Rejection::CircuitOpen) | None => {}
+            Some(_) => self.busy.push((wait, member)),
+        }
+        let has_failed = outcome.verdict() != Verdict::Rejected;
+        if outcome.is_retryable() || !has_failed {
+            self.benched.push(Benched {
+                member,
+                until: after(Instant::now(), wait.unwrap_or_default().max(BENCH_TIME)),
+                has_failed,
+            });
+        }
     }
 }

@@ -20,7 +20,7 @@ enum Kind {
     Observed(Arc<Mutex<Observed>>),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Observed {
     percentile: f64,
     latencies: VecDeque<Duration>,
@@ -42,6 +42,19 @@ impl HedgeDelay {
             delay: initial,
         };
         Ok(Self(Kind::Observed(Arc::new(Mutex::new(observed)))))
+    }
+
+    /// The same setting with latencies of its own, for another kind of work.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn apart(&self) -> Self {
+        match &self.0 {
+            Kind::Fixed(_) => self.clone(),
+            Kind::Observed(observed) => {
+                let observed = lock(observed).clone();
+                Self(Kind::Observed(Arc::new(Mutex::new(observed))))
+            }
+        }
     }
 
     pub(super) fn get(&self) -> Duration {

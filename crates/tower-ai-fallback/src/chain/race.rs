@@ -1,0 +1,212 @@
+//! A call, and the rival that it gets if it is overdue.
+
+use std::future::poll_fn;
+use std::ops::ControlFlow;
+use std::pin::pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use tokio::time::{Instant, sleep_until};
+use tower_ai_core::kit::{Judged, Loss, Past, Situation};
+use tower_ai_core::{Error, Repeat};
+
+use super::rivals::{Earning, Overdue};
+use super::runner::Runner;
+use super::walk::{Step, Walk};
+use super::{Member, Rivals};
+use crate::tour::attempts_of;
+
+/// Nothing announces silence, so a waiting call looks for it this often.
+const LOOK_AGAIN: Duration = Duration::from_millis(500);
+
+/// How many of a race's rivals may be members that have had the request before.
+const MOST_REPEATS: u32 = 2;
+
+struct Rival<'a, Req, Res> {
+    runner: Runner<'a, Req, Res>,
+    /// The settings of the member that it races, whose allowance it came from.
+    source: &'a Rivals,
+    reason: Overdue,
+    /// How many calls that member had answered when the race began.
+    answers_before: u64,
+}
+
+enum Event<Res> {
+    LeaderEnded(Result<Res, Error>),
+    RivalEnded(Result<Res, Error>),
+    TimeToLook,
+}
+
+impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
+    /// Runs `leader` until it or a rival settles the request, or until all of them have failed.
+    pub(super) async fn race(&mut self, mut leader: Runner<'a, Req, Res>) -> Step<Res> {
+        let (mut rival, mut repeats) = (None::<Rival<'a, Req, Res>>, 0);
+        let first_look = leader.began + LOOK_AGAIN;
+        let first_look = leader
+            .half_of_deadline()
+            .map_or(first_look, |it| it.min(first_look));
+        let mut timer = pin!(sleep_until(first_look));
+        loop {
+            let event = poll_fn(|cx| {
+                if let Poll::Ready(result) = leader.poll(cx) {
+                    return Poll::Ready(Event::LeaderEnded(result));
+                }
+                if let Some(Poll::Ready(result)) = rival.as_mut().map(|it| it.runner.poll(cx)) {
+                    return Poll::Ready(Event::RivalEnded(result));
+                }
+                // A call in a limiter's queue cannot become overdue until it is sent.
+                if leader.signs.sent.is_none() && !leader.terms.has_backup {
+                    return Poll::Pending;
+                }
+                timer.as_mut().poll(cx).map(|()| Event::TimeToLook)
+            });
+            match (event.await, rival.take()) {
+                (Event::LeaderEnded(result), None) => return self.land(leader, result),
+                (Event::LeaderEnded(result), Some(rival)) => match self.land(leader, result) {
+                    ControlFlow::Break(result) => {
+                        return self.beat(result, rival.runner, Loss::Blameless);
+                    }
+                    ControlFlow::Continue(()) => {
+                        rival.source.earn(Earning::ItsPrice);
+                        leader = rival.runner;
+                    }
+                },
+                (Event::RivalEnded(result), Some(rival)) => {
+                    let (source, earning) = (rival.source, rival.earning());
+                    let loss = self.loss(rival.reason);
+                    if let ControlFlow::Break(result) = self.land(rival.runner, result) {
+                        source.earn(earning);
+                        return self.beat(result, leader, loss);
+                    }
+                    source.earn(Earning::ItsPrice);
+                }
+                (_, running) => rival = running.and_then(|rival| self.keep(rival)),
+            }
+            let mut next_look = Instant::now() + LOOK_AGAIN;
+            if let (None, Some(source)) = (&rival, &leader.member.rivals) {
+                match source.judge(&leader.signs, leader.half_of_deadline(), self.deadline) {
+                    Ok(reason) => rival = self.challenge(&leader, source, reason, &mut repeats),
+                    Err(due) => next_look = due.map_or(next_look, |due| due.min(next_look)),
+                }
+            }
+            timer.as_mut().reset(next_look);
+        }
+    }
+
+    /// Starts a rival for `leader`, if there is anyone to ask and the means to pay.
+    fn challenge(
+        &mut self,
+        leader: &Runner<'a, Req, Res>,
+        source: &'a Rivals,
+        reason: Overdue,
+        repeats: &mut u32,
+    ) -> Option<Rival<'a, Req, Res>> {
+        let is_hedged = self.route.is_some_and(|route| route.busy_members() > 1);
+        let is_safe = self.chain.classifier.repeat(&self.request) == Repeat::Always;
+        let has_time = self.deadline.is_none_or(|it| !it.remaining().is_zero());
+        if is_hedged || !is_safe || !has_time || !source.afford() {
+            return None;
+        }
+        let mut may_repeat = || {
+            let may = *repeats < MOST_REPEATS
+                && Situation::current().retry_follows
+                && source.pay_for_repeat();
+            *repeats += u32::from(may);
+            may
+        };
+        let Some((member, past)) = self.challenger(leader.member, reason, &mut may_repeat) else {
+            source.earn(Earning::ItsPrice);
+            return None;
+        };
+        let (overdue, rival) = (&*leader.member.name, &*member.name);
+        tracing::info!(overdue, rival, ?reason, waited = ?leader.began.elapsed(), "sending a rival");
+        Some(Rival {
+            runner: self.start(member, true, past),
+            source,
+            reason,
+            answers_before: source.latency.answers(),
+        })
+    }
+
+    /// The next untried member, else one that may be asked again, else the leader's own.
+    fn challenger(
+        &mut self,
+        own: &'a Member<Req, Res>,
+        reason: Overdue,
+        may_repeat: &mut impl FnMut() -> bool,
+    ) -> Option<(&'a Member<Req, Res>, Past)> {
+        if let Some(member) = self.untried.pop_front() {
+            return Some((member, self.past));
+        }
+        let now = Instant::now();
+        self.benched.retain(|it| it.member.name != own.name);
+        if let Some(at) = self.benched.iter().position(|it| it.until <= now) {
+            let benched = self.benched.remove(at);
+            if !benched.has_failed {
+                return Some((benched.member, self.past));
+            }
+            if may_repeat() {
+                return Some((benched.member, Past::Retried));
+            }
+        }
+        // A silent member outranks this reason, so it is never its own rival.
+        (reason == Overdue::TooLong && may_repeat()).then_some((own, Past::Retried))
+    }
+
+    /// Gives a rival's place up if it seems hung too and another member is untried.
+    fn keep(&mut self, rival: Rival<'a, Req, Res>) -> Option<Rival<'a, Req, Res>> {
+        let Runner { member, signs, .. } = &rival.runner;
+        let overdue = |it: &Rivals| it.judge(signs, None, self.deadline).ok();
+        let reason = member.rivals.as_ref().and_then(overdue);
+        if self.untried.is_empty() || reason.is_none() {
+            return Some(rival);
+        }
+        let mut runner = rival.runner;
+        let error = runner.cancel(Loss::Overdue);
+        // A cancelled call of a request that is safe to repeat never ends the walk.
+        let _ = self.land(runner, Err(error));
+        None
+    }
+
+    /// One caller's short deadline must not open a circuit for all.
+    fn loss(&self, reason: Overdue) -> Loss {
+        let is_hurried = self.deadline.is_some_and(|it| it.is_callers_own());
+        match reason {
+            Overdue::HalfOfDeadline if is_hurried => Loss::Blameless,
+            _ => Loss::Overdue,
+        }
+    }
+
+    /// Cancels `loser`, and lists it just before the attempt that settled the request.
+    fn beat(
+        &mut self,
+        mut result: Result<Res, Error>,
+        mut loser: Runner<'a, Req, Res>,
+        loss: Loss,
+    ) -> Step<Res> {
+        let classifier = &*self.chain.classifier;
+        let mut lost = Judged::new(classifier, Err::<Res, _>(loser.cancel(loss)));
+        let attempts = attempts_of(classifier, &loser.member.name, &mut lost);
+        let report = match &mut result {
+            Ok(response) => classifier.report(response),
+            Err(error) => Some(error.report_mut()),
+        };
+        if let Some(report) = report {
+            let last = report.attempts.len().saturating_sub(1);
+            report.attempts.splice(last..last, attempts);
+        }
+        ControlFlow::Break(result)
+    }
+}
+
+impl<Req, Res> Rival<'_, Req, Res> {
+    /// What it earns if it wins now.
+    fn earning(&self) -> Earning {
+        let latency = &self.source.latency;
+        let is_quick = latency.quantile(0.99) >= Some(self.runner.began.elapsed());
+        match is_quick || latency.answers() == self.answers_before {
+            true => Earning::Proof,
+            false => Earning::ItsPrice,
+        }
+    }
+}

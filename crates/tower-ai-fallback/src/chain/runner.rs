@@ -1,0 +1,103 @@
+//! One member's work on a request.
+
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+use tower_ai_core::kit::{Bounded, Loss, Past, Signs, Situation};
+use tower_ai_core::{Deadline, Error, Patience, Rejection};
+
+use super::{Member, Route};
+use crate::erased::{DynClassifier, IfUnready};
+
+/// The terms on which a member is asked.
+#[derive(Clone, Copy)]
+pub(super) struct Terms {
+    pub(super) deadline: Option<Deadline>,
+    /// Another member has not been asked yet, so half of the time left is kept for it.
+    pub(super) has_backup: bool,
+    /// Someone else could answer, so the request waits only briefly for this member.
+    pub(super) has_choice: bool,
+    pub(super) past: Past,
+}
+
+pub(super) struct Runner<'a, Req, Res> {
+    pub(super) member: &'a Member<Req, Res>,
+    pub(super) terms: Terms,
+    pub(super) began: Instant,
+    pub(super) signs: Signs,
+    call: BoxFuture<'a, Result<Res, Error>>,
+}
+
+impl<'a, Req: Send, Res: Send> Runner<'a, Req, Res> {
+    pub(super) fn start(
+        member: &'a Member<Req, Res>,
+        classifier: &DynClassifier<Req, Res>,
+        route: Option<&'a Route>,
+        mut request: Req,
+        terms: Terms,
+    ) -> Self {
+        // A member with rivals is raced at that time, and any other is cut.
+        let is_cut = terms.has_backup && member.rivals.is_none();
+        let limit = terms
+            .deadline
+            .map(|it| if is_cut { it.share() } else { it });
+        let mut scope = limit;
+        if terms.has_choice {
+            let unlimited = || Deadline::after(std::time::Duration::MAX);
+            scope = Some(
+                limit
+                    .unwrap_or_else(unlimited)
+                    .with_patience(Patience::Brief),
+            );
+        }
+        if let Some(scope) = scope {
+            classifier.set_deadline(&mut request, scope);
+        }
+        let if_unready = match scope.is_none_or(|scope| scope.patience() == Patience::Full) {
+            true => IfUnready::Wait,
+            false => IfUnready::Skip,
+        };
+        let call = member.service.call(request, if_unready);
+        let (name, busy) = (&member.name, route.map(|it| it.occupy(&member.name)));
+        let call = async move {
+            let (_busy, call) = (busy, Bounded::new(limit, call));
+            let reply = match scope {
+                Some(scope) => scope.scope(call).await,
+                None => call.await,
+            };
+            reply?.ok_or_else(|| Error::rejected(Arc::clone(name), Rejection::QueueFull, None))
+        };
+        Self {
+            member,
+            terms,
+            began: Instant::now(),
+            signs: Signs::NONE,
+            call: Box::pin(call),
+        }
+    }
+
+    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Res, Error>> {
+        let situation = Situation::current().after(self.terms.past);
+        let call = Pin::as_mut(&mut self.call);
+        self.signs.watch(|| situation.enter(|| call.poll(cx)))
+    }
+
+    /// When half of the time that was left at its start has gone, if that half is kept for a backup.
+    pub(super) fn half_of_deadline(&self) -> Option<Instant> {
+        let end = self.terms.deadline?.instant();
+        let half = || self.began + (end - self.began) / 2;
+        self.terms.has_backup.then(half)
+    }
+
+    /// Ends the call, with one last poll in which the member's own layers can count the loss.
+    pub(super) fn cancel(&mut self, loss: Loss) -> Error {
+        self.signs.lost = Some(loss);
+        match self.poll(&mut Context::from_waker(Waker::noop())) {
+            Poll::Ready(Err(error)) => error,
+            _ => loss.error(),
+        }
+    }
+}
