@@ -9,10 +9,11 @@ use tower_ai_health::Health;
 use tower_ai_ratelimit::LimiterBuilder;
 use tower_ai_retry::{HedgeDelay, RetryPolicyBuilder};
 
-use super::member::Member;
+use super::account::Account;
+use super::deployment::Deployment;
 use super::provider::{Tune, tuned};
-use super::stack::Stacks;
-use super::{Client, Inner, Preset, Provider, Space, is_valid_cost};
+use super::stack::{ChainEntry, Stacks};
+use super::{Client, Inner, Preset, Provider, Space, deployments, is_valid_cost};
 
 /// The providers and settings of a [`Client`].
 #[derive(Clone)]
@@ -21,6 +22,7 @@ pub struct ClientBuilder {
     providers: Vec<Provider>,
     pub(super) preset: Preset,
     deadline: Duration,
+    pub(super) has_rivals: bool,
     retry: Vec<Tune<RetryPolicyBuilder>>,
     hedge: Option<HedgeDelay>,
     serve_stale_for: Option<Duration>,
@@ -40,6 +42,7 @@ impl ClientBuilder {
             providers: Vec::new(),
             preset: Preset::Default,
             deadline: Duration::from_secs(120),
+            has_rivals: true,
             retry: Vec::new(),
             hedge: None,
             serve_stale_for: None,
@@ -67,6 +70,15 @@ impl ClientBuilder {
     /// How long a request has, to its reply or its stream's first content. The default is 120 s.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.deadline = deadline;
+        self
+    }
+
+    /// Whether an overdue call is raced against the next provider, as by default, or cut.
+    ///
+    /// A rival may be billed beside the call that it races. Without rivals a call is cut after 60 s,
+    /// a stream with no content after 30 s, and either at half the time left if there is a backup.
+    pub fn rivals(mut self, are_sent: bool) -> Self {
+        self.has_rivals = are_sent;
         self
     }
 
@@ -134,23 +146,27 @@ impl ClientBuilder {
     pub fn build(self) -> Result<Client, SettingError> {
         self.check()?;
         let health = self.health.clone().unwrap_or_default();
-        let pairs = self
-            .providers
-            .iter()
-            .map(|provider| Member::pair(provider, &self, &health));
-        let (members, embedders): (Vec<_>, Vec<_>) = pairs.collect::<Result<_, _>>()?;
-        let unpriced = members
-            .iter()
-            .find(|member| member.endpoint.price().is_none());
-        if let (Some(member), Some(_)) = (unpriced, self.max_cost) {
+        let (mut entries, mut embedders) = (Vec::new(), Vec::new());
+        for provider in &self.providers {
+            let (name, weight) = (provider.name.as_str(), provider.weight);
+            provider.waits.warn_if_unreachable(name, self.deadline);
+            let account = Account::new(provider, &self).map_err(|error| error.within(name))?;
+            let deployment = Deployment::chat(provider, &account, &self, &health)?;
+            entries.push(ChainEntry { deployment, weight });
+            let deployment = Deployment::embeddings(provider, &account, &self, &health)?;
+            embedders.push(ChainEntry { deployment, weight });
+        }
+        let unpriced = deployments(&entries).find(|it| it.endpoint.price().is_none());
+        if let (Some(unpriced), Some(_)) = (unpriced, self.max_cost) {
             let error = SettingError::new("price", "is needed to check `max_cost` against");
-            return Err(error.within(member.endpoint.name()));
+            return Err(error.within(unpriced.endpoint.name()));
         }
 
         let stacks = Stacks {
             retry: tuned(self.preset.retry(), &self.retry)
                 .build()
                 .map_err(|e| e.within("retry"))?,
+            has_rivals: self.has_rivals,
             hedge: self.hedge.clone(),
             cache: self
                 .serve_stale_for
@@ -159,18 +175,18 @@ impl ClientBuilder {
             static_answer: self.static_answer.clone().map(ChatReply::from_text),
             overall: health.overall(),
         };
-        let chat = stacks.cached::<ChatRequest>(stacks.live(&members)?);
-        let stream = stacks.cached::<StreamRequest>(stacks.live(&members)?);
-        let spaces = self.spaces(embedders).into_iter().map(|members| {
-            let stack = stacks.monitored::<EmbeddingRequest>(stacks.live(&members)?);
-            Ok(Space { members, stack })
+        let chat = stacks.cached::<ChatRequest>(stacks.live(&entries)?);
+        let stream = stacks.cached::<StreamRequest>(stacks.live(&entries)?);
+        let spaces = self.spaces(embedders).into_iter().map(|entries| {
+            let stack = stacks.monitored::<EmbeddingRequest>(stacks.live(&entries)?);
+            Ok(Space { entries, stack })
         });
         Ok(Client(Arc::new(Inner {
             chat: stacks.monitored(stacks.answered(chat.clone())),
             deferrable_chat: stacks.monitored(chat),
             stream: stacks.monitored(stacks.answered(stream)),
             spaces: spaces.collect::<Result<_, SettingError>>()?,
-            members,
+            entries,
             health,
             deadline: self.deadline,
             max_cost: self.max_cost,
@@ -207,27 +223,27 @@ impl ClientBuilder {
     }
 
     /// The providers of embeddings, in groups whose vectors are compatible. There is at least one.
-    fn spaces(&self, embedders: Vec<Member>) -> Vec<Vec<Member>> {
+    fn spaces(&self, embedders: Vec<ChainEntry>) -> Vec<Vec<ChainEntry>> {
         let all: Vec<_> = self.providers.iter().zip(embedders).collect();
-        let aptness = |(provider, member): &(&Provider, Member)| {
+        let aptness = |(provider, entry): &(&Provider, ChainEntry)| {
             (
                 provider.has_embedding_model,
-                member.endpoint.api() != Api::Anthropic,
+                entry.deployment.endpoint.api() != Api::Anthropic,
             )
         };
         let best = all.iter().map(aptness).max();
-        let mut spaces: Vec<(String, Vec<Member>)> = Vec::new();
-        for (provider, member) in all.into_iter().filter(|pair| Some(aptness(pair)) == best) {
+        let mut spaces: Vec<(String, Vec<ChainEntry>)> = Vec::new();
+        for (provider, entry) in all.into_iter().filter(|pair| Some(aptness(pair)) == best) {
             let name = provider
                 .embedding_space
                 .as_deref()
-                .unwrap_or(member.endpoint.embedding_model());
+                .unwrap_or(entry.deployment.endpoint.embedding_model());
             match spaces.iter_mut().find(|(space, _)| space == name) {
-                Some((_, members)) => members.push(member),
-                None => spaces.push((name.to_owned(), vec![member])),
+                Some((_, entries)) => entries.push(entry),
+                None => spaces.push((name.to_owned(), vec![entry])),
             }
         }
-        spaces.into_iter().map(|(_, members)| members).collect()
+        spaces.into_iter().map(|(_, entries)| entries).collect()
     }
 
     #[cfg_attr(not(feature = "redis"), allow(unused_variables))]

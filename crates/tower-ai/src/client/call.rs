@@ -26,6 +26,9 @@ pub(super) trait Operation: Clone + Send + Sync + 'static {
     /// OpenTelemetry's name for it.
     const NAME: &str;
 
+    /// Whether it is answered at its first content.
+    const IS_STREAM: bool;
+
     fn settings(&mut self) -> &mut RequestOptions;
 
     /// A guess at its prompt's tokens.
@@ -42,11 +45,12 @@ pub(super) trait Operation: Clone + Send + Sync + 'static {
 }
 
 macro_rules! chat_operation {
-    ($request:ty => $reply:ty) => {
+    ($request:ty => $reply:ty, is_stream: $is_stream:expr) => {
         impl Operation for $request {
             type Reply = $reply;
 
             const NAME: &str = "chat";
+            const IS_STREAM: bool = $is_stream;
 
             fn settings(&mut self) -> &mut RequestOptions {
                 self.options_mut()
@@ -72,13 +76,14 @@ macro_rules! chat_operation {
     };
 }
 
-chat_operation!(ChatRequest => ChatReply);
-chat_operation!(StreamRequest => ChatStream);
+chat_operation!(ChatRequest => ChatReply, is_stream: false);
+chat_operation!(StreamRequest => ChatStream, is_stream: true);
 
 impl Operation for EmbeddingRequest {
     type Reply = EmbeddingReply;
 
     const NAME: &str = "embeddings";
+    const IS_STREAM: bool = false;
 
     fn settings(&mut self) -> &mut RequestOptions {
         self.options_mut()

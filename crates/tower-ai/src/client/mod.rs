@@ -1,12 +1,14 @@
+mod account;
 mod builder;
 mod call;
-mod member;
+mod deployment;
 mod preset;
 mod provider;
 mod reserve;
 mod spending;
 mod stack;
 mod stale;
+mod waits;
 
 use std::fmt;
 use std::sync::Arc;
@@ -27,10 +29,11 @@ use tower_ai_ratelimit::Limiter;
 
 pub use builder::ClientBuilder;
 use call::{Call, Operation, Stack};
-use member::Member;
+use deployment::Deployment;
 pub use preset::Preset;
 pub use provider::Provider;
 use spending::Purse;
+use stack::ChainEntry;
 
 /// Chat, streams and embeddings that keep answering when a provider does not. Clones share it all.
 ///
@@ -48,7 +51,7 @@ struct Inner {
     deferrable_chat: Stack<ChatRequest>,
     stream: Stack<StreamRequest>,
     spaces: Vec<Space>,
-    members: Vec<Member>,
+    entries: Vec<ChainEntry>,
     health: Health,
     deadline: Duration,
     max_cost: Option<f64>,
@@ -56,7 +59,7 @@ struct Inner {
 
 /// Providers whose embeddings are compatible.
 struct Space {
-    members: Vec<Member>,
+    entries: Vec<ChainEntry>,
     stack: Stack<EmbeddingRequest>,
 }
 
@@ -66,8 +69,12 @@ fn is_valid_cost(dollars: f64) -> bool {
     dollars.is_finite() && dollars >= 0.0
 }
 
-fn named<'a>(members: &'a [Member], name: &str) -> Option<&'a Member> {
-    members.iter().find(|member| member.endpoint.name() == name)
+fn deployments(entries: &[ChainEntry]) -> impl Iterator<Item = &Deployment> {
+    entries.iter().map(|entry| &entry.deployment)
+}
+
+fn named<'a>(entries: &'a [ChainEntry], name: &str) -> Option<&'a Deployment> {
+    deployments(entries).find(|it| it.endpoint.name() == name)
 }
 
 impl Client {
@@ -78,7 +85,7 @@ impl Client {
 
     /// Answers a prompt or a [`ChatRequest`].
     pub async fn chat(&self, request: impl Into<ChatRequest>) -> Result<ChatReply, Error> {
-        self.send(&self.0.chat, &self.0.members, request.into())
+        self.send(&self.0.chat, &self.0.entries, request.into())
             .await
     }
 
@@ -87,7 +94,7 @@ impl Client {
     /// Until then it is retried and failed over. After that a failure is the stream's last item, and
     /// no second answer is ever spliced on.
     pub async fn stream(&self, request: impl Into<ChatRequest>) -> Result<ChatStream, Error> {
-        self.send(&self.0.stream, &self.0.members, request.into().into())
+        self.send(&self.0.stream, &self.0.entries, request.into().into())
             .await
     }
 
@@ -105,7 +112,7 @@ impl Client {
     pub fn queue(&self) -> QueueBuilder<ChatRequest, ChatReply> {
         let client = self.clone();
         let chat =
-            move |request| client.send(&client.0.deferrable_chat, &client.0.members, request);
+            move |request| client.send(&client.0.deferrable_chat, &client.0.entries, request);
         Queue::builder(service_fn(chat)).classifier(Ai)
     }
 
@@ -116,33 +123,38 @@ impl Client {
 
     /// The providers' names, in order.
     pub fn providers(&self) -> impl Iterator<Item = &str> {
-        self.0.members.iter().map(|member| member.endpoint.name())
+        deployments(&self.0.entries).map(|it| it.endpoint.name())
     }
 
     /// A provider's circuit for chat, to watch or to force.
     pub fn breaker(&self, provider: &str) -> Option<&Breaker> {
-        named(&self.0.members, provider).map(|member| &member.breaker)
+        named(&self.0.entries, provider).map(|it| &it.breaker)
     }
 
     /// A provider's limiter, to watch or to change.
     pub fn limiter(&self, provider: &str) -> Option<&Limiter> {
-        named(&self.0.members, provider).map(|member| &member.limiter)
+        named(&self.0.entries, provider).map(|it| &it.limiter)
     }
 
     fn send_embeddings(&self, request: EmbeddingRequest) -> Reply<EmbeddingRequest> {
         let preferred = request.options().prefer.as_deref();
         let has_preferred =
-            |space: &&Space| preferred.is_some_and(|p| named(&space.members, p).is_some());
+            |space: &&Space| preferred.is_some_and(|p| named(&space.entries, p).is_some());
         let space = self
             .0
             .spaces
             .iter()
             .find(has_preferred)
             .unwrap_or(&self.0.spaces[0]);
-        self.send(&space.stack, &space.members, request)
+        self.send(&space.stack, &space.entries, request)
     }
 
-    fn send<R: Operation>(&self, stack: &Stack<R>, members: &[Member], mut request: R) -> Reply<R> {
+    fn send<R: Operation>(
+        &self,
+        stack: &Stack<R>,
+        entries: &[ChainEntry],
+        mut request: R,
+    ) -> Reply<R> {
         let options = request.settings();
         options.max_cost = options.max_cost.or(self.0.max_cost);
         let deadline = match options.deadline {
@@ -154,14 +166,10 @@ impl Client {
             (Some(cap), _) if !is_valid_cost(cap) => {
                 Some("`max_cost` must be finite and not negative")
             }
-            (Some(_), _)
-                if members
-                    .iter()
-                    .all(|member| member.endpoint.price().is_none()) =>
-            {
+            (Some(_), _) if deployments(entries).all(|it| it.endpoint.price().is_none()) => {
                 Some("no provider has a `price` to check `max_cost` against")
             }
-            (_, Some(name)) if named(&self.0.members, name).is_none() => {
+            (_, Some(name)) if named(&self.0.entries, name).is_none() => {
                 Some("the preferred provider is not one of this client's")
             }
             _ => None,
@@ -202,8 +210,8 @@ macro_rules! service {
     };
 }
 
-service!(ChatRequest => ChatReply, |client, it| client.send(&client.0.chat, &client.0.members, it));
-service!(StreamRequest => ChatStream, |client, it| client.send(&client.0.stream, &client.0.members, it));
+service!(ChatRequest => ChatReply, |client, it| client.send(&client.0.chat, &client.0.entries, it));
+service!(StreamRequest => ChatStream, |client, it| client.send(&client.0.stream, &client.0.entries, it));
 service!(EmbeddingRequest => EmbeddingReply, |client, it| client.send_embeddings(it));
 
 impl fmt::Debug for Client {

@@ -7,6 +7,8 @@ use serde_json::Value;
 use tower_ai_breaker::BreakerBuilder;
 use tower_ai_retry::RetryPolicyBuilder;
 
+use super::waits::Waits;
+
 /// A change to a builder that starts from the preset.
 pub(super) type Tune<B> = Arc<dyn Fn(B) -> B + Send + Sync>;
 
@@ -26,6 +28,7 @@ pub struct Provider {
     pub(super) tokens_per_minute: Option<u64>,
     pub(super) max_in_flight: Option<u32>,
     pub(super) pool_timeout: Option<Duration>,
+    pub(super) waits: Waits,
     pub(super) weight: Option<u32>,
     pub(super) has_embedding_model: bool,
     pub(super) embedding_space: Option<String>,
@@ -62,6 +65,7 @@ impl Provider {
             tokens_per_minute: None,
             max_in_flight: None,
             pool_timeout: None,
+            waits: Waits::default(),
             weight: None,
             has_embedding_model: false,
             embedding_space: None,
@@ -132,10 +136,37 @@ impl Provider {
         output_cap_field(name: impl Into<String>);
         /// Sets the price, from which replies get their cost and cost caps are checked.
         price(price: Price);
-        /// Sets how long a reply, a first token and a gap in a stream may take.
-        timeouts(timeouts: Timeouts);
         /// Sets how many bytes the provider may send.
         size_limits(limits: ai_http_service::SizeLimits);
+    }
+
+    /// Sets all three timeouts, so that a slow reply or first token is cut and not raced.
+    pub fn timeouts(self, timeouts: Timeouts) -> Self {
+        self.first_token_timeout(timeouts.first_token)
+            .idle_timeout(timeouts.idle)
+            .reply_timeout(timeouts.reply)
+    }
+
+    /// Cuts a stream that has no content after this long.
+    ///
+    /// By default it gets a rival, after 30 s or a quarter of the deadline, whichever is longer.
+    pub fn first_token_timeout(mut self, timeout: Duration) -> Self {
+        self.waits.first_token = Some(timeout);
+        self
+    }
+
+    /// Ends a stream that sends nothing more for this long. The default is 30 s.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.waits.idle = Some(timeout);
+        self
+    }
+
+    /// Cuts a call that is not streamed after this long.
+    ///
+    /// By default it gets a rival, after 60 s or half of the deadline, whichever is longer.
+    pub fn reply_timeout(mut self, timeout: Duration) -> Self {
+        self.waits.reply = Some(timeout);
+        self
     }
 
     /// Sends at most this many requests in any 60 seconds. Without it, limits are learned from replies.

@@ -4,10 +4,10 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use ai_http_service::{Endpoint, ProviderError};
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, TryFutureExt};
 use tower::Service;
-use tower_ai_core::kit::lock;
-use tower_ai_core::{Error, Outcome, Verdict};
+use tower_ai_core::kit::{Loss, lock};
+use tower_ai_core::{Error, Outcome, Usage, Verdict};
 
 use super::call::{Call, Operation};
 
@@ -83,6 +83,7 @@ fn billed(error: &Error) -> Option<f64> {
         || error.downcast_ref().is_some_and(refused);
     outcome
         .usage()
+        .filter(|_| error.downcast_ref::<Loss>().is_none())
         .and_then(|usage| usage.cost)
         .or(is_free.then_some(0.0))
 }
@@ -119,5 +120,38 @@ where
                 .await
                 .inspect_err(|error| purse.settle(worst, error))
         })
+    }
+}
+
+/// Gives a call that lost to a rival the cost of its prompt, since it ends before stating any.
+#[derive(Clone)]
+pub(super) struct CountLosses<S> {
+    pub(super) inner: S,
+    pub(super) endpoint: Endpoint,
+}
+
+impl<S, R> Service<Call<R>> for CountLosses<S>
+where
+    S: Service<Call<R>, Response = R::Reply, Error = Error, Future: Send + 'static>,
+    R: Operation,
+{
+    type Response = R::Reply;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<R::Reply, Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, call: Call<R>) -> Self::Future {
+        let (request, price) = (call.request.clone(), self.endpoint.price());
+        Box::pin(self.inner.call(call).map_err(move |error| {
+            let Some(&loss) = error.downcast_ref::<Loss>() else {
+                return error;
+            };
+            let mut usage = Usage::new(request.prompt_tokens(), 0);
+            usage.cost = price.map(|price| price.cost(&usage));
+            Error::new(error.outcome().with_usage(usage), loss)
+        }))
     }
 }

@@ -15,12 +15,19 @@ use tower_ai_health::{HealthLayer, Monitor};
 use tower_ai_retry::{DeadlineLayer, HedgeDelay, HedgeLayer, RetryLayer, RetryPolicy};
 
 use super::call::{Call, Operation, Stack};
-use super::member::Member;
+use super::deployment::Deployment;
 use super::stale::Answers;
+
+/// A deployment's place in a chain.
+pub(super) struct ChainEntry {
+    pub(super) deployment: Deployment,
+    pub(super) weight: Option<u32>,
+}
 
 /// The state that all of a client's stacks share.
 pub(super) struct Stacks {
     pub(super) retry: RetryPolicy,
+    pub(super) has_rivals: bool,
     pub(super) hedge: Option<HedgeDelay>,
     pub(super) cache: Option<Cache<[u8; 32], ChatReply>>,
     pub(super) static_answer: Option<ChatReply>,
@@ -28,7 +35,10 @@ pub(super) struct Stacks {
 }
 
 impl Stacks {
-    pub(super) fn live<R: Operation>(&self, members: &[Member]) -> Result<Stack<R>, SettingError>
+    pub(super) fn live<R: Operation>(
+        &self,
+        entries: &[ChainEntry],
+    ) -> Result<Stack<R>, SettingError>
     where
         Endpoint: Service<R, Response = R::Reply, Error = Error, Future: Send>,
         Ai: Classify<Call<R>, R::Reply> + Classify<(), R::Reply>,
@@ -37,17 +47,25 @@ impl Stacks {
             .classifier(Ai)
             .route(|call: &Call<R>| Some(call.route.clone()));
         let mut follows_weighted = false;
-        for member in members {
-            let (name, stack) = (member.endpoint.name(), member.stack::<R>());
-            let is_peer = std::mem::replace(&mut follows_weighted, member.weight.is_some());
-            chain = match member.weight {
+        for &ChainEntry {
+            ref deployment,
+            weight,
+        } in entries
+        {
+            let (name, stack) = (deployment.endpoint.name(), deployment.stack::<R>());
+            let is_peer = std::mem::replace(&mut follows_weighted, weight.is_some());
+            chain = match weight {
                 Some(weight) if is_peer => chain.peer(name, stack).weight(weight),
                 weight => chain.member(name, stack).weight(weight.unwrap_or(1)),
             };
+            if self.has_rivals {
+                let retry = self.retry.clone();
+                chain = chain.rivals(deployment.rivals::<R>().repeat_if(move || retry.pay()));
+            }
         }
         let mut stack = BoxCloneSyncService::new(chain.build()?);
-        if let Some(delay) = self.hedge.clone() {
-            let hedge = HedgeLayer::new(delay)
+        if let Some(delay) = &self.hedge {
+            let hedge = HedgeLayer::new(delay.apart())
                 .policy(self.retry.clone())
                 .classifier(Ai);
             stack = BoxCloneSyncService::new(hedge.layer(stack));

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ai_http_service::{Api, Price, Timeouts, TransportBuilder};
+use ai_http_service::{Api, Price, TransportBuilder};
 use tower_ai_breaker::BreakerBuilder;
 use tower_ai_core::SettingError;
 use tower_ai_retry::{Backoff, RetryPolicyBuilder};
@@ -63,6 +63,7 @@ pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> 
             file.retry.map(|keys| retry(keys, preset)),
             ClientBuilder::retry,
         )
+        .set(file.rivals, ClientBuilder::rivals)
         .set_time(file.hedge_after, ClientBuilder::hedge_after);
     for keys in file.provider {
         let name = keys.name.clone();
@@ -118,11 +119,6 @@ fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingE
     let extra_ca =
         extra_ca.map_err(|e| SettingError::new("extra_ca", format!("cannot be read: {e}")))?;
 
-    let mut timeouts = Timeouts::default();
-    timeouts.first_token = times.first_token.map_or(timeouts.first_token, |time| *time);
-    timeouts.idle = times.idle.map_or(timeouts.idle, |time| *time);
-    timeouts.reply = times.reply.map_or(timeouts.reply, |time| *time);
-
     let provider = Provider::new(keys.name, api, keys.base_url, keys.model)
         .set(keys.api_key_env, Provider::key_from_env)
         .set(keys.key_header, Provider::key_header)
@@ -142,7 +138,9 @@ fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingE
         .set(keys.embedding_price, Provider::embedding_price)
         .set(keys.retry.map(|keys| retry(keys, preset)), Provider::retry)
         .set_time(times.pool, Provider::pool_timeout)
-        .timeouts(timeouts)
+        .set_time(times.first_token, Provider::first_token_timeout)
+        .set_time(times.idle, Provider::idle_timeout)
+        .set_time(times.reply, Provider::reply_timeout)
         .breaker(move |builder| {
             builder
                 .set(breaker.failures, BreakerBuilder::consecutive_failures)

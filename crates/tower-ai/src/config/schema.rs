@@ -21,6 +21,7 @@ pub(super) struct File {
     pub(super) max_cost: Option<f64>,
     pub(super) retry: Option<Retry>,
     pub(super) hedge_after: Time,
+    pub(super) rivals: Option<bool>,
     pub(super) redis: Option<String>,
     pub(super) redis_prefix: Option<String>,
     pub(super) redis_when_down: Option<String>,

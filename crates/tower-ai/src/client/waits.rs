@@ -1,0 +1,56 @@
+//! How long a provider's calls are waited for, and whether they are then cut or raced.
+
+use std::time::Duration;
+
+use ai_http_service::Timeouts;
+use tower_ai_core::latency::Latency;
+use tower_ai_fallback::Rivals;
+
+/// The timeouts that the user set. One that is set cuts a call, and an unset one brings a rival.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Waits {
+    pub(super) first_token: Option<Duration>,
+    pub(super) idle: Option<Duration>,
+    pub(super) reply: Option<Duration>,
+}
+
+impl Waits {
+    /// The endpoint's own timeouts.
+    pub(super) fn cuts(self, has_rivals: bool) -> Timeouts {
+        let mut timeouts = Timeouts::default();
+        if has_rivals {
+            (timeouts.first_token, timeouts.reply) = (Duration::MAX, Duration::MAX);
+        }
+        timeouts.first_token = self.first_token.unwrap_or(timeouts.first_token);
+        timeouts.idle = self.idle.unwrap_or(timeouts.idle);
+        timeouts.reply = self.reply.unwrap_or(timeouts.reply);
+        timeouts
+    }
+
+    /// An unset time grows with the deadline, so that raising that is enough for a slow model.
+    pub(super) fn rivals(self, is_stream: bool, latency: Latency) -> Rivals {
+        let (set, default, share) = match is_stream {
+            true => (self.first_token, Timeouts::default().first_token, 0.25),
+            false => (self.reply, Timeouts::default().reply, 0.5),
+        };
+        let rivals = Rivals::new(latency);
+        match set {
+            Some(_) => rivals,
+            None => rivals.after(default).or_share_of_deadline(share),
+        }
+    }
+
+    /// It is no mistake, since a request may bring a longer deadline of its own.
+    pub(super) fn warn_if_unreachable(self, provider: &str, deadline: Duration) {
+        for (setting, timeout) in [("first_token", self.first_token), ("reply", self.reply)] {
+            if let Some(timeout) = timeout.filter(|timeout| *timeout > deadline) {
+                tracing::warn!(
+                    provider,
+                    ?timeout,
+                    ?deadline,
+                    "`timeouts.{setting}` is longer than `deadline`, which ends a call first"
+                );
+            }
+        }
+    }
+}
