@@ -77,13 +77,29 @@ impl Allowance {
 pub struct Allowances {
     /// The tightest request limit.
     pub requests: Option<Allowance>,
-    /// The tightest token limit.
+    /// The tightest limit on tokens that is not for input or output alone.
     pub tokens: Option<Allowance>,
+    /// The tightest limit on input tokens alone.
+    pub input_tokens: Option<Allowance>,
+    /// The tightest limit on output tokens alone.
+    pub output_tokens: Option<Allowance>,
 }
 
 impl Allowances {
     /// Allowances for requests and for tokens, where known.
     pub const fn new(requests: Option<Allowance>, tokens: Option<Allowance>) -> Self {
-        Self { requests, tokens }
+        Self {
+            requests,
+            tokens,
+            input_tokens: None,
+            output_tokens: None,
+        }
+    }
+
+    /// Adds allowances for input and for output, where a service limits them apart.
+    #[must_use]
+    pub const fn split(mut self, input: Option<Allowance>, output: Option<Allowance>) -> Self {
+        (self.input_tokens, self.output_tokens) = (input, output);
+        self
     }
 }

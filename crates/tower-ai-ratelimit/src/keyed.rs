@@ -10,7 +10,8 @@ use crate::Limiter;
 /// One limiter for each key, such as a tenant or a host. Clones share them.
 ///
 /// At the bound, only a limiter with nothing spent, paused or in use makes room, so eviction never
-/// hands a key a fresh quota. If no room is found, the new key's call is rejected.
+/// hands a key a fresh quota. One whose limits were changed is kept for good.
+/// If no room is found, the new key's call is rejected.
 ///
 /// ```
 /// use tower_ai_ratelimit::{Limiter, Limiters, Quota, RateLimitLayer};
@@ -45,8 +46,12 @@ impl<K: Hash + Eq + Clone> Limiters<K> {
     /// The limiter for `key`, or a rejection if there is no room for a new one.
     pub fn get(&self, key: &K) -> Result<Limiter, Error> {
         let now = Instant::now();
-        let is_idle =
-            |Limiter { core }: &Limiter| core.is_unique() && lock(&core.machine).is_idle(now);
+        let is_idle = |Limiter { core, .. }: &Limiter| {
+            core.is_unique() && {
+                let mut state = lock(&core.state);
+                !state.is_changed && state.machine.is_idle(now)
+            }
+        };
         self.table.get(key, &*self.make, is_idle).map_err(|_| {
             let message = "no room for another key's quota; raise `max_keys`";
             Error::new(Outcome::rejected(Rejection::QueueFull), message)

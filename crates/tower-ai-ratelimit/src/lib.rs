@@ -1,6 +1,9 @@
 //! A rate limiter for any tower service that fills a quota and never exceeds it.
 //!
-//! It meters requests, tokens and calls in flight together, and serves waiters in order.
+//! It meters requests, tokens and calls in flight together, and serves waiters in order:
+//! by [`Priority`], then with [tenants](Cost::tenant) taking turns, then first in, first out. It can
+//! also [shed overload](LimiterBuilder::shed_overload), and
+//! [find](LimiterBuilder::adaptive_concurrency) how many calls a service can take at once.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -42,11 +45,14 @@ mod future;
 mod keyed;
 mod layer;
 mod limiter;
+mod line;
 mod machine;
 mod permit;
 mod queue;
 mod quota;
+mod refusal;
 mod service;
+mod state;
 pub mod store;
 mod unsent;
 
@@ -66,6 +72,6 @@ pub use tower_ai_core::http;
 #[doc(no_inline)]
 pub use tower_ai_core::{
     Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
-    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
-    Verdict, on_error, on_result,
+    OnError, Outcome, Plain, Priority, Rejection, Repeat, Report, SettingError, Source, TimedOut,
+    Usage, Verdict, on_error, on_result,
 };

@@ -1,15 +1,15 @@
 use std::fmt;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::{Notify, Semaphore};
 use tokio::time::Instant;
 use tower_ai_core::kit::{Shared, lock};
-use tower_ai_core::{Deadline, Error, Patience, SettingError};
+use tower_ai_core::{Deadline, Error, SettingError};
 
-use crate::builder::Settings;
-use crate::machine::Machine;
+use crate::machine::{BranchId, Receipt, TRUNK};
 use crate::queue::Place;
+use crate::state::{Core, State, update};
+use crate::store::Store;
 use crate::{Cost, LimiterBuilder, Limits, Permit, Quota};
 
 /// One set of quotas and its queue. Clones share them, and it works with or without tower.
@@ -28,15 +28,7 @@ use crate::{Cost, LimiterBuilder, Limits, Permit, Quota};
 #[derive(Clone)]
 pub struct Limiter {
     pub(crate) core: Shared<Core>,
-}
-
-pub(crate) struct Core {
-    pub(crate) settings: Settings,
-    pub(crate) machine: Mutex<Machine>,
-    /// One permit, handed on in order: its holder is the head of the queue.
-    pub(crate) head: Semaphore,
-    /// Tells the head that room may have come early.
-    pub(crate) changed: Notify,
+    pub(crate) branch: BranchId,
 }
 
 /// A snapshot of a limiter.
@@ -47,26 +39,18 @@ pub struct Status {
     pub requests_left: Option<u64>,
     /// Tokens left in the tightest quota, configured or learned.
     pub tokens_left: Option<u64>,
+    /// Tokens left in the tightest quota on input alone.
+    pub input_tokens_left: Option<u64>,
+    /// Tokens left in the tightest quota on output alone.
+    pub output_tokens_left: Option<u64>,
     /// Calls in flight, where they are capped.
     pub in_flight: Option<u64>,
+    /// The cap on calls in flight, configured or found.
+    pub in_flight_limit: Option<u64>,
     /// Callers waiting.
     pub queued: usize,
     /// How much longer a pause lasts.
     pub paused_for: Option<Duration>,
-}
-
-impl Core {
-    /// Runs `change` under the lock, and has the head of the queue look again.
-    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Machine, Instant) -> T) -> T {
-        let mut machine = lock(&self.machine);
-        let output = change(&mut machine, Instant::now());
-        let someone_waits = machine.queued() > 0;
-        drop(machine);
-        if someone_waits {
-            self.changed.notify_waiters();
-        }
-        output
-    }
 }
 
 impl Limiter {
@@ -83,19 +67,31 @@ impl Limiter {
         LimiterBuilder::new(name.into(), limits.into())
     }
 
-    pub(crate) fn from_settings(settings: Settings, limits: Limits) -> Self {
-        let mut machine = Machine::default();
-        machine.set_limits(Instant::now(), limits);
-        let machine = Mutex::new(machine);
-        let core = Core {
-            settings,
-            machine,
-            head: Semaphore::new(1),
-            changed: Notify::new(),
-        };
+    pub(crate) fn from_core(core: Core) -> Self {
         Self {
             core: Shared::new(core),
+            branch: TRUNK,
         }
+    }
+
+    /// A limiter that shares this one's limits and queue, but learns from its own replies.
+    ///
+    /// Use one for each kind of call that a service limits apart, such as chat and embeddings. A
+    /// throttled reply then pauses only its own kind. Branches last as long as the limiter, so make
+    /// each once.
+    pub fn branch(&self) -> Self {
+        Self {
+            core: self.core.clone(),
+            branch: lock(&self.core.state).machine.add_branch(),
+        }
+    }
+
+    /// A [`branch`](Self::branch) of a limiter that has a store. It shares its pauses through `pauses`.
+    pub fn branch_with(&self, pauses: impl Store) -> Self {
+        let branch = self.branch();
+        let store = (branch.branch, Arc::new(pauses) as _);
+        lock(&self.core.state).branch_stores.push(store);
+        branch
     }
 
     /// The limiter's name.
@@ -109,7 +105,7 @@ impl Limiter {
         match self.admit(cost) {
             Some(permit) => Ok(permit),
             None => {
-                Place::take(self.core.local(), cost, Deadline::current())?
+                Place::take(self.core.local(), self.branch, cost, Deadline::current())?
                     .wait()
                     .await
             }
@@ -121,11 +117,20 @@ impl Limiter {
     /// It cannot ask a [`store`](crate::store), so it counts this process's calls alone.
     pub fn try_acquire(&self, cost: impl Into<Cost>) -> Result<Permit, Error> {
         let cost = cost.into();
-        if let Some(permit) = self.admit_locally(cost) {
-            return Ok(permit);
+        let core = self.core.local();
+        let admitted = update(&core, |state, now| {
+            let line = state.line.as_ref();
+            let is_next =
+                !line.is_some_and(|line| line.has_anyone_before(self.branch, cost.priority));
+            match is_next && state.machine.is_free(now, self.branch, &cost) {
+                true => Ok(state.machine.admit(now, self.branch, cost, false)),
+                false => Err(state.queue(now).refuse_at_once(self.branch, cost)),
+            }
+        });
+        match admitted {
+            Ok(receipt) => Ok(Permit::new(core, receipt)),
+            Err(refused) => Err(refused.into_error(&core.settings.name)),
         }
-        let impatient = Deadline::after(Duration::ZERO).with_patience(Patience::None);
-        Err(Place::take(self.core.local(), cost, Some(impatient))?.refusal())
     }
 
     /// Admits a call that need not join the line. With a store to ask, every call must.
@@ -134,41 +139,54 @@ impl Limiter {
         if self.core.settings.store.is_some() {
             return None;
         }
-        self.admit_locally(cost)
-    }
-
-    #[inline(always)]
-    fn admit_locally(&self, cost: Cost) -> Option<Permit> {
         let core = self.core.local();
         // Read first, since it takes longer than all that is done under the lock.
         let now = Instant::now();
-        let mut machine = lock(&self.core.machine);
-        if !machine.is_free(now, cost) {
-            return None;
-        }
-        let receipt = machine.admit(now, cost);
-        drop(machine);
+        let mut state = lock(&self.core.state);
+        let receipt =
+            if state.is_clear && self.branch == TRUNK && state.machine.is_plainly_free(&cost) {
+                state.machine.admit_plain(now, cost)
+            } else {
+                self.admit_if_free(&mut state, now, cost)?
+            };
+        drop(state);
         Some(Permit::new(core, receipt))
+    }
+
+    fn admit_if_free(&self, state: &mut State, now: Instant, cost: Cost) -> Option<Receipt> {
+        let is_free = state.is_clear && state.machine.is_free(now, self.branch, &cost);
+        is_free.then(|| state.machine.admit(now, self.branch, cost, false))
+    }
+
+    /// The limits that were set.
+    pub fn limits(&self) -> Arc<Limits> {
+        Arc::clone(lock(&self.core.state).machine.limits())
     }
 
     /// Changes the limits. What was spent stays spent, and waiters keep their places.
     pub fn set_limits(&self, limits: impl Into<Limits>) -> Result<(), SettingError> {
         let limits = limits.into();
         limits.check()?;
-        self.core
-            .update(|machine, now| machine.set_limits(now, limits));
+        update(&self.core.local(), |state, now| {
+            state.is_changed = true;
+            state.machine.set_limits(now, limits);
+        });
         Ok(())
     }
 
-    /// Stops this process's callers for `time`, and sends no scout meanwhile.
+    /// Stops this process's callers for `time`, in every branch, and sends no scout meanwhile.
     pub fn pause(&self, time: Duration) {
-        self.core
-            .update(|machine, now| machine.pause.set(now, time));
+        update(&self.core.local(), |state, now| {
+            (state.machine.all_branches()).for_each(|branch| branch.pause.set(now, time));
+        });
     }
 
     /// What is left, and who waits.
     pub fn status(&self) -> Status {
-        lock(&self.core.machine).status(Instant::now())
+        self.core.follow_stores();
+        let mut state = lock(&self.core.state);
+        let queued = state.queued();
+        state.machine.status(Instant::now(), self.branch, queued)
     }
 }
 

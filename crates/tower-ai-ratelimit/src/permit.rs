@@ -1,10 +1,10 @@
 use tower_ai_core::kit::Local;
 use tower_ai_core::{Allowances, Completion, Deadline, Error, Outcome, Verdict};
 
-use crate::limiter::Core;
-use crate::machine::{Receipt, Settlement};
+use crate::machine::{Receipt, Settlement, tokens_used};
 use crate::queue::Place;
-use crate::store::Reservation;
+use crate::state::{Core, update};
+use crate::store::{Reservation, Tokens};
 
 /// One call's share of the quotas. Dropping it frees the place in flight and keeps the charge.
 #[must_use = "the place in flight is freed when this is dropped"]
@@ -29,16 +29,16 @@ impl Permit {
     }
 
     /// Has the store's share settled along with this one.
-    pub(crate) fn sharing(mut self, reservation: Box<dyn Reservation>) -> Self {
-        self.reservation = Some(reservation);
+    pub(crate) fn sharing(mut self, reservation: Option<Box<dyn Reservation>>) -> Self {
+        self.reservation = reservation;
         self
     }
 
     /// Settles the charge by how the call went, and learns from it.
     ///
-    /// Tokens are set to the real usage on success, and refunded for a request that the service
-    /// refused outright. A call that was never sent gets everything back.
-    pub fn record(self, outcome: impl Into<Outcome>) {
+    /// Tokens are set to the real usage on success. For a request that the service refused outright
+    /// they are refunded, but for any usage that it states. A call that was never sent gets everything back.
+    pub fn record(mut self, outcome: impl Into<Outcome>) {
         let outcome = outcome.into();
         self.learn(&outcome);
         self.heed(&outcome);
@@ -48,7 +48,7 @@ impl Permit {
     /// Whether recording `outcome` would do more than dropping the permit does.
     #[inline]
     pub(crate) fn has_use_for(&self, outcome: &Outcome) -> bool {
-        self.receipt.watched
+        self.receipt.is_watched()
             || self.is_timed(outcome)
             || !outcome.is_success()
             || !outcome.was_sent()
@@ -60,7 +60,7 @@ impl Permit {
     }
 
     /// Learns from a stream's headers now, and settles when its body ends.
-    pub(crate) fn record_on(self, head: &Outcome, completion: &Completion) {
+    pub(crate) fn record_on(mut self, head: &Outcome, completion: &Completion) {
         self.learn(head);
         if head.is_success() {
             self.heed(head);
@@ -75,37 +75,48 @@ impl Permit {
         });
     }
 
-    fn learn(&self, outcome: &Outcome) {
+    fn learn(&mut self, outcome: &Outcome) {
         if self.has_use_for(outcome) {
-            self.core.update(|machine, now| {
-                if outcome.is_success() && self.is_timed(outcome) {
-                    machine.time(now, &self.receipt);
+            let is_timed = outcome.is_success() && self.is_timed(outcome);
+            update(&self.core, |state, now| {
+                let branch = state.machine.branch(self.receipt.branch);
+                if is_timed {
+                    branch.time(now, &mut self.receipt);
                 }
                 if self.core.settings.learns {
-                    machine.learn(now, &self.receipt, outcome);
+                    branch.learn(now, &self.receipt, outcome);
                 }
             });
         }
     }
 
     fn settle(mut self, outcome: &Outcome) {
-        self.settlement = match (outcome.verdict(), outcome.usage()) {
+        let used = outcome
+            .usage()
+            .map(|usage| tokens_used(&self.receipt.cost, &usage));
+        self.settlement = match (outcome.verdict(), used) {
             _ if !outcome.was_sent() => Settlement::Cancel,
-            (Verdict::Success, Some(usage)) => Settlement::Tokens(usage.total_tokens()),
-            (Verdict::Unusable | Verdict::Unfit | Verdict::Invalid, _) => Settlement::Tokens(0),
+            (Verdict::Success, Some(used)) => Settlement::Used(used),
+            (Verdict::Unusable | Verdict::Unfit | Verdict::Invalid, used) => {
+                Settlement::Used(used.unwrap_or(Tokens::from(0)))
+            }
             _ => Settlement::Keep,
         };
     }
 
     fn heed(&self, outcome: &Outcome) {
-        let settings = &self.core.settings;
-        if !settings.learns || !self.receipt.may_change_pause(outcome) {
+        let (settings, receipt) = (&self.core.settings, &self.receipt);
+        if !settings.learns || !(receipt.is_scout || outcome.verdict() == Verdict::Throttled) {
             return;
         }
-        let news = self
-            .core
-            .update(|machine, now| machine.heed(now, &self.receipt, outcome));
-        let (limiter, store) = (&*settings.name, settings.store.as_ref());
+        let news = update(&self.core, |state, now| {
+            state
+                .machine
+                .branch(receipt.branch)
+                .heed(now, receipt, outcome)
+        });
+        let store = self.core.pause_store(receipt.branch);
+        let (limiter, store) = (&*settings.name, store.as_ref());
         if news.resumed {
             tracing::info!(limiter, "a scout has ended the pause");
             store.inspect(|store| store.resume());
@@ -127,25 +138,27 @@ impl Permit {
 
     /// Moves the charge to now, for a call that was held up. False if it no longer fits.
     pub(crate) fn renew(&mut self) -> bool {
-        self.core
-            .update(|machine, now| machine.renew(now, &mut self.receipt))
+        update(&self.core, |state, now| {
+            state.machine.renew(now, &mut self.receipt)
+        })
     }
 
     /// Gives the share back and takes a new place in the queue.
     pub(crate) fn requeue(self, deadline: Option<Deadline>) -> Result<Place, Error> {
-        let (core, cost) = (self.core.clone(), self.receipt.cost);
+        let (core, Receipt { branch, cost, .. }) = (self.core.clone(), self.receipt);
         drop(self);
-        Place::take(core, cost, deadline)
+        Place::take(core, branch, cost, deadline)
     }
 
     fn close(&mut self) {
         match (self.reservation.take(), self.settlement) {
-            (Some(reservation), Settlement::Tokens(used)) => reservation.settle(used),
+            (Some(reservation), Settlement::Used(used)) => reservation.settle_each(used),
             (Some(reservation), Settlement::Cancel) => reservation.cancel(),
             _ => {}
         }
-        self.core
-            .update(|machine, now| machine.settle(now, &self.receipt, self.settlement));
+        update(&self.core, |state, now| {
+            state.machine.settle(now, &self.receipt, self.settlement)
+        });
     }
 }
 

@@ -63,7 +63,7 @@ impl Quota {
     }
 
     /// The largest cost that can ever fit.
-    pub(crate) fn capacity(&self) -> u64 {
+    pub fn capacity(&self) -> u64 {
         if self.is_valid() {
             self.burst.unwrap_or(self.limit)
         } else {
@@ -87,6 +87,8 @@ impl Quota {
 pub struct Limits {
     requests: Vec<Quota>,
     tokens: Vec<Quota>,
+    input_tokens: Vec<Quota>,
+    output_tokens: Vec<Quota>,
     pub(crate) in_flight: Option<u64>,
 }
 
@@ -108,6 +110,18 @@ impl Limits {
         self
     }
 
+    /// Adds a quota of input tokens alone. See [`Cost::split`](crate::Cost::split).
+    pub fn input_tokens(mut self, quota: Quota) -> Self {
+        self.input_tokens.push(quota);
+        self
+    }
+
+    /// Adds a quota of output tokens alone.
+    pub fn output_tokens(mut self, quota: Quota) -> Self {
+        self.output_tokens.push(quota);
+        self
+    }
+
     /// Caps the calls in flight. A stream is in flight until its body ends.
     pub fn in_flight(mut self, calls: u64) -> Self {
         self.in_flight = Some(calls);
@@ -124,14 +138,31 @@ impl Limits {
         &self.tokens
     }
 
+    /// The quotas of input tokens alone.
+    pub fn input_token_quotas(&self) -> &[Quota] {
+        &self.input_tokens
+    }
+
+    /// The quotas of output tokens alone.
+    pub fn output_token_quotas(&self) -> &[Quota] {
+        &self.output_tokens
+    }
+
+    /// The quotas of each unit, in the order of `machine::Amounts`.
+    pub(crate) fn by_unit(&self) -> [(&'static str, &[Quota]); 4] {
+        [
+            ("requests", &self.requests),
+            ("tokens", &self.tokens),
+            ("input_tokens", &self.input_tokens),
+            ("output_tokens", &self.output_tokens),
+        ]
+    }
+
     pub(crate) fn check(&self) -> Result<(), SettingError> {
         let problem = "must have a limit, window and burst above zero";
-        SettingError::check(
-            self.requests.iter().all(Quota::is_valid),
-            "requests",
-            problem,
-        )?;
-        SettingError::check(self.tokens.iter().all(Quota::is_valid), "tokens", problem)?;
+        for (unit, quotas) in self.by_unit() {
+            SettingError::check(quotas.iter().all(Quota::is_valid), unit, problem)?;
+        }
         SettingError::check(self.in_flight != Some(0), "in_flight", "must be at least 1")
     }
 }

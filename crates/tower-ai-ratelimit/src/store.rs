@@ -1,7 +1,7 @@
 //! How a limiter shares its quotas with other processes. `tower-ai-redis` implements it.
 //!
-//! The limiter keeps its queue, its cap on calls in flight and what it learns from headers. The
-//! caller at the head of the queue then also asks the store.
+//! The limiter keeps its queue, its cap on calls in flight and what it learns from headers. Each
+//! caller whose turn has come then also asks the store.
 
 use std::pin::Pin;
 use std::time::Duration;
@@ -24,6 +24,42 @@ pub enum Refusal {
     Unavailable,
 }
 
+/// A call's tokens, as each kind of quota counts them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tokens {
+    /// For [`Limits::token_quotas`].
+    pub total: u64,
+    /// For [`Limits::input_token_quotas`].
+    pub input: u64,
+    /// For [`Limits::output_token_quotas`].
+    pub output: u64,
+}
+
+/// All are input.
+impl From<u64> for Tokens {
+    fn from(total: u64) -> Self {
+        Self {
+            total,
+            input: total,
+            output: 0,
+        }
+    }
+}
+
+/// What a call asks of a [`Store`], besides one request.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Claim {
+    /// The tokens to take.
+    pub tokens: Tokens,
+    /// The call is to check a pause of over a minute. One such call a minute, among all processes,
+    /// should be let through. The others get [`Refusal::Paused`] with the time to the next turn.
+    pub is_scout: bool,
+    /// The call is a [branch](crate::Limiter::branch)'s, so this store's pause is not its own.
+    pub ignores_pause: bool,
+}
+
 /// Quotas kept outside this process.
 pub trait Store: Send + Sync + 'static {
     /// Takes one request and `tokens` tokens from all of `limits`, or from none.
@@ -34,12 +70,11 @@ pub trait Store: Send + Sync + 'static {
     /// Stops all processes from sending for `time`. It must not block.
     fn pause(&self, time: Duration);
 
-    /// As [`reserve`](Self::reserve), for a call that is to check a pause of over a minute.
+    /// As [`reserve`](Self::reserve), with all that the limiter knows of the call.
     ///
-    /// One such call a minute, among all processes, should be let through the pause. The others get
-    /// [`Refusal::Paused`] with the time to the next turn. By default none is let through.
-    fn scout<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
-        self.reserve(limits, tokens)
+    /// This is what the limiter calls, for many callers at once. By default it calls `reserve`.
+    fn claim<'a>(&'a self, limits: &'a Limits, claim: Claim) -> Reserving<'a> {
+        self.reserve(limits, claim.tokens.total)
     }
 
     /// Ends the pause for all processes, since a scout has disproved it. It must not block.
@@ -55,6 +90,11 @@ pub trait Store: Send + Sync + 'static {
 pub trait Reservation: Send {
     /// Changes the tokens charged to what the call really used.
     fn settle(self: Box<Self>, tokens: u64);
+
+    /// As [`settle`](Self::settle), with input and output apart. By default it calls `settle`.
+    fn settle_each(self: Box<Self>, tokens: Tokens) {
+        self.settle(tokens.total);
+    }
 
     /// Gives back the request and its tokens, since nothing was sent.
     fn cancel(self: Box<Self>);

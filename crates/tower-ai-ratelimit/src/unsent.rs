@@ -30,7 +30,7 @@ impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Unsent<S, Req> {
         // Waiting or rejecting while the inner service is ready would starve its other callers.
         *service = service.clone();
         let deadline = Deadline::effective(classifier.deadline(&request));
-        let place = Place::take(limiter.core.local(), cost, deadline)?;
+        let place = Place::take(limiter.core.local(), limiter.branch, cost, deadline)?;
         Ok(Box::new(Self {
             service: service.clone(),
             request,

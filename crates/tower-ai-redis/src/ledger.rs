@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use tower_ai_ratelimit::store::Refusal;
+use tower_ai_ratelimit::store::{Claim, Refusal};
 
 use crate::meter::{Charge, Meter, Micros, rate};
 
@@ -48,7 +48,7 @@ pub(crate) struct Grant {
     pub(crate) by_server: Option<Micros>,
 }
 
-pub(crate) fn step(action: &str, field: &str, numbers: [f64; 3]) -> Step {
+fn step(action: &str, field: &str, numbers: [f64; 3]) -> Step {
     let [amount, detail, rate] = numbers.map(|number| number.to_string());
     [action.into(), field.into(), amount, detail, rate]
 }
@@ -85,13 +85,45 @@ impl Ledger {
         (self.paused_since.unwrap_or(now) + SCOUT_EVERY - now).max(0)
     }
 
-    pub(crate) fn scout_step(&self, now: Micros) -> Step {
-        let due_in = self.first_scout_in(now) as f64;
-        step("scout", "", [due_in, SCOUT_EVERY as f64, 0.0])
+    /// The steps that ask Redis for one call.
+    pub(crate) fn call_steps(
+        &self,
+        now: Micros,
+        claim: Claim,
+        charges: &[Charge],
+    ) -> impl Iterator<Item = Step> {
+        let kind = match claim {
+            _ if claim.ignores_pause => "apart",
+            _ if claim.is_scout => "scout",
+            _ => "",
+        };
+        let call = step(
+            "call",
+            kind,
+            [self.first_scout_in(now) as f64, SCOUT_EVERY as f64, 0.0],
+        );
+        let take = |charge: &Charge| {
+            let (amount, capacity) = (charge.amount as f64, charge.capacity() as f64);
+            step(
+                "take",
+                &charge.field,
+                [amount, capacity, rate(charge.quota)],
+            )
+        };
+        std::iter::once(call).chain(charges.iter().map(take))
+    }
+
+    /// Whether the pause lets a call through, by what this replica knows.
+    pub(crate) fn check_claim(&self, now: Micros, claim: Claim) -> Result<(), Refusal> {
+        match claim {
+            _ if claim.ignores_pause => Ok(()),
+            _ if claim.is_scout => self.check_scout(now),
+            _ => self.check_pause(now),
+        }
     }
 
     /// Without Redis each replica scouts by itself, and its limiter keeps the scouts a minute apart.
-    pub(crate) fn check_scout(&self, now: Micros) -> Result<(), Refusal> {
+    fn check_scout(&self, now: Micros) -> Result<(), Refusal> {
         match self.first_scout_in(now) {
             wait if wait > 0 && self.check_pause(now).is_err() => {
                 Err(Refusal::Paused(duration(wait)))

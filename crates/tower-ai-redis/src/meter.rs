@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use tower_ai_ratelimit::store::Tokens;
 use tower_ai_ratelimit::{Limits, Quota};
 
 /// Microseconds, the scripts' unit.
@@ -28,15 +29,24 @@ pub(crate) struct Charge {
     pub(crate) field: String,
     pub(crate) quota: Quota,
     pub(crate) amount: u64,
-    pub(crate) is_tokens: bool,
+    /// Picks this quota's part of a call.
+    pub(crate) amount_of: fn(Tokens) -> u64,
 }
 
 impl Charge {
-    pub(crate) fn all(limits: &Limits, tokens: u64) -> Vec<Self> {
+    pub(crate) fn all(limits: &Limits, tokens: Tokens) -> Vec<Self> {
         let mut charges: Vec<Self> = Vec::new();
-        for (unit, quotas, amount) in [
-            ("requests", limits.request_quotas(), 1),
-            ("tokens", limits.token_quotas(), tokens),
+        for (unit, quotas, amount_of) in [
+            (
+                "requests",
+                limits.request_quotas(),
+                (|_| 1) as fn(Tokens) -> u64,
+            ),
+            ("tokens", limits.token_quotas(), |tokens| tokens.total),
+            ("input", limits.input_token_quotas(), |tokens| tokens.input),
+            ("output", limits.output_token_quotas(), |tokens| {
+                tokens.output
+            }),
         ] {
             for &quota in quotas {
                 let shape = quota.bucket_size().map_or("window", |_| "bucket");
@@ -47,8 +57,8 @@ impl Charge {
                 charges.push(Self {
                     field,
                     quota,
-                    amount,
-                    is_tokens: unit == "tokens",
+                    amount: amount_of(tokens),
+                    amount_of,
                 });
             }
         }
@@ -56,7 +66,7 @@ impl Charge {
     }
 
     pub(crate) fn capacity(&self) -> u64 {
-        self.quota.bucket_size().unwrap_or(self.quota.limit())
+        self.quota.capacity()
     }
 }
 

@@ -10,12 +10,12 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tower_ai_core::kit::lock;
 use tower_ai_ratelimit::Limits;
-use tower_ai_ratelimit::store::{Refusal, Reservation, Reserving, Store};
+use tower_ai_ratelimit::store::{Claim, Refusal, Reservation, Reserving, Store, Tokens};
 
 use crate::WhenDown;
-use crate::ledger::{Grant, Ledger, Step, duration, step};
+use crate::ledger::{Grant, Ledger, Step, duration};
 use crate::link::{Link, Phase};
-use crate::meter::{Charge, Micros, micros, rate};
+use crate::meter::{Charge, Micros, micros};
 use crate::worker::{TICK, Worker};
 
 static QUOTA: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/quota.lua")));
@@ -35,6 +35,14 @@ pub(crate) struct Account {
     /// Held for an exchange with Redis, so that a refund arrives before the next reservation.
     turn: tokio::sync::Mutex<()>,
     sync_is_due: AtomicBool,
+    /// The calls that came during an exchange. The next one takes them all.
+    waiting: Mutex<Vec<Ask>>,
+}
+
+struct Ask {
+    claim: Claim,
+    charges: Vec<Charge>,
+    answer: oneshot::Sender<Result<Share, Refusal>>,
 }
 
 impl FleetStore {
@@ -52,6 +60,7 @@ impl FleetStore {
                     ledger: Mutex::default(),
                     turn: tokio::sync::Mutex::default(),
                     sync_is_due: AtomicBool::new(false),
+                    waiting: Mutex::default(),
                 });
                 accounts.insert(key, Arc::downgrade(&account));
                 account
@@ -64,39 +73,37 @@ impl FleetStore {
     }
 }
 
-impl FleetStore {
-    fn ask<'a>(&'a self, limits: &'a Limits, tokens: u64, is_scout: bool) -> Reserving<'a> {
+impl Store for FleetStore {
+    fn reserve<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
+        let mut claim = Claim::default();
+        claim.tokens = tokens.into();
+        self.claim(limits, claim)
+    }
+
+    fn claim<'a>(&'a self, limits: &'a Limits, claim: Claim) -> Reserving<'a> {
         Box::pin(async move {
             let link = &self.account.link;
             if link.phase() == Phase::Starting {
                 let mut phase = link.phase.subscribe();
                 let _ = phase.wait_for(|&phase| phase != Phase::Starting).await;
             }
-            let (account, charges) = (Arc::clone(&self.account), Charge::all(limits, tokens));
+            let charges = Charge::all(limits, claim.tokens);
             let mut share = if link.is_connected() {
                 // The exchange runs to its end even if this caller leaves, and the share that
                 // nobody claims then gives itself back.
                 let (answer, answered) = oneshot::channel();
-                link.spawn(
-                    async move { drop(answer.send(account.reserve(charges, is_scout).await)) },
-                );
+                self.account.ask_soon(Ask {
+                    claim,
+                    charges,
+                    answer,
+                });
                 answered.await.unwrap_or(Err(Refusal::Unavailable))?
             } else {
-                account.reserve_alone(charges, is_scout)?
+                self.account.reserve_alone(charges, claim)?
             };
             share.is_kept = true;
             Ok(Box::new(share) as Box<dyn Reservation>)
         })
-    }
-}
-
-impl Store for FleetStore {
-    fn reserve<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
-        self.ask(limits, tokens, false)
-    }
-
-    fn scout<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
-        self.ask(limits, tokens, true)
     }
 
     fn pause(&self, time: Duration) {
@@ -122,62 +129,78 @@ impl Account {
         change(&mut ledger, micros(self.opened.elapsed()))
     }
 
-    async fn reserve(
-        self: Arc<Self>,
-        charges: Vec<Charge>,
-        is_scout: bool,
-    ) -> Result<Share, Refusal> {
+    fn ask_soon(self: &Arc<Self>, ask: Ask) {
+        let mut waiting = lock(&self.waiting);
+        waiting.push(ask);
+        let is_first = waiting.len() == 1;
+        drop(waiting);
+        if is_first {
+            self.link.spawn(Arc::clone(self).answer_waiting());
+        }
+    }
+
+    async fn answer_waiting(self: Arc<Self>) {
         let _turn = self.turn.lock().await;
-        let link = &self.link;
+        let (link, mut asks) = (&self.link, std::mem::take(&mut *lock(&self.waiting)));
         // What looks free just after an outage may be the share of a replica that is not yet back.
         let keeps_to_share =
             link.phase() != Phase::Up && link.settings.when_down == WhenDown::LocalShare;
-        let at = self.update(|ledger, now| {
-            if keeps_to_share {
-                let taken = ledger.take_local_share(now, &charges, link.replicas());
-                // The whole quota is about to be on offer again.
-                taken.map_err(|_| Refusal::Spent(TICK))?;
-            }
-            Ok(now)
-        })?;
-        let take = |charge: &Charge| {
-            let (amount, capacity) = (charge.amount as f64, charge.capacity() as f64);
-            step(
-                "take",
-                &charge.field,
-                [amount, capacity, rate(charge.quota)],
-            )
-        };
-        let scout = is_scout.then(|| self.update(|ledger, now| ledger.scout_step(now)));
-        let steps = charges.iter().map(take).chain(scout).collect();
-        let answer = self.exchange(steps).await;
-        if keeps_to_share && !matches!(answer, Some(Ok(_))) {
-            self.update(|ledger, now| {
-                for charge in &charges {
-                    ledger.refund_local_share(now, at, charge, charge.amount);
-                }
-            });
+        let (at, steps, over_share) = self.update(|ledger, now| {
+            let is_over_share = |ask: &mut Ask| {
+                keeps_to_share
+                    && (ledger.take_local_share(now, &ask.charges, link.replicas())).is_err()
+            };
+            let over_share: Vec<_> = asks.extract_if(.., is_over_share).collect();
+            let steps = asks
+                .iter()
+                .flat_map(|ask| ledger.call_steps(now, ask.claim, &ask.charges));
+            (now, steps.collect(), over_share)
+        });
+        for ask in over_share {
+            // The whole quota is about to be on offer again.
+            drop(ask.answer.send(Err(Refusal::Spent(TICK))));
         }
-        match answer {
-            Some(answer) => {
-                let by_server = Some(answer?);
-                Ok(self.share(charges, Grant { at, by_server }))
+        if asks.is_empty() {
+            return;
+        }
+        let mut answers = self.exchange(steps).await.into_iter();
+        for Ask {
+            claim,
+            charges,
+            answer: caller,
+        } in asks
+        {
+            let answer = answers.next();
+            if keeps_to_share && !matches!(answer, Some(Ok(_))) {
+                self.update(|ledger, now| {
+                    for charge in &charges {
+                        ledger.refund_local_share(now, at, charge, charge.amount);
+                    }
+                });
             }
-            None => self.reserve_alone(charges, is_scout),
+            drop(caller.send(match answer {
+                Some(answer) => answer.map(|time| {
+                    self.share(
+                        charges,
+                        Grant {
+                            at,
+                            by_server: Some(time),
+                        },
+                    )
+                }),
+                None => self.reserve_alone(charges, claim),
+            }));
         }
     }
 
     fn reserve_alone(
         self: &Arc<Self>,
         charges: Vec<Charge>,
-        is_scout: bool,
+        claim: Claim,
     ) -> Result<Share, Refusal> {
         let (policy, replicas) = (self.link.settings.when_down, self.link.replicas());
         let at = self.update(|ledger, now| {
-            match is_scout {
-                true => ledger.check_scout(now)?,
-                false => ledger.check_pause(now)?,
-            }
+            ledger.check_claim(now, claim)?;
             match policy {
                 WhenDown::LocalShare => ledger.take_local_share(now, &charges, replicas)?,
                 WhenDown::Allow => {}
@@ -216,15 +239,15 @@ impl Account {
         self.exchange(Vec::new()).await;
     }
 
-    /// Sends the outbox and `takes`. Gives the server's time if they were granted, and `None` if
-    /// Redis did not say.
-    async fn exchange(&self, takes: Vec<Step>) -> Option<Result<Micros, Refusal>> {
+    /// Sends the outbox and `calls`. Gives the server's time for each that was granted, and nothing
+    /// if Redis did not say.
+    async fn exchange(&self, calls: Vec<Step>) -> Vec<Result<Micros, Refusal>> {
         if !self.link.is_attached() {
-            return None;
+            return Vec::new();
         }
         let (outbox, steps, epoch) = self.update(|ledger, now| {
             let mut outbox = std::mem::take(&mut ledger.outbox);
-            let steps = [outbox.steps(now), takes].concat();
+            let steps = [outbox.steps(now), calls].concat();
             (outbox, steps, ledger.epoch())
         });
         let mut reply = self.run(&epoch, &steps).await;
@@ -233,19 +256,20 @@ impl Account {
             reply = self.run("", &[restoration, steps].concat()).await;
         }
         self.update(|ledger, now| {
-            let Some((answer, wait, server_now, hash)) = reply else {
+            let Some((_, waits, server_now, hash)) = reply else {
                 ledger.outbox.put_back(now, outbox);
-                return None;
+                return Vec::new();
             };
             ledger.see(now, hash, server_now - now);
             if self.link.phase() == Phase::Up {
                 ledger.end_local_share();
             }
-            Some(match answer.as_str() {
-                "ok" => Ok(server_now),
-                "paused" => Err(Refusal::Paused(duration(wait))),
+            let answer = |wait| match wait {
+                0 => Ok(server_now),
+                ..0 => Err(Refusal::Paused(duration(-wait))),
                 _ => Err(Refusal::Spent(duration(wait))),
-            })
+            };
+            waits.into_iter().map(answer).collect()
         })
     }
 
@@ -256,8 +280,8 @@ impl Account {
     }
 }
 
-/// What `quota.lua` returns: its answer, the wait, the time and the hash.
-type Reply = (String, Micros, Micros, HashMap<String, String>);
+/// What `quota.lua` returns: its answer, each call's wait, the time and the hash.
+type Reply = (String, Vec<Micros>, Micros, HashMap<String, String>);
 
 impl Drop for Account {
     fn drop(&mut self) {
@@ -293,7 +317,11 @@ impl Share {
 
 impl Reservation for Share {
     fn settle(self: Box<Self>, tokens: u64) {
-        self.change(|charge| if charge.is_tokens { tokens } else { 1 });
+        self.settle_each(tokens.into());
+    }
+
+    fn settle_each(self: Box<Self>, tokens: Tokens) {
+        self.change(|charge| (charge.amount_of)(tokens));
     }
 
     fn cancel(mut self: Box<Self>) {

@@ -9,6 +9,9 @@
 //!    `x-ratelimit-*-{requests,tokens}`, then `anthropic-ratelimit-*`, then `x-ratelimit-reset`,
 //!    then the IETF `ratelimit` header.
 //!
+//! A count of requests or tokens that comes with no reset is taken to last for the window in its
+//! name (`x-ratelimit-remaining-req-minute`), or else for 10 s. It gives no wait hint.
+//!
 //! Waits are rounded up to a millisecond. Instants are measured from the response's `date` header,
 //! or else the local clock. Negative and unreadable values are skipped, and a number too large to
 //! represent means a very long wait.
@@ -29,10 +32,9 @@ pub fn outcome(verdict: Verdict, headers: &HeaderMap, body_hint: Option<Duration
         Verdict::Throttled => stated().or_else(|| longest_spent(&limits)),
         _ => None,
     };
-    let allowances = Allowances::new(tightest(&limits, false), tightest(&limits, true));
     let outcome = Outcome::new(verdict)
         .with_retry_after(wait)
-        .with_allowances(allowances);
+        .with_allowances(allowances(&limits));
     match text(headers, "x-should-retry") {
         Some(value) if value.eq_ignore_ascii_case("false") => outcome.with_retryable(false),
         _ => outcome,
@@ -80,9 +82,20 @@ pub fn parse_duration(text: &str) -> Option<Duration> {
 struct Limit {
     /// The header family's place in the order of trust.
     family: u8,
-    counts_tokens: bool,
+    unit: Unit,
     allowance: Allowance,
 }
+
+#[derive(Clone, Copy, PartialEq)]
+enum Unit {
+    Requests,
+    Tokens,
+    InputTokens,
+    OutputTokens,
+}
+
+/// The family of limits whose reset is our own guess.
+const GUESSED: u8 = u8::MAX;
 
 fn limits(headers: &HeaderMap) -> Vec<Limit> {
     let named = headers
@@ -102,10 +115,13 @@ fn named_limit(name: &str, headers: &HeaderMap) -> Option<Limit> {
     let reset = || text(headers, &name.replace("remaining", "reset"));
     let (family, reset) = match name {
         // Some add the window, as in `x-ratelimit-remaining-tokens-minute`.
-        _ if name.starts_with("x-ratelimit-remaining-requests")
+        _ if name.starts_with("x-ratelimit-remaining-req")
             || name.starts_with("x-ratelimit-remaining-tokens") =>
         {
-            (0, until_reset(reset()?, headers)?)
+            match reset() {
+                Some(reset) => (0, until_reset(reset, headers)?),
+                None => (GUESSED, window_in(name)),
+            }
         }
         _ if name.starts_with("anthropic-ratelimit-") && name.ends_with("-remaining") => {
             let at = chrono::DateTime::parse_from_rfc3339(reset()?).ok()?;
@@ -118,10 +134,27 @@ fn named_limit(name: &str, headers: &HeaderMap) -> Option<Limit> {
         _ => return None,
     };
     let allowance = Allowance::new(number(text(headers, name)?)? as u64, reset);
+    let unit = match name {
+        _ if name.contains("input-tokens") => Unit::InputTokens,
+        _ if name.contains("output-tokens") => Unit::OutputTokens,
+        _ if name.contains("tokens") => Unit::Tokens,
+        _ => Unit::Requests,
+    };
     Some(Limit {
         family,
-        counts_tokens: name.contains("tokens"),
+        unit,
         allowance,
+    })
+}
+
+fn window_in(name: &str) -> Duration {
+    Duration::from_secs(match name.rsplit('-').next() {
+        Some("second") => 1,
+        Some("minute") => 60,
+        Some("hour") => 3600,
+        Some("day" | "month") => 24 * 3600,
+        // Too short a guess costs a throttled call. Too long a one would leave the quota idle.
+        _ => 10,
     })
 }
 
@@ -143,19 +176,33 @@ fn ietf_limit(item: &str) -> Option<Limit> {
     let allowance = Allowance::new(number(parameter("r=")?)? as u64, seconds(parameter("t=")?)?);
     Some(Limit {
         family: 3,
-        counts_tokens: false,
+        unit: Unit::Requests,
         allowance,
     })
 }
 
 fn longest_spent(limits: &[Limit]) -> Option<Duration> {
-    let spent = limits.iter().filter(|limit| limit.allowance.remaining == 0);
+    let spent = limits
+        .iter()
+        .filter(|limit| limit.allowance.remaining == 0 && limit.family != GUESSED);
     let chosen = spent.min_by_key(|limit| (limit.family, Reverse(limit.allowance.reset)))?;
     Some(chosen.allowance.reset)
 }
 
-fn tightest(limits: &[Limit], tokens: bool) -> Option<Allowance> {
-    let of_kind = limits.iter().filter(|limit| limit.counts_tokens == tokens);
+fn allowances(limits: &[Limit]) -> Allowances {
+    let input = tightest(limits, Unit::InputTokens);
+    let output = tightest(limits, Unit::OutputTokens);
+    // Anthropic's plain figure may just repeat the tighter of the two.
+    let repeats = |part: Option<Allowance>, all: &Allowance| {
+        part.is_some_and(|part| part.remaining == all.remaining)
+    };
+    let tokens =
+        tightest(limits, Unit::Tokens).filter(|all| !repeats(input, all) && !repeats(output, all));
+    Allowances::new(tightest(limits, Unit::Requests), tokens).split(input, output)
+}
+
+fn tightest(limits: &[Limit], unit: Unit) -> Option<Allowance> {
+    let of_kind = limits.iter().filter(|limit| limit.unit == unit);
     of_kind
         .map(|limit| limit.allowance)
         .min_by_key(|left| (left.remaining, Reverse(left.reset)))

@@ -181,3 +181,37 @@ fn x_should_retry_can_forbid_a_retry_but_not_demand_one() {
     assert!(forbidden.is_fault() && !forbidden.is_retryable());
     assert!(!outcome(Verdict::Invalid, &["x-should-retry: true"]).is_retryable());
 }
+
+#[test]
+fn input_and_output_limits_are_kept_apart() {
+    let left = |remaining| Some(Allowance::new(remaining, secs(4)));
+    for (all, expected) in [(916_000, left(916_000)), (16_000, None)] {
+        let limits = [("input-", 900_000), ("output-", 16_000), ("", all)];
+        let lines = limits.map(|(kind, remaining)| {
+            [
+                format!("anthropic-ratelimit-{kind}tokens-remaining: {remaining}"),
+                format!("anthropic-ratelimit-{kind}tokens-reset: 2026-03-10T12:00:04Z"),
+            ]
+        });
+        let lines: Vec<_> = lines.as_flattened().iter().map(String::as_str).collect();
+        assert_eq!(
+            outcome(Verdict::Success, &lines).allowances(),
+            Allowances::new(None, expected).split(left(900_000), left(16_000))
+        );
+    }
+}
+
+#[test]
+fn a_count_with_no_reset_lasts_for_its_window_and_is_no_hint() {
+    let lines = [
+        "x-ratelimit-remaining-req-minute: 0",
+        "x-ratelimit-remaining-tokens: 900",
+    ];
+    let (requests, tokens) = (Allowance::new(0, secs(60)), Allowance::new(900, secs(10)));
+    let read = outcome(Verdict::Throttled, &lines);
+    assert_eq!(
+        read.allowances(),
+        Allowances::new(Some(requests), Some(tokens))
+    );
+    assert_eq!(read.retry_after(), None);
+}

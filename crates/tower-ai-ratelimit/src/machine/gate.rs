@@ -5,27 +5,22 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tower_ai_core::Allowance;
 
+use super::even::EvenPace;
 use super::pause::{MAX_PAUSE, SCOUT_EVERY};
 use super::returns::{Returns, Trip};
 
 /// How long a call sent to learn the new figure has the gate to itself.
 const SCOUT_WAIT: Duration = Duration::from_secs(1);
 
-/// Where a call stands in the running total of what was sent.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Mark {
-    /// The total with this call.
-    total: u64,
-    /// What was sent so shortly before this call that it may have arrived after it.
-    just_before: u64,
-}
-
 /// What is known of a call whose reply stated a figure.
 #[derive(Clone, Copy)]
 pub(super) struct Answered {
     pub(super) number: u64,
     pub(super) trip: Trip,
-    pub(super) mark: Mark,
+    pub(super) reserved: u64,
+    pub(super) sent_since: u64,
+    /// What was sent so shortly before this call that it may have arrived after it.
+    pub(super) just_before: u64,
     /// The least that the service charged for it.
     pub(super) charged: u64,
     /// No other call is in flight.
@@ -36,8 +31,7 @@ pub(super) struct Answered {
 pub(super) struct Gate {
     reading: Option<Reading>,
     returns: Returns,
-    total: u64,
-    total_before_burst: u64,
+    pace: Option<EvenPace>,
     /// The number of the last call that was sent to check a distant reset.
     scout: Option<u64>,
     /// A scout succeeded when nothing was said to be left, so that claim is ignored for now.
@@ -72,25 +66,23 @@ impl Gate {
         Some(reading.remaining.max(0).try_into().unwrap_or(u64::MAX))
     }
 
+    /// How long until a call may go, as a scout if not otherwise.
     pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
+        let scout = self.reading.map_or(now, |reading| reading.next_scout);
+        self.stated_wait(now, amount).min(scout - now)
+    }
+
+    /// The wait to state and to plan for. Most figures are true, so nobody should count on a scout.
+    pub(super) fn stated_wait(&mut self, now: Instant, amount: u64) -> Duration {
         let Some(&mut reading) = self.reading_at(now) else {
             return Duration::ZERO;
         };
         let short = reading.short_of(amount);
-        if short <= 0 {
+        if short <= 0 || now >= reading.next_scout {
             return Duration::ZERO;
         }
         let returned = self.returns.time_of(short);
-        let scouted = reading.reset.min(reading.next_scout);
-        returned.map_or(scouted, |at| at.min(scouted)) - now
-    }
-
-    /// The least that the wait may turn out to be: a scout that is out may succeed at any moment.
-    pub(super) fn soonest(&mut self, now: Instant, amount: u64) -> Duration {
-        match self.scout {
-            Some(_) => Duration::ZERO,
-            None => self.wait(now, amount),
-        }
+        returned.map_or(reading.reset, |at| at.min(reading.reset)) - now
     }
 
     pub(super) fn end_call(&mut self, call: u64) {
@@ -108,21 +100,18 @@ impl Gate {
         }
     }
 
-    /// Adds a call to the running total, which is kept even before there is a figure.
-    #[inline]
-    pub(super) fn mark(&mut self, amount: u64, starts_burst: bool) -> Mark {
-        if starts_burst {
-            self.total_before_burst = self.total;
-        }
-        let just_before = self.total.wrapping_sub(self.total_before_burst);
-        self.total = self.total.wrapping_add(amount);
-        Mark {
-            total: self.total,
-            just_before,
+    /// How long until a call would keep to an even pace, if the window is no longer than `longest`.
+    pub(super) fn even_wait(&self, now: Instant, longest: Duration) -> Duration {
+        match &self.pace {
+            Some(pace) if self.reading.is_some() => pace.wait(now, longest),
+            _ => Duration::ZERO,
         }
     }
 
     pub(super) fn spend(&mut self, now: Instant, call: u64, amount: u64) {
+        if let Some(pace) = &mut self.pace {
+            pace.spend(now, amount);
+        }
         let Some(reading) = self.reading_at(now) else {
             return;
         };
@@ -149,9 +138,21 @@ impl Gate {
             self.reading = None;
             return;
         }
-        let sent_since = self.total.wrapping_sub(call.mark.total);
+        let limit = said.remaining.saturating_add(call.charged);
+        match &mut self.pace {
+            Some(pace) => pace.read(
+                now,
+                limit,
+                reset,
+                call.reserved.saturating_sub(call.charged),
+            ),
+            None => {
+                let sent = call.sent_since + call.just_before + call.charged;
+                self.pace = Some(EvenPace::new(now, limit, reset, sent));
+            }
+        }
         let mut fresh = Reading {
-            remaining: said.remaining.saturating_sub(sent_since).into(),
+            remaining: said.remaining.saturating_sub(call.sent_since).into(),
             reset: now + reset,
             next_scout: now + SCOUT_EVERY,
             call: call.number,
@@ -166,7 +167,7 @@ impl Gate {
             }
             known => {
                 if let Some(known) = known {
-                    let unseen = if call.alone { 0 } else { call.mark.just_before };
+                    let unseen = if call.alone { 0 } else { call.just_before };
                     let least = (fresh.remaining - i128::from(unseen)).max(0);
                     fresh.remaining = known.remaining.clamp(least, fresh.remaining);
                 }

@@ -85,6 +85,17 @@ impl Meters {
         waits.fold(Duration::ZERO, Duration::max)
     }
 
+    /// How long until a call would keep to an even pace in each window of up to `longest`.
+    ///
+    /// A bucket refills evenly, so it has no long dry spell that pacing could prevent.
+    pub(super) fn even_wait(&self, now: Instant, longest: Duration) -> Duration {
+        let waits = self.0.iter().filter_map(|(quota, meter)| match meter {
+            Meter::Window(window) if quota.window() <= longest => Some(window.even_wait(now)),
+            _ => None,
+        });
+        waits.fold(Duration::ZERO, Duration::max)
+    }
+
     #[inline(always)]
     pub(super) fn charge(&mut self, now: Instant, amount: u64) {
         self.0

@@ -1,6 +1,9 @@
 //! All of one limiter's accounts. It is handed `now` and does no I/O.
 
+mod branch;
 mod bucket;
+mod concurrency;
+mod even;
 mod gate;
 mod meters;
 mod pause;
@@ -12,374 +15,364 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_core::{Outcome, Verdict};
+use tower_ai_core::{Priority, Usage};
 
+use crate::store::Tokens;
 use crate::{Cost, Limits, Quota, Status};
-use gate::{Answered, Gate, Mark};
+use branch::{Branch, Mark};
+use concurrency::Concurrency;
 use meters::Meters;
 pub(crate) use pause::SCOUT_EVERY;
-use pause::{MAX_PAUSE, Pause};
-use returns::Trip;
-use throttles::Throttles;
 
-/// Calls sent within this time of each other may reach the service in any order.
-const BURST: Duration = Duration::from_millis(100);
+/// A number for each unit: requests, tokens, input tokens and output tokens.
+type Amounts = [u64; 4];
 
-/// The pause after a throttled reply that gives no hint, from a service that takes no calls.
-const DEFAULT_PAUSE: Duration = Duration::from_secs(1);
+/// Which of a limiter's branches a call belongs to. The limiter that was built is the trunk.
+pub(crate) type BranchId = u32;
+pub(crate) const TRUNK: BranchId = 0;
 
 #[derive(Debug, Default)]
 pub(crate) struct Machine {
     limits: Arc<Limits>,
-    /// The largest cost in tokens that can ever fit, or `None` if no request can.
-    capacity: Option<u64>,
-    requests: Meters,
-    tokens: Meters,
-    request_gate: Gate,
-    token_gate: Gate,
-    pub(crate) pause: Pause,
-    throttles: Throttles,
-    calls: u64,
-    burst_ends: Option<Instant>,
+    /// The largest amounts that can ever fit. All are zero if no request can.
+    capacity: Amounts,
+    meters: [Meters; 4],
+    /// Requests are all that is limited, so a call's tokens and its end do not matter.
+    counts_only_requests: bool,
+    /// The cap on calls in flight, and the one to use when the limits have none.
+    places: Option<u64>,
+    default_places: Option<u64>,
+    finds_concurrency: bool,
+    trunk: Branch,
+    branches: Vec<Branch>,
     in_flight: u64,
     /// The part of the reservations in flight that may yet come back.
     refundable: u64,
-    queued: usize,
-    /// The least that the queued calls will use.
-    queued_tokens: u128,
-    /// About the longest that recent calls took to answer.
-    latency: Duration,
-    /// When the head of the queue last stopped waiting for a rate.
-    pub(crate) rate_freed: Option<Instant>,
     pub(crate) place_freed: Option<Instant>,
 }
 
 /// A record of one admission.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Receipt {
-    at: Instant,
-    call: u64,
+    pub(crate) at: Instant,
     pub(crate) cost: Cost,
-    marks: (Mark, Mark),
+    pub(crate) branch: BranchId,
+    mark: Mark,
     /// Whether the call counts as in flight. If not, a plain success needs no second lock.
     pub(crate) tracked: bool,
-    /// Whether even a plain success is of interest. That holds for at least one call of each burst.
-    pub(crate) watched: bool,
-    is_scout: bool,
+    pub(crate) is_scout: bool,
+    is_timed: bool,
 }
 
 impl Receipt {
-    pub(crate) fn may_change_pause(&self, outcome: &Outcome) -> bool {
-        self.is_scout || outcome.verdict() == Verdict::Throttled
+    /// Whether even a plain success is of interest. That holds for at least one call of each burst.
+    #[inline]
+    pub(crate) fn is_watched(&self) -> bool {
+        self.tracked || self.mark.starts_burst
     }
-}
-
-/// What a reply did to the pause, which other processes should hear of.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct News {
-    pub(crate) resumed: bool,
-    pub(crate) paused_for: Option<Duration>,
 }
 
 /// How an admission is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Settlement {
     Keep,
-    Tokens(u64),
+    Used(Tokens),
     Cancel,
 }
 
+/// The calls that will go before one, and the least tokens that they will use.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Ahead {
+    pub(crate) calls: usize,
+    pub(crate) tokens: u128,
+}
+
+#[inline]
+fn amounts(cost: &Cost) -> Amounts {
+    [1, cost.tokens, cost.input.into(), cost.output.into()]
+}
+
+pub(crate) fn tokens_used(cost: &Cost, usage: &Usage) -> Tokens {
+    let free = usage.cached_tokens * u64::from(cost.has_free_cache_reads);
+    Tokens {
+        total: usage.total_tokens(),
+        input: usage.input_tokens.saturating_sub(free),
+        output: usage.output_tokens,
+    }
+}
+
 impl Machine {
+    pub(crate) fn new(
+        limits: Limits,
+        default_places: Option<u64>,
+        finds_concurrency: bool,
+        now: Instant,
+    ) -> Self {
+        let mut machine = Self {
+            default_places,
+            ..Self::default()
+        };
+        machine.set_limits(now, limits);
+        machine.find_concurrency(finds_concurrency);
+        machine
+    }
+
     pub(crate) fn set_limits(&mut self, now: Instant, limits: Limits) {
-        self.requests.set(now, limits.request_quotas());
-        self.tokens.set(now, limits.token_quotas());
-        let most_tokens = limits.token_quotas().iter().map(Quota::capacity).min();
-        self.capacity = limits
-            .check()
-            .is_ok()
-            .then(|| most_tokens.unwrap_or(u64::MAX));
+        let is_valid = limits.check().is_ok();
+        for (unit, (_, quotas)) in limits.by_unit().into_iter().enumerate() {
+            self.meters[unit].set(now, quotas);
+            let capacity = quotas.iter().map(Quota::capacity).min();
+            self.capacity[unit] = if is_valid {
+                capacity.unwrap_or(u64::MAX)
+            } else {
+                0
+            };
+        }
+        self.places = limits.in_flight.or(self.default_places);
+        self.counts_only_requests =
+            is_valid && self.places.is_none() && self.meters[1..].iter().all(Meters::is_empty);
         self.limits = Arc::new(limits);
+    }
+
+    /// Starts or stops looking for the number of calls that the service can take at once.
+    pub(crate) fn find_concurrency(&mut self, finds: bool) {
+        self.finds_concurrency = finds;
+        for branch in self.all_branches() {
+            let found = branch.concurrency.take();
+            branch.concurrency =
+                finds.then(|| found.unwrap_or_else(|| Box::new(Concurrency::new())));
+        }
     }
 
     pub(crate) fn limits(&self) -> &Arc<Limits> {
         &self.limits
     }
 
-    #[inline]
-    pub(crate) fn capacity(&self) -> Option<u64> {
-        self.capacity
+    pub(crate) fn add_branch(&mut self) -> BranchId {
+        self.branches.push(Branch::default());
+        self.find_concurrency(self.finds_concurrency);
+        self.branches.len() as BranchId
     }
 
-    #[inline]
+    #[inline(always)]
+    pub(crate) fn branch(&mut self, id: BranchId) -> &mut Branch {
+        match id {
+            TRUNK => &mut self.trunk,
+            _ => &mut self.branches[id as usize - 1],
+        }
+    }
+
+    pub(crate) fn all_branches(&mut self) -> impl Iterator<Item = &mut Branch> {
+        std::iter::once(&mut self.trunk).chain(&mut self.branches)
+    }
+
+    /// An amount of the call's that can never fit, and the capacity that it exceeds.
+    pub(crate) fn misfit(&self, cost: &Cost) -> Option<(u64, u64)> {
+        let mut units = amounts(cost).into_iter().zip(self.capacity);
+        units.find(|(amount, capacity)| amount > capacity)
+    }
+
     pub(crate) fn has_place(&self) -> bool {
-        self.limits.in_flight.is_none_or(|cap| self.in_flight < cap)
+        self.places.is_none_or(|cap| self.in_flight < cap)
     }
 
-    /// Whether a call of this cost may go now, with no wait in line.
+    /// Whether a call is so plainly within the limits that [`admit_plain`](Self::admit_plain) will do.
     #[inline(always)]
-    pub(crate) fn is_free(&mut self, now: Instant, cost: Cost) -> bool {
-        let has_room =
-            self.requests.has_room(1) && self.tokens.has_room(cost.tokens) && !self.has_learned();
-        self.queued == 0
-            && self.capacity >= Some(cost.tokens)
+    pub(crate) fn is_plainly_free(&self, cost: &Cost) -> bool {
+        self.counts_only_requests
+            && cost.priority != Priority::Background
+            && !self.trunk.has_learned()
+            && self.meters[0].has_room(1)
+    }
+
+    #[inline(always)]
+    pub(crate) fn admit_plain(&mut self, now: Instant, cost: Cost) -> Receipt {
+        self.meters[0].charge(now, 1);
+        Receipt {
+            at: now,
+            mark: self.trunk.mark(now, &cost),
+            cost,
+            branch: TRUNK,
+            tracked: false,
+            is_scout: false,
+            is_timed: false,
+        }
+    }
+
+    /// Whether a call may go now, if nobody is ahead of it.
+    pub(crate) fn is_free(&mut self, now: Instant, branch: BranchId, cost: &Cost) -> bool {
+        let is_paced = cost.priority == Priority::Background;
+        let mut units = self.meters.iter().zip(amounts(cost));
+        let has_room = units.all(|(meters, amount)| meters.has_room(amount));
+        let has_room = has_room && !self.branch(branch).has_learned();
+        self.misfit(cost).is_none()
             && self.has_place()
-            && (has_room || self.wait(now, cost).is_zero())
+            && self.branch(branch).has_place()
+            && (has_room || self.wait(now, branch, cost).is_zero())
+            && (!is_paced || self.even_wait(now, branch, Duration::MAX).is_zero())
     }
 
-    #[inline]
-    fn has_learned(&self) -> bool {
-        self.request_gate.is_active()
-            || self.token_gate.is_active()
-            || self.pause.is_active()
-            || self.throttles.is_active()
+    /// How long until the quotas that all branches share let a call through.
+    pub(crate) fn quota_wait(&mut self, now: Instant, cost: &Cost) -> Duration {
+        self.wait_for(now, amounts(cost))
     }
 
-    /// How long until the rates let a call of this cost through, if nothing goes before it.
-    pub(crate) fn wait(&mut self, now: Instant, cost: Cost) -> Duration {
-        (self.requests.wait(now, 1))
-            .max(self.tokens.wait(now, cost.tokens))
-            .max(self.request_gate.wait(now, 1))
-            .max(self.token_gate.wait(now, cost.tokens))
-            .max(self.pause.wait(now))
-            .max(self.throttles.wait(now))
+    /// As [`quota_wait`](Self::quota_wait), but with what the branch has learned.
+    pub(crate) fn wait(&mut self, now: Instant, branch: BranchId, cost: &Cost) -> Duration {
+        self.quota_wait(now, cost)
+            .max(self.branch(branch).wait(now, cost))
     }
 
-    /// The soonest that a call could go, behind `ahead` calls that use at least `tokens_ahead`.
-    fn soonest(&mut self, now: Instant, cost: Cost, ahead: usize, tokens_ahead: u128) -> Duration {
-        let tokens =
-            (tokens_ahead + u128::from(cost.tokens)).saturating_sub(self.refundable.into());
-        self.wait_for(now, ahead as u64 + 1, tokens.try_into().unwrap_or(u64::MAX))
+    /// How long until a call would keep to an even pace in each window of up to `longest`.
+    pub(crate) fn even_wait(
+        &mut self,
+        now: Instant,
+        branch: BranchId,
+        longest: Duration,
+    ) -> Duration {
+        let learned = self.branch(branch).even_wait(now, longest);
+        let waits = self
+            .meters
+            .iter()
+            .map(|meters| meters.even_wait(now, longest));
+        waits.fold(learned, Duration::max)
     }
 
-    pub(crate) fn soonest_from_head(&mut self, now: Instant, cost: Cost) -> Duration {
-        self.soonest(now, cost, 0, 0)
+    /// Whether it is tokens that the call is short of.
+    pub(crate) fn lacks_tokens(&mut self, now: Instant, branch: BranchId, cost: &Cost) -> bool {
+        self.wait(now, branch, cost) > self.wait(now, branch, &Cost::default())
     }
 
-    pub(crate) fn soonest_from_back(&mut self, now: Instant, cost: Cost) -> Duration {
-        self.soonest(now, cost, self.queued, self.queued_tokens)
+    /// The soonest that a call could go, if every estimate settles to its least.
+    pub(crate) fn soonest(
+        &mut self,
+        now: Instant,
+        branch: BranchId,
+        cost: &Cost,
+        ahead: Ahead,
+    ) -> Duration {
+        let tokens_with = |own: u64| {
+            let tokens = (ahead.tokens + u128::from(own)).saturating_sub(self.refundable.into());
+            u64::try_from(tokens).unwrap_or(u64::MAX)
+        };
+        let [_, _, input, output] = amounts(cost).map(|own| own.saturating_sub(self.refundable));
+        let calls = ahead.calls as u64 + 1;
+        let stated = [calls, tokens_with(cost.counted_as.into()), input, output];
+        let configured = [calls, tokens_with(cost.tokens), input, output];
+        self.wait_for(now, configured)
+            .max(self.branch(branch).soonest(now, stated))
     }
 
-    fn wait_for(&mut self, now: Instant, requests: u64, tokens: u64) -> Duration {
-        (self.requests.wait(now, requests))
-            .max(self.tokens.wait(now, tokens))
-            .max(self.request_gate.soonest(now, requests))
-            .max(self.token_gate.soonest(now, tokens))
-            .max(self.pause.soonest(now))
+    fn wait_for(&mut self, now: Instant, amounts: Amounts) -> Duration {
+        let units = self.meters.iter_mut().zip(amounts);
+        units.fold(Duration::ZERO, |wait, (meters, amount)| {
+            wait.max(meters.wait(now, amount))
+        })
     }
 
-    #[inline(always)]
-    pub(crate) fn admit(&mut self, now: Instant, cost: Cost) -> Receipt {
-        self.requests.charge(now, 1);
-        self.tokens.charge(now, cost.tokens);
-        self.calls += 1;
-        let mut is_scout = false;
-        if self.has_learned() {
-            is_scout = self.pause.admit(now, self.calls);
-            self.throttles.admit(now, self.calls);
-            self.request_gate.spend(now, self.calls, 1);
-            self.token_gate.spend(now, self.calls, cost.tokens);
+    fn charge(&mut self, now: Instant, cost: &Cost) {
+        for (meters, amount) in self.meters.iter_mut().zip(amounts(cost)) {
+            meters.charge(now, amount);
         }
-        let starts_burst = self.burst_ends.is_none_or(|end| now >= end);
-        if starts_burst {
-            self.burst_ends = Some(now + BURST);
+    }
+
+    fn refund(&mut self, now: Instant, receipt: &Receipt) {
+        for (meters, amount) in self.meters.iter_mut().zip(amounts(&receipt.cost)) {
+            meters.refund(now, receipt.at, amount);
         }
-        let marks = (
-            self.request_gate.mark(1, starts_burst),
-            self.token_gate.mark(cost.tokens, starts_burst),
-        );
-        let tracked = self.limits.in_flight.is_some()
-            || is_scout
-            || self.queued > 0
-            || !self.tokens.is_empty()
-            || self.request_gate.is_active()
-            || self.token_gate.is_active();
+    }
+
+    pub(crate) fn admit(
+        &mut self,
+        now: Instant,
+        id: BranchId,
+        cost: Cost,
+        has_waited: bool,
+    ) -> Receipt {
+        self.charge(now, &cost);
+        let tracked = has_waited || !self.counts_only_requests;
+        let branch = self.branch(id);
+        let mark = branch.mark(now, &cost);
+        let is_scout = branch.has_learned() && branch.spend(now, &cost);
+        let tracked = tracked || is_scout || branch.follows_calls();
         if tracked {
+            branch.in_flight += 1;
             self.in_flight += 1;
             self.refundable = self.refundable.saturating_add(cost.tokens - cost.least);
         }
         Receipt {
             at: now,
-            call: self.calls,
             cost,
-            marks,
+            branch: id,
+            mark,
             tracked,
-            watched: tracked || starts_burst,
             is_scout,
+            is_timed: false,
         }
     }
 
-    /// Moves a charge to `now` if the quotas allow, for a call that was held up after admission.
+    /// Whether a pause has begun since the call was admitted.
+    pub(crate) fn is_stopped(&mut self, now: Instant, receipt: &Receipt) -> bool {
+        !receipt.is_scout && self.branch(receipt.branch).is_paused(now)
+    }
+
+    /// Moves a charge to `now`, for a call that was held up after admission. Says if it still fits.
     pub(crate) fn renew(&mut self, now: Instant, receipt: &mut Receipt) -> bool {
-        let tokens = receipt.cost.tokens;
-        self.requests.refund(now, receipt.at, 1);
-        self.tokens.refund(now, receipt.at, tokens);
-        let wait = self
-            .requests
-            .wait(now, 1)
-            .max(self.tokens.wait(now, tokens));
-        self.requests.charge(now, 1);
-        self.tokens.charge(now, tokens);
+        self.refund(now, receipt);
+        let wait = self.quota_wait(now, &receipt.cost);
+        self.charge(now, &receipt.cost);
         receipt.at = now;
-        wait.is_zero() && (receipt.is_scout || !self.is_paused(now))
-    }
-
-    /// Takes in what a reply says of the service's limits.
-    pub(crate) fn learn(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) {
-        if outcome.is_success() {
-            self.throttles.succeeded(now);
-        }
-        let alone = self.in_flight == u64::from(receipt.tracked);
-        let said = outcome.allowances();
-        let trip = Trip {
-            sent: receipt.at,
-            replied: now,
-        };
-        // Only a success is sure to have been charged, and a stream's usage is not yet known.
-        let Cost { tokens, least } = receipt.cost;
-        let used = outcome.usage().map_or(least, |usage| usage.total_tokens());
-        let charged = match outcome.is_success() {
-            true => (1, used.min(tokens)),
-            false => (0, 0),
-        };
-        for (gate, mark, charged, said) in [
-            (
-                &mut self.request_gate,
-                receipt.marks.0,
-                charged.0,
-                said.requests,
-            ),
-            (
-                &mut self.token_gate,
-                receipt.marks.1,
-                charged.1,
-                said.tokens,
-            ),
-        ] {
-            let call = Answered {
-                number: receipt.call,
-                trip,
-                mark,
-                charged,
-                alone,
-            };
-            match outcome.verdict() {
-                Verdict::Success => gate.succeeded(receipt.call),
-                Verdict::Throttled => gate.throttled(),
-                _ => {}
-            }
-            match said {
-                Some(said) => gate.read(call, said),
-                None if outcome.is_success() => gate.read_silence(receipt.call),
-                None => {}
-            }
-        }
-    }
-
-    /// Starts or ends a pause, if a reply calls for it.
-    pub(crate) fn heed(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) -> News {
-        let is_throttled = outcome.verdict() == Verdict::Throttled;
-        let hint = outcome.retry_after().filter(|_| is_throttled);
-        // A scout's own hint is newer than the one that it went to check.
-        let is_outdated = outcome.is_success() || hint.is_some_and(|hint| hint <= SCOUT_EVERY);
-        let resumed = receipt.is_scout && is_outdated;
-        if resumed {
-            self.pause.resume(now);
-        }
-        let paused_for = hint.map(|hint| hint.min(MAX_PAUSE)).or_else(|| {
-            (is_throttled && self.throttles.throttled(now, receipt.call, self.calls + 1))
-                .then_some(DEFAULT_PAUSE)
-        });
-        if let Some(time) = paused_for {
-            self.pause.learn(now, time);
-        }
-        News {
-            resumed,
-            paused_for,
-        }
-    }
-
-    /// Notes how long a successful call took to answer.
-    pub(crate) fn time(&mut self, now: Instant, receipt: &Receipt) {
-        self.latency = (now - receipt.at).max(self.latency - self.latency / 16);
-    }
-
-    /// The time that a waiter should leave before its deadline, for the call itself.
-    ///
-    /// Under overload every waiter is served at the last moment allowed. Without this the whole
-    /// quota would go to calls that their deadlines then cut.
-    pub(crate) fn margin(&self) -> Duration {
-        self.latency
-            .saturating_mul(if self.queued > 0 { 2 } else { 1 })
+        wait.is_zero() && !self.is_stopped(now, receipt)
     }
 
     pub(crate) fn settle(&mut self, now: Instant, receipt: &Receipt, settlement: Settlement) {
-        let Cost {
-            tokens: reserved,
-            least,
-        } = receipt.cost;
+        let cost = &receipt.cost;
         if receipt.tracked {
             self.in_flight -= 1;
             self.place_freed = Some(now);
-            let was_sent = settlement != Settlement::Cancel;
-            self.pause.end_scout(now, receipt.call, was_sent);
-            self.request_gate.end_call(receipt.call);
-            self.token_gate.end_call(receipt.call);
-            self.refundable = self.refundable.saturating_sub(reserved - least);
+            self.refundable = self.refundable.saturating_sub(cost.tokens - cost.least);
         }
+        self.branch(receipt.branch).settle(now, receipt, settlement);
         match settlement {
             Settlement::Keep => {}
-            Settlement::Tokens(used) => match used.checked_sub(reserved) {
-                // A reply's word is capped, so that one absurd figure costs a window and no more.
-                Some(extra) => self
-                    .tokens
-                    .charge(now, extra.min(self.capacity.unwrap_or(0))),
-                None => self.tokens.refund(now, receipt.at, reserved - used),
-            },
-            Settlement::Cancel => {
-                self.requests.refund(now, receipt.at, 1);
-                self.tokens.refund(now, receipt.at, reserved);
-                self.request_gate.cancel(receipt.call, 1);
-                self.token_gate.cancel(receipt.call, reserved);
+            Settlement::Cancel => self.refund(now, receipt),
+            Settlement::Used(used) => {
+                for (unit, used) in [(1, used.total), (2, used.input), (3, used.output)] {
+                    let (meters, reserved) = (&mut self.meters[unit], amounts(cost)[unit]);
+                    match used.checked_sub(reserved) {
+                        // A reply's word is capped, so that one absurd figure costs only a window.
+                        Some(extra) => meters.charge(now, extra.min(self.capacity[unit])),
+                        None => meters.refund(now, receipt.at, reserved - used),
+                    }
+                }
             }
         }
-    }
-
-    pub(crate) fn is_paused(&self, now: Instant) -> bool {
-        !self.pause.left(now).is_zero()
-    }
-
-    #[inline]
-    pub(crate) fn queued(&self) -> usize {
-        self.queued
-    }
-
-    pub(crate) fn join_queue(&mut self, cost: Cost) {
-        self.queued += 1;
-        self.queued_tokens += u128::from(cost.least);
-    }
-
-    pub(crate) fn leave_queue(&mut self, cost: Cost) {
-        self.queued -= 1;
-        self.queued_tokens -= u128::from(cost.least);
     }
 
     /// Whether a fresh limiter would admit no more than this one.
     pub(crate) fn is_idle(&mut self, now: Instant) -> bool {
-        let learned = self.request_gate.left(now).or(self.token_gate.left(now));
-        self.requests.is_unused(now)
-            && self.tokens.is_unused(now)
-            && !self.is_paused(now)
-            && learned.is_none()
+        self.meters.iter_mut().all(|meters| meters.is_unused(now))
+            && (self.all_branches())
+                .all(|branch| !branch.is_paused(now) && branch.left(now) == [None; 4])
     }
 
-    pub(crate) fn status(&mut self, now: Instant) -> Status {
-        let tighter = |own: Option<u64>, said| own.into_iter().chain(said).min();
+    pub(crate) fn status(&mut self, now: Instant, branch: BranchId, queued: usize) -> Status {
+        let own = self.meters.each_mut().map(|meters| meters.left(now));
+        let (places, in_flight) = (self.places, self.in_flight);
+        let branch = self.branch(branch);
+        let said = branch.left(now);
+        let left = |unit: usize| own[unit].into_iter().chain(said[unit]).min();
+        let found = branch.concurrency.as_ref().map(|found| found.limit());
+        let limit = places.into_iter().chain(found).min();
         Status {
-            requests_left: tighter(self.requests.left(now), self.request_gate.left(now)),
-            tokens_left: tighter(self.tokens.left(now), self.token_gate.left(now)),
-            in_flight: self.limits.in_flight.map(|_| self.in_flight),
-            queued: self.queued,
-            paused_for: Some(self.pause.left(now)).filter(|left| !left.is_zero()),
+            requests_left: left(0),
+            tokens_left: left(1),
+            input_tokens_left: left(2),
+            output_tokens_left: left(3),
+            in_flight: limit.map(|_| in_flight),
+            in_flight_limit: limit.filter(|&limit| limit < u64::MAX),
+            queued,
+            paused_for: Some(branch.pause.left(now)).filter(|left| !left.is_zero()),
         }
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 /// One absurd header must not stop a limiter for good.
-pub(crate) const MAX_PAUSE: Duration = Duration::from_secs(24 * 3600);
+pub(super) const MAX_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
 /// Most quotas are by the minute, so a hint up to this long is likely true and is simply obeyed.
 pub(crate) const SCOUT_EVERY: Duration = Duration::from_secs(60);
@@ -91,11 +91,6 @@ impl Pause {
         self.0.is_some()
     }
 
-    /// Whether a call that goes now is a scout.
-    pub(crate) fn is_learned(&self, now: Instant) -> bool {
-        (self.0.as_ref()).is_some_and(|paused| now < paused.learned_until)
-    }
-
     /// How much longer the full stop lasts, if no scout ends it.
     pub(crate) fn left(&self, now: Instant) -> Duration {
         (self.0.as_ref()).map_or(Duration::ZERO, |paused| paused.until() - now)
@@ -108,11 +103,11 @@ impl Pause {
         })
     }
 
-    /// The least that the wait may turn out to be: a scout that is out may succeed at any moment.
-    pub(super) fn soonest(&self, now: Instant) -> Duration {
-        match &self.0 {
-            Some(paused) if paused.scout.is_some() => paused.set_until - now,
-            _ => self.wait(now),
+    /// The wait to state and to plan for. Most hints are true, so nobody should count on a scout.
+    pub(super) fn stated_wait(&self, now: Instant) -> Duration {
+        match self.wait(now) {
+            Duration::ZERO => Duration::ZERO,
+            wait => wait.max(self.left(now)),
         }
     }
 

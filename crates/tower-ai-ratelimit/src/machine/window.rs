@@ -9,6 +9,9 @@ use crate::Quota;
 /// Charges within this fraction of the window share an entry, which bounds the log's length.
 const STEPS: u32 = 200;
 
+/// Paced calls may run ahead of an even pace by this fraction of the window: a second in a minute.
+pub(super) const PACE_SLACK: u32 = 60;
+
 /// A strict window: a log of charges, each held a little longer than the window.
 #[derive(Debug)]
 pub(super) struct Window {
@@ -84,6 +87,22 @@ impl Window {
             free_at = self.expiry(entry);
         }
         (free_at - now).saturating_add(scale(self.hold.saturating_add(self.step), rounds as f64))
+    }
+
+    /// How long until every stretch that ends now holds no more than its even part of the limit.
+    ///
+    /// With 600 a minute, 50 calls made just now have used 5 s of it, so the wait is 4 s.
+    pub(super) fn even_wait(&self, now: Instant) -> Duration {
+        let cycle = self.hold.saturating_add(self.step);
+        let slack = self.step.saturating_add(self.hold / PACE_SLACK);
+        let (mut since, mut wait) = (0.0, 0.0_f64);
+        for entry in self.log.iter().rev() {
+            since += entry.amount as f64;
+            let lasts = cycle.as_secs_f64() * (since / self.limit as f64).min(1.0);
+            let age = (after(now, slack) - entry.closes).as_secs_f64();
+            wait = wait.max(lasts - age);
+        }
+        scale(Duration::from_secs(1), wait)
     }
 
     #[inline]

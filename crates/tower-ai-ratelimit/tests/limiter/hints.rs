@@ -33,10 +33,11 @@ async fn one_scout_goes_each_minute_until_one_succeeds() {
     for outcome in [throttled(HOURS), throttled(Duration::MAX), none_left()] {
         let limiter = after_hearing(outcome);
         for ending in [throttled(HOURS), Verdict::Transient.into()] {
-            assert_eq!(told(&limiter, 0), secs(60));
-            advance(secs(60)).await;
+            advance(secs(59)).await;
+            assert!(told(&limiter, 0) > HOURS - secs(200));
+            advance(secs(1)).await;
             let scout = limiter.try_acquire(0).unwrap();
-            assert_eq!(told(&limiter, 0), secs(60));
+            assert!(told(&limiter, 0) > HOURS - secs(200));
             scout.record(ending);
         }
         advance(secs(60)).await;
@@ -47,11 +48,15 @@ async fn one_scout_goes_each_minute_until_one_succeeds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn callers_with_time_wait_for_the_scouts_answer() {
+async fn only_callers_with_time_for_the_whole_pause_wait_and_they_scout_it() {
     for outcome in [throttled(HOURS), none_left()] {
-        let (limiter, start) = (after_hearing(outcome), Instant::now());
+        let limiter = Limiter::builder("api", Limits::new()).max_wait(Duration::MAX);
+        let (limiter, start) = (limiter.build().unwrap(), Instant::now());
+        limiter.try_acquire(0).unwrap().record(outcome);
+        let hurried = Deadline::after(secs(90)).scope(limiter.acquire(0)).await;
+        assert_eq!(hurried.unwrap_err().retry_after(), Some(HOURS));
         let call = || {
-            Deadline::after(secs(90)).scope(async {
+            Deadline::after(2 * HOURS).scope(async {
                 let (permit, sent) = (limiter.acquire(0).await.unwrap(), start.elapsed());
                 sleep(secs(4)).await;
                 permit.record(Verdict::Success);
@@ -77,7 +82,7 @@ async fn neither_an_earlier_call_nor_a_scout_ends_what_it_cannot_speak_for() {
     let earlier = limiter.try_acquire(0).unwrap();
     limiter.try_acquire(0).unwrap().record(throttled(HOURS));
     earlier.record(Verdict::Success);
-    assert_eq!(told(&limiter, 0), secs(60));
+    assert_eq!(told(&limiter, 0), HOURS);
     advance(secs(60)).await;
     let scout = limiter.try_acquire(0).unwrap();
     limiter.pause(secs(600));
@@ -95,7 +100,7 @@ async fn a_figure_that_a_scout_disproved_is_ignored_until_a_call_is_throttled() 
     limiter.try_acquire(0).unwrap().record(throttled(secs(1)));
     advance(secs(10)).await;
     limiter.try_acquire(0).unwrap().record(none_left());
-    assert_eq!(told(&limiter, 0), secs(60));
+    assert_eq!(told(&limiter, 0), HOURS);
 }
 
 #[tokio::test(start_paused = true)]

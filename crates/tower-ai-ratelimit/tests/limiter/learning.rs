@@ -65,7 +65,7 @@ async fn a_pause_is_a_second_with_no_hint_a_day_at_most_and_never_shortened() {
     assert_eq!(told(&limiter, 0), secs(1));
     second.record(throttled(u64::MAX));
     third.record(throttled(5));
-    assert_eq!(limiter.status().paused_for, Some(secs(24 * 3600)));
+    assert_eq!(told(&limiter, 0), secs(24 * 3600));
 }
 
 #[tokio::test(start_paused = true)]
@@ -90,7 +90,7 @@ async fn what_remains_is_a_gate_and_never_a_rate() {
     let limiter = Limiter::from(Quota::per_minute(100));
     send(&limiter).record(requests_left(3, 3600));
     assert_eq!(limiter.status().requests_left, Some(3));
-    assert_eq!((drain(&limiter, 0), told(&limiter, 0)), (3, secs(60)));
+    assert_eq!((drain(&limiter, 0), told(&limiter, 0)), (3, secs(3600)));
     advance(secs(59)).await;
     assert_eq!(drain(&limiter, 0), 0);
 }

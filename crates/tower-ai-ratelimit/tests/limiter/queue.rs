@@ -30,7 +30,7 @@ async fn ten_thousand_waiters_go_in_order_with_two_wake_ups_at_most() {
             });
         }
         let most_wake_ups = waiters.join_all().await.into_iter().max();
-        assert_eq!(most_wake_ups, Some(2));
+        assert!(matches!(most_wake_ups, Some(1..=2)), "{most_wake_ups:?}");
         assert!(order.try_iter().eq(0..10_000));
     }
 }

@@ -13,12 +13,16 @@
 --   restore FIELD VALUE - -                what the caller last saw of a key that was lost
 --   pause   -     LENGTH - -
 --   resume  -     - - -                    a scout has disproved the pause
---   scout   -     DUE_IN EVERY -           the takes ask to pass the pause; DUE_IN is for the first
 --   spend   FIELD AMOUNT AGE RATE          a charge that was made without asking
 --   refund  FIELD AMOUNT CHARGED_AT RATE   the rate is the one that it was charged under
---   take    FIELD AMOUNT CAPACITY RATE     all of these are granted, or none
+--   call    KIND  DUE_IN EVERY -           starts a call, whose takes are all granted or none
+--   take    FIELD AMOUNT CAPACITY RATE
 --
--- Returns "ok", "spent", "paused" or "lost", then the wait, the time and the whole hash.
+-- A call of the kind "apart" ignores the pause. One of the kind "scout" passes it if no other has
+-- within EVERY, and the first to ask sets the first turn DUE_IN from now.
+--
+-- Returns "ok" or "lost"; for each call 0, the wait for quota, or minus the wait for the pause; the
+-- time; and the whole hash.
 
 local STEPS, LOWS, SLACK, FOREVER = 200, 32, 1e-6, 1e15
 
@@ -28,7 +32,7 @@ local now = time[1] * 1000000 + time[2] ---@type integer
 
 local epoch = redis.call('HGET', key, 'epoch') ---@type string|false
 if ARGV[1] ~= '' and ARGV[1] ~= epoch then
-  return { 'lost', 0, now, {} }
+  return { 'lost', {}, now, {} }
 end
 
 ---@param text string|false
@@ -65,6 +69,9 @@ local function new_window(length)
   local hold = length + step
   local spent, meter = {}, {} ---@type table<integer, number>, Meter
 
+  -- Kept between the calls of a batch, which would otherwise each sort the window.
+  local sorted, used = nil, 0 ---@type integer[]?, number
+
   ---@param at integer
   ---@return integer
   local function closing(at)
@@ -73,33 +80,45 @@ local function new_window(length)
 
   ---@return integer[]
   local function live()
-    local closings = {}
-    for closes, amount in pairs(spent) do
-      if amount > 0 and closes + hold > now then
-        closings[#closings + 1] = closes
+    if not sorted then
+      sorted, used = {}, 0
+      for closes, amount in pairs(spent) do
+        if amount > 0 and closes + hold > now then
+          sorted[#sorted + 1], used = closes, used + amount
+        end
       end
+      table.sort(sorted)
     end
-    table.sort(closings)
-    return closings
+    return sorted
   end
 
   function meter.restore(numbers)
+    sorted = nil
     for i = 1, #numbers - 1, 2 do
       spent[numbers[i]] = math.max(spent[numbers[i]] or 0, numbers[i + 1])
     end
   end
 
   function meter.spend(amount, at)
+    if at == now and (spent[closing(at)] or 0) > 0 then
+      used = used + amount
+    else
+      sorted = nil
+    end
     spent[closing(at)] = (spent[closing(at)] or 0) + amount
   end
 
   function meter.refund(amount, at)
+    sorted = nil
     spent[closing(at)] = math.max((spent[closing(at)] or 0) - amount, 0)
   end
 
   function meter.wait(amount, capacity)
     local closings = live()
     local room = capacity - amount
+    if used <= room then
+      return 0
+    end
     for i = #closings, 1, -1 do
       room = room - spent[closings[i]]
       if room < 0 then
@@ -196,8 +215,15 @@ local function meter(field)
 end
 
 local stored_pause = tonumber(redis.call('HGET', key, 'pause')) or 0
-local pause, wait, takes = stored_pause, 0, {}
-local scout_turn, scout_every ---@type number?, number?
+local pause = stored_pause
+
+---@class Call
+---@field kind string
+---@field due_in number
+---@field every number
+---@field takes { field: string, amount: number, capacity: number, rate: number }[]
+
+local calls = {} ---@type Call[]
 
 for i = 2, #ARGV, 5 do
   local action, field = ARGV[i], ARGV[i + 1]
@@ -207,13 +233,13 @@ for i = 2, #ARGV, 5 do
   elseif action == 'resume' then
     pause, stored_pause = 0, 0
     redis.call('HDEL', key, 'pause', 'scout')
-  elseif action == 'scout' then
-    scout_turn, scout_every = tonumber(redis.call('HGET', key, 'scout')) or now + amount, detail
+  elseif action == 'call' then
+    calls[#calls + 1] = { kind = field, due_in = amount, every = detail, takes = {} }
   elseif field == 'pause' then
     pause = math.max(pause, amount)
   elseif action == 'take' then
-    wait = math.max(wait, meter(field).wait(amount, detail, rate))
-    takes[#takes + 1] = { field = field, amount = amount, rate = rate }
+    local take = { field = field, amount = amount, capacity = detail, rate = rate }
+    table.insert(calls[#calls].takes, take)
   else
     changed[field] = true
     if action == 'restore' then
@@ -226,17 +252,40 @@ for i = 2, #ARGV, 5 do
   end
 end
 
-local answer = 'ok'
-local passes_at = math.min(pause, scout_turn or pause)
-if passes_at > now then
-  answer, wait = 'paused', passes_at - now
-elseif wait > 0 then
-  answer = 'spent'
-else
-  for _, take in ipairs(takes) do
+local scout_turn ---@type number?
+
+---@param call Call
+---@return number
+local function answer(call)
+  local is_scout = call.kind == 'scout' and pause > now
+  local passes_at = call.kind == 'apart' and now or pause
+  if is_scout then
+    scout_turn = scout_turn or tonumber(redis.call('HGET', key, 'scout')) or now + call.due_in
+    passes_at = math.min(pause, scout_turn)
+  end
+  if passes_at > now then
+    return -math.ceil(math.min(passes_at - now, FOREVER))
+  end
+  local wait = 0
+  for _, take in ipairs(call.takes) do
+    wait = math.max(wait, meter(take.field).wait(take.amount, take.capacity, take.rate))
+  end
+  if wait > 0 then
+    return math.ceil(math.min(wait, FOREVER))
+  end
+  for _, take in ipairs(call.takes) do
     meter(take.field).spend(take.amount, now, take.rate)
     changed[take.field] = true
   end
+  if is_scout then
+    scout_turn = now + call.every
+  end
+  return 0
+end
+
+local answers = {} ---@type number[]
+for i, call in ipairs(calls) do
+  answers[i] = answer(call)
 end
 
 local longest = 0
@@ -256,8 +305,8 @@ if pause > math.max(stored_pause, now) then
   end
   longest = math.max(longest, pause - now)
 end
-if scout_turn and pause > now then
-  redis.call('HSET', key, 'scout', format({ answer == 'ok' and now + scout_every or scout_turn }))
+if scout_turn then
+  redis.call('HSET', key, 'scout', format({ scout_turn }))
 end
 if longest > 0 then
   if not epoch then
@@ -267,4 +316,4 @@ if longest > 0 then
   redis.call('PEXPIRE', key, format({ math.max(keep_ms, redis.call('PTTL', key)) }))
 end
 
-return { answer, math.ceil(math.min(wait, FOREVER)), now, redis.call('HGETALL', key) }
+return { 'ok', answers, now, redis.call('HGETALL', key) }

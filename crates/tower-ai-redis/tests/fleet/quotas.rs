@@ -128,8 +128,8 @@ async fn a_throttled_reply_pauses_the_other_replicas() {
 
     let error = b.acquire(0).await.unwrap_err();
     assert_eq!(error.rejection(), Some(Rejection::QuotaSpent));
-    assert!(error.retry_after() <= Some(Duration::from_secs(60)));
-    assert!(b.status().paused_for > Some(HOUR.mul_f64(0.98)));
+    assert!(error.retry_after() > Some(HOUR.mul_f64(0.98)));
+    assert!(b.status().paused_for.is_some());
 }
 
 #[tokio::test]

@@ -1,0 +1,87 @@
+//! Holds the line while callers who were let out of it are yet to be sure of their shares.
+//!
+//! With a store, many callers ask it at once, so that one round trip can serve them all. But when
+//! the fleet's quota is spent, letting the whole line ask would only wake it for nothing. So one
+//! caller asks after a refusal, and the number doubles with each round trip that goes well.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Ticket;
+
+/// How many may ask a store at once, at first and at most.
+const FIRST_ASKERS: u32 = 64;
+const MOST_ASKERS: u32 = 1024;
+
+/// Askers stop holding the line after this, since their tasks may not be running.
+const ASKING: Duration = Duration::from_millis(250);
+
+/// Other processes' refunds are not announced, so a spent store is asked again this often.
+pub(super) const ASK_AGAIN: Duration = Duration::from_secs(1);
+
+/// How long the line is held for a caller who has already come too late once.
+const LATECOMER: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub(super) struct Door {
+    asking: u32,
+    may_ask: u32,
+    askers_lapse: Option<Instant>,
+    /// When to ask the store again, and when it said that it would have room.
+    spent: Option<(Instant, Instant)>,
+    latecomer: Option<(Ticket, Instant)>,
+}
+
+impl Default for Door {
+    fn default() -> Self {
+        Self {
+            asking: 0,
+            may_ask: FIRST_ASKERS,
+            askers_lapse: None,
+            spent: None,
+            latecomer: None,
+        }
+    }
+}
+
+impl Door {
+    /// How long until the store has room, and until it is worth asking again.
+    pub(super) fn spent(&self, now: Instant) -> (Duration, Duration) {
+        match self.spent {
+            Some((ask_again, has_room)) if now < ask_again => (has_room - now, ask_again - now),
+            _ => Default::default(),
+        }
+    }
+
+    pub(super) fn held_until(&mut self, now: Instant) -> Option<Instant> {
+        if self.askers_lapse.take_if(|lapse| *lapse <= now).is_some() {
+            self.asking = 0;
+        }
+        self.latecomer.take_if(|(_, until)| *until <= now);
+        let askers = self.askers_lapse.filter(|_| self.asking >= self.may_ask);
+        askers.max(self.latecomer.map(|(_, until)| until))
+    }
+
+    pub(super) fn let_ask(&mut self, now: Instant) {
+        self.asking += 1;
+        self.askers_lapse = Some(now + ASKING);
+    }
+
+    /// Without this, callers who are all slow to be polled would keep taking each other's shares.
+    pub(super) fn hold_for(&mut self, now: Instant, ticket: Ticket) {
+        self.latecomer = Some((ticket, now + LATECOMER));
+    }
+
+    /// A caller has its share, or has given it back.
+    pub(super) fn passed(&mut self, ticket: Ticket, has_share: bool) {
+        self.latecomer.take_if(|(held_for, _)| *held_for == ticket);
+        self.asking = self.asking.saturating_sub(1);
+        self.may_ask = (self.may_ask + u32::from(has_share)).min(MOST_ASKERS);
+    }
+
+    pub(super) fn store_is_spent(&mut self, now: Instant, has_room: Instant) {
+        self.may_ask = 1;
+        self.spent = Some((has_room.min(now + ASK_AGAIN), has_room));
+    }
+}

@@ -1,0 +1,147 @@
+//! The callers who wait, as a list that can be served in any order. It is handed `now` and does no I/O.
+
+mod door;
+mod flood;
+mod level;
+mod serve;
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap};
+use std::task::Waker;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::time::Instant;
+use tower_ai_core::Priority;
+
+use crate::Cost;
+use crate::machine::{Ahead, BranchId, Receipt};
+use crate::refusal::Refused;
+use door::Door;
+use level::Level;
+pub(crate) use serve::{Queue, Recall};
+
+/// A waiter's number, in the order of arrival.
+pub(crate) type Ticket = u64;
+
+/// Levels sort in the order that they are served.
+type LevelKey = (Reverse<Priority>, BranchId);
+
+/// How a limiter's callers may wait.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Rules {
+    pub(crate) max_queue: usize,
+    pub(crate) max_wait: Duration,
+    pub(crate) max_in_flight_wait: Duration,
+    pub(crate) max_in_flight_stall: Duration,
+    pub(crate) sheds: bool,
+    pub(crate) asks_store: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Waiter {
+    pub(crate) cost: Cost,
+    pub(crate) branch: BranchId,
+    pub(crate) joined: Instant,
+    pub(crate) give_up: Instant,
+    /// It was ready to wait, with nobody else to ask, so losing it is a sign of overload.
+    pub(crate) is_committed: bool,
+    /// It came too late for a share that it was given before.
+    was_late: bool,
+    /// Whom to wake, and whose timers to use. Both are known from the first poll.
+    waker: Option<Waker>,
+    runtime: Option<Handle>,
+}
+
+impl Waiter {
+    fn level(&self) -> LevelKey {
+        (Reverse(self.cost.priority), self.branch)
+    }
+
+    fn patience(&self) -> Duration {
+        self.give_up - self.joined
+    }
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Line {
+    levels: BTreeMap<LevelKey, Level>,
+    last_ticket: Ticket,
+    queued: usize,
+    /// What was decided for waiters who are yet to be polled again.
+    decided: HashMap<Ticket, Result<Receipt, Refused>>,
+    /// To be woken once the lock is released.
+    pub(crate) woken: Vec<Waker>,
+    /// When the front of the line last stopped waiting for a rate, or will.
+    rate_freed: Option<Instant>,
+    door: Door,
+}
+
+impl Line {
+    pub(crate) fn queued(&self) -> usize {
+        self.queued
+    }
+
+    /// Whether a call may skip the line if the limits allow it.
+    pub(crate) fn is_clear(&self) -> bool {
+        self.queued == 0 && !self.levels.values().any(|level| level.flood.is_flooded())
+    }
+
+    /// Whether any waiter of this branch comes before a call of this priority.
+    pub(crate) fn has_anyone_before(&self, branch: BranchId, priority: Priority) -> bool {
+        let mut levels = self.levels.range(..=(Reverse(priority), branch));
+        levels.any(|(&(_, other), level)| other == branch && level.len() > 0)
+    }
+
+    /// Those who are sure to go before a newcomer.
+    fn ahead_of(&self, waiter: &Waiter) -> Ahead {
+        let own = waiter.level();
+        let levels = self
+            .levels
+            .range(..=own)
+            .filter(|(key, _)| key.1 == waiter.branch);
+        levels.fold(Ahead::default(), |sum, (&key, level)| {
+            let ahead = match key == own {
+                true => level.ahead_of(waiter.cost.tenant),
+                false => level.all(),
+            };
+            Ahead {
+                calls: sum.calls + ahead.calls,
+                tokens: sum.tokens + ahead.tokens,
+            }
+        })
+    }
+
+    fn level(&mut self, key: LevelKey) -> &mut Level {
+        self.levels.entry(key).or_default()
+    }
+
+    fn insert(&mut self, ticket: Ticket, waiter: Waiter) {
+        self.queued += 1;
+        self.level(waiter.level()).insert(ticket, waiter);
+    }
+
+    fn remove(&mut self, key: LevelKey, ticket: Ticket) -> Option<Waiter> {
+        let waiter = self.level(key).remove(ticket)?;
+        self.queued -= 1;
+        Some(waiter)
+    }
+
+    fn tell(&mut self, ticket: Ticket, waiter: Waiter, decision: Result<Receipt, Refused>) {
+        self.decided.insert(ticket, decision);
+        self.woken.extend(waiter.waker);
+    }
+
+    /// In a full queue, finds a waiter with less claim to a place than `newcomer`.
+    fn most_dispensable(&self, newcomer: &Waiter) -> Option<(LevelKey, Ticket)> {
+        let own = newcomer.level();
+        self.levels.iter().rev().find_map(|(&key, level)| {
+            let longer_than = match key.0.cmp(&own.0) {
+                std::cmp::Ordering::Greater => 0,
+                _ if key == own => level.ahead_of(newcomer.cost.tenant).calls + 1,
+                _ => return None,
+            };
+            Some((key, level.most_dispensable(longer_than)?))
+        })
+    }
+}

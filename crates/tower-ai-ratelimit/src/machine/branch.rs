@@ -1,0 +1,261 @@
+//! What one kind of call has taught a limiter: pauses, what the service says is left, and latency.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tower_ai_core::{Outcome, Verdict};
+
+use super::concurrency::Concurrency;
+use super::gate::{Answered, Gate};
+use super::pause::{MAX_PAUSE, Pause, SCOUT_EVERY};
+use super::returns::Trip;
+use super::throttles::Throttles;
+use super::{Amounts, Receipt, Settlement, tokens_used};
+use crate::Cost;
+
+/// Calls sent within this time of each other may reach the service in any order.
+const BURST: Duration = Duration::from_millis(100);
+
+/// The pause after a throttled reply that gives no hint, from a service that takes no calls.
+const DEFAULT_PAUSE: Duration = Duration::from_secs(1);
+
+/// Running totals of each unit. They wrap, and only their differences matter.
+type Totals = [u32; 4];
+
+#[derive(Debug, Default)]
+pub(crate) struct Branch {
+    pub(crate) pause: Pause,
+    throttles: Throttles,
+    /// One for each unit, from the first reply that states a figure.
+    gates: Option<Box<[Gate; 4]>>,
+    pub(super) concurrency: Option<Box<Concurrency>>,
+    calls: u64,
+    sent: Totals,
+    sent_before_burst: Totals,
+    burst_ends: Option<Instant>,
+    pub(super) in_flight: u64,
+    /// About the longest that recent calls took to answer.
+    pub(crate) latency: Duration,
+}
+
+/// Where a call stands in the running totals, which are kept even before there is a figure.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Mark {
+    pub(super) call: u64,
+    sent: Totals,
+    sent_before_burst: Totals,
+    pub(super) starts_burst: bool,
+}
+
+/// What a reply did to the pause, which other processes should hear of.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct News {
+    pub(crate) resumed: bool,
+    pub(crate) paused_for: Option<Duration>,
+}
+
+/// What the service is expected to take from each limit that it states.
+#[inline]
+fn stated(cost: &Cost) -> Totals {
+    [1, cost.counted_as, cost.input, cost.output]
+}
+
+impl Branch {
+    #[inline]
+    pub(super) fn has_learned(&self) -> bool {
+        self.gates.is_some()
+            || self.pause.is_active()
+            || self.throttles.is_active()
+            || self.concurrency.is_some()
+    }
+
+    /// Whether every call's end is of interest.
+    pub(super) fn follows_calls(&self) -> bool {
+        self.concurrency.is_some()
+            || self
+                .gates
+                .iter()
+                .flat_map(|gates| &**gates)
+                .any(Gate::is_active)
+    }
+
+    pub(crate) fn has_place(&self) -> bool {
+        (self.concurrency.as_ref()).is_none_or(|found| self.in_flight < found.limit())
+    }
+
+    pub(crate) fn is_paused(&self, now: Instant) -> bool {
+        !self.pause.left(now).is_zero()
+    }
+
+    fn gates(&mut self) -> impl Iterator<Item = &mut Gate> {
+        self.gates.iter_mut().flat_map(|gates| &mut **gates)
+    }
+
+    /// How long until a call may go, if nothing goes before it.
+    pub(crate) fn wait(&mut self, now: Instant, cost: &Cost) -> Duration {
+        let held = self.pause.wait(now).max(self.throttles.wait(now));
+        let gated = self.gates().zip(stated(cost));
+        gated.fold(held, |wait, (gate, amount)| {
+            wait.max(gate.wait(now, amount.into()))
+        })
+    }
+
+    pub(crate) fn even_wait(&mut self, now: Instant, longest: Duration) -> Duration {
+        let waits = self.gates().map(|gate| gate.even_wait(now, longest));
+        waits.fold(Duration::ZERO, Duration::max)
+    }
+
+    pub(super) fn soonest(&mut self, now: Instant, amounts: Amounts) -> Duration {
+        let paused = self.pause.stated_wait(now);
+        let gated = self.gates().zip(amounts);
+        gated.fold(paused, |wait, (gate, amount)| {
+            wait.max(gate.stated_wait(now, amount))
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn mark(&mut self, now: Instant, cost: &Cost) -> Mark {
+        self.calls += 1;
+        let starts_burst = self.burst_ends.is_none_or(|end| now >= end);
+        if starts_burst {
+            (self.burst_ends, self.sent_before_burst) = (Some(now + BURST), self.sent);
+        }
+        for (total, amount) in self.sent.iter_mut().zip(stated(cost)) {
+            *total = total.wrapping_add(amount);
+        }
+        Mark {
+            call: self.calls,
+            sent: self.sent,
+            sent_before_burst: self.sent_before_burst,
+            starts_burst,
+        }
+    }
+
+    /// Counts the call that was just marked against what was learned. Says whether it is a scout.
+    pub(super) fn spend(&mut self, now: Instant, cost: &Cost) -> bool {
+        let call = self.calls;
+        self.throttles.admit(now, call);
+        for (gate, amount) in self.gates().zip(stated(cost)) {
+            gate.spend(now, call, amount.into());
+        }
+        if let Some(concurrency) = &mut self.concurrency {
+            concurrency.began(call, self.in_flight + 1);
+        }
+        self.pause.admit(now, call)
+    }
+
+    /// Takes in what a reply says of the service's limits.
+    pub(crate) fn learn(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) {
+        if outcome.is_success() {
+            self.throttles.succeeded(now);
+        }
+        let said = outcome.allowances();
+        let said = [
+            said.requests,
+            said.tokens,
+            said.input_tokens,
+            said.output_tokens,
+        ];
+        if said.iter().any(Option::is_some) {
+            self.gates.get_or_insert_default();
+        }
+        let Receipt { cost, mark, .. } = receipt;
+        // Only a success is sure to have been charged, and a stream's usage is not yet known.
+        let used = match outcome.usage().map(|usage| tokens_used(cost, &usage)) {
+            _ if !outcome.is_success() => [0; 4],
+            Some(used) => [1, used.total, used.input, used.output],
+            None => [1, cost.least, cost.least, 0],
+        };
+        let (sent, alone) = (self.sent, self.in_flight == u64::from(receipt.tracked));
+        for (unit, gate) in self.gates().enumerate() {
+            let reserved = stated(cost)[unit];
+            let in_burst = mark.sent[unit].wrapping_sub(mark.sent_before_burst[unit]);
+            let call = Answered {
+                number: mark.call,
+                trip: Trip {
+                    sent: receipt.at,
+                    replied: now,
+                },
+                reserved: reserved.into(),
+                sent_since: sent[unit].wrapping_sub(mark.sent[unit]).into(),
+                just_before: in_burst.wrapping_sub(reserved).into(),
+                charged: used[unit].min(reserved.into()),
+                alone,
+            };
+            match outcome.verdict() {
+                Verdict::Success => gate.succeeded(mark.call),
+                Verdict::Throttled => gate.throttled(),
+                _ => {}
+            }
+            match said[unit] {
+                Some(said) => gate.read(call, said),
+                None if outcome.is_success() => gate.read_silence(mark.call),
+                None => {}
+            }
+        }
+    }
+
+    /// Starts or ends a pause, if a reply calls for it.
+    pub(crate) fn heed(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) -> News {
+        let is_throttled = outcome.verdict() == Verdict::Throttled;
+        let hint = outcome.retry_after().filter(|_| is_throttled);
+        // A scout's own hint is newer than the one that it went to check.
+        let is_outdated = outcome.is_success() || hint.is_some_and(|hint| hint <= SCOUT_EVERY);
+        let resumed = receipt.is_scout && is_outdated;
+        if resumed {
+            self.pause.resume(now);
+        }
+        let paused_for = hint.map(|hint| hint.min(MAX_PAUSE)).or_else(|| {
+            (is_throttled
+                && self
+                    .throttles
+                    .throttled(now, receipt.mark.call, self.calls + 1))
+            .then_some(DEFAULT_PAUSE)
+        });
+        if let Some(time) = paused_for {
+            self.pause.learn(now, time);
+        }
+        News {
+            resumed,
+            paused_for,
+        }
+    }
+
+    /// Notes how long a successful call took to answer.
+    pub(crate) fn time(&mut self, now: Instant, receipt: &mut Receipt) {
+        let took = now - receipt.at;
+        self.latency = took.max(self.latency - self.latency / 16);
+        receipt.is_timed = true;
+        if let Some(concurrency) = &mut self.concurrency {
+            concurrency.ended(receipt.mark.call, took, true, self.in_flight);
+        }
+    }
+
+    pub(super) fn settle(&mut self, now: Instant, receipt: &Receipt, settlement: Settlement) {
+        let (call, was_sent) = (receipt.mark.call, settlement != Settlement::Cancel);
+        if let Some(concurrency) = self.concurrency.as_mut().filter(|_| !receipt.is_timed) {
+            let took = if was_sent {
+                now - receipt.at
+            } else {
+                Duration::ZERO
+            };
+            concurrency.ended(call, took, false, self.in_flight);
+        }
+        self.in_flight -= u64::from(receipt.tracked);
+        self.pause.end_scout(now, call, was_sent);
+        for (gate, amount) in self.gates().zip(stated(&receipt.cost)) {
+            gate.end_call(call);
+            if !was_sent {
+                gate.cancel(call, amount.into());
+            }
+        }
+    }
+
+    /// What the service says is left of each unit.
+    pub(super) fn left(&mut self, now: Instant) -> [Option<u64>; 4] {
+        match &mut self.gates {
+            Some(gates) => gates.each_mut().map(|gate| gate.left(now)),
+            None => [None; 4],
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! An even pace under a limit that is known only from what replies say is left.
+//!
+//! Replies state neither the limit nor its window. The most that was ever left stands for the one,
+//! and the longest recent reset for the other: "599 left, for 60 s" gives ten calls a second. Where
+//! that is wrong it is too quick, which costs only the evenness, since the gate still holds.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tower_ai_core::kit::scale;
+
+use super::window::PACE_SLACK;
+
+/// A longer reset is forgotten after this, so that one absurd header does not slow calls for good.
+const MEMORY: Duration = Duration::from_secs(60);
+
+/// Shares are seen to come back a little late, and a pace that ignored it would run the gate dry.
+const CAUTION: f64 = 1.02;
+
+#[derive(Debug)]
+pub(super) struct EvenPace {
+    limit: u64,
+    window: Duration,
+    window_seen: Instant,
+    /// When all that was sent would have been sent, at this pace.
+    caught_up: Instant,
+}
+
+impl EvenPace {
+    pub(super) fn new(now: Instant, limit: u64, reset: Duration, sent: u64) -> Self {
+        let mut pace = Self {
+            limit,
+            window: reset,
+            window_seen: now,
+            caught_up: now,
+        };
+        pace.spend(now, sent);
+        pace
+    }
+
+    /// Takes in a reply, whose call did not use `unused` of what it reserved.
+    pub(super) fn read(&mut self, now: Instant, limit: u64, reset: Duration, unused: u64) {
+        self.limit = self.limit.max(limit);
+        if reset >= self.window || now - self.window_seen > MEMORY {
+            (self.window, self.window_seen) = (reset, now);
+        }
+        let owed = (self.caught_up - now).saturating_sub(self.time_for(unused));
+        self.caught_up = now + owed;
+    }
+
+    pub(super) fn spend(&mut self, now: Instant, amount: u64) {
+        let owed = (self.caught_up - now).saturating_add(self.time_for(amount));
+        self.caught_up = now + owed.min(self.window);
+    }
+
+    pub(super) fn wait(&self, now: Instant, longest: Duration) -> Duration {
+        if self.window > longest {
+            return Duration::ZERO;
+        }
+        // No longer than the memory, since only a reply can correct the window.
+        let wait = (self.caught_up - now).saturating_sub(self.window / PACE_SLACK);
+        wait.min((self.window_seen + MEMORY) - now)
+    }
+
+    fn time_for(&self, amount: u64) -> Duration {
+        scale(
+            self.window,
+            CAUTION * amount as f64 / self.limit.max(1) as f64,
+        )
+    }
+}

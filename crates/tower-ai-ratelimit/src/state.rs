@@ -1,0 +1,194 @@
+//! A limiter's lock, and the alarm that serves its line when quota comes back.
+//!
+//! No task owns the line. A waiter's future may sit unpolled, as in `buffered(n)`, and the others
+//! must not wait for it. So the alarm is a timer whose waker serves the line itself.
+
+use std::pin::Pin;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::task::{Context, Wake, Waker};
+
+use tokio::task::coop::unconstrained;
+use tokio::time::{Instant, Sleep, sleep_until};
+use tower_ai_core::kit::{Local, lock};
+
+use crate::builder::Settings;
+use crate::line::{Line, Queue, Recall, Rules, Ticket};
+use crate::machine::{BranchId, Machine, SCOUT_EVERY, TRUNK};
+use crate::store::Store;
+
+pub(crate) struct Core {
+    pub(crate) settings: Settings,
+    pub(crate) state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    pub(crate) machine: Machine,
+    pub(crate) rules: Rules,
+    /// Made when the first caller has to wait.
+    pub(crate) line: Option<Box<Line>>,
+    /// Whether the line has no say in who goes.
+    pub(crate) is_clear: bool,
+    /// Whether its settings are no longer those that it was built with.
+    pub(crate) is_changed: bool,
+    /// The stores that share each branch's pauses.
+    pub(crate) branch_stores: Vec<(BranchId, Arc<dyn Store>)>,
+    alarm: Option<Alarm>,
+}
+
+struct Alarm {
+    at: Instant,
+    ticket: Ticket,
+    /// `None` for the moment that it takes to set, which is done outside the lock.
+    sleep: Option<Pin<Box<Sleep>>>,
+}
+
+impl State {
+    pub(crate) fn new(machine: Machine, rules: Rules) -> Self {
+        Self {
+            machine,
+            rules,
+            line: None,
+            is_clear: true,
+            is_changed: false,
+            branch_stores: Vec::new(),
+            alarm: None,
+        }
+    }
+
+    pub(crate) fn queue(&mut self, now: Instant) -> Queue<'_> {
+        Queue {
+            line: self.line.get_or_insert_default(),
+            machine: &mut self.machine,
+            rules: &self.rules,
+            now,
+        }
+    }
+
+    pub(crate) fn queued(&self) -> usize {
+        self.line.as_ref().map_or(0, |line| line.queued())
+    }
+}
+
+impl Core {
+    /// The store that shares a branch's pauses.
+    pub(crate) fn pause_store(&self, branch: BranchId) -> Option<Arc<dyn Store>> {
+        if branch == TRUNK {
+            return self.settings.store.clone();
+        }
+        let stores = &lock(&self.state).branch_stores;
+        stores
+            .iter()
+            .find(|(id, _)| *id == branch)
+            .map(|(_, store)| Arc::clone(store))
+    }
+
+    /// Ends each long pause that another process's scout has disproved.
+    pub(crate) fn follow_stores(&self) {
+        if self.settings.store.is_none() {
+            return;
+        }
+        let (now, mut state) = (Instant::now(), lock(&self.state));
+        let paused: Vec<BranchId> = (state.machine.all_branches().zip(TRUNK..))
+            .filter_map(|(branch, id)| (branch.pause.left(now) > SCOUT_EVERY).then_some(id))
+            .collect();
+        drop(state);
+        for branch in paused {
+            if self
+                .pause_store(branch)
+                .is_some_and(|store| store.has_resumed())
+            {
+                lock(&self.state).machine.branch(branch).pause.resume(now);
+            }
+        }
+    }
+}
+
+/// Runs `change` under the lock, and then serves whoever need wait no longer.
+#[inline]
+pub(crate) fn update<T>(core: &Local<Core>, change: impl FnOnce(&mut State, Instant) -> T) -> T {
+    let mut state = lock(&core.state);
+    let now = Instant::now();
+    let output = change(&mut state, now);
+    if state.line.is_some() {
+        serve(core, state, now);
+    }
+    output
+}
+
+/// Wakers and timers are only touched outside the lock, since either may call back into it.
+fn serve<'a>(core: &'a Local<Core>, mut state: MutexGuard<'a, State>, mut now: Instant) {
+    loop {
+        let mut queue = state.queue(now);
+        let (recall, woken) = (queue.serve(), std::mem::take(&mut queue.line.woken));
+        state.is_clear = queue.line.is_clear();
+        // An alarm that is early does no harm, and setting one takes time.
+        let will_do = (state.alarm.as_ref().zip(recall.as_ref())).is_some_and(|(alarm, recall)| {
+            alarm.ticket == recall.ticket && now < alarm.at && alarm.at <= recall.at
+        });
+        let new = recall.as_ref().map(|&Recall { at, ticket, .. }| Alarm {
+            at,
+            ticket,
+            sleep: None,
+        });
+        let old = (!will_do).then(|| std::mem::replace(&mut state.alarm, new));
+        drop(state);
+        drop(old);
+        woken.into_iter().for_each(Waker::wake);
+        if will_do || recall.is_none_or(|recall| set_alarm(core, recall)) {
+            return;
+        }
+        state = lock(&core.state);
+        (state.alarm, now) = (None, Instant::now());
+    }
+}
+
+/// False if its time has already come.
+fn set_alarm(core: &Local<Core>, recall: Recall) -> bool {
+    let Recall {
+        at,
+        ticket,
+        runtime,
+    } = recall;
+    let Some(runtime) = runtime else {
+        return true;
+    };
+    let _context = runtime.enter();
+    let mut sleep = Box::pin(sleep_until(at));
+    // Resetting registers the timer. If its runtime has shut down it then counts as elapsed, whereas
+    // polling it would panic.
+    sleep.as_mut().reset(at);
+    if sleep.is_elapsed() {
+        return Instant::now() < at;
+    }
+    let ring = Waker::from(Arc::new(Ring {
+        core: core.clone(),
+        at,
+        ticket,
+    }));
+    let poll = Pin::new(&mut unconstrained(&mut sleep)).poll(&mut Context::from_waker(&ring));
+    if poll.is_ready() {
+        return false;
+    }
+    let mut state = lock(&core.state);
+    let replaced = match &mut state.alarm {
+        Some(alarm) if (alarm.at, alarm.ticket) == (at, ticket) => alarm.sleep.replace(sleep),
+        _ => Some(sleep),
+    };
+    drop(state);
+    drop(replaced);
+    true
+}
+
+struct Ring {
+    core: Local<Core>,
+    at: Instant,
+    ticket: Ticket,
+}
+
+impl Wake for Ring {
+    fn wake(self: Arc<Self>) {
+        self.core.follow_stores();
+        let is_this = |alarm: &mut Alarm| (alarm.at, alarm.ticket) == (self.at, self.ticket);
+        drop(update(&self.core, |state, _| state.alarm.take_if(is_this)));
+    }
+}
