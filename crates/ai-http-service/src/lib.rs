@@ -50,7 +50,7 @@ pub use chat::{
     StreamRequest, ToolCall, ToolCallDelta, ToolChoice,
 };
 pub use classify::Ai;
-pub use dialect::Api;
+pub use dialect::{Api, Counting};
 pub use embedding::{EmbeddingReply, EmbeddingRequest};
 pub use endpoint::{Endpoint, EndpointBuilder};
 pub use error::ProviderError;
@@ -62,7 +62,7 @@ pub use tokens::{estimate_json_tokens, estimate_tokens};
 #[doc(no_inline)]
 pub use tower_ai_core::{
     Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
-    OnError, Outcome, Plain, Rejection, Repeat, Report, SettingError, Source, TimedOut, Usage,
-    Verdict, on_error, on_result,
+    OnError, Outcome, Plain, Priority, Rejection, Repeat, Report, SettingError, Source, TimedOut,
+    Usage, Verdict, on_error, on_result,
 };
 pub use transport::{Transport, TransportBody, TransportBuilder};

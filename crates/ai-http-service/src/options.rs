@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use tower_ai_core::Priority;
+
 /// Settings for one request, which a client acts on. They are never sent to a provider.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -10,8 +12,10 @@ pub struct RequestOptions {
     pub deadline: Option<Duration>,
     /// The most that the request may cost, in dollars.
     pub max_cost: Option<f64>,
-    /// Whom the request is for. Tenants share no cached answers.
+    /// Whom the request is for. Tenants share no cached answers, and take turns in a queue.
     pub tenant: Option<String>,
+    /// Who goes first when requests have to wait for a provider's quota.
+    pub priority: Priority,
 }
 
 /// The methods of a request that has an `options` field.
@@ -42,6 +46,13 @@ macro_rules! option_methods {
         #[must_use]
         pub fn tenant(mut self, tenant: impl Into<String>) -> Self {
             self.options.tenant = Some(tenant.into());
+            self
+        }
+
+        /// Sets who goes first when requests have to wait for a provider's quota.
+        #[must_use]
+        pub fn priority(mut self, priority: tower_ai_core::Priority) -> Self {
+            self.options.priority = priority;
             self
         }
 

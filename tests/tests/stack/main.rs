@@ -8,12 +8,14 @@ mod embeddings;
 mod failover;
 mod hints;
 mod orders;
+mod overload;
 mod quota;
 mod released;
 mod reserve;
 mod secrets;
 mod streams;
 mod thinking;
+mod token_limits;
 mod tool_loops;
 
 use std::time::Duration;

@@ -56,6 +56,11 @@ pub(crate) trait Dialect {
         None
     }
 
+    /// How the API's own token limits count a call.
+    fn counting(&self) -> Counting {
+        Counting::LargerOfInputAndCap
+    }
+
     fn write_chat(&self, chat: &Chat<'_>) -> Written;
 
     fn write_embeddings(&self, request: &EmbeddingRequest, model: &str) -> Written;
@@ -92,6 +97,16 @@ impl fmt::Display for Api {
             Self::Responses => "responses",
         })
     }
+}
+
+/// What a provider takes from its token limits for a call.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Counting {
+    InputAndOutput,
+    LargerOfInputAndCap,
+    UncachedInputAndOutput,
+    Input,
 }
 
 /// Why a request is not sent.

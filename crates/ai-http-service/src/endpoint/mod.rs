@@ -18,7 +18,7 @@ use crate::price::priced;
 use crate::quirks::Quirk;
 use crate::secrets::Secrets;
 use crate::tokens::most_json_tokens;
-use crate::{Api, ChatReply, ChatRequest, Price};
+use crate::{Api, ChatReply, ChatRequest, Counting, Price};
 pub use builder::EndpointBuilder;
 use own::Answerer;
 pub(crate) use sender::ReplyBody;
@@ -104,6 +104,18 @@ impl Endpoint {
     /// The well-known host whose [rules](EndpointBuilder::host_rules) it follows, such as `groq`.
     pub fn host(&self) -> Option<&str> {
         self.0.host
+    }
+
+    /// How the provider's own token limits count a call.
+    #[doc(hidden)]
+    pub fn counting(&self) -> Counting {
+        match self.api().dialect().counting() {
+            // Others who speak OpenAI's API do not count as it does.
+            Counting::LargerOfInputAndCap if self.host().is_some_and(|host| host != "openai") => {
+                Counting::InputAndOutput
+            }
+            counting => counting,
+        }
     }
 
     /// The price, if one was set.

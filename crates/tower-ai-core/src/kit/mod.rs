@@ -64,9 +64,9 @@ macro_rules! reexport {
         #[doc(no_inline)]
         pub use $crate::{
             Allowance, Allowances, Attempt, BoxError, Classify, Completer, Completion, Deadline,
-            DynError, Error, OnError, Outcome, Patience, Plain, Rejection, Repeat, Report, Scoped,
-            ServiceError, SettingError, Source, TimedOut, Usage, Verdict, latency, on_error,
-            on_result, parts,
+            DynError, Error, OnError, Outcome, Patience, Plain, Priority, Rejection, Repeat,
+            Report, Scoped, ServiceError, SettingError, Source, TimedOut, Usage, Verdict, latency,
+            on_error, on_result, parts,
         };
     };
 }

@@ -8,14 +8,17 @@ use super::{MockProvider, Quota, Reply, Shared, State};
 
 /// The settings of a [`MockProvider`].
 ///
-/// With a quota, every reply has OpenAI's `x-ratelimit-*` headers. A call past the quota gets a
-/// 429 with the exact wait, costs nothing, and leaves the script as it was.
+/// With a quota, every reply has its dialect's headers: OpenAI's `x-ratelimit-*`, Anthropic's
+/// `anthropic-ratelimit-*`, and none for Gemini. A call past the quota gets a 429 with the exact
+/// wait, costs nothing, and leaves the script as it was.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct MockProviderBuilder {
     standing: Reply,
     requests_per_minute: Option<u32>,
     tokens_per_minute: Option<u32>,
+    input_tokens_per_minute: Option<u32>,
+    output_tokens_per_minute: Option<u32>,
     token_bucket: bool,
     log_limit: usize,
 }
@@ -26,6 +29,8 @@ impl MockProviderBuilder {
             standing,
             requests_per_minute: None,
             tokens_per_minute: None,
+            input_tokens_per_minute: None,
+            output_tokens_per_minute: None,
             token_bucket: false,
             log_limit: 1000,
         }
@@ -44,6 +49,18 @@ impl MockProviderBuilder {
         self
     }
 
+    /// Admits at most this many tokens of prompts in any 60 seconds.
+    pub fn input_tokens_per_minute(mut self, tokens: u32) -> Self {
+        self.input_tokens_per_minute = Some(tokens);
+        self
+    }
+
+    /// Admits at most this many tokens of replies in any 60 seconds.
+    pub fn output_tokens_per_minute(mut self, tokens: u32) -> Self {
+        self.output_tokens_per_minute = Some(tokens);
+        self
+    }
+
     /// Makes each quota a bucket that starts full and refills evenly over a minute, as Anthropic's
     /// and OpenAI's do. The first minute can then hold twice the limit.
     pub fn token_bucket(mut self) -> Self {
@@ -59,25 +76,28 @@ impl MockProviderBuilder {
 
     /// Checks the settings.
     pub fn build(self) -> Result<MockProvider, SettingError> {
-        for (setting, limit) in [
-            ("requests_per_minute", self.requests_per_minute),
-            ("tokens_per_minute", self.tokens_per_minute),
-        ] {
+        for (setting, limit) in self.limits() {
             SettingError::check(limit != Some(0), setting, "must be at least 1")?;
         }
         Ok(self.assemble())
     }
 
+    fn limits(&self) -> [(&'static str, Option<u32>); 4] {
+        [
+            ("requests_per_minute", self.requests_per_minute),
+            ("tokens_per_minute", self.tokens_per_minute),
+            ("input_tokens_per_minute", self.input_tokens_per_minute),
+            ("output_tokens_per_minute", self.output_tokens_per_minute),
+        ]
+    }
+
     pub(super) fn assemble(self) -> MockProvider {
+        let quota = Quota::new(self.limits().map(|(_, limit)| limit), self.token_bucket);
         MockProvider(Arc::new(Shared {
             state: Mutex::new(State {
                 script: VecDeque::new(),
                 standing: self.standing,
-                quota: Quota::new(
-                    self.requests_per_minute,
-                    self.tokens_per_minute,
-                    self.token_bucket,
-                ),
+                quota,
                 log: VecDeque::new(),
                 log_limit: self.log_limit,
             }),

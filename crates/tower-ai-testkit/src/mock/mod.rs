@@ -135,19 +135,20 @@ impl MockProvider {
 
     /// Charges the quota. If it refuses, its 429 takes the place of `reply`.
     fn meter(&self, request: &Received, reply: Reply, scripted: Option<Reply>) -> Reply {
-        let tokens = reply.tokens(request).total();
+        let tokens = reply.tokens(request);
         let mut state = lock(&self.0.state);
         let now = tokio::time::Instant::now();
         let refusal = state.quota.charge(now, tokens);
         self.0.status.send_modify(|status| match refusal {
             Some(_) => status.throttled += 1,
-            None => status.tokens = status.tokens.saturating_add(tokens),
+            None => status.tokens = status.tokens.saturating_add(tokens.total()),
         });
         if let (Some(_), Some(unused)) = (&refusal, scripted) {
             state.script.push_front(unused);
         }
         let mut reply = refusal.unwrap_or(reply);
-        reply.headers.splice(..0, state.quota.headers(now));
+        let (dialect, _) = dialect::Dialect::of(&request.path);
+        reply.headers.splice(..0, state.quota.headers(now, dialect));
         reply
     }
 }

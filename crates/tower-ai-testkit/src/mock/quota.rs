@@ -1,23 +1,25 @@
 //! A provider's side of a rate limit.
 
 use std::collections::VecDeque;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use chrono::DateTime;
 use tokio::time::Instant;
 
 use super::Reply;
-use super::dialect::Refusal;
+use super::dialect::{Dialect, Refusal, Tokens};
 use super::reply::Kind;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-pub(super) struct Quota {
-    requests: Option<Meter>,
-    tokens: Option<Meter>,
-}
+/// What may be limited, as headers name it.
+const UNITS: [&str; 4] = ["requests", "tokens", "input-tokens", "output-tokens"];
+
+/// A meter for each of [`UNITS`] that has a limit.
+pub(super) struct Quota([Option<Meter>; 4]);
 
 impl Quota {
-    pub(super) fn new(requests: Option<u32>, tokens: Option<u32>, bucket: bool) -> Self {
+    pub(super) fn new(limits: [Option<u32>; 4], bucket: bool) -> Self {
         let meter = |limit: u32| Meter {
             limit: limit.into(),
             shape: if bucket {
@@ -29,18 +31,18 @@ impl Quota {
                 }
             },
         };
-        Self {
-            requests: requests.map(meter),
-            tokens: tokens.map(meter),
-        }
+        Self(limits.map(|limit| limit.map(meter)))
     }
 
     /// Takes one request and `tokens` together, or takes nothing and gives the reply to send.
-    pub(super) fn charge(&mut self, now: Instant, tokens: u64) -> Option<Reply> {
-        let mut meters = [(&mut self.requests, 1), (&mut self.tokens, tokens)]
-            .map(|(meter, cost)| Some((meter.as_mut()?, cost)));
+    pub(super) fn charge(&mut self, now: Instant, tokens: Tokens) -> Option<Reply> {
+        let costs = [1, tokens.total(), tokens.input, tokens.output];
+        let meters = self.0.iter_mut().zip(costs);
+        let mut meters: Vec<_> = meters
+            .filter_map(|(meter, cost)| Some((meter.as_mut()?, cost)))
+            .collect();
         let mut wait = Duration::ZERO;
-        for (meter, cost) in meters.iter_mut().flatten() {
+        for (meter, cost) in &mut meters {
             meter.expire(now);
             if *cost > meter.limit {
                 return Some(Reply::of(Kind::Refusal(Refusal::TooLarge)));
@@ -50,24 +52,44 @@ impl Quota {
         if !wait.is_zero() {
             return Some(Reply::throttled(wait));
         }
-        for (meter, cost) in meters.into_iter().flatten() {
+        for (meter, cost) in meters {
             meter.take(now, cost);
         }
         None
     }
 
     /// Where the quota stands after a `charge` at `now`. A reset is the time to a full refill.
-    pub(super) fn headers(&self, now: Instant) -> Vec<(String, String)> {
+    pub(super) fn headers(&self, now: Instant, dialect: Dialect) -> Vec<(String, String)> {
+        // Anthropic's resets are instants, which a paused clock does not move. So they are given
+        // against a `date` header, and that has whole seconds.
+        let since_epoch = SystemTime::now()
+            .duration_since(UNIX_EPOCH)
+            .unwrap_or_default();
+        let date = Duration::from_secs(since_epoch.as_secs());
         let mut headers = Vec::new();
-        for (unit, meter) in [("requests", &self.requests), ("tokens", &self.tokens)] {
+        for (unit, meter) in UNITS.into_iter().zip(&self.0) {
             let Some(meter) = meter else { continue };
+            let reset = meter.wait_for(now, meter.limit);
+            let (prefix, suffix, reset) = match dialect {
+                Dialect::Gemini => continue,
+                Dialect::Anthropic => (
+                    format!("anthropic-ratelimit-{unit}"),
+                    String::new(),
+                    rfc_3339(date + reset),
+                ),
+                Dialect::OpenAi | Dialect::Responses => {
+                    ("x-ratelimit".into(), format!("-{unit}"), go_duration(reset))
+                }
+            };
             let values = [
                 ("limit", meter.limit.to_string()),
                 ("remaining", meter.remaining(now).to_string()),
-                ("reset", go_duration(meter.wait_for(now, meter.limit))),
+                ("reset", reset),
             ];
-            headers
-                .extend(values.map(|(what, value)| (format!("x-ratelimit-{what}-{unit}"), value)));
+            headers.extend(values.map(|(what, value)| (format!("{prefix}-{what}{suffix}"), value)));
+        }
+        if dialect == Dialect::Anthropic && !headers.is_empty() {
+            headers.push(("date".into(), httpdate::fmt_http_date(UNIX_EPOCH + date)));
         }
         headers
     }
@@ -160,4 +182,10 @@ fn go_duration(duration: Duration) -> String {
         ms @ ..60_000 => format!("{}s", ms as f64 / 1000.0),
         ms => format!("{}m{}s", ms / 60_000, (ms % 60_000) as f64 / 1000.0),
     }
+}
+
+fn rfc_3339(since_epoch: Duration) -> String {
+    let millis = since_epoch.as_nanos().div_ceil(1_000_000) as i64;
+    let at = DateTime::from_timestamp_millis(millis).unwrap_or_default();
+    format!("{}T{}Z", at.date_naive(), at.time())
 }

@@ -43,22 +43,41 @@ fn limiter(
     client: &ClientBuilder,
     in_flight: u32,
 ) -> Result<Limiter, SettingError> {
-    for (setting, limit) in [
-        ("requests_per_minute", provider.requests_per_minute),
-        ("tokens_per_minute", provider.tokens_per_minute),
-        ("max_in_flight", Some(in_flight.into())),
+    SettingError::check(in_flight > 0, "max_in_flight", "must be at least 1")?;
+    let mut limits = Limits::new();
+    for (setting, limit, add) in [
+        (
+            "requests_per_minute",
+            provider.requests_per_minute,
+            Limits::requests as fn(_, _) -> _,
+        ),
+        (
+            "tokens_per_minute",
+            provider.tokens_per_minute,
+            Limits::tokens,
+        ),
+        (
+            "input_tokens_per_minute",
+            provider.input_tokens_per_minute,
+            Limits::input_tokens,
+        ),
+        (
+            "output_tokens_per_minute",
+            provider.output_tokens_per_minute,
+            Limits::output_tokens,
+        ),
     ] {
         SettingError::check(limit != Some(0), setting, "must be at least 1")?;
+        if let Some(limit) = limit {
+            limits = add(limits, Quota::per_minute(limit));
+        }
     }
-    let mut limits = Limits::new().in_flight(in_flight.into());
-    if let Some(requests) = provider.requests_per_minute {
-        limits = limits.requests(Quota::per_minute(requests));
-    }
-    if let Some(tokens) = provider.tokens_per_minute {
-        limits = limits.tokens(Quota::per_minute(tokens));
-    }
-    // The deadline alone bounds a wait for quota.
-    let limiter = Limiter::builder(provider.name.as_str(), limits).max_wait(Duration::MAX);
+    let limiter = Limiter::builder(provider.name.as_str(), limits)
+        .default_in_flight(in_flight.into())
+        // The deadline alone bounds a wait for quota.
+        .max_wait(Duration::MAX)
+        .shed_overload(provider.sheds_overload)
+        .adaptive_concurrency(provider.has_adaptive_concurrency);
     let limiter = match (provider.pool_timeout, provider.max_in_flight) {
         (Some(timeout), _) => limiter.max_in_flight_wait(timeout),
         (None, Some(_)) => limiter.max_in_flight_stall(POOL_TIMEOUT),

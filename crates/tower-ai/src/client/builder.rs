@@ -6,7 +6,7 @@ use tower_ai_breaker::Breaker;
 use tower_ai_core::SettingError;
 use tower_ai_fallback::Cache;
 use tower_ai_health::Health;
-use tower_ai_ratelimit::LimiterBuilder;
+use tower_ai_ratelimit::{Limiter, LimiterBuilder};
 use tower_ai_retry::{HedgeDelay, RetryPolicyBuilder};
 
 use super::account::Account;
@@ -261,5 +261,14 @@ impl ClientBuilder {
             return limiter.store(fleet.store(name));
         }
         limiter
+    }
+
+    #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
+    pub(super) fn branch_limiter(&self, name: &str, limiter: &Limiter) -> Limiter {
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = &self.fleet {
+            return limiter.branch_with(fleet.store(name));
+        }
+        limiter.branch()
     }
 }

@@ -1,11 +1,11 @@
 //! A request on its way through a client, with the state that its attempts share.
 
 use ai_http_service::{
-    ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, Endpoint, RequestOptions,
-    StreamRequest,
+    Api, ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, Endpoint,
+    RequestOptions, StreamRequest,
 };
 use tower::util::BoxCloneSyncService;
-use tower_ai_core::{Error, Usage};
+use tower_ai_core::{Error, Priority, Usage};
 use tower_ai_fallback::Route;
 
 use super::spending::Purse;
@@ -30,6 +30,9 @@ pub(super) trait Operation: Clone + Send + Sync + 'static {
     const IS_STREAM: bool;
 
     fn settings(&mut self) -> &mut RequestOptions;
+
+    /// Its priority and its tenant.
+    fn standing(&self) -> (Priority, Option<&str>);
 
     /// A guess at its prompt's tokens.
     fn prompt_tokens(&self) -> u64;
@@ -56,6 +59,10 @@ macro_rules! chat_operation {
                 self.options_mut()
             }
 
+            fn standing(&self) -> (Priority, Option<&str>) {
+                (self.options().priority, self.options().tenant.as_deref())
+            }
+
             fn prompt_tokens(&self) -> u64 {
                 self.estimated_tokens()
             }
@@ -69,7 +76,7 @@ macro_rules! chat_operation {
             }
 
             fn is_charged_in_full(&self, endpoint: &Endpoint) -> bool {
-                endpoint.api() == ai_http_service::Api::OpenAi
+                matches!(endpoint.api(), Api::OpenAi | Api::Responses)
                     && endpoint.output_cap(self).is_some()
             }
         }
@@ -87,6 +94,10 @@ impl Operation for EmbeddingRequest {
 
     fn settings(&mut self) -> &mut RequestOptions {
         self.options_mut()
+    }
+
+    fn standing(&self) -> (Priority, Option<&str>) {
+        (self.options().priority, self.options().tenant.as_deref())
     }
 
     fn prompt_tokens(&self) -> u64 {

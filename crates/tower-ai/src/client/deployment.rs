@@ -71,7 +71,10 @@ impl Deployment {
         let monitor = health.provider(if has_own_model { &circuit } else { name });
         let mut embeddings = Self::new(provider, account, client, endpoint, breaker, monitor)?;
         embeddings.model = embeddings.endpoint.embedding_model().to_owned();
+        // Providers limit each model apart, so what a reply says is true of its own model alone.
+        embeddings.limiter = client.branch_limiter(&circuit, &account.limiter);
         if has_own_model {
+            embeddings.monitor.watch_limiter(&embeddings.limiter);
             embeddings.monitor.watch_breaker(&embeddings.breaker);
         }
         Ok(embeddings)
@@ -105,7 +108,7 @@ impl Deployment {
             breaker,
             limiter: account.limiter.clone(),
             retry: retry.transpose().map_err(within("retry"))?,
-            reserve: Reserve::new(provider.tokens_per_minute),
+            reserve: Reserve::new(account.limiter.clone()),
             monitor,
             waits: provider.waits,
             to_reply,

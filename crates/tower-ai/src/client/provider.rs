@@ -26,6 +26,10 @@ pub struct Provider {
     pub(super) retry: Vec<Tune<RetryPolicyBuilder>>,
     pub(super) requests_per_minute: Option<u64>,
     pub(super) tokens_per_minute: Option<u64>,
+    pub(super) input_tokens_per_minute: Option<u64>,
+    pub(super) output_tokens_per_minute: Option<u64>,
+    pub(super) sheds_overload: bool,
+    pub(super) has_adaptive_concurrency: bool,
     pub(super) max_in_flight: Option<u32>,
     pub(super) pool_timeout: Option<Duration>,
     pub(super) waits: Waits,
@@ -63,6 +67,10 @@ impl Provider {
             retry: Vec::new(),
             requests_per_minute: None,
             tokens_per_minute: None,
+            input_tokens_per_minute: None,
+            output_tokens_per_minute: None,
+            sheds_overload: true,
+            has_adaptive_concurrency: false,
             max_in_flight: None,
             pool_timeout: None,
             waits: Waits::default(),
@@ -178,6 +186,33 @@ impl Provider {
     /// Spends at most this many tokens in any 60 seconds, reserving an estimate for each request.
     pub fn tokens_per_minute(mut self, tokens: u64) -> Self {
         self.tokens_per_minute = Some(tokens);
+        self
+    }
+
+    /// Spends at most this many input tokens in any 60 seconds. On Anthropic's API, tokens read from
+    /// its cache do not count.
+    pub fn input_tokens_per_minute(mut self, tokens: u64) -> Self {
+        self.input_tokens_per_minute = Some(tokens);
+        self
+    }
+
+    /// Spends at most this many output tokens in any 60 seconds, going by recent replies.
+    pub fn output_tokens_per_minute(mut self, tokens: u64) -> Self {
+        self.output_tokens_per_minute = Some(tokens);
+        self
+    }
+
+    /// Whether a queue that is steadily losing callers serves the freshest, and refuses the stalest
+    /// early. The default is true. Otherwise it is always first in, first out.
+    pub fn shed_overload(mut self, sheds: bool) -> Self {
+        self.sheds_overload = sheds;
+        self
+    }
+
+    /// Finds how many requests the provider can work on at once, as for a model that you host
+    /// yourself, and queues the rest here. `max_in_flight` is still the most.
+    pub fn adaptive_concurrency(mut self, adapts: bool) -> Self {
+        self.has_adaptive_concurrency = adapts;
         self
     }
 

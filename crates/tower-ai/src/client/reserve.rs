@@ -3,48 +3,90 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use ai_http_service::{Ai, Endpoint};
+use ai_http_service::{Ai, Counting, Endpoint};
 use tower_ai_core::{Classify, Outcome};
-use tower_ai_ratelimit::Cost;
+use tower_ai_ratelimit::{Cost, Limiter, Quota};
 
 use super::call::Operation;
 
 /// The expected output before any reply has been seen.
 const UNKNOWN: u64 = u64::MAX;
 
+/// The whole of a prompt, in the unit of `uncached_part`.
+const WHOLE: u64 = 1024;
+
 /// Expects replies about as long as a provider's longest recent ones, and the cap until it has seen any.
 ///
 /// Always reserving the cap would leave the last few thousand tokens of every quota unused.
 #[derive(Clone)]
-pub(super) struct Reserve {
-    expected_output: Arc<AtomicU64>,
-    tokens_per_minute: u64,
+pub(super) struct Reserve(Arc<Expected>);
+
+struct Expected {
+    output: AtomicU64,
+    /// About the most of a recent prompt that was not read from the provider's cache.
+    uncached_part: AtomicU64,
+    /// Its limits may change at any time.
+    limiter: Limiter,
+}
+
+fn tightest(quotas: &[Quota]) -> u64 {
+    quotas.iter().map(Quota::capacity).min().unwrap_or(u64::MAX)
+}
+
+/// Follows a rise at once, and a fall over some tens of replies.
+fn recent_peak(peak: u64, seen: u64) -> u64 {
+    seen.max(peak - peak.div_ceil(16))
 }
 
 impl Reserve {
-    pub(super) fn new(tokens_per_minute: Option<u64>) -> Self {
-        let expected_output = Arc::new(AtomicU64::new(UNKNOWN));
-        Self {
-            expected_output,
-            tokens_per_minute: tokens_per_minute.unwrap_or(u64::MAX),
-        }
+    pub(super) fn new(limiter: Limiter) -> Self {
+        Self(Arc::new(Expected {
+            output: AtomicU64::new(UNKNOWN),
+            uncached_part: AtomicU64::new(WHOLE),
+            limiter,
+        }))
     }
 
     pub(super) fn cost(&self, request: &impl Operation, endpoint: &Endpoint) -> Cost {
-        let prompt = request.prompt_tokens();
-        let mut output = request.most_output(endpoint);
-        if !request.is_charged_in_full(endpoint) {
-            // A guess must not make a request that fits look as if it never could.
-            let room = self.tokens_per_minute.saturating_sub(prompt);
-            let guess = match self.expected_output.load(Relaxed) {
-                // Calls keep their guess while queued. One that needed the whole quota would wait a
-                // minute behind the shortest reply. At half, they still go one at a time.
-                UNKNOWN => room.div_ceil(2),
-                expected => expected.min(room),
-            };
-            output = output.min(guess);
+        let (prompt, most_output) = (request.prompt_tokens(), request.most_output(endpoint));
+        let limits = self.0.limiter.limits();
+        let room = tightest(limits.token_quotas()).saturating_sub(prompt);
+        let is_charged_in_full = request.is_charged_in_full(endpoint);
+        let output = match is_charged_in_full {
+            true => most_output,
+            false => most_output.min(self.likely_output(room)),
+        };
+        let mut cost = Cost::tokens(prompt.saturating_add(output)).at_least(prompt / 2);
+
+        let mut input = prompt;
+        let counted = match endpoint.counting() {
+            Counting::Input => input,
+            Counting::LargerOfInputAndCap if is_charged_in_full => input.max(output),
+            Counting::UncachedInputAndOutput => {
+                cost = cost.free_cache_reads();
+                input = prompt.saturating_mul(self.0.uncached_part.load(Relaxed)) / WHOLE;
+                input.saturating_add(output)
+            }
+            _ => input.saturating_add(output),
+        };
+        let output_alone =
+            most_output.min(self.likely_output(tightest(limits.output_token_quotas())));
+        let (priority, tenant) = request.standing();
+        let cost = cost
+            .counted_as(counted)
+            .split(input, output_alone)
+            .priority(priority);
+        tenant.map_or(cost, |tenant| cost.tenant(tenant))
+    }
+
+    /// A guess must not make a request that fits in `room` look as if it never could.
+    fn likely_output(&self, room: u64) -> u64 {
+        match self.0.output.load(Relaxed) {
+            // Calls keep their guess while queued. One that needed the whole quota would wait a
+            // minute behind the shortest reply. At half, they still go one at a time.
+            UNKNOWN => room.div_ceil(2),
+            expected => expected.min(room),
         }
-        Cost::tokens(prompt.saturating_add(output)).at_least(prompt / 2)
     }
 
     pub(super) fn observe<Res>(&self, reply: &Res)
@@ -62,14 +104,20 @@ impl Reserve {
     }
 
     fn learn(&self, outcome: &Outcome) {
-        let Some(seen) = outcome.usage().map(|usage| usage.output_tokens) else {
+        let Some(usage) = outcome.usage() else {
             return;
         };
-        let _ = self
-            .expected_output
-            .fetch_update(Relaxed, Relaxed, |expected| match expected {
-                UNKNOWN => Some(seen.saturating_mul(2)),
-                _ => Some(seen.max(expected - expected.div_ceil(16))),
-            });
+        let _ = (self.0.output).fetch_update(Relaxed, Relaxed, |expected| match expected {
+            UNKNOWN => Some(usage.output_tokens.saturating_mul(2)),
+            _ => Some(recent_peak(expected, usage.output_tokens)),
+        });
+        let uncached = usage.input_tokens.saturating_sub(usage.cached_tokens);
+        if let Some(seen) = uncached
+            .saturating_mul(WHOLE)
+            .checked_div(usage.input_tokens)
+        {
+            let follow = |part| Some(recent_peak(part, seen));
+            let _ = self.0.uncached_part.fetch_update(Relaxed, Relaxed, follow);
+        }
     }
 }

@@ -126,6 +126,16 @@ fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingE
         .set(keys.output_cap_field, Provider::output_cap_field)
         .set(keys.requests_per_minute, Provider::requests_per_minute)
         .set(keys.tokens_per_minute, Provider::tokens_per_minute)
+        .set(
+            keys.input_tokens_per_minute,
+            Provider::input_tokens_per_minute,
+        )
+        .set(
+            keys.output_tokens_per_minute,
+            Provider::output_tokens_per_minute,
+        )
+        .set(keys.shed_overload, Provider::shed_overload)
+        .set(keys.adaptive_concurrency, Provider::adaptive_concurrency)
         .set(keys.max_in_flight, Provider::max_in_flight)
         .set(keys.weight, Provider::weight)
         .set(

@@ -28,6 +28,10 @@ impl Dialect for Anthropic {
         true
     }
 
+    fn counting(&self) -> super::Counting {
+        super::Counting::UncachedInputAndOutput
+    }
+
     fn write_chat(&self, chat: &Chat<'_>) -> Written {
         write::chat(chat)
     }

@@ -54,6 +54,10 @@ impl Dialect for Gemini {
         configured(fields, ["candidateCount", "candidate_count"])
     }
 
+    fn counting(&self) -> super::Counting {
+        super::Counting::Input
+    }
+
     fn write_chat(&self, chat: &Chat<'_>) -> Written {
         write::chat(chat)
     }
