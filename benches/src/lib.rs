@@ -3,6 +3,7 @@
 pub mod allocations;
 pub mod layers;
 pub mod report;
+pub mod simulation;
 
 /// Our name as a subject.
 pub const OURS: &str = "tower-ai";

@@ -83,6 +83,7 @@ pub struct Report {
     case: &'static str,
     figures: Vec<Figure>,
     targets: Vec<(String, f64, Bound)>,
+    notes: Vec<String>,
 }
 
 impl Report {
@@ -92,6 +93,7 @@ impl Report {
             case,
             figures: Vec::new(),
             targets: Vec::new(),
+            notes: Vec::new(),
         }
     }
 
@@ -105,6 +107,11 @@ impl Report {
                 value,
             });
         }
+    }
+
+    /// Adds a line to print beneath the table.
+    pub fn note(&mut self, note: String) {
+        self.notes.push(note);
     }
 
     /// A figure, or NaN.
@@ -165,6 +172,9 @@ impl fmt::Display for Report {
         for (what, value, bound) in &self.targets {
             let verdict = if bound.holds(*value) { "met" } else { "MISSED" };
             write!(f, "\n  {verdict:<7}{what}: {} ({bound})", short(*value))?;
+        }
+        for note in &self.notes {
+            write!(f, "\n  {note}")?;
         }
         writeln!(f)
     }

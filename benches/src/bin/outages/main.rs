@@ -1,36 +1,24 @@
-//! What callers feel when providers fail: seeded simulations, an hour of traffic each.
+//! What callers feel when providers fail: seeded simulations on paused time.
 
+mod bare_breaker;
+mod cases;
 mod plot;
-mod simulation;
-mod subjects;
-mod world;
+mod sweeps;
 
 use std::path::PathBuf;
 use std::thread;
 
 use anyhow::{Context, Result};
 use benches::OURS;
-use benches::report::Bound::{AtLeast, AtMost, Under};
+use benches::report::Bound::AtMost;
 use benches::report::{Report, Selection};
+use benches::simulation::{Fault, Run, Subject, simulate};
 use clap::Parser;
+use tower_ai::Preset;
 
-use simulation::simulate;
-use subjects::{OPEN_PERIOD, Subject};
-use world::Fault;
+use cases::Case;
 
-const CASES: [(&str, Fault); 9] = [
-    ("outage", Fault::Outage),
-    ("flapping", Fault::Flapping),
-    ("hang", Fault::Hang),
-    ("brownout", Fault::Brownout),
-    ("out-of-credit", Fault::OutOfCredit),
-    ("blackout", Fault::Blackout),
-    ("overload", Fault::Overload { told: true }),
-    ("overload-untold", Fault::Overload { told: false }),
-    ("broken-streams", Fault::BrokenStreams),
-];
-
-/// Simulates an hour of traffic through failing providers, with and without protection.
+/// Simulates traffic through failing providers, with and without protection.
 #[derive(Parser)]
 struct Args {
     #[command(flatten)]
@@ -38,72 +26,101 @@ struct Args {
     /// Seeds the arrivals, latencies, faults and jitter.
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// Stream every request.
+    #[arg(long)]
+    streams: bool,
+    /// Use the `production` preset.
+    #[arg(long)]
+    production: bool,
+    /// Leave out tower-resilience, whose runs take up to 40 s of real time.
+    #[arg(long)]
+    no_peer: bool,
+    /// How many random scenarios each sweep has.
+    #[arg(long, default_value_t = 200)]
+    scenarios: u32,
     /// Write a plot of the `outage` case to this SVG file.
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
 }
 
+/// A study that is more than one scenario through each subject.
+type Study = (&'static str, fn(&Args) -> Result<Report>);
+
+const STUDIES: &[Study] = &[
+    ("bare-breaker", |args| bare_breaker::report(args.seed)),
+    ("sweep", |args| sweeps::errors(args.scenarios, args.seed)),
+    ("sweep-slow", |args| {
+        sweeps::slowness(args.scenarios, args.seed)
+    }),
+];
+
 fn main() -> Result<()> {
-    let Args {
-        selection,
-        seed,
-        plot,
-    } = Args::parse();
-    let cases = selection.choose(&CASES, |case| case.0)?;
-    let has_outage = cases.iter().any(|case| case.1 == Fault::Outage);
+    let (args, mut cases) = (Args::parse(), cases::all());
+    let names = cases.iter().map(|case| case.name);
+    let names: Vec<_> = names.chain(STUDIES.iter().map(|study| study.0)).collect();
+    let chosen = args.selection.choose(&names, |name| name)?;
     anyhow::ensure!(
-        plot.is_none() || has_outage,
+        args.plot.is_none() || chosen.contains(&&"outage"),
         "--plot needs the `outage` case"
     );
+    cases.retain(|case| chosen.contains(&&case.name));
+    for Case { scenario, .. } in &mut cases {
+        scenario.streams |= args.streams;
+        if args.production {
+            scenario.preset = Preset::Production;
+        }
+    }
 
     // The paced runs mostly sleep, so they go side by side, and before the others take the cores.
-    let pace = |&&(_, fault): &_| thread::spawn(move || simulate(fault, Subject::Resilience, seed));
-    let paced: Vec<_> = cases.iter().map(pace).collect();
-    let paced: Vec<_> = paced
-        .into_iter()
-        .map(|run| run.join().expect("no panic"))
-        .collect();
-
-    for (&(name, fault), paced) in cases.into_iter().zip(paced) {
-        let runs = [
-            simulate(fault, Subject::None, seed)?,
-            paced?,
-            simulate(fault, Subject::Ours, seed)?,
-        ];
-        let mut report = Report::new(name);
-        for (subject, run) in Subject::ALL.iter().zip(&runs) {
-            for (metric, value) in run.figures() {
-                report.add(subject.name(), metric, value);
-            }
-        }
-        set_targets(&mut report, fault, seed)?;
-        report.print(&selection)?;
-        if let (Fault::Outage, Some(path)) = (fault, &plot) {
-            std::fs::write(path, plot::outage(&runs)?)
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
+    let mut paced = Vec::new();
+    for batch in cases.chunks(10).filter(|_| !args.no_peer) {
+        thread::scope(|scope| {
+            let seed = args.seed;
+ let pace = |case| scope.spawn(move || peer_run(case, seed));
+            let runs: Vec<_> = batch.iter().map(pace).collect();
+            paced.extend(runs.into_iter().map(|run| run.join().expect("no panic")));
+        });
+    }
+    let mut paced = paced.into_iter();
+    for case in &cases {
+        report(case, paced.next().transpose()?, &args)?.print(&args.selection)?;
+    }
+    for (_, study) in STUDIES.iter().filter(|study| chosen.contains(&&study.0)) {
+        study(&args)?.print(&args.selection)?;
     }
     Ok(())
 }
 
-fn set_targets(report: &mut Report, fault: Fault, seed: u64) -> Result<()> {
-    match fault {
-        Fault::Blackout => report.expect_ours("amplification", AtMost(1.1)),
-        Fault::Overload { .. } => {
-            report.expect_ours("quota_used", AtLeast(0.95));
-            report.expect_ours("throttled", Under(0.01));
+fn peer_run(case: &Case, seed: u64) -> Result<Run> {
+    simulate(&case.scenario, Subject::Resilience, seed)
+}
+
+fn report(case: &Case, peer: Option<Run>, args: &Args) -> Result<Report> {
+    let run = |subject| anyhow::Ok((subject, simulate(&case.scenario, subject, args.seed)?));
+    let mut runs = vec![run(Subject::None)?, run(Subject::HandWritten)?];
+    runs.extend(peer.map(|run| (Subject::Resilience, run)));
+    runs.push(run(Subject::Ours)?);
+
+    let mut report = Report::new(case.name);
+    for (subject, run) in &runs {
+        for (metric, value) in run.figures() {
+            report.add(subject.name(), metric, value);
         }
-        Fault::BrokenStreams => {
-            report.expect_ours("false_successes", AtMost(0.0));
-            report.expect_ours("left_empty", AtMost(0.0));
-        }
-        _ => report.expect_ours("answered", AtLeast(0.999)),
     }
-    if fault == Fault::Outage {
-        let alone = simulate(Fault::SecondAlone, Subject::None, seed)?.p99_ms();
+    for &(metric, bound) in &case.targets {
+        report.expect_ours(metric, bound);
+    }
+    if case.name == "outage" {
+        let mut second = cases::ten_minutes(Fault::None);
+        second.streams = args.streams;
+        second.latencies.remove(0);
+        let alone = simulate(&second, Subject::None, args.seed)?.percentile_ms(99);
         let what = format!("p99 against the second provider's alone, {alone} ms");
         report.expect(what, report.get(OURS, "p99_ms") / alone, AtMost(1.2));
-        report.expect_ours("recovery_s", AtMost(OPEN_PERIOD.as_secs_f64()));
+        if let Some(path) = &args.plot {
+            std::fs::write(path, plot::outage(&runs, &case.scenario.span)?)
+                .with_context(|| format!("cannot write {}", path.display()))?;
+        }
     }
-    Ok(())
+    Ok(report)
 }

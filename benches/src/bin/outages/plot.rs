@@ -2,10 +2,9 @@
 
 use std::fmt::{self, Write};
 use std::ops::Range;
+use std::time::Duration;
 
-use crate::simulation::Run;
-use crate::subjects::Subject;
-use crate::world::Fault;
+use benches::simulation::{Run, Subject};
 
 const SHOWN_SECONDS: Range<u64> = 15 * 60..35 * 60;
 const BAR_SECONDS: u64 = 5;
@@ -39,7 +38,10 @@ fn text(
     )
 }
 
-pub(crate) fn outage(runs: &[Run]) -> Result<String, fmt::Error> {
+pub(crate) fn outage(
+    runs: &[(Subject, Run)],
+    span: &Range<Duration>,
+) -> Result<String, fmt::Error> {
     let bottom = TOP + runs.len() as f64 * (STRIP + GAP) - GAP;
     let height = bottom + 50.0;
     let mut svg = format!(
@@ -56,7 +58,7 @@ pub(crate) fn outage(runs: &[Run]) -> Result<String, fmt::Error> {
         )?;
         text(&mut svg, (left + 18.0, 49.0), "start", label)?;
     }
-    for (row, (subject, run)) in Subject::ALL.iter().zip(runs).enumerate() {
+    for (row, (subject, run)) in runs.iter().enumerate() {
         let top = TOP + row as f64 * (STRIP + GAP);
         text(
             &mut svg,
@@ -66,7 +68,6 @@ pub(crate) fn outage(runs: &[Run]) -> Result<String, fmt::Error> {
         )?;
         strip(&mut svg, run, top)?;
     }
-    let span = Fault::Outage.span();
     for (at, label) in [(span.start, "first provider fails"), (span.end, "it heals")] {
         let (x, top) = (x(at.as_secs()), TOP - 8.0);
         writeln!(

@@ -1,10 +1,9 @@
-//! Three ways to call the providers.
+//! Four ways to call the providers.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use benches::{OURS, RESILIENCE};
 use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
@@ -19,53 +18,65 @@ use tower_resilience::ratelimiter::{RateLimiterLayer, WindowType};
 use tower_resilience::retry::{ExponentialBackoff, RetryBudgetBuilder, RetryLayer};
 use tower_resilience::timelimiter::TimeLimiterLayer;
 
-use crate::world::Fault;
+use super::world::Prompt;
+use super::{Fault, Scenario};
+use crate::{OURS, RESILIENCE};
 
-/// How long a circuit stays open, ours by default and the peer's to match.
-pub(crate) const OPEN_PERIOD: Duration = Duration::from_secs(30);
+/// How long a circuit stays open, the peer's, and ours at the most.
+pub const OPEN_PERIOD: Duration = Duration::from_secs(30);
 
 /// tower-resilience's breaker reads the system's clock, which tokio cannot pause. So its runs are
 /// paced at this many times real time, and its open period is shortened to match.
-pub(crate) const SPEED: u32 = 100;
+pub(super) const SPEED: u32 = 100;
 
-const PROMPT: &str = "Count to four.";
-
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Subject {
+/// A way to call the providers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Subject {
+    /// One call to the first provider.
     None,
+    /// Three tries at the first provider, 1 s and 2 s apart.
+    HandWritten,
+    /// tower-resilience, in the shape of our `Client`.
     Resilience,
+    /// `Client`.
     Ours,
 }
 
 /// What the caller got.
-#[derive(Default)]
-pub(crate) struct Delivery {
-    pub(crate) text: String,
-    pub(crate) is_success: bool,
+#[derive(Debug, Default)]
+pub(super) struct Delivery {
+    pub(super) text: String,
+    pub(super) is_success: bool,
 }
 
-pub(crate) type Ask = Arc<dyn Fn() -> BoxFuture<'static, Delivery> + Send + Sync>;
+pub(super) type Ask = Arc<dyn Fn(Prompt) -> BoxFuture<'static, Delivery> + Send + Sync>;
 
 impl Subject {
-    pub(crate) const ALL: [Self; 3] = [Self::None, Self::Resilience, Self::Ours];
-
-    pub(crate) fn name(self) -> &'static str {
+    /// Its name in reports.
+    pub fn name(self) -> &'static str {
         match self {
             Self::None => "none",
+            Self::HandWritten => "hand-written",
             Self::Resilience => RESILIENCE,
             Self::Ours => OURS,
         }
     }
 
-    pub(crate) fn build(self, fault: Fault, mocks: Vec<MockProvider>, seed: u64) -> Result<Ask> {
-        let streams = fault == Fault::BrokenStreams;
+    pub(super) fn build(
+        self,
+        scenario: &Scenario,
+        mocks: Vec<MockProvider>,
+        seed: u64,
+    ) -> Result<Ask> {
+        let streams = scenario.streams;
         let service = match self {
-            Self::Ours => return ours(fault, mocks, seed, streams),
-            Self::Resilience => resilience(fault, mocks, streams)?,
+            Self::Ours => return ours(scenario, mocks, seed),
+            Self::Resilience => resilience(scenario.fault, mocks, streams)?,
+            Self::HandWritten => hand_written(plain(mocks[0].clone(), streams)),
             Self::None => plain(mocks[0].clone(), streams),
         };
-        Ok(Arc::new(move || {
-            let reply = service.clone().oneshot(());
+        Ok(Arc::new(move |prompt| {
+            let reply = service.clone().oneshot(prompt);
             Box::pin(async move {
                 match reply.await {
                     Ok(PlainReply::Whole(text)) => Delivery {
@@ -80,8 +91,16 @@ impl Subject {
     }
 }
 
-fn ours(fault: Fault, mocks: Vec<MockProvider>, seed: u64, streams: bool) -> Result<Ask> {
-    let mut client = Client::builder().retry(move |retry| retry.seed(seed));
+fn ours(scenario: &Scenario, mocks: Vec<MockProvider>, seed: u64) -> Result<Ask> {
+    let &Scenario {
+        fault,
+        streams,
+        preset,
+        ..
+    } = scenario;
+    let mut client = Client::builder()
+        .preset(preset)
+        .retry(move |retry| retry.seed(seed));
     for (number, mock) in mocks.into_iter().enumerate() {
         let mut provider =
             Provider::openai_compatible(number.to_string(), "http://localhost/v1", "m");
@@ -91,18 +110,18 @@ fn ours(fault: Fault, mocks: Vec<MockProvider>, seed: u64, streams: bool) -> Res
         client = client.provider(provider.http_service(mock));
     }
     let client = client.build()?;
-    Ok(Arc::new(move || {
+    Ok(Arc::new(move |prompt| {
         let client = client.clone();
         Box::pin(async move {
             let mut text = String::new();
             let result = async {
                 if streams {
-                    let mut stream = client.stream(PROMPT).await?;
+                    let mut stream = client.stream(prompt.text()).await?;
                     while let Some(delta) = stream.next().await {
                         text.extend(delta?.text());
                     }
                 } else {
-                    text.push_str(client.chat(PROMPT).await?.text());
+                    text.push_str(client.chat(prompt.text()).await?.text());
                 }
                 Ok::<_, tower_ai::Error>(())
             };
@@ -119,21 +138,21 @@ enum PlainReply {
     Stream(MockBody),
 }
 
-type Plain = BoxCloneSyncService<(), PlainReply, Failed>;
+type Plain = BoxCloneSyncService<Prompt, PlainReply, Failed>;
 
 fn boxed<S>(service: S) -> Plain
 where
-    S: Service<(), Response = PlainReply, Future: Send> + Clone + Send + Sync + 'static,
+    S: Service<Prompt, Response = PlainReply, Future: Send> + Clone + Send + Sync + 'static,
 {
     BoxCloneSyncService::new(service.map_err(|_| Failed))
 }
 
 /// An ordinary API client: any status but 2xx is an error, and a stream is handed over at its head.
 fn plain(mock: MockProvider, streams: bool) -> Plain {
-    let messages = [json!({"role": "user", "content": PROMPT})];
-    let body = json!({"model": "m", "messages": messages, "stream": streams}).to_string();
-    boxed(service_fn(move |()| {
-        let request = http::Request::post("/v1/chat/completions").body(body.clone());
+    boxed(service_fn(move |prompt: Prompt| {
+        let messages = [json!({"role": "user", "content": prompt.text()})];
+        let body = json!({"model": "m", "messages": messages, "stream": streams}).to_string();
+        let request = http::Request::post("/v1/chat/completions").body(body);
         let response = mock.clone().call(request.expect("a valid request"));
         async move {
             let response = response.await?;
@@ -144,6 +163,21 @@ fn plain(mock: MockProvider, streams: bool) -> Plain {
             let reply: Value = serde_json::from_slice(&response.collect().await?.to_bytes())?;
             let text = reply["choices"][0]["message"]["content"].as_str();
             Ok(PlainReply::Whole(text.unwrap_or_default().to_owned()))
+        }
+    }))
+}
+
+fn hand_written(plain: Plain) -> Plain {
+    boxed(service_fn(move |prompt| {
+        let plain = plain.clone();
+        async move {
+            for wait in [1, 2] {
+                if let Ok(reply) = plain.clone().oneshot(prompt).await {
+                    return Ok(reply);
+                }
+                tokio::time::sleep(Duration::from_secs(wait)).await;
+            }
+            plain.oneshot(prompt).await
         }
     }))
 }
@@ -192,7 +226,7 @@ fn resilience(fault: Fault, mocks: Vec<MockProvider>, streams: bool) -> Result<P
         chain = Some(match chain {
             Some(rest) => {
                 let fallback =
-                    FallbackLayer::<(), PlainReply, Failed>::tower_service::<Plain>(rest);
+                    FallbackLayer::<Prompt, PlainReply, Failed>::tower_service::<Plain>(rest);
                 boxed(ServiceBuilder::new().layer(fallback).service(member))
             }
             None => member,
@@ -202,7 +236,7 @@ fn resilience(fault: Fault, mocks: Vec<MockProvider>, streams: bool) -> Result<P
         .aimd()
         .min_budget(100)
         .max_budget(100);
-    let retry = RetryLayer::<(), PlainReply, Failed>::builder()
+    let retry = RetryLayer::<Prompt, PlainReply, Failed>::builder()
         .max_attempts(3)
         .backoff(ExponentialBackoff::new(Duration::from_secs(1)))
         .budget(budget.deposit_amount(1).withdraw_amount(10).build()?);

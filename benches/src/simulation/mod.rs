@@ -1,0 +1,11 @@
+//! Seeded traffic through failing providers, on tokio's paused clock.
+
+mod run;
+mod scenario;
+mod subjects;
+pub mod sweep;
+mod world;
+
+pub use run::{Request, Run, simulate};
+pub use scenario::{Crowd, Fault, Latency, Scenario, minutes, seconds};
+pub use subjects::{OPEN_PERIOD, Subject};

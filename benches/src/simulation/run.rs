@@ -1,0 +1,211 @@
+//! One scenario's traffic, and the figures that come of it.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use fastrand::Rng;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
+
+use super::subjects::{Delivery, SPEED, Subject};
+use super::world::{self, ANSWER, Prompt};
+use super::{Fault, Scenario};
+
+/// What one caller got.
+#[derive(Debug)]
+pub struct Request {
+    /// When it asked.
+    pub at: Duration,
+    took: Duration,
+    delivery: Delivery,
+}
+
+impl Request {
+    /// The provider whose whole answer the caller got.
+    pub fn answered_by(&self) -> Option<usize> {
+        let Delivery { text, is_success } = &self.delivery;
+        text.strip_suffix(ANSWER)
+            .filter(|_| *is_success)?
+            .parse()
+            .ok()
+    }
+}
+
+/// What happened in one simulation.
+#[derive(Debug)]
+pub struct Run {
+    scenario: Scenario,
+    /// All but those that were poison.
+    pub requests: Vec<Request>,
+    /// For each provider, when its calls arrived.
+    calls: Vec<Vec<Duration>>,
+    /// How many of the first provider's calls were past its quota.
+    throttled: usize,
+}
+
+/// When each request comes, and its prompt.
+fn arrivals(scenario: &Scenario, rng: &mut Rng) -> Vec<(Duration, Prompt)> {
+    let (mut arrivals, mut at) = (Vec::new(), Duration::ZERO);
+    while scenario.per_second > 0.0 && at < scenario.length {
+        arrivals.push((at, Prompt::Ordinary));
+        at += Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / scenario.per_second);
+    }
+    if let Some(crowd) = scenario.crowd {
+        let prompt = if crowd.is_poison {
+            Prompt::Poison
+        } else {
+            Prompt::Ordinary
+        };
+        let times = (0..).map(|count| scenario.span.start + crowd.every * count);
+        for at in times.take_while(|at| *at < scenario.span.end) {
+            arrivals.extend(std::iter::repeat_n((at, prompt), crowd.size));
+        }
+    }
+    arrivals.sort_by_key(|arrival| arrival.0);
+    arrivals
+}
+
+/// Sends the scenario's traffic through `subject`.
+#[tokio::main(flavor = "current_thread", start_paused = true)]
+pub async fn simulate(scenario: &Scenario, subject: Subject, seed: u64) -> Result<Run> {
+    let (start, mut rng) = (Instant::now(), Rng::with_seed(seed));
+    let arrivals = arrivals(scenario, &mut rng.fork());
+    let providers = world::providers(scenario, start, &mut rng);
+    let mocks = providers.iter().map(|it| it.mock.clone()).collect();
+    let ask = subject.build(scenario, mocks, seed)?;
+    if subject == Subject::Resilience {
+        tokio::spawn(pace());
+    }
+
+    let mut callers = Vec::new();
+    for (at, prompt) in arrivals {
+        if start + at > Instant::now() {
+            sleep_until(start + at).await;
+        }
+        let (asked, reply) = (Instant::now(), timeout(scenario.patience, ask(prompt)));
+        let caller = tokio::spawn(async move {
+            let delivery = reply.await.unwrap_or_default();
+            let took = asked.elapsed();
+            Request { at, took, delivery }
+        });
+        callers.extend((prompt == Prompt::Ordinary).then_some(caller));
+    }
+    let mut requests = Vec::new();
+    for caller in callers {
+        requests.push(caller.await?);
+    }
+    Ok(Run {
+        scenario: scenario.clone(),
+        requests,
+        calls: providers
+            .iter()
+            .map(|it| it.state.lock().unwrap().calls.clone())
+            .collect(),
+        throttled: providers[0].mock.status().throttled,
+    })
+}
+
+/// Holds the paused clock to [`SPEED`] times the system's, by blocking the runtime's only thread.
+#[expect(
+    clippy::disallowed_types,
+    reason = "the peer's breaker reads this clock"
+)]
+async fn pace() {
+    const STEP: Duration = Duration::from_millis(200);
+    let mut due = std::time::Instant::now();
+    loop {
+        sleep(STEP).await;
+        let now = std::time::Instant::now();
+        // Racing to make up for a stall would stretch the open period.
+        due = (due + STEP / SPEED).max(now);
+        std::thread::sleep(due - now);
+    }
+}
+
+impl Run {
+    fn during_fault(&self) -> impl Iterator<Item = &Request> {
+        let span = &self.scenario.span;
+        self.requests.iter().filter(|it| span.contains(&it.at))
+    }
+
+    fn count(&self, is_counted: impl Fn(&Request) -> bool) -> f64 {
+        self.during_fault().filter(|it| is_counted(it)).count() as f64
+    }
+
+    /// The share of requests that got a whole answer.
+    pub fn answered(&self) -> f64 {
+        self.count(|it| it.answered_by().is_some()) / self.count(|_| true)
+    }
+
+    /// The time that this percentage of the answered requests kept within. NaN if there are none.
+    pub fn percentile_ms(&self, percent: usize) -> f64 {
+        let answered = self.during_fault().filter(|it| it.answered_by().is_some());
+        let mut times: Vec<_> = answered.map(|it| it.took).collect();
+        times.sort_unstable();
+        times
+            .get(times.len() * percent / 100)
+            .map_or(f64::NAN, |it| it.as_millis() as f64)
+    }
+
+    /// Each provider's calls during the fault, for each request.
+    fn shares_of_calls(&self) -> impl Iterator<Item = f64> {
+        let Scenario { span, .. } = &self.scenario;
+        let counts =
+            move |at: &&Duration| **at >= span.start && (**at < span.end || !self.scenario.heals());
+        let requests = self.count(|_| true);
+        let calls = self.calls.iter();
+        calls.map(move |calls| calls.iter().filter(counts).count() as f64 / requests)
+    }
+
+    /// The calls to all providers, for each request.
+    pub fn calls_per_request(&self) -> f64 {
+        self.shares_of_calls().sum()
+    }
+
+    /// Every figure that applies, by name.
+    pub fn figures(&self) -> Vec<(&'static str, f64)> {
+        let (scenario, first) = (&self.scenario, &self.calls[0]);
+        let mut figures = vec![
+            ("answered", self.answered()),
+            ("p50_ms", self.percentile_ms(50)),
+            ("p99_ms", self.percentile_ms(99)),
+            ("amplification", self.shares_of_calls().fold(0.0, f64::max)),
+            ("calls", self.calls_per_request()),
+        ];
+        if scenario.heals() {
+            let healed = scenario.span.end;
+            let back = first.iter().find(|at| **at >= healed);
+            let recovery = *back.unwrap_or(&scenario.length) - healed;
+            figures.push(("recovery_s", recovery.as_secs_f64()));
+        }
+        match scenario.fault {
+            Fault::Quota(per_minute, _) => {
+                // Callers still waiting at the end go on using the quota.
+                let end = first
+                    .last()
+                    .map_or(scenario.length, |at| scenario.length.max(*at));
+                let quota = (u64::from(per_minute) * end.as_secs().div_ceil(60)) as f64;
+                figures.push(("quota_used", (first.len() - self.throttled) as f64 / quota));
+                figures.push(("throttled", self.throttled as f64 / first.len() as f64));
+            }
+            Fault::BrokenStreams(_) => {
+                let is_false = |it: &Request| it.delivery.is_success && it.answered_by().is_none();
+                figures.push(("false_successes", self.count(is_false)));
+                figures.push(("left_empty", self.count(|it| it.delivery.text.is_empty())));
+            }
+            Fault::Errors(1.0, _) if scenario.strikes_all => {
+                let is_late =
+                    |it: &&Request| it.at >= scenario.span.start + Duration::from_secs(30);
+                let late = self.during_fault().filter(is_late).map(|it| it.took);
+                let (count, slow) = late.fold((0.0, 0.0), |(count, slow), took| {
+                    (
+                        count + 1.0,
+                        slow + f64::from(u8::from(took > scenario.refusal * 10)),
+                    )
+                });
+                figures.push(("kept_waiting", slow / count));
+            }
+            _ => {}
+        }
+        figures
+    }
+}
