@@ -97,7 +97,7 @@ impl Repeat {
     /// Whether a request may be repeated after an attempt with this outcome.
     pub const fn allows(self, outcome: &Outcome) -> bool {
         match self {
-            Self::Always => true,
+            Self::Always => outcome.is_safe_to_repeat(),
             Self::IfUnsent => !outcome.was_sent(),
             Self::Never => false,
         }

@@ -20,6 +20,7 @@ pub struct Outcome {
     sent: bool,
     blameless: bool,
     tentative: bool,
+    repeatable: bool,
     retry_after: Option<Duration>,
     usage: Option<Usage>,
     allowances: Allowances,
@@ -36,6 +37,7 @@ impl Outcome {
             sent: !matches!(verdict, Verdict::Rejected),
             blameless: false,
             tentative: false,
+            repeatable: true,
             retry_after: None,
             usage: None,
             allowances: Allowances::new(None, None),
@@ -86,6 +88,16 @@ impl Outcome {
     pub const fn blameless(mut self) -> Self {
         self.blameless = true;
         self
+    }
+
+    /// Marks a call that may have had its effect, so that it is neither retried nor failed over.
+    pub const fn unsafe_to_repeat(mut self) -> Self {
+        self.repeatable = false;
+        self.with_retryable(false)
+    }
+
+    pub(crate) const fn is_safe_to_repeat(&self) -> bool {
+        self.repeatable
     }
 
     /// Marks a verdict that rests on little evidence.

@@ -129,7 +129,7 @@ pub(crate) fn endpoint(address: SocketAddr) -> Endpoint {
     Endpoint::from_shared(format!("http://{address}")).unwrap()
 }
 
-type Layered =
+pub(crate) type Layered =
     BoxCloneSyncService<http::Request<Body>, http::Response<AttemptBody<Body>>, tower_ai::Error>;
 
 /// Every layer over a channel. Retry makes 3 attempts, 1 ms apart.

@@ -2,6 +2,7 @@
 
 mod echo;
 mod generated;
+mod grpc_chain;
 mod grpc_client;
 mod grpc_server;
 mod grpc_timeout;

@@ -32,7 +32,7 @@ use http::{HeaderMap, Request, Response};
 
 use crate::error::find_cause;
 use crate::http::Http;
-use crate::{BoxError, Classify, Completion, Deadline, DynError, Outcome, Repeat, Report};
+use crate::{BoxError, Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, Verdict};
 pub use attempt::{AttemptFuture, AttemptLayer, AttemptService};
 pub use body::AttemptBody;
 pub use call::{CallFuture, CallLayer, CallService};
@@ -53,7 +53,8 @@ const HTTP: Http = Http::new().repeat_any_method();
 /// | `PERMISSION_DENIED`, `UNIMPLEMENTED`, `UNAUTHENTICATED` | `Unusable` |
 /// | the rest | `Invalid` |
 ///
-/// `UNAVAILABLE` is retried, and so is a connection that was refused or broke.
+/// `UNAVAILABLE` is retried, and so is a connection that was refused or broke. The other `Transient`
+/// statuses can follow a call that had its effect, so they are not failed over either.
 /// `grpc-retry-pushback-ms` is the wait hint, and forbids a retry if it is negative or unreadable.
 /// `RESOURCE_EXHAUSTED` can also mean an oversized message, so it is retried only with that hint.
 ///
@@ -74,7 +75,7 @@ impl Grpc {
         }
     }
 
-    /// Retries this status too: a number, or a `tonic::Code`.
+    /// Retries and fails over on this status too: a number, or a `tonic::Code`.
     #[must_use]
     pub fn also_retry(mut self, code: impl Into<i32>) -> Self {
         self.retried |= bit(code.into());
@@ -91,6 +92,10 @@ impl Grpc {
             Some(Duration::from_millis(millis))
         });
         let listed = self.retried & bit(code) != 0;
+        if !listed && outcome.verdict() == Verdict::Transient {
+            let hinted = outcome.with_retry_after(pushback.flatten());
+            return hinted.unsafe_to_repeat();
+        }
         outcome
             .with_retry_after(pushback.flatten())
             .with_retryable(match pushback {
@@ -113,7 +118,11 @@ impl Grpc {
             return outcome.unsent();
         }
         // gRPC reports a connection that was refused or broke as UNAVAILABLE.
-        outcome.with_retryable(!outcome.was_sent() || find_cause::<io::Error>(error).is_some())
+        if !outcome.was_sent() || find_cause::<io::Error>(error).is_some() {
+            outcome
+        } else {
+            outcome.unsafe_to_repeat()
+        }
     }
 }
 
