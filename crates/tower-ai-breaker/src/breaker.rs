@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tower_ai_core::kit::Shared;
 use tower_ai_core::latency::Latency;
-use tower_ai_core::{BoxError, Classify, Error, Plain};
+use tower_ai_core::{BoxError, Classify, Error, Plain, SettingError};
 
-use crate::builder::Settings;
 use crate::circuit::Circuit;
-use crate::{BreakerBuilder, Cause, Permit, ResponseFuture, State, Status, Transition};
+use crate::tuning::Tuning;
+use crate::{BreakerBuilder, Cause, Permit, ResponseFuture, Settings, State, Status, Transition};
 
 /// One circuit. Clones share it, and it works with or without tower.
 ///
@@ -45,11 +45,7 @@ impl Breaker {
         BreakerBuilder::new(name.into())
     }
 
-    pub(crate) fn from_settings(
-        name: Arc<str>,
-        settings: Settings,
-        latencies: Vec<Latency>,
-    ) -> Self {
+    pub(crate) fn from_settings(name: Arc<str>, settings: Tuning, latencies: Vec<Latency>) -> Self {
         Self {
             circuit: Shared::new(Circuit::new(name, settings, latencies)),
         }
@@ -99,8 +95,26 @@ impl Breaker {
     /// It runs on the task that caused the transition, outside any lock, and may use the breaker.
     /// No timer runs, so the end of the open time is announced by the next call or status read.
     pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
+        // What has happened already is announced first, and not to this listener.
+        self.state();
+        self.circuit.listeners.add(listener);
+    }
+
+    /// Lays `settings` over those that the breaker was built with, in place of any given here before.
+    ///
+    /// The state, counts and listeners stay. An open time under way is served out, and a window that
+    /// changes starts empty. On an error nothing changes.
+    pub fn configure(&self, settings: &Settings) -> Result<(), SettingError> {
+        self.check(settings)?;
+        let tuning = settings.over(self.circuit.as_built);
         self.circuit
-            .update(|guarded, _| guarded.listeners.push(Arc::new(listener)));
+            .update(|guarded, now| guarded.machine.retune(now, tuning));
+        Ok(())
+    }
+
+    /// Says whether [`configure`](Self::configure) would take `settings`, and changes nothing.
+    pub fn check(&self, settings: &Settings) -> Result<(), SettingError> {
+        settings.over(self.circuit.as_built).check()
     }
 
     /// A function that gives this breaker until its last clone is dropped, for listeners and

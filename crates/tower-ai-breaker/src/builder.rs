@@ -5,44 +5,8 @@ use tower_ai_core::SettingError;
 use tower_ai_core::latency::Latency;
 
 use crate::rules::Rules;
-use crate::window::DEFAULT_CALLS;
-use crate::{Breaker, Window};
-
-/// What was set. `None` is kept apart from any value, since an unset one may be wiser.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Settings {
-    pub(crate) rules: Rules,
-    pub(crate) open_on_unusable: bool,
-    pub(crate) open_for: Option<Duration>,
-    pub(crate) max_open_for: Option<Duration>,
-    pub(crate) longest_gap: Option<Duration>,
-    pub(crate) probes: Option<u32>,
-    pub(crate) probe_timeout: Duration,
-    pub(crate) successes_to_close: Option<u32>,
-    pub(crate) default_probes: u32,
-    pub(crate) default_successes_to_close: u32,
-    pub(crate) seed: Option<u64>,
-}
-
-impl Settings {
-    pub(crate) fn probes_early(&self) -> bool {
-        self.longest_gap.is_some() && self.open_for.or(self.max_open_for).is_none()
-    }
-
-    pub(crate) fn open_for(&self) -> Duration {
-        let set = self.open_for.or(self.longest_gap);
-        set.unwrap_or(Duration::from_secs(30))
-    }
-
-    pub(crate) fn probes(&self) -> u32 {
-        self.probes.unwrap_or(self.default_probes)
-    }
-
-    pub(crate) fn successes_to_close(&self) -> u32 {
-        self.successes_to_close
-            .unwrap_or(self.default_successes_to_close)
-    }
-}
+use crate::tuning::Tuning;
+use crate::{Breaker, Settings, Window};
 
 /// The settings of a [`Breaker`].
 ///
@@ -70,13 +34,13 @@ impl Settings {
 #[must_use]
 pub struct BreakerBuilder {
     name: Arc<str>,
-    settings: Settings,
+    settings: Tuning,
     latencies: Vec<Latency>,
 }
 
 impl BreakerBuilder {
     pub(crate) fn new(name: Arc<str>) -> Self {
-        let settings = Settings {
+        let settings = Tuning {
             rules: Rules::default(),
             open_on_unusable: false,
             open_for: None,
@@ -94,6 +58,12 @@ impl BreakerBuilder {
             settings,
             latencies: Vec::new(),
         }
+    }
+
+    /// Takes each of `settings` that is set, as if its own method had been called.
+    pub fn settings(mut self, settings: &Settings) -> Self {
+        self.settings = settings.over(self.settings);
+        self
     }
 
     /// Opens at this many failures in a row, however often the service fails. Each retry counts.
@@ -215,57 +185,7 @@ impl BreakerBuilder {
 
     /// Builds the breaker, or names the setting that cannot work.
     pub fn build(self) -> Result<Breaker, SettingError> {
-        let check = SettingError::check;
-        let settings = self.settings;
-        let rules = settings.rules;
-        for (setting, count) in [
-            (
-                "consecutive_failures",
-                rules.consecutive_failures.unwrap_or(1),
-            ),
-            ("probes", settings.probes()),
-            ("successes_to_close", settings.successes_to_close()),
-        ] {
-            check(count > 0, setting, "must be at least 1")?;
-        }
-        for (setting, rate) in [
-            ("failure_rate", rules.failure_rate),
-            ("slow_call_rate", rules.slow_call_rate),
-        ] {
-            let valid = rate.is_none_or(|rate| rate > 0.0 && rate <= 1.0);
-            check(valid, setting, "must be above 0 and at most 1")?;
-        }
-        for (setting, time) in [
-            ("open_for", settings.open_for),
-            ("probe_early", settings.longest_gap),
-            ("probe_timeout", Some(settings.probe_timeout)),
-            ("slow_after", rules.slow_after),
-        ] {
-            check(
-                time != Some(Duration::ZERO),
-                setting,
-                "must be longer than zero",
-            )?;
-        }
-        match rules.window.unwrap_or(Window::Calls(DEFAULT_CALLS)) {
-            Window::Calls(calls) => {
-                check(
-                    (1..=1_000_000).contains(&calls),
-                    "window",
-                    "must hold 1 to 1,000,000 calls",
-                )?;
-                check(
-                    rules.min_calls <= Some(calls),
-                    "min_calls",
-                    "must fit in the window",
-                )?;
-            }
-            Window::Time(time) => check(!time.is_zero(), "window", "must be longer than zero")?,
-        }
-        let valid = settings
-            .max_open_for
-            .is_none_or(|cap| cap >= settings.open_for());
-        check(valid, "max_open_for", "must be at least `open_for`")?;
+        self.settings.check()?;
         Ok(self.build_unchecked())
     }
 

@@ -1,31 +1,32 @@
 //! The machine behind a lock, with a way past the lock for a healthy circuit.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use tokio::time::Instant;
-use tower_ai_core::kit::{Counter, Signs, Situation};
+use tower_ai_core::kit::{Counter, Listeners, Signs, Situation};
 use tower_ai_core::latency::Latency;
 use tower_ai_core::{Deadline, Error, Patience, Rejection};
 
-use crate::builder::Settings;
 use crate::call::{Ended, Ending};
 use crate::machine::{Admission, Caller, Denial, Machine, Now};
+use crate::meters::Meters;
 use crate::rules::Successes;
 use crate::sync::{AtomicU64, Mutex, lock};
+use crate::tuning::Tuning;
 use crate::{State, Status, Transition};
 
 /// Flags for what may skip the lock.
 const ADMITS_FREELY: u64 = 0b001;
 const IGNORES_SUCCESS: u64 = 0b010;
 const NEEDS_TIMES: u64 = 0b100;
-
-pub(crate) type Listener = Arc<dyn Fn(&Transition) + Send + Sync>;
+const OPENS_ON_UNUSABLE: u64 = 0b1000;
 
 pub(crate) struct Circuit {
     pub(crate) name: Arc<str>,
-    pub(crate) open_on_unusable: bool,
+    pub(crate) as_built: Tuning,
+    pub(crate) listeners: Listeners<Transition>,
+    meters: Meters,
     latencies: Box<[Latency]>,
     /// The flags, written under the lock and read without it.
     summary: AtomicU64,
@@ -49,8 +50,6 @@ struct Order {
 
 pub(crate) struct Guarded {
     pub(crate) machine: Machine,
-    pub(crate) listeners: Vec<Listener>,
-    needs_times: bool,
     failed: u64,
     neutral: u64,
     last_failure: Option<Instant>,
@@ -60,11 +59,9 @@ pub(crate) struct Guarded {
 }
 
 impl Circuit {
-    pub(crate) fn new(name: Arc<str>, settings: Settings, latencies: Vec<Latency>) -> Self {
+    pub(crate) fn new(name: Arc<str>, settings: Tuning, latencies: Vec<Latency>) -> Self {
         let guarded = Guarded {
             machine: Machine::new(settings),
-            listeners: Vec::new(),
-            needs_times: settings.rules.slow_after.is_some() || settings.probes_early(),
             failed: 0,
             neutral: 0,
             last_failure: None,
@@ -72,8 +69,10 @@ impl Circuit {
             failures_in_last_run: 0,
         };
         Self {
+            meters: Meters::new(&name),
             name,
-            open_on_unusable: settings.open_on_unusable,
+            as_built: settings,
+            listeners: Listeners::default(),
             latencies: latencies.into(),
             summary: AtomicU64::new(guarded.summary()),
             order: Order::default(),
@@ -111,7 +110,8 @@ impl Circuit {
         if transitions.is_empty() {
             return output;
         }
-        let listeners = guarded.listeners.clone();
+        // Under the lock, or two threads could leave the gauge at the earlier of their states.
+        self.meters.show(guarded.machine.state());
         drop(guarded);
         if let Some(silence) = silence {
             tracing::warn!(
@@ -123,12 +123,12 @@ impl Circuit {
             );
         }
         for transition in &transitions {
-            self.announce(transition, &listeners);
+            self.announce(transition);
         }
         output
     }
 
-    fn announce(&self, transition: &Transition, listeners: &[Listener]) {
+    fn announce(&self, transition: &Transition) {
         let Transition {
             from,
             to,
@@ -139,14 +139,11 @@ impl Circuit {
         let circuit = &*self.name;
         if *to == State::Open {
             tracing::warn!(circuit, %from, %to, ?cause, ?open_for, "circuit opened");
+            self.meters.openings.increment();
         } else {
             tracing::info!(circuit, %from, %to, ?cause, "circuit changed state");
         }
-        for listener in listeners {
-            if catch_unwind(AssertUnwindSafe(|| listener(transition))).is_err() {
-                tracing::error!(circuit, "a transition listener panicked");
-            }
-        }
+        self.listeners.tell(transition);
     }
 
     #[inline]
@@ -157,6 +154,10 @@ impl Circuit {
     #[inline]
     pub(crate) fn needs_times(&self) -> bool {
         self.has(NEEDS_TIMES)
+    }
+
+    pub(crate) fn opens_on_unusable(&self) -> bool {
+        self.has(OPENS_ON_UNUSABLE)
     }
 
     #[inline]
@@ -207,6 +208,7 @@ impl Circuit {
 
     pub(crate) fn reject(&self, Denial { wait, is_tentative }: Denial) -> Error {
         self.rejected.fetch_add(1, Release);
+        self.meters.rejected.increment();
         let error = Error::rejected(Arc::clone(&self.name), Rejection::CircuitOpen, Some(wait));
         if is_tentative {
             error.tentative()
@@ -244,6 +246,7 @@ impl Circuit {
         }
         if call.ending == Ending::Succeeded {
             self.succeeded.increment();
+            self.meters.succeeded.increment();
             if self.has(IGNORES_SUCCESS) {
                 return;
             }
@@ -253,6 +256,11 @@ impl Circuit {
 
     #[cold]
     fn record_locked(&self, call: Ended) {
+        match call.ending {
+            Ending::Succeeded => {}
+            Ending::Failed(..) => self.meters.failed.increment(),
+            Ending::Refused | Ending::Dropped | Ending::Neutral => self.meters.neutral.increment(),
+        }
         self.update(|guarded, now| {
             let at_reply = self.order.at_reply.load(Relaxed);
             let successes = Successes {
@@ -314,10 +322,13 @@ fn caller() -> Caller {
 
 impl Guarded {
     fn summary(&self) -> u64 {
+        let settings = self.machine.settings();
+        let needs_times = settings.rules.slow_after.is_some() || settings.probes_early();
         let flags = [
             (ADMITS_FREELY, self.machine.state() == State::Closed),
             (IGNORES_SUCCESS, self.machine.ignores_success()),
-            (NEEDS_TIMES, self.needs_times),
+            (NEEDS_TIMES, needs_times),
+            (OPENS_ON_UNUSABLE, settings.open_on_unusable),
         ];
         flags.iter().filter(|flag| flag.1).map(|flag| flag.0).sum()
     }

@@ -33,6 +33,8 @@
 //! [`BreakerBuilder`] lists the trip rules, [`Breaker`] works without tower, and [`Breakers`] keeps
 //! one circuit for each key. The `http` feature adds the `http` module, with a classifier for which
 //! a 503 response is a failure.
+//!
+//! The `serde` feature reads [`Settings`] from a file, and `metrics` reports to that facade.
 
 mod breaker;
 mod builder;
@@ -42,13 +44,16 @@ mod future;
 mod keyed;
 mod layer;
 mod machine;
+mod meters;
 mod outage;
 mod permit;
 mod rules;
 mod run;
 mod service;
+mod settings;
 mod status;
 mod sync;
+mod tuning;
 mod window;
 
 pub use breaker::Breaker;
@@ -58,6 +63,7 @@ pub use keyed::{Breakers, ByKey};
 pub use layer::BreakerLayer;
 pub use permit::Permit;
 pub use service::BreakerService;
+pub use settings::Settings;
 pub use status::{Cause, State, Status, Transition};
 #[cfg(feature = "grpc")]
 pub use tower_ai_core::grpc;

@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tower_ai_core::kit::{Past, after, scale};
 
-use crate::builder::Settings;
 use crate::call::{Ended, Ending, Failure};
 use crate::outage::{Ground, LEAST_OUTLASTING, MERIT_OF_SUCCESS, Outage};
 use crate::rules::{Evidence, Successes};
+use crate::tuning::Tuning;
 use crate::{Cause, State, Transition};
 
 const HISTORY: usize = 64;
@@ -64,7 +64,7 @@ enum Phase {
 
 #[derive(Debug)]
 pub(crate) struct Machine {
-    settings: Settings,
+    settings: Tuning,
     phase: Phase,
     announced_state: State,
     evidence: Evidence,
@@ -74,7 +74,7 @@ pub(crate) struct Machine {
 }
 
 impl Machine {
-    pub(crate) fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: Tuning) -> Self {
         Self {
             settings,
             phase: Phase::Closed { first_call: 0 },
@@ -86,6 +86,16 @@ impl Machine {
             history: VecDeque::new(),
             unannounced: Vec::new(),
         }
+    }
+
+    pub(crate) fn settings(&self) -> &Tuning {
+        &self.settings
+    }
+
+    pub(crate) fn retune(&mut self, now: Now, settings: Tuning) {
+        let old = std::mem::replace(&mut self.settings, settings);
+        self.evidence
+            .change_rules(&old.rules, &settings.rules, now.next_call);
     }
 
     /// Applies what time alone changes. Call it before anything else.

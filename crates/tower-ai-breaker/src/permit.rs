@@ -98,7 +98,7 @@ fn ending(circuit: &Circuit, outcome: &Outcome) -> Ending {
         Verdict::Transient if !outcome.is_fault() => return Ending::Dropped,
         Verdict::Transient if outcome.was_sent() => Failure::Fault,
         Verdict::Transient => Failure::Unreachable,
-        Verdict::Unusable if circuit.open_on_unusable => match outcome.is_tentative() {
+        Verdict::Unusable if circuit.opens_on_unusable() => match outcome.is_tentative() {
             true => Failure::MaybeUnusable,
             false => Failure::Unusable,
         },

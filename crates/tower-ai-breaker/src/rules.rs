@@ -137,6 +137,20 @@ impl Evidence {
             || !is_break && extend(&mut self.unanswered, successes.begun_at_answer)
     }
 
+    /// Keeps what the new rules can still read. `next` numbers the next call.
+    pub(crate) fn change_rules(&mut self, old: &Rules, new: &Rules, next: u64) {
+        if (old.has_rate(), old.window) != (new.has_rate(), new.window) {
+            self.recent = new.has_rate().then(|| Recent::new(new.window));
+            self.recent.iter_mut().for_each(|it| it.clear(next));
+        }
+        // Counted runs and weighed runs are ended by different things.
+        let kind = |rules: &Rules| (rules.are_unset(), rules.consecutive_failures.is_some());
+        if kind(old) != kind(new) {
+            self.unanswered.clear();
+            self.unfinished.clear();
+        }
+    }
+
     /// Starts afresh from the call numbered `next`, but for the rate of failure.
     pub(crate) fn clear(&mut self, next: u64) {
         self.unanswered.clear();

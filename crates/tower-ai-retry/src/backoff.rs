@@ -4,6 +4,10 @@ use std::time::Duration;
 use tower_ai_core::SettingError;
 use tower_ai_core::kit::scale;
 
+/// The first and the longest delay, unless they are set.
+pub(crate) const DEFAULT_DELAYS: (Duration, Duration) =
+    (Duration::from_secs(1), Duration::from_secs(30));
+
 /// How long to wait before each retry, when the service gave no hint.
 #[derive(Clone)]
 pub struct Backoff(Shape);
@@ -47,6 +51,17 @@ impl Backoff {
     /// Your own delays, from the number of attempts made so far: 1 before the first retry.
     pub fn custom(delay: impl Fn(u32) -> Duration + Send + Sync + 'static) -> Self {
         Self(Shape::Custom(Arc::new(delay)))
+    }
+
+    /// Makes it exponential if either delay is given. The other is kept, or gives way.
+    pub(crate) fn set_delays(&mut self, base: Option<Duration>, cap: Option<Duration>) {
+        let (old_base, old_cap) = match self.0 {
+            _ if base.or(cap).is_none() => return,
+            Shape::Exponential { base, cap } => (base, cap),
+            _ => DEFAULT_DELAYS,
+        };
+        let base = base.unwrap_or(cap.map_or(old_base, |cap| old_base.min(cap)));
+        *self = Self::exponential(base, cap.unwrap_or(old_cap.max(base)));
     }
 
     pub(crate) fn check(&self) -> Result<(), SettingError> {

@@ -12,11 +12,13 @@
 //! A budget that the user set does neither.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_core::kit::{Counter, lock};
+
+use crate::Budget;
 
 /// The balance is kept in millionths of a retry.
 const RETRY: u64 = 1_000_000;
@@ -32,27 +34,18 @@ const SAVED_SHARE: f64 = 0.25;
 /// Requests are credited in batches of this many, so that threads seldom write the same memory.
 const BATCH: u64 = 64;
 
-/// Which budget a policy has.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum BudgetSetting {
-    Default,
-    Set { ratio: f64, reserve: u32 },
-    Unlimited,
-}
-
-#[derive(Debug)]
-pub(crate) struct Budget {
-    balance: AtomicU64,
-    per_request: u64,
-    reserve: u64,
-    cap: u64,
-    last_asked: Mutex<Option<Instant>>,
-    /// Only the default budget follows traffic.
-    traffic: Option<Box<Traffic>>,
-}
-
+/// What is left of a [`Budget`]. Its terms are atomic, since they can change under healthy calls
+/// that take no lock.
 #[derive(Debug, Default)]
-struct Traffic {
+pub(crate) struct Account {
+    balance: AtomicU64,
+    per_request: AtomicU64,
+    reserve: AtomicU64,
+    cap: AtomicU64,
+    is_limited: AtomicBool,
+    /// Only the default budget does.
+    follows_traffic: AtomicBool,
+    last_asked: Mutex<Option<Instant>>,
     started: Counter,
     recent: Mutex<RecentRequests>,
 }
@@ -65,63 +58,70 @@ struct RecentRequests {
     updated: Option<Instant>,
 }
 
-impl Budget {
-    pub(crate) fn new(setting: BudgetSetting) -> Option<Self> {
-        let (ratio, reserve, traffic) = match setting {
-            BudgetSetting::Default => (0.1, 10, Some(Box::default())),
-            BudgetSetting::Set { ratio, reserve } => (ratio, reserve, None),
-            BudgetSetting::Unlimited => return None,
+impl Account {
+    /// Changes the terms. What was spent of the reserve stays spent.
+    pub(crate) fn set_terms(&self, budget: Budget) {
+        let (ratio, reserve) = match budget {
+            Budget::Default => (0.1, 10),
+            Budget::Fixed { ratio, reserve } => (ratio, reserve),
+            Budget::Unlimited => (0.0, 0),
         };
         let per_request = (ratio * RETRY as f64).round() as u64;
         let reserve = u64::from(reserve) * RETRY;
-        Some(Self {
-            balance: reserve.into(),
-            per_request,
-            reserve,
-            // However small the reserve, a credit must fit on top of the change from the last retry.
-            cap: reserve.max(RETRY - 1 + per_request),
-            last_asked: Mutex::new(None),
-            traffic,
-        })
+        // However small the reserve, a credit must fit on top of the change from the last retry.
+        let cap = reserve.max(RETRY - 1 + per_request);
+        self.per_request.store(per_request, Relaxed);
+        self.cap.store(cap, Relaxed);
+        let old_reserve = self.reserve.swap(reserve, Relaxed);
+        let moved = |balance: u64| Some((balance + reserve).saturating_sub(old_reserve).min(cap));
+        let _ = self.balance.fetch_update(Relaxed, Relaxed, moved);
+        lock(&self.recent).credited = self.started.get();
+        self.is_limited.store(budget != Budget::Unlimited, Relaxed);
+        self.follows_traffic
+            .store(budget == Budget::Default, Relaxed);
     }
 
     /// Credits the default budget, so that a request which hangs or is dropped counts too.
     #[inline]
     pub(crate) fn request_started(&self) {
-        if let Some(traffic) = &self.traffic
-            && traffic.started.increment().is_multiple_of(BATCH)
-        {
-            self.catch_up(traffic, 0);
+        if self.started.increment().is_multiple_of(BATCH) {
+            self.catch_up(0);
         }
+    }
+
+    pub(crate) fn requests(&self) -> u64 {
+        self.started.get()
     }
 
     /// Credits a set budget. A full one is only read, so healthy traffic never contends here.
     #[inline]
     pub(crate) fn first_attempt_ended(&self) {
-        if self.traffic.is_none() {
-            self.add(self.per_request, self.cap);
+        if !self.follows_traffic.load(Relaxed) && self.is_limited.load(Relaxed) {
+            self.add(self.per_request.load(Relaxed), self.cap.load(Relaxed));
         }
     }
 
     /// Gives back the retries of a request that ended well.
     pub(crate) fn refund(&self, retries: u32) {
-        if let Some(traffic) = &self.traffic {
-            self.catch_up(traffic, u64::from(retries) * RETRY);
-        }
+        self.catch_up(u64::from(retries) * RETRY);
     }
 
-    /// Credits the requests not yet credited, and `extra`, up to the size that traffic now allows.
+    /// Credits the default budget with the requests not yet credited, and `extra`, up to the size
+    /// that traffic now allows.
     #[cold]
-    fn catch_up(&self, traffic: &Traffic, extra: u64) {
-        let (mut recent, now) = (lock(&traffic.recent), Instant::now());
-        let new = traffic.started.get() - recent.credited;
+    fn catch_up(&self, extra: u64) {
+        if !self.follows_traffic.load(Relaxed) {
+            return;
+        }
+        let (mut recent, now) = (lock(&self.recent), Instant::now());
+        let new = self.started.get() - recent.credited;
         let idle = now - recent.updated.replace(now).unwrap_or(now);
         recent.credited += new;
         recent.weight = recent.weight * (-idle.div_duration_f64(RECENT)).exp() + new as f64;
-        let size = self
-            .cap
-            .max((recent.weight * SAVED_SHARE * RETRY as f64) as u64);
-        let credit = |balance: u64| Some((balance + new * self.per_request + extra).min(size));
+        let saved = (recent.weight * SAVED_SHARE * RETRY as f64) as u64;
+        let size = saved.max(self.cap.load(Relaxed));
+        let earned = new * self.per_request.load(Relaxed) + extra;
+        let credit = |balance: u64| Some((balance + earned).min(size));
         let _ = self.balance.fetch_update(Relaxed, Relaxed, credit);
     }
 
@@ -135,16 +135,23 @@ impl Budget {
     /// Whether a retry could be paid for, leaving out credits that are still to be counted.
     #[inline]
     pub(crate) fn has_a_retry(&self) -> bool {
-        self.balance.load(Relaxed) >= RETRY
+        self.balance.load(Relaxed) >= RETRY || !self.is_limited.load(Relaxed)
+    }
+
+    /// The whole retries that are left, leaving out credits that are still to be counted.
+    pub(crate) fn left(&self) -> Option<u64> {
+        let left = self.balance.load(Relaxed) / RETRY;
+        self.is_limited.load(Relaxed).then_some(left)
     }
 
     pub(crate) fn withdraw(&self, now: Instant) -> bool {
-        if let Some(traffic) = &self.traffic {
-            self.catch_up(traffic, 0);
+        if !self.is_limited.load(Relaxed) {
+            return true;
         }
+        self.catch_up(0);
         if let Some(last) = lock(&self.last_asked).replace(now) {
             let regained = (now - last).as_secs() / REFILL.as_secs();
-            self.add(regained.saturating_mul(RETRY), self.reserve);
+            self.add(regained.saturating_mul(RETRY), self.reserve.load(Relaxed));
         }
         self.balance
             .fetch_update(Relaxed, Relaxed, |balance| balance.checked_sub(RETRY))

@@ -3,31 +3,33 @@ use std::time::Duration;
 
 use tower_ai_core::{Error, Outcome, SettingError};
 
-use crate::budget::BudgetSetting;
-use crate::{Backoff, Jitter, RetryPolicy};
+use crate::backoff::DEFAULT_DELAYS;
+use crate::{Backoff, Budget, Jitter, RetryPolicy, Settings};
 
-type Rule = Arc<dyn Fn(&Outcome, Option<&Error>) -> bool + Send + Sync>;
+type Condition = Arc<dyn Fn(&Outcome, Option<&Error>) -> bool + Send + Sync>;
 
 #[derive(Clone)]
-pub(crate) struct Settings {
+pub(crate) struct Rules {
+    pub(crate) name: Arc<str>,
     pub(crate) max_attempts: u32,
     pub(crate) backoff: Backoff,
     pub(crate) jitter: Jitter,
     pub(crate) max_wait: Duration,
-    pub(crate) budget: BudgetSetting,
+    pub(crate) budget: Budget,
     pub(crate) wait_for_open_circuit: bool,
-    pub(crate) retry_if: Option<Rule>,
+    pub(crate) retry_if: Option<Condition>,
     pub(crate) seed: Option<u64>,
 }
 
-impl Default for Settings {
+impl Default for Rules {
     fn default() -> Self {
         Self {
+            name: "retry".into(),
             max_attempts: 3,
-            backoff: Backoff::exponential(Duration::from_secs(1), Duration::from_secs(30)),
+            backoff: Backoff::exponential(DEFAULT_DELAYS.0, DEFAULT_DELAYS.1),
             jitter: Jitter::Proportional,
             max_wait: Duration::from_secs(60),
-            budget: BudgetSetting::Default,
+            budget: Budget::Default,
             wait_for_open_circuit: false,
             retry_if: None,
             seed: None,
@@ -35,14 +37,38 @@ impl Default for Settings {
     }
 }
 
+impl Rules {
+    pub(crate) fn check(&self) -> Result<(), SettingError> {
+        SettingError::check(self.max_attempts > 0, "max_attempts", "must be at least 1")?;
+        self.backoff.check()?;
+        if let Budget::Fixed { ratio, .. } = self.budget {
+            let valid = (0.0..=1000.0).contains(&ratio);
+            SettingError::check(valid, "budget", "must have a ratio from 0 to 1000")?;
+        }
+        Ok(())
+    }
+}
+
 /// The settings of a [`RetryPolicy`].
 #[derive(Clone)]
 #[must_use]
-pub struct RetryPolicyBuilder(pub(crate) Settings);
+pub struct RetryPolicyBuilder(pub(crate) Rules);
 
 tower_ai_core::opaque_debug!(RetryPolicyBuilder);
 
 impl RetryPolicyBuilder {
+    /// The name in its log events and metrics. The default is `retry`.
+    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.0.name = name.into();
+        self
+    }
+
+    /// Takes each of `settings` that is set, as if its own method had been called.
+    pub fn settings(mut self, settings: &Settings) -> Self {
+        settings.apply(&mut self.0);
+        self
+    }
+
     /// How many attempts a request gets, the first included. The default is 3.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.0.max_attempts = attempts;
@@ -80,13 +106,13 @@ impl RetryPolicyBuilder {
     /// The default is 0.1 and 10, with two differences: the retries of a request that ends well are
     /// given back, and a quarter of the last minute's requests can be saved up.
     pub fn budget(mut self, ratio: f64, reserve: u32) -> Self {
-        self.0.budget = BudgetSetting::Set { ratio, reserve };
+        self.0.budget = Budget::Fixed { ratio, reserve };
         self
     }
 
     /// Lets every request use all its attempts, so an outage multiplies the traffic.
     pub fn no_budget(mut self) -> Self {
-        self.0.budget = BudgetSetting::Unlimited;
+        self.0.budget = Budget::Unlimited;
         self
     }
 
@@ -116,17 +142,7 @@ impl RetryPolicyBuilder {
 
     /// Builds the policy, or names the setting that cannot work.
     pub fn build(self) -> Result<RetryPolicy, SettingError> {
-        let settings = self.0;
-        SettingError::check(
-            settings.max_attempts > 0,
-            "max_attempts",
-            "must be at least 1",
-        )?;
-        settings.backoff.check()?;
-        if let BudgetSetting::Set { ratio, .. } = settings.budget {
-            let valid = (0.0..=1000.0).contains(&ratio);
-            SettingError::check(valid, "budget", "must have a ratio from 0 to 1000")?;
-        }
-        Ok(RetryPolicy::from_settings(settings))
+        self.0.check()?;
+        Ok(RetryPolicy::from_rules(self.0))
     }
 }

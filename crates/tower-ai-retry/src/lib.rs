@@ -27,6 +27,8 @@
 //!
 //! Requests must be `Clone`. For HTTP bodies that are not, the `http` feature adds the `http`
 //! module, with `ReplayLayer` and a classifier that repeats only what is safe.
+//!
+//! The `serde` feature reads [`Settings`] from a file, and `metrics` reports to that facade.
 
 mod backoff;
 mod budget;
@@ -39,6 +41,8 @@ mod policy;
 mod progress;
 mod release;
 mod service;
+mod settings;
+mod status;
 pub mod timeout;
 
 pub use backoff::{Backoff, Jitter};
@@ -49,6 +53,8 @@ pub use hedge::{HedgeDelay, HedgeLayer};
 pub use layer::RetryLayer;
 pub use policy::RetryPolicy;
 pub use service::RetryService;
+pub use settings::{Budget, Settings};
+pub use status::{Event, OutOf, Status};
 pub use timeout::TimeoutLayer;
 #[cfg(feature = "grpc")]
 pub use tower_ai_core::grpc;

@@ -1,16 +1,17 @@
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tokio::time::{Instant, sleep};
 use tower_ai_core::kit::{Judged, Situation, lock};
-use tower_ai_core::{BoxError, Classify, Error, Plain};
+use tower_ai_core::{BoxError, Classify, Error, Plain, SettingError};
 
-use crate::RetryPolicyBuilder;
-use crate::budget::Budget;
-use crate::builder::Settings;
+use crate::budget::Account;
+use crate::builder::Rules;
 use crate::progress::{Next, Progress};
+use crate::status::Journal;
+use crate::{Event, RetryPolicyBuilder, Settings, Status};
 
 /// Retry's settings and budget. Clones share the budget, and it works with or without tower.
 ///
@@ -36,8 +37,12 @@ pub struct RetryPolicy(Arc<Inner>);
 tower_ai_core::opaque_debug!(RetryPolicy);
 
 struct Inner {
-    settings: Settings,
-    budget: Option<Budget>,
+    as_built: Rules,
+    rules: Mutex<Arc<Rules>>,
+    /// A copy of the one rule that healthy calls read.
+    max_attempts: AtomicU32,
+    budget: Account,
+    journal: Journal,
     /// Set once retry credits the budget, so that a hedge in the same stack does not do so too.
     credited_by_retry: AtomicBool,
     jitter: Mutex<fastrand::Rng>,
@@ -46,24 +51,73 @@ struct Inner {
 impl RetryPolicy {
     /// 3 attempts, 1 s doubling to 30 s with jitter, and a budget of 10% of requests plus 10.
     pub fn new() -> Self {
-        Self::from_settings(Settings::default())
+        Self::from_rules(Rules::default())
     }
 
     /// Starts from the defaults of [`new`](Self::new).
     pub fn builder() -> RetryPolicyBuilder {
-        RetryPolicyBuilder(Settings::default())
+        RetryPolicyBuilder(Rules::default())
     }
 
-    pub(crate) fn from_settings(settings: Settings) -> Self {
-        let jitter = settings
+    pub(crate) fn from_rules(rules: Rules) -> Self {
+        let jitter = rules
             .seed
             .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
+        let budget = Account::default();
+        budget.set_terms(rules.budget);
         Self(Arc::new(Inner {
-            budget: Budget::new(settings.budget),
+            max_attempts: rules.max_attempts.into(),
+            budget,
+            journal: Journal::new(&rules.name),
             credited_by_retry: AtomicBool::new(false),
             jitter: Mutex::new(jitter),
-            settings,
+            rules: Mutex::new(Arc::new(rules.clone())),
+            as_built: rules,
         }))
+    }
+
+    /// The policy's name.
+    pub fn name(&self) -> &str {
+        &self.0.as_built.name
+    }
+
+    /// The counts, and what is left of the budget.
+    pub fn status(&self) -> Status {
+        let budget = &self.0.budget;
+        self.0.journal.status(budget.requests(), budget.left())
+    }
+
+    /// Calls `listener` for each retry and hedge, and for how they end.
+    ///
+    /// It runs on the request's own task, outside any lock, and may use the policy.
+    pub fn on_event(&self, listener: impl Fn(&Event) + Send + Sync + 'static) {
+        self.0.journal.listeners.add(listener);
+    }
+
+    /// Lays `settings` over those that the policy was built with, in place of any given here before.
+    ///
+    /// The counts stay, and so does what was spent of the budget. A request under way follows the new
+    /// settings from its next failure. On an error nothing changes.
+    pub fn configure(&self, settings: &Settings) -> Result<(), SettingError> {
+        let new = Arc::new(self.rules_with(settings)?);
+        let mut rules = lock(&self.0.rules);
+        self.0.max_attempts.store(new.max_attempts, Relaxed);
+        if new.budget != rules.budget {
+            self.0.budget.set_terms(new.budget);
+        }
+        *rules = new;
+        Ok(())
+    }
+
+    /// Says whether [`configure`](Self::configure) would take `settings`, and changes nothing.
+    pub fn check(&self, settings: &Settings) -> Result<(), SettingError> {
+        self.rules_with(settings).map(drop)
+    }
+
+    fn rules_with(&self, settings: &Settings) -> Result<Rules, SettingError> {
+        let mut rules = self.0.as_built.clone();
+        settings.apply(&mut rules);
+        rules.check().map(|()| rules)
     }
 
     /// Calls `attempt` until it succeeds or the policy gives up. Any `Err` is retried.
@@ -109,8 +163,43 @@ impl RetryPolicy {
         }
     }
 
-    pub(crate) fn settings(&self) -> &Settings {
-        &self.0.settings
+    /// As [`run_with`](Self::run_with), for an async closure that borrows mutably.
+    ///
+    /// rustc cannot yet prove such a call `Send`. In a spawned task, lend the value to `run_with`
+    /// through a `tokio::sync::Mutex`.
+    ///
+    /// ```
+    /// # struct Connection;
+    /// # impl Connection { async fn query(&mut self) -> std::io::Result<u32> { Ok(7) } }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower_ai_retry::Error> {
+    /// use tower_ai_retry::{Plain, RetryPolicy};
+    ///
+    /// let (policy, mut connection) = (RetryPolicy::new(), Connection);
+    /// let rows = policy.run_mut(Plain, async || connection.query().await).await?;
+    /// # Ok(()) }
+    /// ```
+    pub async fn run_mut<T, E: Into<BoxError>>(
+        &self,
+        classifier: impl Classify<(), T>,
+        attempt: impl AsyncFnMut() -> Result<T, E>,
+    ) -> Result<T, Error> {
+        let attempt = tokio::sync::Mutex::new(attempt);
+        let in_turn = || async { (attempt.lock().await)().await };
+        self.run_with(classifier, in_turn).await
+    }
+
+    pub(crate) fn rules(&self) -> Arc<Rules> {
+        Arc::clone(&lock(&self.0.rules))
+    }
+
+    pub(crate) fn record(&self, event: Event) {
+        self.0.journal.record(event);
+    }
+
+    #[inline]
+    fn count_request(&self) {
+        self.0.budget.request_started();
+        self.0.journal.requests.increment();
     }
 
     /// Counts a new request, unless a retry further out has done so in this same budget, and gives
@@ -121,7 +210,7 @@ impl RetryPolicy {
             self.0.credited_by_retry.store(true, Relaxed);
         }
         if Situation::current().credited != self.address() {
-            self.0.budget.iter().for_each(Budget::request_started);
+            self.count_request();
         }
         self.situation(1)
     }
@@ -130,8 +219,8 @@ impl RetryPolicy {
     #[inline]
     pub(crate) fn situation(&self, attempt: u32) -> Situation {
         Situation {
-            retry_follows: attempt < self.0.settings.max_attempts
-                && self.0.budget.as_ref().is_none_or(Budget::has_a_retry),
+            retry_follows: attempt < self.0.max_attempts.load(Relaxed)
+                && self.0.budget.has_a_retry(),
             credited: self.address(),
             ..Situation::current()
         }
@@ -144,30 +233,25 @@ impl RetryPolicy {
 
     #[inline]
     pub(crate) fn credit_for_retry(&self) {
-        self.0.budget.iter().for_each(Budget::first_attempt_ended);
+        self.0.budget.first_attempt_ended();
     }
 
     /// Counts a new request that may be hedged, unless a retry layer counts them all.
     pub(crate) fn credit_for_hedge(&self) {
-        if let Some(budget) = &self.0.budget
-            && !self.0.credited_by_retry.load(Relaxed)
-        {
-            budget.request_started();
-            budget.first_attempt_ended();
+        if !self.0.credited_by_retry.load(Relaxed) {
+            self.count_request();
+            self.0.budget.first_attempt_ended();
         }
     }
 
     /// Pays for one extra attempt, if the budget can.
     #[doc(hidden)]
     pub fn pay(&self) -> bool {
-        self.0
-            .budget
-            .as_ref()
-            .is_none_or(|budget| budget.withdraw(Instant::now()))
+        self.0.budget.withdraw(Instant::now())
     }
 
     pub(crate) fn refund(&self, retries: u32) {
-        self.0.budget.iter().for_each(|it| it.refund(retries));
+        self.0.budget.refund(retries);
     }
 
     pub(crate) fn random(&self) -> f64 {

@@ -9,9 +9,9 @@ use tower_ai_core::{
     BoxError, Classify, Deadline, Error, Outcome, Patience, Rejection, Repeat, Report, Verdict,
 };
 
-use crate::builder::Settings;
+use crate::builder::Rules;
 use crate::release::release_reply;
-use crate::{Jitter, RetryPolicy};
+use crate::{Event, Jitter, OutOf, RetryPolicy};
 
 /// The most that spreading adds to a hint.
 const SPREAD: f64 = 0.25;
@@ -44,7 +44,7 @@ enum Stop {
     /// The result is not one to retry.
     Final,
     /// It might have been worth retrying, and an outer retry must not do so in our place.
-    GaveUp(&'static str),
+    GaveUp(OutOf),
 }
 
 impl<Res> Progress<Res> {
@@ -131,6 +131,8 @@ impl<Res> Progress<Res> {
 
         if judged.outcome.is_success() {
             policy.refund(self.paid);
+            let attempts = self.attempts;
+            policy.record(Event::Recovered { attempts });
         } else if let (true, Err(error), Some(Err(earlier))) = (
             is_real,
             &mut judged.result,
@@ -142,7 +144,11 @@ impl<Res> Progress<Res> {
         let (verdict, attempts) = (judged.outcome.verdict(), self.attempts);
         match self.decide(policy, classifier.repeat(request), &judged) {
             Ok(wait) => {
-                tracing::info!(%verdict, attempts, ?wait, "retrying");
+                policy.record(Event::Retrying {
+                    attempts,
+                    verdict,
+                    wait,
+                });
                 self.waited = self.waited.saturating_add(wait);
                 self.last_wait = wait;
                 if is_real {
@@ -152,8 +158,12 @@ impl<Res> Progress<Res> {
                 Next::Sleep(wait)
             }
             Err(Stop::Final) => Next::Return(self.finish(classifier, judged, false)),
-            Err(Stop::GaveUp(reason)) => {
-                tracing::warn!(%verdict, attempts, reason, "giving up");
+            Err(Stop::GaveUp(out_of)) => {
+                policy.record(Event::GaveUp {
+                    attempts,
+                    verdict,
+                    out_of,
+                });
                 Next::Return(self.finish(classifier, judged, true))
             }
         }
@@ -165,19 +175,19 @@ impl<Res> Progress<Res> {
         repeat: Repeat,
         judged: &Judged<Res>,
     ) -> Result<Duration, Stop> {
-        let (settings, outcome) = (policy.settings(), &judged.outcome);
-        let rule = settings.retry_if.as_ref();
+        let (rules, outcome) = (&*policy.rules(), &judged.outcome);
+        let rule = rules.retry_if.as_ref();
         if outcome.is_success()
             || !outcome.is_retryable()
             || !repeat.allows(outcome)
-            || !self.is_worth_waiting_for(settings, outcome)
+            || !self.is_worth_waiting_for(rules, outcome)
             || rule.is_some_and(|rule| !rule(outcome, judged.result.as_ref().err()))
         {
             return Err(Stop::Final);
         }
         let is_real = outcome.verdict() != Verdict::Rejected;
-        if is_real && self.attempts >= settings.max_attempts {
-            return Err(Stop::GaveUp("no attempts left"));
+        if is_real && self.attempts >= rules.max_attempts {
+            return Err(Stop::GaveUp(OutOf::Attempts));
         }
         let least = if is_real {
             Duration::ZERO
@@ -185,21 +195,21 @@ impl<Res> Progress<Res> {
             LEAST_REJECTION_WAIT
         };
         let wait = self
-            .wait(policy, outcome.retry_after(), least)
-            .ok_or(Stop::GaveUp("no time left"))?;
+            .wait(policy, rules, outcome.retry_after(), least)
+            .ok_or(Stop::GaveUp(OutOf::Time))?;
         if is_real && !policy.pay() {
-            return Err(Stop::GaveUp("budget spent"));
+            return Err(Stop::GaveUp(OutOf::Budget));
         }
         Ok(wait)
     }
 
     /// Whether a wait that someone else imposes is better than what else the request could get.
-    fn is_worth_waiting_for(&self, settings: &Settings, outcome: &Outcome) -> bool {
+    fn is_worth_waiting_for(&self, rules: &Rules, outcome: &Outcome) -> bool {
         let has_choice = self.deadline.map(|it| it.patience()) == Some(Patience::Brief);
         match outcome.rejection() {
             Some(Rejection::CircuitOpen) => {
                 let is_best_hope = !has_choice && !Situation::current().has_stand_in;
-                settings.wait_for_open_circuit || outcome.is_tentative() && is_best_hope
+                rules.wait_for_open_circuit || outcome.is_tentative() && is_best_hope
             }
             // The limiter has already waited as long as such a request should.
             Some(_) => !has_choice,
@@ -211,11 +221,11 @@ impl<Res> Progress<Res> {
     fn wait(
         &self,
         policy: &RetryPolicy,
+        rules: &Rules,
         hint: Option<Duration>,
         least: Duration,
     ) -> Option<Duration> {
-        let settings = policy.settings();
-        let mut allowed = settings.max_wait.saturating_sub(self.waited);
+        let mut allowed = rules.max_wait.saturating_sub(self.waited);
         if let Some(deadline) = self.deadline {
             if deadline.patience() == Patience::None {
                 return None;
@@ -225,14 +235,14 @@ impl<Res> Progress<Res> {
         }
         let random = policy.random();
         let wait = match hint.filter(|hint| !hint.is_zero()) {
-            Some(hint) if settings.jitter == Jitter::None => hint,
+            Some(hint) if rules.jitter == Jitter::None => hint,
             Some(hint) => {
                 let room = scale(hint, SPREAD).min(allowed.checked_sub(hint)? / 2);
                 hint + scale(room, random)
             }
-            None => settings
+            None => rules
                 .backoff
-                .delay(self.attempts.max(1), settings.jitter, random),
+                .delay(self.attempts.max(1), rules.jitter, random),
         };
         Some(wait.max(least)).filter(|wait| *wait <= allowed)
     }

@@ -8,8 +8,8 @@ pub(crate) fn release_reply<Req, Res>(
     classifier: &impl Classify<Req, Res>,
     failed: &mut Judged<Res>,
 ) {
-    if failed.result.is_ok() {
-        let mut error = Error::new(failed.outcome, failed.describe(classifier));
+    if let Ok(reply) = &failed.result {
+        let mut error = Error::new(failed.outcome, classifier.to_error(reply));
         error.report_mut().attempts = failed.take_attempts(classifier);
         failed.result = Err(error);
     }

@@ -1,3 +1,4 @@
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex};
 
 use super::lock;
@@ -24,6 +25,11 @@ impl<E> Listeners<E> {
     /// Calls each listener, outside the lock, so that it may use the handle.
     pub fn tell(&self, event: &E) {
         let listeners = lock(&self.0).clone();
-        listeners.iter().for_each(|listener| listener(event));
+        for listener in listeners {
+            // The request that happened to cause the event must not fail for it.
+            if catch_unwind(AssertUnwindSafe(|| listener(event))).is_err() {
+                tracing::error!("a listener panicked");
+            }
+        }
     }
 }

@@ -9,6 +9,7 @@ use tower_ai_core::{BoxError, Classify, Error, Repeat, Verdict};
 use tower_service::Service;
 
 use super::Parts;
+use crate::Event;
 use crate::release::release_reply;
 
 pin_project! {
@@ -75,7 +76,8 @@ where
         if let Some((mut service, request)) = this.readying.take().zip(this.request.take())
             && send
         {
-            tracing::info!(after = ?this.started.elapsed(), "hedging");
+            let after = this.started.elapsed();
+            this.parts.policy.record(Event::Hedged { after });
             *this.second = Some(Box::pin(service.call(request)));
         }
         Poll::Ready(())
@@ -94,16 +96,16 @@ where
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         loop {
             let mut this = self.as_mut().project();
-            let result = if let Some(Poll::Ready(result)) =
+            let (result, is_hedge) = if let Some(Poll::Ready(result)) =
                 this.first.as_mut().as_pin_mut().map(|first| first.poll(cx))
             {
                 this.first.set(None);
-                result
+                (result, false)
             } else if let Some(Poll::Ready(result)) =
                 this.second.as_mut().map(|second| second.as_mut().poll(cx))
             {
                 *this.second = None;
-                result
+                (result, true)
             } else {
                 ready!(self.as_mut().poll_hedge(cx));
                 continue;
@@ -113,6 +115,9 @@ where
             if judged.outcome.is_success() {
                 // When the hedge wins, the first call took at least this long too.
                 this.parts.delay.observe(this.started.elapsed());
+                if is_hedge {
+                    this.parts.policy.record(Event::HedgeWon);
+                }
             } else if this.first.is_some() || this.second.is_some() {
                 release_reply(this.classifier, &mut judged);
                 *this.failed = Some(Box::new(judged));

@@ -6,6 +6,7 @@ mod budget;
 mod hedge;
 mod hints;
 mod limits;
+mod operating;
 mod readiness;
 mod rejections;
 mod replay;
