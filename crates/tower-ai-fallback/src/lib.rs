@@ -24,6 +24,7 @@
 //! |---|---|
 //! | [`Chain`] | any number of services of any types, with weights, a preferred member and [`Rivals`] |
 //! | [`FallbackLayer`] | one second service, with no allocation while the first succeeds |
+//! | [`ValidateLayer`] | making a failure of an answer that is no use, so that the others act on it |
 //! | [`CacheLayer`] | the last good answer, served only on failure |
 //! | [`AnswerLayer`] | a static or computed answer |
 //! | [`Queue`] | a ticket now, and the answer when capacity returns |
@@ -40,6 +41,7 @@ mod erased;
 pub mod pair;
 pub mod queue;
 mod tour;
+pub mod validate;
 
 pub use answer::AnswerLayer;
 pub use cache::{Cache, CacheLayer};
@@ -50,5 +52,6 @@ pub use queue::{Queue, Submitted};
 pub use tower_ai_core::grpc;
 #[cfg(feature = "http")]
 pub use tower_ai_core::http;
+pub use validate::ValidateLayer;
 
 tower_ai_core::reexport!();

@@ -12,6 +12,8 @@ pub(crate) struct Tour<Res> {
     /// A later member's reply that called the request invalid, to return if nobody answers.
     refusal: Option<Res>,
     any_sent: bool,
+    /// With second opinions, the preferred member: its unexplained refusal is not final.
+    doubted: Option<Arc<str>>,
 }
 
 impl<Res> Tour<Res> {
@@ -21,6 +23,15 @@ impl<Res> Tour<Res> {
             attempts: Vec::new(),
             refusal: None,
             any_sent: false,
+            doubted: None,
+        }
+    }
+
+    /// A tour in which a tentative `Invalid` stands only if nobody shows it to be wrong.
+    pub(crate) fn with_second_opinion(preferred: &Arc<str>) -> Self {
+        Self {
+            doubted: Some(Arc::clone(preferred)),
+            ..Self::new()
         }
     }
 
@@ -42,8 +53,9 @@ impl<Res> Tour<Res> {
         self.any_sent |= outcome.was_sent();
 
         let is_invalid = outcome.verdict() == Verdict::Invalid;
+        let is_doubted = self.doubted.is_some() && outcome.is_tentative();
         if outcome.is_success()
-            || is_invalid && is_preferred
+            || is_invalid && is_preferred && !is_doubted
             || !classifier.repeat(request).allows(&outcome)
         {
             if self.any_sent {
@@ -71,7 +83,47 @@ impl<Res> Tour<Res> {
             },
         );
         self.note(name, error, Instant::now());
-        None
+        let is_confirmed = self.doubted_refusal().is_some() && self.refusals() > 1;
+        is_confirmed.then(|| self.end(classifier))
+    }
+
+    fn refusals(&self) -> usize {
+        self.failures
+            .iter()
+            .filter(|(_, error, _)| error.verdict() == Verdict::Invalid)
+            .count()
+    }
+
+    /// The place of the doubted member's failure, and its verdict.
+    fn doubted_failure(&self) -> Option<(usize, Verdict)> {
+        let at = self
+            .failures
+            .iter()
+            .position(|(name, ..)| self.doubted.as_ref() == Some(name))?;
+        Some((at, self.failures[at].1.verdict()))
+    }
+
+    fn doubted_refusal(&self) -> Option<usize> {
+        self.doubted_failure()
+            .and_then(|(at, verdict)| (verdict == Verdict::Invalid).then_some(at))
+    }
+
+    /// One backup's refusal, while the preferred member is down, does not show the request to be
+    /// wrong. The chain's failure is then the outage, which can be retried and degraded.
+    fn overrule_lone_backup(&mut self) {
+        let verdict = match self.doubted_failure() {
+            None | Some((_, Verdict::Invalid | Verdict::Unfit)) => return,
+            _ if self.refusals() > 1 => return,
+            // Either way it ranks below the preferred member's failure.
+            Some((_, Verdict::Unusable)) => Verdict::Unusable,
+            Some(_) => Verdict::Unfit,
+        };
+        for (_, error, _) in &mut self.failures {
+            if error.verdict() == Verdict::Invalid && error.outcome().is_tentative() {
+                error.overrule(verdict);
+                self.refusal = None;
+            }
+        }
     }
 
     /// Lists a member's failure, in place of any earlier one of its own.
@@ -94,11 +146,17 @@ impl<Res> Tour<Res> {
         classifier: &(impl Classify<Req, Res> + ?Sized),
     ) -> Result<Res, Error> {
         let attempts = std::mem::take(&mut self.attempts);
+        self.overrule_lone_backup();
         if let Some(mut refusal) = self.refusal.take() {
             if let Some(report) = classifier.report(&mut refusal) {
                 report.prepend(attempts);
             }
             return Ok(refusal);
+        }
+        if let Some(at) = self.doubted_refusal() {
+            let (_, mut error, _) = self.failures.swap_remove(at);
+            error.report_mut().prepend(attempts);
+            return Err(error);
         }
         let failures = self
             .failures

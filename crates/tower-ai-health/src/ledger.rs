@@ -52,7 +52,7 @@ pub(crate) struct Ledger {
     provider: Option<String>,
     epoch: Epoch,
     settings: Settings,
-    calls: Calls,
+    pub(crate) calls: Calls,
     recent: Recent,
     pub(crate) timeline: Timeline,
     usage: Option<Usage>,

@@ -21,6 +21,10 @@ const SCOPES: [(&str, &str); 2] = [
 pub(crate) fn describe() {
     use metrics::{describe_counter, describe_gauge, describe_histogram};
 
+    describe_counter!(
+        "tower_ai_provider_overruled_total",
+        "Refusals of requests that another provider then answered."
+    );
     for (scope, whose) in SCOPES {
         let name = |name: &str| format!("tower_ai_{scope}_{name}");
         let help = |text: &str| format!("{text}, {whose}.");
@@ -112,6 +116,11 @@ impl Meters {
                 }
             }
         });
+    }
+
+    pub(crate) fn overruled(&self) {
+        let key = key(self.scope, &self.provider, "overruled_total", None);
+        with_recorder(|recorder| recorder.register_counter(&key, &METADATA).increment(1));
     }
 
     /// With no data an exported gauge must not keep its last value, so it becomes NaN.

@@ -58,6 +58,11 @@ impl Monitor {
         self.0.subject.watch_limiter(limiter);
     }
 
+    /// Counts a request that this provider refused as invalid, and that another then answered.
+    pub fn count_overruled(&self) {
+        self.0.subject.count_overruled();
+    }
+
     pub(crate) fn is_overall(&self) -> bool {
         Arc::ptr_eq(&self.0.subject, &self.0.hub.overall)
     }

@@ -111,6 +111,8 @@ pub struct Calls {
     pub abandoned: u64,
     /// The part of `succeeded` that a cache or a static answer served. Counted overall only.
     pub degraded: u64,
+    /// The part of `excused` that it refused as invalid, and another provider then answered.
+    pub overruled: u64,
 }
 
 /// The spread of some durations. Percentiles are exact, by nearest rank.

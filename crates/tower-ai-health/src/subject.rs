@@ -76,6 +76,11 @@ impl Subject {
         output
     }
 
+    pub(crate) fn count_overruled(&self) {
+        lock(&self.ledger).calls.overruled += 1;
+        self.meters.overruled();
+    }
+
     pub(crate) fn record(&self, now: Instant, call: &Call, outbox: &Outbox) {
         let microdollars = self.update(outbox, |ledger| {
             let before = ledger.microdollars();

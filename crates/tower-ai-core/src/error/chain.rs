@@ -36,6 +36,17 @@ impl Error {
         self
     }
 
+    /// Gives a member's failure the verdict that it has in the light of the others'.
+    #[doc(hidden)]
+    pub fn overrule(&mut self, verdict: Verdict) {
+        self.0.outcome = Outcome::new(verdict).with_usage(self.0.outcome.usage());
+        // No classifier further out may judge it afresh.
+        self.0.cause = match std::mem::replace(&mut self.0.cause, Cause::Chain(Vec::new())) {
+            Cause::Leaf(error, ..) => Cause::Fixed(error),
+            other => other,
+        };
+    }
+
     /// What a member said in an earlier pass over its chain, known only by its words.
     #[doc(hidden)]
     pub fn recalled(outcome: Outcome, message: String) -> Self {

@@ -30,6 +30,7 @@ impl<Req, Res> ChainBuilder<Req, Res> {
             members: Vec::new(),
             classifier: Box::new(Plain),
             route: None,
+            seeks_second_opinion: false,
             rng,
         })
     }
@@ -92,6 +93,16 @@ impl<Req, Res> ChainBuilder<Req, Res> {
         classifier: impl Classify<Req, Res> + Send + Sync + 'static,
     ) -> Self {
         self.0.classifier = Box::new(classifier);
+        self
+    }
+
+    /// Whether a [tentative](tower_ai_core::Outcome::tentative) `Invalid`, such as a 400 in words
+    /// that nobody knows, is put to the next member. By default it ends the chain.
+    ///
+    /// If that member refuses too, or nobody answers, the caller gets the first refusal. One backup's
+    /// refusal while the preferred member is down counts as part of that outage.
+    pub fn second_opinion(mut self, is_sought: bool) -> Self {
+        self.0.seeks_second_opinion = is_sought;
         self
     }
 

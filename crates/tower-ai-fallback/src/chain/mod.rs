@@ -39,6 +39,7 @@ struct Inner<Req, Res> {
     members: Vec<Member<Req, Res>>,
     classifier: Box<DynClassifier<Req, Res>>,
     route: Option<RouteOf<Req>>,
+    seeks_second_opinion: bool,
     rng: Mutex<fastrand::Rng>,
 }
 

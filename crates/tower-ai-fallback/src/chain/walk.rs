@@ -62,7 +62,8 @@ pub(super) async fn walk<Req: Clone + Send, Res: Send>(
     let route = route.as_ref();
     let mut order = chain.order(route.and_then(|route| route.preferred.as_deref()));
     let preferred = order.first().map(|member| &member.name);
-    let mut tour = Tour::new();
+    let doubted = preferred.filter(|_| chain.seeks_second_opinion);
+    let mut tour = doubted.map_or_else(Tour::new, Tour::with_second_opinion);
     if let Some(route) = route {
         order.sort_by_key(|member| route.is_busy(&member.name));
         order.retain(|member| match route.objection(&member.name) {

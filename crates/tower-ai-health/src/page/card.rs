@@ -94,6 +94,7 @@ fn calls(calls: &Calls) -> Markup {
     let kinds = [
         (calls.failed, "failed"),
         (calls.degraded, "cached or static"),
+        (calls.overruled, "refused but answered elsewhere"),
         (calls.excused, "excused"),
         (calls.rejected, "rejected"),
         (calls.abandoned, "abandoned"),
