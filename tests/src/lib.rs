@@ -24,6 +24,7 @@ manual! {
     architecture: "docs/architecture.md",
     commands: "docs/commands.md",
     configuration: "docs/configuration.md",
+    dialects: "docs/dialects.md",
     gateway: "docs/gateway.md",
     limits: "docs/limits.md",
     observability: "docs/observability.md",

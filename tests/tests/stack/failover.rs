@@ -197,7 +197,11 @@ async fn only_the_preferred_provider_can_end_the_chain_by_calling_a_request_inva
         MockProvider::new(Reply::status(400)),
         MockProvider::new(Reply::status(400)),
     );
-    let ai = pair(&a, &b).static_answer("Busy.").build().unwrap();
+    let ai = pair(&a, &b)
+        .second_opinion(false)
+        .static_answer("Busy.")
+        .build()
+        .unwrap();
     assert_eq!(
         story(ai.chat("1").await.unwrap_err().attempts()),
         "a invalid"

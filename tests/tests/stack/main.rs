@@ -12,11 +12,13 @@ mod overload;
 mod quota;
 mod released;
 mod reserve;
+mod second_opinion;
 mod secrets;
 mod streams;
 mod thinking;
 mod token_limits;
 mod tool_loops;
+mod usable;
 
 use std::time::Duration;
 

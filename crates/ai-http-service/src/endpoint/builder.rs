@@ -74,7 +74,12 @@ impl EndpointBuilder {
     {
         Self {
             answerer: Some(answerer(service)),
-            // Nothing is ever sent to this address.
+            // Nothing is ever sent, so no real transport is built.
+            sender: Some(Arc::new(|_| {
+                Box::pin(std::future::ready(
+                    Err("this endpoint has no server".into()),
+                ))
+            })),
             ..Self::new(
                 name.clone(),
                 Api::OpenAi,

@@ -13,6 +13,7 @@ use super::account::Account;
 use super::deployment::Deployment;
 use super::provider::{Tune, tuned};
 use super::stack::{ChainEntry, Stacks};
+use super::usable::or_empty;
 use super::{Client, Inner, Preset, Provider, Space, deployments, is_valid_cost};
 
 /// The providers and settings of a [`Client`].
@@ -23,6 +24,7 @@ pub struct ClientBuilder {
     pub(super) preset: Preset,
     deadline: Duration,
     pub(super) has_rivals: bool,
+    pub(super) seeks_second_opinion: bool,
     retry: Vec<Tune<RetryPolicyBuilder>>,
     hedge: Option<HedgeDelay>,
     serve_stale_for: Option<Duration>,
@@ -43,6 +45,7 @@ impl ClientBuilder {
             preset: Preset::Default,
             deadline: Duration::from_secs(120),
             has_rivals: true,
+            seeks_second_opinion: true,
             retry: Vec::new(),
             hedge: None,
             serve_stale_for: None,
@@ -79,6 +82,13 @@ impl ClientBuilder {
     /// a stream with no content after 30 s, and either at half the time left if there is a backup.
     pub fn rivals(mut self, are_sent: bool) -> Self {
         self.has_rivals = are_sent;
+        self
+    }
+
+    /// Whether the next provider is asked after an unexplained 400 or 422, or an empty reply, as by
+    /// default. It may then bill for an answer.
+    pub fn second_opinion(mut self, is_sought: bool) -> Self {
+        self.seeks_second_opinion = is_sought;
         self
     }
 
@@ -167,6 +177,7 @@ impl ClientBuilder {
                 .build()
                 .map_err(|e| e.within("retry"))?,
             has_rivals: self.has_rivals,
+            seeks_second_opinion: self.seeks_second_opinion,
             hedge: self.hedge.clone(),
             cache: self
                 .serve_stale_for
@@ -175,8 +186,8 @@ impl ClientBuilder {
             static_answer: self.static_answer.clone().map(ChatReply::from_text),
             overall: health.overall(),
         };
-        let chat = stacks.cached::<ChatRequest>(stacks.live(&entries)?);
-        let stream = stacks.cached::<StreamRequest>(stacks.live(&entries)?);
+        let chat = or_empty(stacks.cached::<ChatRequest>(stacks.live(&entries)?));
+        let stream = or_empty(stacks.cached::<StreamRequest>(stacks.live(&entries)?));
         let spaces = self.spaces(embedders).into_iter().map(|entries| {
             let stack = stacks.monitored::<EmbeddingRequest>(stacks.live(&entries)?);
             Ok(Space { entries, stack })
@@ -228,7 +239,7 @@ impl ClientBuilder {
         let aptness = |(provider, entry): &(&Provider, ChainEntry)| {
             (
                 provider.has_embedding_model,
-                entry.deployment.endpoint.api() != Api::Anthropic,
+                entry.deployment.endpoint.api() != Api::Anthropic && !provider.only_chats,
             )
         };
         let best = all.iter().map(aptness).max();

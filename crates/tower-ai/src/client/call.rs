@@ -9,19 +9,21 @@ use tower_ai_core::{Error, Priority, Usage};
 use tower_ai_fallback::Route;
 
 use super::spending::Purse;
+use super::usable::{Answer, Demands};
 
 #[derive(Clone)]
 pub(super) struct Call<R> {
     pub(super) request: R,
     pub(super) route: Route,
     pub(super) purse: Option<Purse>,
+    pub(super) demands: Demands,
 }
 
 pub(super) type Stack<R> = BoxCloneSyncService<Call<R>, <R as Operation>::Reply, Error>;
 
 /// A kind of request: chat, streamed chat or embeddings.
 pub(super) trait Operation: Clone + Send + Sync + 'static {
-    type Reply: Send + 'static;
+    type Reply: Answer;
 
     /// OpenTelemetry's name for it.
     const NAME: &str;

@@ -1,5 +1,5 @@
 //! One model on an account, and its part of the stack:
-//! cost cap → breaker → limiter → health → latency → endpoint.
+//! validation → cost cap → breaker → limiter → health → latency → endpoint.
 
 use ai_http_service::{Ai, Api, Endpoint, EndpointBuilder, Price};
 use tower::util::BoxCloneSyncService;
@@ -7,7 +7,7 @@ use tower::{Layer, Service, ServiceBuilder};
 use tower_ai_breaker::{Breaker, BreakerBuilder, BreakerLayer};
 use tower_ai_core::latency::{Latency, LatencyLayer};
 use tower_ai_core::{Classify, Error, SettingError};
-use tower_ai_fallback::Rivals;
+use tower_ai_fallback::{Rivals, ValidateLayer};
 use tower_ai_health::{Health, HealthLayer, Monitor};
 use tower_ai_ratelimit::{Limiter, RateLimitLayer};
 use tower_ai_retry::{RetryLayer, RetryPolicy, TimeoutLayer};
@@ -30,7 +30,8 @@ pub(super) struct Deployment {
     model: String,
     retry: Option<RetryPolicy>,
     reserve: Reserve,
-    monitor: Monitor,
+    pub(super) monitor: Monitor,
+    seeks_second_opinion: bool,
     waits: Waits,
     to_reply: Latency,
     to_first_content: Latency,
@@ -110,6 +111,7 @@ impl Deployment {
             retry: retry.transpose().map_err(within("retry"))?,
             reserve: Reserve::new(account.limiter.clone()),
             monitor,
+            seeks_second_opinion: client.seeks_second_opinion,
             waits: provider.waits,
             to_reply,
             to_first_content,
@@ -165,10 +167,14 @@ impl Deployment {
                 reply
             })
             .service(self.endpoint.clone());
-        let stack = BoxCloneSyncService::new(WithinMeans {
+        let asks_others = self.seeks_second_opinion;
+        let vet = ValidateLayer::new(move |call: &Call<R>, reply: R::Reply| {
+            call.demands.vet(reply, asks_others)
+        });
+        let stack = BoxCloneSyncService::new(vet.classifier(Ai).layer(WithinMeans {
             inner,
             endpoint: self.endpoint.clone(),
-        });
+        }));
         match self.retry.clone() {
             Some(policy) => BoxCloneSyncService::new(
                 RetryLayer::new().policy(policy).classifier(Ai).layer(stack),

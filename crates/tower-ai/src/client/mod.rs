@@ -8,6 +8,7 @@ mod reserve;
 mod spending;
 mod stack;
 mod stale;
+mod usable;
 mod waits;
 
 use std::fmt;
@@ -34,6 +35,7 @@ pub use preset::Preset;
 pub use provider::Provider;
 use spending::Purse;
 use stack::ChainEntry;
+use usable::Demands;
 
 /// Chat, streams and embeddings that keep answering when a provider does not. Clones share it all.
 ///
@@ -47,7 +49,7 @@ pub struct Client(Arc<Inner>);
 
 struct Inner {
     chat: Stack<ChatRequest>,
-    /// Chat without the static answer, which would leave nothing to defer.
+    /// Chat without the static answer, which would leave nothing to defer, and pass no check.
     deferrable_chat: Stack<ChatRequest>,
     stream: Stack<StreamRequest>,
     spaces: Vec<Space>,
@@ -149,11 +151,16 @@ impl Client {
         self.send(&space.stack, &space.entries, request)
     }
 
-    fn send<R: Operation>(
+    fn send<R: Operation>(&self, stack: &Stack<R>, entries: &[ChainEntry], request: R) -> Reply<R> {
+        self.send_with(stack, entries, request, Demands::default())
+    }
+
+    fn send_with<R: Operation>(
         &self,
         stack: &Stack<R>,
         entries: &[ChainEntry],
         mut request: R,
+        demands: Demands,
     ) -> Reply<R> {
         let options = request.settings();
         options.max_cost = options.max_cost.or(self.0.max_cost);
@@ -187,6 +194,7 @@ impl Client {
             request,
             route,
             purse,
+            demands,
         })))
     }
 }

@@ -2,7 +2,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ai_http_service::{Api, EndpointBuilder, Price, Timeouts, TransportBuilder};
+use ai_http_service::{
+    Api, ChatReply, ChatRequest, Endpoint, EndpointBuilder, Price, Timeouts, TransportBuilder,
+};
 use serde_json::Value;
 use tower_ai_breaker::BreakerBuilder;
 use tower_ai_retry::RetryPolicyBuilder;
@@ -14,13 +16,14 @@ pub(super) type Tune<B> = Arc<dyn Fn(B) -> B + Send + Sync>;
 
 /// One provider in a [`Client`](crate::Client): where it is, and how it is guarded.
 ///
-/// To use a provider as a service by itself, build an [`Endpoint`](crate::ai::Endpoint).
+/// To use a provider as a service by itself, build an [`Endpoint`].
 #[derive(Clone)]
 #[must_use]
 pub struct Provider {
     pub(super) name: String,
     pub(super) endpoint: EndpointBuilder,
     pub(super) has_own_service: bool,
+    pub(super) only_chats: bool,
     pub(super) transport: Vec<Tune<TransportBuilder>>,
     pub(super) breaker: Vec<Tune<BreakerBuilder>>,
     pub(super) retry: Vec<Tune<RetryPolicyBuilder>>,
@@ -58,9 +61,35 @@ impl Provider {
         model: impl Into<String>,
     ) -> Self {
         let name = name.into();
+        Self::around(Endpoint::builder(name.clone(), api, base_url, model), name)
+    }
+
+    /// A provider that `service` answers, such as a model in this process or another SDK.
+    ///
+    /// Build its replies with [`ChatReply::from_text`]. See [`Endpoint::from_service`] for the rest.
+    pub fn from_service<S>(name: impl Into<String>, service: S) -> Self
+    where
+        S: tower::Service<
+                ChatRequest,
+                Response = ChatReply,
+                Error: Into<crate::BoxError>,
+                Future: Send,
+            >,
+        S: Clone + Send + Sync + 'static,
+    {
+        let name = name.into();
         Self {
-            endpoint: ai_http_service::Endpoint::builder(name.clone(), api, base_url, model),
+            has_own_service: true,
+            only_chats: true,
+            ..Self::around(Endpoint::from_service(name.clone(), service), name)
+        }
+    }
+
+    fn around(endpoint: EndpointBuilder, name: String) -> Self {
+        Self {
+            endpoint,
             name,
+            only_chats: false,
             has_own_service: false,
             transport: Vec::new(),
             breaker: Vec::new(),
@@ -138,6 +167,10 @@ impl Provider {
         query(name: impl Into<String>, value: impl Into<String>);
         /// Sets a field, such as `temperature`, for chat requests that do not have it.
         param(name: impl Into<String>, value: impl Into<Value>);
+        /// Leaves these fields out of every chat request, with a warning on the reply.
+        drop_params(names: impl IntoIterator<Item = impl Into<String>>);
+        /// Follows the rules of a well-known host, such as `mistral`, for one behind a relay.
+        host_rules(host: impl Into<String>);
         /// Sets the output cap to send when one is needed and the request has none. The default is 4096.
         max_output_tokens(tokens: u32);
         /// Names the output cap of an OpenAI-compatible provider, such as `max_completion_tokens`.

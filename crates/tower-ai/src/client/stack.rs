@@ -1,6 +1,7 @@
 //! The stack above the providers: static answer → cache → deadline → retry → hedge → chain.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ai_http_service::{Ai, ChatReply, Endpoint};
@@ -8,7 +9,7 @@ use futures_util::future::BoxFuture;
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceExt};
 use tower_ai_core::kit::Situation;
-use tower_ai_core::{Classify, Error, SettingError};
+use tower_ai_core::{Classify, Error, SettingError, Verdict};
 use tower_ai_fallback::cache::Policy;
 use tower_ai_fallback::{AnswerLayer, Cache, CacheLayer, Chain};
 use tower_ai_health::{HealthLayer, Monitor};
@@ -17,6 +18,7 @@ use tower_ai_retry::{DeadlineLayer, HedgeDelay, HedgeLayer, RetryLayer, RetryPol
 use super::call::{Call, Operation, Stack};
 use super::deployment::Deployment;
 use super::stale::Answers;
+use super::usable::Answer;
 
 /// A deployment's place in a chain.
 pub(super) struct ChainEntry {
@@ -28,6 +30,7 @@ pub(super) struct ChainEntry {
 pub(super) struct Stacks {
     pub(super) retry: RetryPolicy,
     pub(super) has_rivals: bool,
+    pub(super) seeks_second_opinion: bool,
     pub(super) hedge: Option<HedgeDelay>,
     pub(super) cache: Option<Cache<[u8; 32], ChatReply>>,
     pub(super) static_answer: Option<ChatReply>,
@@ -45,6 +48,7 @@ impl Stacks {
     {
         let mut chain = Chain::builder()
             .classifier(Ai)
+            .second_opinion(self.seeks_second_opinion)
             .route(|call: &Call<R>| Some(call.route.clone()));
         let mut follows_weighted = false;
         for &ChainEntry {
@@ -74,6 +78,10 @@ impl Stacks {
             .policy(self.retry.clone())
             .classifier(Ai)
             .layer(stack);
+        let monitors: Arc<[_]> = super::deployments(entries)
+            .map(|it| (it.endpoint.name().to_owned(), it.monitor.clone()))
+            .collect();
+        let stack = stack.map_response(move |reply| note_overruled(reply, &monitors));
         // Each request brings its own deadline into scope, and this enforces it.
         Ok(BoxCloneSyncService::new(
             DeadlineLayer::new(Duration::MAX).layer(stack),
@@ -120,4 +128,23 @@ impl Stacks {
                 .layer(stack),
         )
     }
+}
+
+/// Tells the caller and health of each refusal that this reply has shown to be the provider's own.
+fn note_overruled<A: Answer>(mut reply: A, monitors: &[(String, Monitor)]) -> A {
+    let attempts = reply
+        .report_mut()
+        .map_or(&[][..], |report| &report.attempts);
+    let mut warnings = Vec::new();
+    for refusal in attempts.iter().filter(|it| it.verdict == Verdict::Invalid) {
+        let refuser = monitors
+            .iter()
+            .find(|(name, _)| refusal.provider.as_deref() == Some(name));
+        if let Some(((provider, monitor), words)) = refuser.zip(refusal.error.as_ref()) {
+            monitor.count_overruled();
+            tracing::warn!(provider, "refused a request that another provider answered");
+            warnings.push(format!("{provider} refused the request: {words}"));
+        }
+    }
+    warnings.into_iter().fold(reply, Answer::warned)
 }

@@ -23,6 +23,9 @@ fn key(request: &ChatRequest) -> Option<Key> {
 }
 
 fn store(slot: Slot<Key, ChatReply>, reply: ChatReply) {
+    if reply.is_empty() {
+        return;
+    }
     let bytes = reply.approximate_size();
     slot.fill(reply, bytes);
 }

@@ -58,6 +58,7 @@ pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> 
         .set(file.static_answer, ClientBuilder::static_answer)
         .set_time(file.serve_stale_for, ClientBuilder::serve_stale_for)
         .set(file.cache_bytes, ClientBuilder::cache_bytes)
+        .set(file.second_opinion, ClientBuilder::second_opinion)
         .set(file.max_cost, ClientBuilder::max_cost)
         .set(
             file.retry.map(|keys| retry(keys, preset)),
@@ -107,6 +108,7 @@ fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingE
         ("openai", Api::OpenAi),
         ("anthropic", Api::Anthropic),
         ("gemini", Api::Gemini),
+        ("responses", Api::Responses),
     ];
     let api = choose("api", keys.api.as_deref(), &apis)?;
     let (breaker, times) = (keys.breaker, keys.timeouts);
@@ -122,6 +124,8 @@ fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingE
     let provider = Provider::new(keys.name, api, keys.base_url, keys.model)
         .set(keys.api_key_env, Provider::key_from_env)
         .set(keys.key_header, Provider::key_header)
+        .set(keys.drop_params, Provider::drop_params)
+        .set(keys.host_rules, Provider::host_rules)
         .set(keys.max_output_tokens, Provider::max_output_tokens)
         .set(keys.output_cap_field, Provider::output_cap_field)
         .set(keys.requests_per_minute, Provider::requests_per_minute)

@@ -21,6 +21,7 @@ pub(super) struct File {
     pub(super) max_cost: Option<f64>,
     pub(super) retry: Option<Retry>,
     pub(super) hedge_after: Time,
+    pub(super) second_opinion: Option<bool>,
     pub(super) rivals: Option<bool>,
     pub(super) redis: Option<String>,
     pub(super) redis_prefix: Option<String>,
@@ -43,6 +44,8 @@ pub(super) struct Provider {
     pub(super) query: BTreeMap<String, String>,
     #[serde(default)]
     pub(super) params: BTreeMap<String, serde_json::Value>,
+    pub(super) drop_params: Option<Vec<String>>,
+    pub(super) host_rules: Option<String>,
     pub(super) max_output_tokens: Option<u32>,
     pub(super) output_cap_field: Option<String>,
     pub(super) requests_per_minute: Option<u64>,
