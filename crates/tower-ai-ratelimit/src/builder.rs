@@ -1,59 +1,42 @@
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_core::SettingError;
+use tower_ai_core::kit::lock;
 
-use crate::line::Rules;
 use crate::machine::Machine;
 use crate::state::{Core, State};
 use crate::store::Store;
-use crate::{Limiter, Limits};
-
-#[derive(Clone)]
-pub(crate) struct Settings {
-    pub(crate) name: Arc<str>,
-    pub(crate) learns: bool,
-    pub(crate) store: Option<Arc<dyn Store>>,
-}
+use crate::tuning::Tuning;
+use crate::{Limiter, Limits, Settings};
 
 /// The settings of a [`Limiter`].
 #[derive(Clone)]
 #[must_use]
 pub struct LimiterBuilder {
-    settings: Settings,
-    rules: Rules,
-    limits: Limits,
+    name: Arc<str>,
+    tuning: Tuning,
     default_in_flight: Option<u64>,
-    sheds: Option<bool>,
-    finds_concurrency: bool,
+    store: Option<Arc<dyn Store>>,
 }
 
 tower_ai_core::opaque_debug!(LimiterBuilder);
 
 impl LimiterBuilder {
     pub(crate) fn new(name: Arc<str>, limits: Limits) -> Self {
-        let settings = Settings {
-            name,
-            learns: true,
-            store: None,
-        };
-        let rules = Rules {
-            max_queue: 10_000,
-            max_wait: Duration::from_secs(120),
-            max_in_flight_wait: Duration::MAX,
-            max_in_flight_stall: Duration::MAX,
-            sheds: false,
-            asks_store: false,
-        };
         Self {
-            settings,
-            rules,
-            limits,
+            name,
+            tuning: Tuning::new(limits),
             default_in_flight: None,
-            sheds: None,
-            finds_concurrency: false,
+            store: None,
         }
+    }
+
+    /// Takes each of `settings` that is set, as if its own method had been called.
+    pub fn settings(mut self, settings: &Settings) -> Self {
+        settings.apply(&mut self.tuning);
+        self
     }
 
     /// How many callers may wait. The default is 10,000.
@@ -61,7 +44,7 @@ impl LimiterBuilder {
     /// In a full queue a newcomer takes the place of a waiter of a lower priority, or of one whose
     /// tenant has more waiting.
     pub fn max_queue(mut self, callers: usize) -> Self {
-        self.rules.max_queue = callers;
+        self.tuning.rules.max_queue = callers;
         self
     }
 
@@ -69,13 +52,13 @@ impl LimiterBuilder {
     ///
     /// A caller who cannot be served within this time or its deadline is told at once.
     pub fn max_wait(mut self, wait: Duration) -> Self {
-        self.rules.max_wait = wait;
+        self.tuning.rules.max_wait = wait;
         self
     }
 
     /// How long a caller may wait for nothing but a place in flight. The default is `max_wait`.
     pub fn max_in_flight_wait(mut self, wait: Duration) -> Self {
-        self.rules.max_in_flight_wait = wait;
+        self.tuning.rules.max_in_flight_wait = wait;
         self
     }
 
@@ -84,7 +67,7 @@ impl LimiterBuilder {
     /// Unlike [`max_in_flight_wait`](Self::max_in_flight_wait), it lets a caller wait for as long as
     /// the line moves. The default is `max_wait`.
     pub fn max_in_flight_stall(mut self, time: Duration) -> Self {
-        self.rules.max_in_flight_stall = time;
+        self.tuning.rules.max_in_flight_stall = time;
         self
     }
 
@@ -100,7 +83,7 @@ impl LimiterBuilder {
     /// pool of workers that fits its deadline loses nobody either way. The default is off, unless
     /// concurrency is adaptive.
     pub fn shed_overload(mut self, sheds: bool) -> Self {
-        self.sheds = Some(sheds);
+        self.tuning.sheds = Some(sheds);
         self
     }
 
@@ -109,7 +92,7 @@ impl LimiterBuilder {
     /// It sets no limit until calls slow down and fewer in flight prove to be quicker. It times each
     /// call to its success, so [`record`](crate::Permit::record) a permit that you hold yourself.
     pub fn adaptive_concurrency(mut self, adapts: bool) -> Self {
-        self.finds_concurrency = adapts;
+        self.tuning.finds_concurrency = adapts;
         self
     }
 
@@ -117,43 +100,51 @@ impl LimiterBuilder {
     ///
     /// Use it in a server, where one handler's 429 must not stop every other caller.
     pub fn ignore_hints(mut self) -> Self {
-        self.settings.learns = false;
+        self.tuning.ignores_hints = true;
         self
     }
 
     /// Shares the request and token quotas, and pauses, with other processes.
     pub fn store(mut self, store: impl Store) -> Self {
-        self.settings.store = Some(Arc::new(store));
+        self.store = Some(Arc::new(store));
+        self.tuning.rules.asks_store = true;
         self
     }
 
     /// Builds the limiter, or names the setting that cannot work.
     pub fn build(self) -> Result<Limiter, SettingError> {
-        self.limits.check()?;
-        SettingError::check(self.rules.max_queue > 0, "max_queue", "must be at least 1")?;
-        SettingError::check(
-            self.default_in_flight != Some(0),
-            "default_in_flight",
-            "must be at least 1",
-        )?;
+        self.check()?;
         Ok(self.build_unchecked())
     }
 
+    /// Makes a running limiter as if this builder had built it, but for its name and store. What was
+    /// spent or learned stays, and waiters keep their places.
+    #[doc(hidden)]
+    pub fn apply_to(mut self, limiter: &Limiter) -> Result<(), SettingError> {
+        self.check()?;
+        self.tuning.rules.asks_store = limiter.core.store.is_some();
+        let mut state = lock(&limiter.core.state);
+        state.machine.default_places = self.default_in_flight;
+        state.as_built = self.tuning;
+        drop(state);
+        limiter.configure(&Settings::default())
+    }
+
+    fn check(&self) -> Result<(), SettingError> {
+        self.tuning.check()?;
+        let is_valid = self.default_in_flight != Some(0);
+        SettingError::check(is_valid, "default_in_flight", "must be at least 1")
+    }
+
     pub(crate) fn build_unchecked(self) -> Limiter {
-        let rules = Rules {
-            sheds: self.sheds.unwrap_or(self.finds_concurrency),
-            asks_store: self.settings.store.is_some(),
-            ..self.rules
-        };
+        let tuning = self.tuning;
         let machine = Machine::new(
-            self.limits,
+            tuning.limits.clone(),
             self.default_in_flight,
-            self.finds_concurrency,
+            tuning.finds_concurrency,
             Instant::now(),
         );
-        Limiter::from_core(Core {
-            settings: self.settings,
-            state: Mutex::new(State::new(machine, rules)),
-        })
+        let state = State::new(machine, tuning);
+        Limiter::from_core(Core::new(self.name, self.store, state))
     }
 }

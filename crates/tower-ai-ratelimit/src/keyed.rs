@@ -1,17 +1,17 @@
 use std::hash::Hash;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 use tower_ai_core::kit::{Keyed, lock};
 use tower_ai_core::{Error, Outcome, Rejection, SettingError};
 
-use crate::Limiter;
+use crate::{Limiter, Settings};
 
 /// One limiter for each key, such as a tenant or a host. Clones share them.
 ///
 /// At the bound, only a limiter with nothing spent, paused or in use makes room, so eviction never
 /// hands a key a fresh quota. One whose limits were changed is kept for good.
-/// If no room is found, the new key's call is rejected.
+/// If no room is found, the new key's call is rejected, or goes to the [`overflow`](Self::overflow).
 ///
 /// ```
 /// use tower_ai_ratelimit::{Limiter, Limiters, Quota, RateLimitLayer};
@@ -26,6 +26,9 @@ use crate::Limiter;
 pub struct Limiters<K> {
     table: Arc<Keyed<K, Limiter>>,
     make: Arc<dyn Fn(&K) -> Limiter + Send + Sync>,
+    overflow: Option<Limiter>,
+    /// What `configure` was last given, for the limiters yet to be made.
+    changes: Arc<Mutex<Option<Settings>>>,
 }
 
 tower_ai_core::opaque_debug!(Limiters<K>);
@@ -40,7 +43,34 @@ impl<K: Hash + Eq + Clone> Limiters<K> {
         Ok(Self {
             table: Arc::new(Keyed::new(max_keys)),
             make: Arc::new(make),
+            overflow: None,
+            changes: Arc::default(),
         })
+    }
+
+    /// Has the keys for which there is no room share `limiter`, instead of being rejected.
+    #[must_use]
+    pub fn overflow(mut self, limiter: Limiter) -> Self {
+        self.overflow = Some(limiter);
+        self
+    }
+
+    /// [Configures](Limiter::configure) every key's limiter, those yet to be made included.
+    ///
+    /// It leaves out the overflow, and any limiter that was changed through its own handle.
+    pub fn configure(&self, settings: &Settings) -> Result<(), SettingError> {
+        settings.check()?;
+        *lock(&self.changes) = Some(settings.clone());
+        self.entries()
+            .iter()
+            .for_each(|(_, limiter)| self.update(limiter));
+        Ok(())
+    }
+
+    fn update(&self, limiter: &Limiter) {
+        if let Some(settings) = &*lock(&self.changes) {
+            limiter.retune(settings, |state| !state.is_changed);
+        }
     }
 
     /// The limiter for `key`, or a rejection if there is no room for a new one.
@@ -52,10 +82,22 @@ impl<K: Hash + Eq + Clone> Limiters<K> {
                 !state.is_changed && state.machine.is_idle(now)
             }
         };
-        self.table.get(key, &*self.make, is_idle).map_err(|_| {
-            let message = "no room for another key's quota; raise `max_keys`";
-            Error::new(Outcome::rejected(Rejection::QueueFull), message)
-        })
+        let mut is_new = false;
+        let make = |key: &K| {
+            is_new = true;
+            (self.make)(key)
+        };
+        let Ok(limiter) = self.table.get(key, make, is_idle) else {
+            return self.overflow.clone().ok_or_else(|| {
+                let message = "no room for another key's quota; raise `max_keys`";
+                Error::new(Outcome::rejected(Rejection::QueueFull), message)
+            });
+        };
+        // Only now that it is in the table, so that a `configure` meanwhile cannot miss it.
+        if is_new {
+            self.update(&limiter);
+        }
+        Ok(limiter)
     }
 
     /// Every key and limiter now kept.

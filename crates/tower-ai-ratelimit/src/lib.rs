@@ -37,7 +37,9 @@
 //! - A waiter with a deadline leaves time for the call itself, going by how long recent calls took.
 //!
 //! [`Limiter`] works without tower, [`Limiters`] keeps one for each key, and a [`store`] shares one
-//! between processes. The `http` feature adds the `http` module, with a classifier for HTTP.
+//! between processes. The `http` feature adds the `http` module, with a classifier for HTTP, and
+//! `server` a module that limits a server's own callers. The `serde` feature reads [`Settings`] from
+//! a file, and `metrics` reports to that facade.
 
 mod builder;
 mod cost;
@@ -51,9 +53,14 @@ mod permit;
 mod queue;
 mod quota;
 mod refusal;
+#[cfg(feature = "server")]
+pub mod server;
 mod service;
+mod settings;
 mod state;
+mod status;
 pub mod store;
+mod tuning;
 mod unsent;
 
 pub use builder::LimiterBuilder;
@@ -61,17 +68,15 @@ pub use cost::{Cost, CostOf, NoTokens};
 pub use future::ResponseFuture;
 pub use keyed::{ByKey, Limiters};
 pub use layer::RateLimitLayer;
-pub use limiter::{Limiter, Status};
+pub use limiter::Limiter;
 pub use permit::Permit;
 pub use quota::{Limits, Quota};
 pub use service::RateLimitService;
+pub use settings::Settings;
+pub use status::Status;
 #[cfg(feature = "grpc")]
 pub use tower_ai_core::grpc;
 #[cfg(feature = "http")]
 pub use tower_ai_core::http;
-#[doc(no_inline)]
-pub use tower_ai_core::{
-    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
-    OnError, Outcome, Plain, Priority, Rejection, Repeat, Report, SettingError, Source, TimedOut,
-    Usage, Verdict, on_error, on_result,
-};
+
+tower_ai_core::reexport!();

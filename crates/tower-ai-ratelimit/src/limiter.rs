@@ -1,5 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -10,7 +11,7 @@ use crate::machine::{BranchId, Receipt, TRUNK};
 use crate::queue::Place;
 use crate::state::{Core, State, update};
 use crate::store::Store;
-use crate::{Cost, LimiterBuilder, Limits, Permit, Quota};
+use crate::{Cost, LimiterBuilder, Limits, Permit, Quota, Settings, Status};
 
 /// One set of quotas and its queue. Clones share them, and it works with or without tower.
 ///
@@ -29,28 +30,6 @@ use crate::{Cost, LimiterBuilder, Limits, Permit, Quota};
 pub struct Limiter {
     pub(crate) core: Shared<Core>,
     pub(crate) branch: BranchId,
-}
-
-/// A snapshot of a limiter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Status {
-    /// Requests left in the tightest quota, configured or learned.
-    pub requests_left: Option<u64>,
-    /// Tokens left in the tightest quota, configured or learned.
-    pub tokens_left: Option<u64>,
-    /// Tokens left in the tightest quota on input alone.
-    pub input_tokens_left: Option<u64>,
-    /// Tokens left in the tightest quota on output alone.
-    pub output_tokens_left: Option<u64>,
-    /// Calls in flight, where they are capped.
-    pub in_flight: Option<u64>,
-    /// The cap on calls in flight, configured or found.
-    pub in_flight_limit: Option<u64>,
-    /// Callers waiting.
-    pub queued: usize,
-    /// How much longer a pause lasts.
-    pub paused_for: Option<Duration>,
 }
 
 impl Limiter {
@@ -96,7 +75,7 @@ impl Limiter {
 
     /// The limiter's name.
     pub fn name(&self) -> &str {
-        &self.core.settings.name
+        &self.core.name
     }
 
     /// Waits in line for one request and `cost` tokens. Dropping the future gives up the place.
@@ -123,20 +102,23 @@ impl Limiter {
             let is_next =
                 !line.is_some_and(|line| line.has_anyone_before(self.branch, cost.priority));
             match is_next && state.machine.is_free(now, self.branch, &cost) {
-                true => Ok(state.machine.admit(now, self.branch, cost, false)),
+                true => {
+                    state.admitted += 1;
+                    Ok(state.machine.admit(now, self.branch, cost, false))
+                }
                 false => Err(state.queue(now).refuse_at_once(self.branch, cost)),
             }
         });
         match admitted {
             Ok(receipt) => Ok(Permit::new(core, receipt)),
-            Err(refused) => Err(refused.into_error(&core.settings.name)),
+            Err(refused) => Err(core.refuse(refused)),
         }
     }
 
     /// Admits a call that need not join the line. With a store to ask, every call must.
     #[inline(always)]
     pub(crate) fn admit(&self, cost: Cost) -> Option<Permit> {
-        if self.core.settings.store.is_some() {
+        if self.core.store.is_some() {
             return None;
         }
         let core = self.core.local();
@@ -149,6 +131,7 @@ impl Limiter {
             } else {
                 self.admit_if_free(&mut state, now, cost)?
             };
+        state.admitted += 1;
         drop(state);
         Some(Permit::new(core, receipt))
     }
@@ -174,6 +157,35 @@ impl Limiter {
         Ok(())
     }
 
+    /// Lays `settings` over those that the limiter was built with, in place of any changes before.
+    ///
+    /// What was spent or learned stays, and waiters keep their places. On an error nothing changes.
+    pub fn configure(&self, settings: &Settings) -> Result<(), SettingError> {
+        settings.check()?;
+        lock(&self.core.state).is_changed = true;
+        self.retune(settings, |_| true);
+        Ok(())
+    }
+
+    /// Says whether [`configure`](Self::configure) would take `settings`, and changes nothing.
+    pub fn check(&self, settings: &Settings) -> Result<(), SettingError> {
+        settings.check()
+    }
+
+    /// Takes settings that are known to be good, if `should` says so under the lock.
+    pub(crate) fn retune(&self, settings: &Settings, should: impl FnOnce(&State) -> bool) {
+        update(&self.core.local(), |state, now| {
+            if should(state) {
+                let mut tuning = state.as_built.clone();
+                settings.apply(&mut tuning);
+                self.core.ignores_hints.store(tuning.ignores_hints, Relaxed);
+                state.rules = tuning.line_rules();
+                state.machine.find_concurrency(tuning.finds_concurrency);
+                state.machine.set_limits(now, tuning.limits);
+            }
+        });
+    }
+
     /// Stops this process's callers for `time`, in every branch, and sends no scout meanwhile.
     pub fn pause(&self, time: Duration) {
         update(&self.core.local(), |state, now| {
@@ -186,7 +198,11 @@ impl Limiter {
         self.core.follow_stores();
         let mut state = lock(&self.core.state);
         let queued = state.queued();
-        state.machine.status(Instant::now(), self.branch, queued)
+        Status {
+            admitted: state.admitted,
+            rejected: self.core.rejected.get(),
+            ..state.machine.status(Instant::now(), self.branch, queued)
+        }
     }
 }
 

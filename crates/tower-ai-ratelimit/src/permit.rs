@@ -20,6 +20,7 @@ tower_ai_core::opaque_debug!(Permit);
 impl Permit {
     #[inline]
     pub(crate) fn new(core: Local<Core>, receipt: Receipt) -> Self {
+        core.admitted.increment();
         Self {
             core,
             receipt,
@@ -83,7 +84,7 @@ impl Permit {
                 if is_timed {
                     branch.time(now, &mut self.receipt);
                 }
-                if self.core.settings.learns {
+                if self.core.learns() {
                     branch.learn(now, &self.receipt, outcome);
                 }
             });
@@ -105,8 +106,8 @@ impl Permit {
     }
 
     fn heed(&self, outcome: &Outcome) {
-        let (settings, receipt) = (&self.core.settings, &self.receipt);
-        if !settings.learns || !(receipt.is_scout || outcome.verdict() == Verdict::Throttled) {
+        let receipt = &self.receipt;
+        if !self.core.learns() || !(receipt.is_scout || outcome.verdict() == Verdict::Throttled) {
             return;
         }
         let news = update(&self.core, |state, now| {
@@ -116,7 +117,7 @@ impl Permit {
                 .heed(now, receipt, outcome)
         });
         let store = self.core.pause_store(receipt.branch);
-        let (limiter, store) = (&*settings.name, store.as_ref());
+        let (limiter, store) = (&*self.core.name, store.as_ref());
         if news.resumed {
             tracing::info!(limiter, "a scout has ended the pause");
             store.inspect(|store| store.resume());

@@ -40,8 +40,7 @@ impl Place {
             let (ticket, waiter) = queue.join(branch, cost, deadline)?;
             Ok((ticket, queue.expiry(&waiter), waiter))
         });
-        let (ticket, expiry, waiter) =
-            joined.map_err(|refused: Refused| refused.into_error(&core.settings.name))?;
+        let (ticket, expiry, waiter) = joined.map_err(|refused: Refused| core.refuse(refused))?;
         Ok(Self {
             core,
             ticket,
@@ -55,18 +54,19 @@ impl Place {
     pub(crate) async fn wait(mut self) -> Result<Permit, Error> {
         loop {
             let turn = self.turn().await;
-            let mut receipt =
-                turn.map_err(|refused| refused.into_error(&self.core.settings.name))?;
+            let mut receipt = turn.map_err(|refused| self.core.refuse(refused))?;
             self.unconfirmed = Some(receipt);
-            let answer = match &self.core.settings.store {
+            let answer = match &self.core.store {
                 Some(store) => ask(&self.core, &**store, &receipt).await.map(Some),
                 None => Ok(None),
             };
             self.unconfirmed = None;
             self.has_left = update(&self.core, |state, now| match answer {
-                Ok(_) => state
-                    .queue(now)
-                    .confirm(self.ticket, &self.waiter, &mut receipt),
+                Ok(_) => {
+                    let goes = (state.queue(now)).confirm(self.ticket, &self.waiter, &mut receipt);
+                    state.admitted += u64::from(goes);
+                    goes
+                }
                 Err(refusal) => {
                     (state.queue(now)).store_refused(self.ticket, &self.waiter, &receipt, refusal);
                     false

@@ -85,10 +85,10 @@ impl Quota {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Limits {
-    requests: Vec<Quota>,
-    tokens: Vec<Quota>,
-    input_tokens: Vec<Quota>,
-    output_tokens: Vec<Quota>,
+    pub(crate) requests: Vec<Quota>,
+    pub(crate) tokens: Vec<Quota>,
+    pub(crate) input_tokens: Vec<Quota>,
+    pub(crate) output_tokens: Vec<Quota>,
     pub(crate) in_flight: Option<u64>,
 }
 

@@ -40,6 +40,27 @@ where
     }
 }
 
+/// As [`call`], with what [`Limiters::get`](crate::Limiters::get) gave.
+pub(crate) fn call_keyed<S, C, Req>(
+    inner: &mut S,
+    limiter: Result<Limiter, Error>,
+    cost: Cost,
+    classifier: C,
+    request: Req,
+) -> ResponseFuture<S, S::Future, C, Req>
+where
+    S: Service<Req, Error: Into<BoxError>> + Clone,
+    C: Classify<Req, S::Response>,
+{
+    match limiter {
+        Ok(limiter) => call(inner, &limiter, cost, classifier, request),
+        Err(rejection) => {
+            *inner = inner.clone();
+            ResponseFuture::unsent(Err(rejection), classifier)
+        }
+    }
+}
+
 impl<S, C, W, Req> Service<Req> for RateLimitService<S, C, W>
 where
     S: Service<Req, Error: Into<BoxError>> + Clone,
@@ -94,12 +115,7 @@ where
             self.layer.cost.cost_of(&request),
             self.layer.classifier.clone(),
         );
-        match limiters.get(&key(&request)) {
-            Ok(limiter) => call(&mut self.inner, &limiter, cost, classifier, request),
-            Err(rejection) => {
-                self.inner = self.inner.clone();
-                ResponseFuture::unsent(Err(rejection), classifier)
-            }
-        }
+        let limiter = limiters.get(&key(&request));
+        call_keyed(&mut self.inner, limiter, cost, classifier, request)
     }
 }

@@ -4,26 +4,41 @@
 //! must not wait for it. So the alarm is a timer whose waker serves the line itself.
 
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::task::{Context, Wake, Waker};
 
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, Sleep, sleep_until};
-use tower_ai_core::kit::{Local, lock};
+use tower_ai_core::Error;
+use tower_ai_core::kit::{Local, Meter, Metric, Tally, lock};
 
-use crate::builder::Settings;
 use crate::line::{Line, Queue, Recall, Rules, Ticket};
 use crate::machine::{BranchId, Machine, SCOUT_EVERY, TRUNK};
+use crate::refusal::Refused;
 use crate::store::Store;
+use crate::tuning::Tuning;
+
+const CALLS: Metric = (
+    "tower_ai_limiter_calls_total",
+    "Calls admitted and rejected.",
+);
 
 pub(crate) struct Core {
-    pub(crate) settings: Settings,
+    pub(crate) name: Arc<str>,
+    pub(crate) store: Option<Arc<dyn Store>>,
+    pub(crate) ignores_hints: AtomicBool,
+    /// Their count is in the state, whose lock each admission holds anyway.
+    pub(crate) admitted: Meter,
+    pub(crate) rejected: Tally,
     pub(crate) state: Mutex<State>,
 }
 
 pub(crate) struct State {
     pub(crate) machine: Machine,
     pub(crate) rules: Rules,
+    pub(crate) as_built: Tuning,
+    pub(crate) admitted: u64,
     /// Made when the first caller has to wait.
     pub(crate) line: Option<Box<Line>>,
     /// Whether the line has no say in who goes.
@@ -43,10 +58,12 @@ struct Alarm {
 }
 
 impl State {
-    pub(crate) fn new(machine: Machine, rules: Rules) -> Self {
+    pub(crate) fn new(machine: Machine, as_built: Tuning) -> Self {
         Self {
             machine,
-            rules,
+            rules: as_built.line_rules(),
+            as_built,
+            admitted: 0,
             line: None,
             is_clear: true,
             is_changed: false,
@@ -70,10 +87,31 @@ impl State {
 }
 
 impl Core {
+    pub(crate) fn new(name: Arc<str>, store: Option<Arc<dyn Store>>, state: State) -> Self {
+        Self {
+            admitted: Meter::new(CALLS, &name, &[("result", "admitted")]),
+            rejected: Tally::new(CALLS, &name, &[("result", "rejected")]),
+            ignores_hints: state.as_built.ignores_hints.into(),
+            state: Mutex::new(state),
+            name,
+            store,
+        }
+    }
+
+    pub(crate) fn learns(&self) -> bool {
+        !self.ignores_hints.load(Relaxed)
+    }
+
+    /// Counts a refusal, and gives the error that tells the caller.
+    pub(crate) fn refuse(&self, refused: Refused) -> Error {
+        self.rejected.increment();
+        refused.into_error(&self.name)
+    }
+
     /// The store that shares a branch's pauses.
     pub(crate) fn pause_store(&self, branch: BranchId) -> Option<Arc<dyn Store>> {
         if branch == TRUNK {
-            return self.settings.store.clone();
+            return self.store.clone();
         }
         let stores = &lock(&self.state).branch_stores;
         stores
@@ -84,7 +122,7 @@ impl Core {
 
     /// Ends each long pause that another process's scout has disproved.
     pub(crate) fn follow_stores(&self) {
-        if self.settings.store.is_none() {
+        if self.store.is_none() {
             return;
         }
         let (now, mut state) = (Instant::now(), lock(&self.state));

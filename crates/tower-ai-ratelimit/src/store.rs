@@ -6,6 +6,8 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use tower_ai_core::Allowance;
+
 use crate::Limits;
 
 /// A store's answer: a share, or why there is none.
@@ -83,6 +85,13 @@ pub trait Store: Send + Sync + 'static {
     /// Whether the pause is known to be over, as when another process resumed. It must not block.
     fn has_resumed(&self) -> bool {
         false
+    }
+
+    /// What each of the quotas of requests in `limits` had left when the store last answered, and
+    /// how long until it has more. It must not block, and is empty if that is not known.
+    fn request_allowances(&self, limits: &Limits) -> Vec<Allowance> {
+        let _ = limits;
+        Vec::new()
     }
 }
 

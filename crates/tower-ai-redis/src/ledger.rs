@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use tower_ai_core::Allowance;
 use tower_ai_ratelimit::store::{Claim, Refusal};
 
 use crate::meter::{Charge, Meter, Micros, rate};
@@ -142,6 +143,19 @@ impl Ledger {
             ["restore", field, value, "", ""].map(String::from)
         };
         fields.map(restore).collect()
+    }
+
+    /// What the fleet has left of a quota by Redis's last word, and how long until it has one more.
+    pub(crate) fn allowance(&self, now: Micros, charge: &Charge) -> Allowance {
+        let mut meter = Meter::new(now, charge.quota, 1);
+        if let Some(stored) = self.seen.get(&charge.field) {
+            meter.inherit(stored, self.ahead);
+        }
+        let capacity = charge.capacity() as f64;
+        let spent: f64 = meter.entries(now).map(|(_, amount)| amount).sum();
+        let left = (capacity - spent).max(0.0).floor();
+        let wait = meter.wait(now, capacity.min(left + 1.0), capacity);
+        Allowance::new(left as u64, duration(wait))
     }
 
     /// The next outage starts from what Redis says by then.

@@ -8,6 +8,7 @@ use std::time::Duration;
 use redis::Script;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
+use tower_ai_core::Allowance;
 use tower_ai_core::kit::lock;
 use tower_ai_ratelimit::Limits;
 use tower_ai_ratelimit::store::{Claim, Refusal, Reservation, Reserving, Store, Tokens};
@@ -120,6 +121,16 @@ impl Store for FleetStore {
     fn has_resumed(&self) -> bool {
         self.account
             .update(|ledger, now| ledger.check_pause(now).is_ok())
+    }
+
+    fn request_allowances(&self, limits: &Limits) -> Vec<Allowance> {
+        let charges = Charge::all(limits, Tokens::default());
+        let requests = charges.iter().take(limits.request_quotas().len());
+        self.account.update(|ledger, now| {
+            requests
+                .map(|charge| ledger.allowance(now, charge))
+                .collect()
+        })
     }
 }
 

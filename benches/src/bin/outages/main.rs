@@ -76,7 +76,7 @@ fn main() -> Result<()> {
     for batch in cases.chunks(10).filter(|_| !args.no_peer) {
         thread::scope(|scope| {
             let seed = args.seed;
- let pace = |case| scope.spawn(move || peer_run(case, seed));
+            let pace = |case| scope.spawn(move || peer_run(case, seed));
             let runs: Vec<_> = batch.iter().map(pace).collect();
             paced.extend(runs.into_iter().map(|run| run.join().expect("no panic")));
         });

@@ -33,7 +33,7 @@ use crate::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, V
 pub use replay::{ReplayBody, ReplayLayer, ReplayService};
 #[cfg(feature = "grpc")]
 pub(crate) use respond::empty_response;
-pub use respond::{RespondFuture, RespondLayer, RespondService};
+pub use respond::{RespondFuture, RespondLayer, RespondService, response_for};
 pub use status::status_for;
 #[cfg(feature = "grpc")]
 pub(crate) use status::whole;

@@ -110,14 +110,19 @@ where
             },
             Projected::Unready { error } => Arc::clone(error),
         };
-        let (status, retry_after) = status_for(&error);
-        let mut response = empty_response(error);
-        *response.status_mut() = status;
-        if let Some(wait) = retry_after {
-            response.headers_mut().insert(RETRY_AFTER, wait);
-        }
-        Poll::Ready(Ok(response))
+        Poll::Ready(Ok(response_for(error)))
     }
+}
+
+/// The response with which [`RespondLayer`] answers `error`.
+pub fn response_for<B: Default>(error: Arc<Error>) -> Response<B> {
+    let (status, retry_after) = status_for(&error);
+    let mut response = empty_response(error);
+    *response.status_mut() = status;
+    if let Some(wait) = retry_after {
+        response.headers_mut().insert(RETRY_AFTER, wait);
+    }
+    response
 }
 
 /// A response that stands for `error`. The caller gives it its status.

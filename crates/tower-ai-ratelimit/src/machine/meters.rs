@@ -31,6 +31,13 @@ impl Meter {
         }
     }
 
+    fn wait(&mut self, now: Instant, amount: u64) -> Duration {
+        match self {
+            Self::Window(window) => window.wait(now, amount),
+            Self::Bucket(bucket) => bucket.wait(now, amount),
+        }
+    }
+
     #[inline]
     fn charge(&mut self, now: Instant, amount: u64) {
         match self {
@@ -78,10 +85,7 @@ impl Meters {
     }
 
     pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
-        let waits = self.0.iter_mut().map(|(_, meter)| match meter {
-            Meter::Window(window) => window.wait(now, amount),
-            Meter::Bucket(bucket) => bucket.wait(now, amount),
-        });
+        let waits = self.0.iter_mut().map(|(_, meter)| meter.wait(now, amount));
         waits.fold(Duration::ZERO, Duration::max)
     }
 
@@ -116,6 +120,17 @@ impl Meters {
             .iter_mut()
             .map(|(quota, meter)| quota.capacity().saturating_sub(meter.used(now)))
             .min()
+    }
+
+    /// What each quota has left, and how long until it has one more.
+    #[cfg(feature = "server")]
+    pub(super) fn allowances(&mut self, now: Instant) -> Vec<tower_ai_core::Allowance> {
+        let allowance = |(quota, meter): &mut (Quota, Meter)| {
+            let left = quota.capacity().saturating_sub(meter.used(now));
+            let more = left.saturating_add(1).min(quota.capacity());
+            tower_ai_core::Allowance::new(left, meter.wait(now, more))
+        };
+        self.0.iter_mut().map(allowance).collect()
     }
 
     pub(super) fn is_unused(&mut self, now: Instant) -> bool {

@@ -41,7 +41,7 @@ pub(crate) struct Machine {
     counts_only_requests: bool,
     /// The cap on calls in flight, and the one to use when the limits have none.
     places: Option<u64>,
-    default_places: Option<u64>,
+    pub(crate) default_places: Option<u64>,
     finds_concurrency: bool,
     trunk: Branch,
     branches: Vec<Branch>,
@@ -356,6 +356,11 @@ impl Machine {
                 .all(|branch| !branch.is_paused(now) && branch.left(now) == [None; 4])
     }
 
+    #[cfg(feature = "server")]
+    pub(crate) fn request_allowances(&mut self, now: Instant) -> Vec<tower_ai_core::Allowance> {
+        self.meters[0].allowances(now)
+    }
+
     pub(crate) fn status(&mut self, now: Instant, branch: BranchId, queued: usize) -> Status {
         let own = self.meters.each_mut().map(|meters| meters.left(now));
         let (places, in_flight) = (self.places, self.in_flight);
@@ -373,6 +378,8 @@ impl Machine {
             in_flight_limit: limit.filter(|&limit| limit < u64::MAX),
             queued,
             paused_for: Some(branch.pause.left(now)).filter(|left| !left.is_zero()),
+            admitted: 0,
+            rejected: 0,
         }
     }
 }

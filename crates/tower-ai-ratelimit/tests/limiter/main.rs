@@ -1,5 +1,8 @@
 //! The limiter through its public API, on paused time.
 
+#[cfg(feature = "server")]
+mod callers;
+mod changes;
 mod hints;
 mod keyed;
 mod learning;

@@ -1,0 +1,144 @@
+use std::convert::Infallible;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use http::{Request, Response};
+use pin_project_lite::pin_project;
+use tower_ai_core::http::{Http, RespondFuture, RespondLayer, RespondService, response_for};
+use tower_ai_core::{BoxError, SettingError};
+use tower_layer::Layer;
+use tower_service::Service;
+
+use super::{Caller, Callers, headers};
+use crate::{Cost, Limiter, Limiters, Limits};
+
+/// A busy caller's limiter takes a few kilobytes.
+const MAX_CALLERS: usize = 10_000;
+
+/// Holds each of an HTTP server's callers to a quota of its own, and answers 429 past it.
+///
+/// Like [`RespondLayer`] it never fails, as axum demands. Handlers find the [`Caller`] in the
+/// request's extensions.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct CallerLimitLayer {
+    callers: Callers,
+    limiters: Limiters<Caller>,
+    sends_headers: bool,
+}
+
+impl CallerLimitLayer {
+    /// Gives each caller a `Quota` or `Limits`, and no wait. While 10,000 callers have something
+    /// spent, all further ones share one such quota.
+    pub fn new(callers: Callers, limits: impl Into<Limits>) -> Result<Self, SettingError> {
+        let each = Limiter::builder("callers", limits)
+            .max_wait(Duration::ZERO)
+            .ignore_hints();
+        let overflow = each.clone().build()?;
+        let limiters = Limiters::new(MAX_CALLERS, move |_| each.clone().build_unchecked())?;
+        Ok(Self::with_limiters(callers, limiters.overflow(overflow)))
+    }
+
+    /// Uses your own limiters: for plans of several sizes, a larger table, or a store.
+    pub fn with_limiters(callers: Callers, limiters: Limiters<Caller>) -> Self {
+        Self {
+            callers,
+            limiters,
+            sends_headers: false,
+        }
+    }
+
+    /// Adds the IETF's `RateLimit-Policy` and `RateLimit` headers to every response.
+    ///
+    /// They give each quota of requests, what is left of it, and the seconds until it has more. With
+    /// a [`store`](crate::store) that covers all replicas.
+    pub fn headers(mut self) -> Self {
+        self.sends_headers = true;
+        self
+    }
+
+    /// The callers' limiters, to watch or to [change](Limiters::configure).
+    pub fn limiters(&self) -> &Limiters<Caller> {
+        &self.limiters
+    }
+}
+
+impl<S> Layer<S> for CallerLimitLayer {
+    type Service = CallerLimitService<S>;
+
+    fn layer(&self, inner: S) -> Self::Service {
+        CallerLimitService {
+            inner: RespondLayer::new().layer(inner),
+            layer: self.clone(),
+        }
+    }
+}
+
+/// The service that [`CallerLimitLayer`] makes.
+#[derive(Clone, Debug)]
+pub struct CallerLimitService<S> {
+    inner: RespondService<S>,
+    layer: CallerLimitLayer,
+}
+
+impl<S, A, B> Service<Request<A>> for CallerLimitService<S>
+where
+    S: Service<Request<A>, Response = Response<B>, Error: Into<BoxError>> + Clone,
+    B: Default,
+{
+    type Response = Response<B>;
+    type Error = Infallible;
+    type Future = ResponseFuture<S, S::Future, A>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, mut request: Request<A>) -> Self::Future {
+        let caller = self.layer.callers.of(&request);
+        request.extensions_mut().insert(caller);
+        let limiter = self.layer.limiters.get(&caller);
+        let shown = limiter
+            .as_ref()
+            .ok()
+            .filter(|_| self.layer.sends_headers)
+            .cloned();
+        let (inner, cost) = (&mut self.inner, Cost::default());
+        let call = crate::service::call_keyed(inner, limiter, cost, Http::new(), request);
+        ResponseFuture { call, shown }
+    }
+}
+
+pin_project! {
+    /// The response future of [`CallerLimitService`].
+    #[must_use = "futures do nothing unless polled"]
+    pub struct ResponseFuture<S, F, A> {
+        #[pin]
+        call: crate::ResponseFuture<RespondService<S>, RespondFuture<F>, Http, Request<A>>,
+        // The limiter that the headers describe.
+        shown: Option<Limiter>,
+    }
+}
+
+tower_ai_core::opaque_debug!(ResponseFuture<S, F, A>);
+
+impl<S, F, A, B, E> Future for ResponseFuture<S, F, A>
+where
+    S: Service<Request<A>, Response = Response<B>, Error = E, Future = F> + Clone,
+    F: Future<Output = Result<Response<B>, E>>,
+    E: Into<BoxError>,
+    B: Default,
+{
+    type Output = Result<Response<B>, Infallible>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let this = self.project();
+        let result = ready!(this.call.poll(cx));
+        let mut response = result.unwrap_or_else(|error| response_for(error.into()));
+        if let Some(limiter) = this.shown {
+            headers::append(response.headers_mut(), limiter);
+        }
+        Poll::Ready(Ok(response))
+    }
+}

@@ -1,0 +1,96 @@
+use std::time::Duration;
+
+use tower_ai_core::SettingError;
+
+use crate::Quota;
+use crate::tuning::Tuning;
+
+/// A limiter's settings as data, to read from a file with the `serde` feature or to change while running.
+///
+/// Each is named for its method on [`Limits`](crate::Limits) or [`LimiterBuilder`](crate::LimiterBuilder).
+/// `None` leaves that setting as it is, and a list of quotas replaces those of its unit. In a file a
+/// quota is `{ limit = 100, per = "1s" }`, with a `burst` for a bucket.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Deserialize),
+    serde(default, deny_unknown_fields)
+)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The quotas of requests.
+    pub requests: Option<Vec<Quota>>,
+    /// The quotas of tokens.
+    pub tokens: Option<Vec<Quota>>,
+    /// The quotas of input tokens alone.
+    pub input_tokens: Option<Vec<Quota>>,
+    /// The quotas of output tokens alone.
+    pub output_tokens: Option<Vec<Quota>>,
+    /// The cap on calls in flight.
+    pub in_flight: Option<u64>,
+    /// Whether to find how many calls the service can work on at once.
+    pub adaptive_concurrency: Option<bool>,
+    /// Whether to serve the freshest callers while callers are steadily lost.
+    pub shed_overload: Option<bool>,
+    /// How many callers may wait.
+    pub max_queue: Option<usize>,
+    /// How long a caller may wait.
+    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    pub max_wait: Option<Duration>,
+    /// How long a caller may wait for nothing but a place in flight.
+    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    pub max_in_flight_wait: Option<Duration>,
+    /// How long a caller may wait for a place in flight while none is freed.
+    #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
+    pub max_in_flight_stall: Option<Duration>,
+    /// Whether to take no pause and no gate from replies.
+    pub ignore_hints: Option<bool>,
+}
+
+impl Settings {
+    /// Lays what is set over `tuning`.
+    pub(crate) fn apply(&self, tuning: &mut Tuning) {
+        fn set<T: Clone>(target: &mut T, value: &Option<T>) {
+            value.iter().for_each(|value| target.clone_from(value));
+        }
+
+        let Tuning { limits, rules, .. } = tuning;
+        set(&mut limits.requests, &self.requests);
+        set(&mut limits.tokens, &self.tokens);
+        set(&mut limits.input_tokens, &self.input_tokens);
+        set(&mut limits.output_tokens, &self.output_tokens);
+        limits.in_flight = self.in_flight.or(limits.in_flight);
+        set(&mut rules.max_queue, &self.max_queue);
+        set(&mut rules.max_wait, &self.max_wait);
+        set(&mut rules.max_in_flight_wait, &self.max_in_flight_wait);
+        set(&mut rules.max_in_flight_stall, &self.max_in_flight_stall);
+        set(&mut tuning.finds_concurrency, &self.adaptive_concurrency);
+        set(&mut tuning.ignores_hints, &self.ignore_hints);
+        tuning.sheds = self.shed_overload.or(tuning.sheds);
+    }
+
+    /// No setting depends on another, so these can be checked without a limiter.
+    pub(crate) fn check(&self) -> Result<(), SettingError> {
+        let mut tuning = Tuning::new(crate::Limits::new());
+        self.apply(&mut tuning);
+        tuning.check()
+    }
+}
+
+#[cfg(feature = "serde")]
+impl<'de> serde::Deserialize<'de> for Quota {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        #[derive(serde::Deserialize)]
+        #[serde(deny_unknown_fields, expecting = "a table of `limit` and `per`")]
+        struct Written {
+            limit: u64,
+            #[serde(with = "humantime_serde")]
+            per: Duration,
+            burst: Option<u64>,
+        }
+
+        let Written { limit, per, burst } = Written::deserialize(deserializer)?;
+        let quota = Self::new(limit, per);
+        Ok(burst.map_or(quota, |size| quota.burst(size)))
+    }
+}

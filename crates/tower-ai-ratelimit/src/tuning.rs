@@ -1,0 +1,48 @@
+use std::time::Duration;
+
+use tower_ai_core::SettingError;
+
+use crate::Limits;
+use crate::line::Rules;
+
+/// All that can be set on a limiter and changed while it runs.
+#[derive(Clone)]
+pub(crate) struct Tuning {
+    pub(crate) limits: Limits,
+    pub(crate) rules: Rules,
+    pub(crate) sheds: Option<bool>,
+    pub(crate) finds_concurrency: bool,
+    pub(crate) ignores_hints: bool,
+}
+
+impl Tuning {
+    pub(crate) fn new(limits: Limits) -> Self {
+        let rules = Rules {
+            max_queue: 10_000,
+            max_wait: Duration::from_secs(120),
+            max_in_flight_wait: Duration::MAX,
+            max_in_flight_stall: Duration::MAX,
+            sheds: false,
+            asks_store: false,
+        };
+        Self {
+            limits,
+            rules,
+            sheds: None,
+            finds_concurrency: false,
+            ignores_hints: false,
+        }
+    }
+
+    pub(crate) fn line_rules(&self) -> Rules {
+        Rules {
+            sheds: self.sheds.unwrap_or(self.finds_concurrency),
+            ..self.rules
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), SettingError> {
+        self.limits.check()?;
+        SettingError::check(self.rules.max_queue > 0, "max_queue", "must be at least 1")
+    }
+}
