@@ -3,10 +3,10 @@
 use tokio::time::Instant;
 use tower::ServiceExt;
 use tower_ai::ai::Endpoint;
-use tower_ai::{Api, Deadline, StreamRequest, TimedOut};
+use tower_ai::{Api, Client, Deadline, StreamRequest, TimedOut};
 use tower_ai_testkit::{Ending, MockProvider, Reply};
 
-use crate::{read, secs};
+use crate::{provider, read, secs, speaking};
 
 /// The text delivered, the setting that cut the stream if one did, and the seconds that it took.
 async fn stream(
@@ -68,4 +68,17 @@ async fn a_first_token_timeout_still_cuts_thinking() {
         stream(Api::Anthropic, thinks, Some(120)).await,
         (String::new(), Some("timeouts.first_token"), 30)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_client_lets_a_model_think_once_before_or_after_first_content() {
+    for words_before in [0, 1] {
+        let a = MockProvider::new(Reply::text("one two").thinks_silently(secs(95), words_before));
+        let b = MockProvider::new(Reply::echo());
+        let ai = Client::builder().provider(speaking(Api::Anthropic, "a", &a));
+        let ai = ai.provider(provider("b", &b)).build().unwrap();
+        let (text, error) = read(&mut ai.stream("hi").await.unwrap()).await;
+        assert!(error.is_none(), "{error:?}");
+        assert_eq!((&*text, a.calls(), b.calls()), ("one two", 1, 0));
+    }
 }

@@ -6,6 +6,8 @@
 //! request would be different with that quirk, it is sent again, and if it is then answered, the
 //! quirk is remembered. A wrong guess costs one more refusal, and can never change the question.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -18,15 +20,28 @@ use crate::reasoning::{CARRIERS, EXTRA};
 /// How much of a refusal's wording is searched.
 const MAX_WORDS: usize = 16 << 10;
 
+/// A caller chooses the names of echoed fields, and each is searched for. Real ones are a handful.
+const MAX_ECHOES: usize = 64;
+
 /// Fields that we add to a request.
 const ADDED: [&str; 2] = ["stream_options", "include"];
 
-const ABSENT: [&str; 5] = [
+const ABSENT: [&str; 7] = [
     "missing",
     "must be passed",
-    "required",
+    "require",
     "must include",
     "must contain",
+    "must have",
+    "needs",
+];
+const UNKNOWN: [&str; 6] = [
+    "unsupported",
+    "not permitted",
+    "not allowed",
+    "unknown",
+    "unrecognized",
+    "extra_forbidden",
 ];
 const ID_FIELDS: [&str; 6] = [
     "call id",
@@ -124,12 +139,16 @@ impl Objection {
             "include" if self.says(&["encrypted content is not supported"]) => true,
             _ => self.names(name),
         });
-        let is_absent = self.says(&ABSENT);
+        // A validator lists what each form of message lacks, beside the field that it refuses.
+        let is_absent = self.says(&ABSENT) && !self.says(&UNKNOWN);
         let carriers = CARRIERS.into_iter().chain([EXTRA]);
         let carriers = carriers.filter(|name| !is_absent && self.names(name));
-        let mut echoed = request.messages().flat_map(echoes);
+        let echoed: BTreeSet<_> = request.messages().flat_map(echoes).collect();
         let others = [
-            (Quirk::RefusesEchoes, echoed.any(|name| self.names(name))),
+            (
+                Quirk::RefusesEchoes,
+                echoed.iter().take(MAX_ECHOES).any(|name| self.names(name)),
+            ),
             (
                 Quirk::RefusesDeveloperRole,
                 self.says(&["developer", "role"]),

@@ -234,3 +234,20 @@ async fn a_base_url_that_is_a_whole_url_is_named_in_the_404() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_refused_field_is_told_from_a_missing_one_in_a_validators_list() {
+    let fault =
+        |field, words| json!({"loc": ["body", "messages", 2, field], "msg": words, "input": "Hm."});
+    let faults = [
+        fault("tool_call_id", "Field required"),
+        fault("reasoning_content", "Extra inputs are not permitted"),
+    ];
+    let objection = json!({"object": "error", "message": {"detail": faults}});
+    let server = Picky::new(builder(Api::OpenAi), move |body| {
+        body.contains("reasoning_content")
+            .then(|| objection.clone())
+    });
+    let (result, bodies) = server.ask(history()).await;
+    assert!(result.is_ok() && bodies.len() == 2);
+}
