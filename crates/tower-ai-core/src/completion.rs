@@ -12,7 +12,8 @@ enum State {
         /// `None` once there has been content.
         on_content: Option<Vec<Box<dyn FnOnce() + Send>>>,
     },
-    Ended(Option<Outcome>),
+    /// With what went wrong, in words, if that was said.
+    Ended(Option<Outcome>, Option<String>),
 }
 
 /// The verdict on a response whose body is still arriving. It comes late, and once.
@@ -62,7 +63,7 @@ impl Completion {
                 ..
             } => return callbacks.push(Box::new(callback)),
             State::Running { .. } => {}
-            State::Ended(_) => return,
+            State::Ended(..) => return,
         }
         callback();
     }
@@ -71,18 +72,26 @@ impl Completion {
     pub fn on_end(&self, callback: impl FnOnce(Option<&Outcome>) + Send + 'static) {
         let outcome = match &mut *lock(&self.0) {
             State::Running { on_end, .. } => return on_end.push(Box::new(callback)),
-            State::Ended(outcome) => *outcome,
+            State::Ended(outcome, _) => *outcome,
         };
         callback(outcome.as_ref());
     }
 
-    fn end(&self, outcome: Option<Outcome>) {
+    /// What went wrong, in words, if the body has ended with [`Completer::fail`].
+    pub fn failure(&self) -> Option<String> {
+        match &*lock(&self.0) {
+            State::Running { .. } => None,
+            State::Ended(_, failure) => failure.clone(),
+        }
+    }
+
+    fn end(&self, outcome: Option<Outcome>, failure: Option<String>) {
         let mut state = lock(&self.0);
         let State::Running { on_end, .. } = &mut *state else {
             return;
         };
         let callbacks = std::mem::take(on_end);
-        *state = State::Ended(outcome);
+        *state = State::Ended(outcome, failure);
         drop(state);
         for callback in callbacks {
             callback(outcome.as_ref());
@@ -95,20 +104,25 @@ impl Completer {
     pub(crate) fn note_content(&self) {
         let callbacks = match &mut *lock(&self.0.0) {
             State::Running { on_content, .. } => on_content.take(),
-            State::Ended(_) => None,
+            State::Ended(..) => None,
         };
         callbacks.into_iter().flatten().for_each(|it| it());
     }
 
     /// Reports how the body ended.
     pub fn complete(self, outcome: impl Into<Outcome>) {
-        self.0.end(Some(outcome.into()));
+        self.0.end(Some(outcome.into()), None);
+    }
+
+    /// Reports that the body ended badly, and why. A status page shows the words.
+    pub fn fail(self, outcome: impl Into<Outcome>, why: impl fmt::Display) {
+        self.0.end(Some(outcome.into()), Some(why.to_string()));
     }
 }
 
 impl Drop for Completer {
     fn drop(&mut self) {
-        self.0.end(None);
+        self.0.end(None, None);
     }
 }
 

@@ -37,9 +37,13 @@ impl Tokens {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token,
             _ => &[],
         };
+        self.0.is_empty() || self.has(token)
+    }
+
+    pub(crate) fn has(&self, token: &[u8]) -> bool {
         let given = Sha256::digest(token.trim_ascii());
         let matches = self.0.iter().map(|known| known.ct_eq(&given));
-        self.0.is_empty() || matches.fold(Choice::from(0), |any, one| any | one).into()
+        matches.fold(Choice::from(0), |any, one| any | one).into()
     }
 }
 

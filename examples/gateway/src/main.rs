@@ -38,6 +38,10 @@ struct Args {
     /// Require the bearer token in this environment variable. Repeat it for each caller.
     #[arg(long, value_name = "VARIABLE")]
     token_env: Vec<String>,
+    /// Require the token in this variable for the status page and metrics, in place of a caller's.
+    /// A browser asks for it as a password. It opens nothing else.
+    #[arg(long, value_name = "VARIABLE")]
+    operator_token_env: Option<String>,
     /// The largest request body.
     #[arg(long, value_name = "BYTES", default_value_t = 16 << 20)]
     max_body_bytes: usize,
@@ -74,15 +78,20 @@ async fn start(args: &Args) -> anyhow::Result<Server> {
     }
     let client = config.build()?;
 
-    let app = Router::new()
-        .merge(operator::routes(client.health().clone())?)
+    let status = operator::routes(client.health().clone())?;
+    let (for_callers, for_operators) = match &args.operator_token_env {
+        Some(variable) => (Router::new(), operator::guard(status, variable, &tokens)?),
+        None => (status, Router::new()),
+    };
+    let app = for_callers
         .merge(api::routes(client)?)
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route"))
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong method for the route")
         })
         .layer(DefaultBodyLimit::max(args.max_body_bytes))
-        .layer(middleware::from_fn_with_state(tokens, caller::admit));
+        .layer(middleware::from_fn_with_state(tokens, caller::admit))
+        .merge(for_operators);
     let server = Server::bind(&args.listen, app).await;
     server.with_context(|| format!("cannot listen on {}", args.listen))
 }

@@ -1,17 +1,28 @@
-//! The status page, its JSON and the metrics.
+//! The status page, its JSON and the metrics, and who may read them.
 
 use std::time::Duration;
 
-use axum::extract::State;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::Html;
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::middleware::{self, Next};
+use axum::response::{Html, IntoResponse};
 use axum::routing::get;
 use axum::{Json, Router};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use metrics_exporter_prometheus::PrometheusBuilder;
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
 use tower_ai::health::Health;
+
+use crate::caller::Tokens;
+use crate::error::ApiError;
 
 const BUCKET_SECONDS: [f64; 11] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0];
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// Makes a browser ask for a password, and send it with each refresh.
+const CHALLENGE: &str = r#"Basic realm="gateway status", charset="UTF-8""#;
 
 /// Also installs the process's metrics recorder, and starts the tasks that keep the figures fresh.
 pub(crate) fn routes(health: Health) -> anyhow::Result<Router> {
@@ -36,4 +47,39 @@ pub(crate) fn routes(health: Health) -> anyhow::Result<Router> {
         .route("/health.json", get(json))
         .route("/metrics", get(metrics))
         .with_state(health))
+}
+
+/// Opens `routes` to the token in `variable` alone, which must not be one that can spend money.
+pub(crate) fn guard(routes: Router, variable: &str, callers: &Tokens) -> anyhow::Result<Router> {
+    let token = std::env::var(variable).unwrap_or_default();
+    let token = token.trim().as_bytes();
+    anyhow::ensure!(!token.is_empty(), "{variable} holds no token");
+    anyhow::ensure!(
+        !callers.has(token),
+        "{variable} holds a caller's token; give operators one of their own"
+    );
+    let known = Sha256::digest(token);
+    let admit = move |request: Request, next: Next| async move {
+        let given = presented_token(&request).unwrap_or_default();
+        if Sha256::digest(given.trim_ascii()).ct_eq(&known).into() {
+            return next.run(request).await;
+        }
+        let error = ApiError::new(StatusCode::UNAUTHORIZED, "missing or wrong operator token");
+        ([(WWW_AUTHENTICATE, CHALLENGE)], error).into_response()
+    };
+    Ok(routes.route_layer(middleware::from_fn(admit)))
+}
+
+/// A scraper's bearer token, or a browser's password under any user name.
+fn presented_token(request: &Request) -> Option<Vec<u8>> {
+    let header = str::from_utf8(request.headers().get(AUTHORIZATION)?.as_bytes()).ok()?;
+    let (scheme, credentials) = header.split_once(' ')?;
+    match scheme.to_ascii_lowercase().as_str() {
+        "bearer" => Some(credentials.into()),
+        "basic" => {
+            let pair = BASE64_STANDARD.decode(credentials.trim()).ok()?;
+            pair.splitn(2, |&byte| byte == b':').nth(1).map(Vec::from)
+        }
+        _ => None,
+    }
 }

@@ -291,11 +291,12 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
         let Some(completer) = self.completer.take() else {
             return;
         };
-        let outcome = failure
-            .as_ref()
-            .map_or(Verdict::Success.into(), Error::outcome);
         self.failure = failure;
         self.reader.progressed = true;
-        completer.complete(outcome.with_usage(self.usage()));
+        let usage = self.usage();
+        match &self.failure {
+            Some(error) => completer.fail(error.outcome().with_usage(usage), error),
+            None => completer.complete(Outcome::new(Verdict::Success).with_usage(usage)),
+        }
     }
 }

@@ -48,3 +48,50 @@ async fn promtool_accepts_the_metrics() {
     let output = promtool.stdin(file.reopen().unwrap()).output().unwrap();
     assert!(output.status.success(), "{output:?}");
 }
+
+const WITH_OPERATOR: [&str; 4] = ["--token-env", "ALICE", "--operator-token-env", "BOB"];
+
+#[tokio::test]
+async fn an_operator_reads_and_cannot_spend_and_a_caller_spends_and_cannot_read() {
+    let (_, server) = mock(Reply::echo()).await;
+    let gateway = Gateway::over(&server, "", "", &WITH_OPERATOR).await;
+    for path in ["/health", "/health.json", "/metrics"] {
+        let get = || gateway.get(path);
+        for (request, status) in [
+            (get().bearer_auth("bob-token"), 200),
+            (get().basic_auth("anyone", Some("bob-token")), 200),
+            (get().basic_auth("", Some("bob-token")), 200),
+            (get(), 401),
+            (get().bearer_auth("alice-token"), 401),
+            (get().basic_auth("alice", Some("alice-token")), 401),
+            (get().basic_auth("bob-token", Some("")), 401),
+            (get().header("authorization", "Basic !"), 401),
+        ] {
+            let response = send(request).await;
+            assert_eq!(response.status(), status, "{path}");
+            let challenge = header(&response, "www-authenticate");
+            let prompts = challenge.is_some_and(|it| it.starts_with("Basic "));
+            assert_eq!(prompts, status == 401);
+        }
+    }
+    let chat = || gateway.post(CHAT).json(&ask("hi", false));
+    for (request, status) in [
+        (chat().bearer_auth("alice-token"), 200),
+        (chat().bearer_auth("bob-token"), 401),
+        (chat().basic_auth("bob", Some("bob-token")), 401),
+        (gateway.get("/nowhere"), 401),
+    ] {
+        assert_eq!(send(request).await.status(), status);
+    }
+}
+
+#[tokio::test]
+async fn an_operator_token_that_is_blank_or_can_spend_stops_the_start() {
+    for (variable, problem) in [("BLANK", "holds no token"), ("ALICE", "a caller's token")] {
+        let (mut command, _file) = command(&provider("a", "http://127.0.0.1:1"), "127.0.0.1:0");
+        command.args(["--token-env", "ALICE", "--operator-token-env", variable]);
+        let output = command.output().await.unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(problem));
+    }
+}
