@@ -285,9 +285,9 @@ impl Machine {
         self.note_transition(now, cause);
     }
 
-    /// Keeps the circuit open for at least `time`: for the user, or for an outage of this `age` that
-    /// another replica met.
-    pub(crate) fn trip(&mut self, now: Now, time: Duration, age: Option<Duration>) {
+    /// Keeps the circuit open for at least `time`: for the user, or for another replica that opened
+    /// its own for `gap`.
+    pub(crate) fn trip(&mut self, now: Now, time: Duration, gap: Option<Duration>) {
         if let Phase::Closed { .. } = self.phase {
             let ground = Ground::Failed(Failure::Fault);
             self.phase = Phase::Down {
@@ -297,8 +297,8 @@ impl Machine {
         }
         if let Phase::Down { outage, open_until } = &mut self.phase {
             *open_until = (*open_until).max(Some(after(now.at, time)));
-            match age {
-                Some(age) => outage.adopt_age(age),
+            match gap {
+                Some(gap) => outage.adopt_age(now.at, gap),
                 None => outage.ground = Ground::Manual,
             }
             self.note_transition(now.at, Cause::Manual);

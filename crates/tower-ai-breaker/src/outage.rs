@@ -133,9 +133,18 @@ impl Outage {
         }
     }
 
-    /// Takes another replica's word that the service has been failing for this long.
-    pub(crate) fn adopt_age(&mut self, age: Duration) {
-        self.age = self.age.max(age);
+    /// Takes on the age of the outage that made another replica wait this `gap` for its next probe.
+    ///
+    /// A gap is a known share of the age, so the fleet need store nothing more. The shortest says
+    /// only that the outage is young.
+    pub(crate) fn adopt_age(&mut self, now: Instant, gap: Duration) {
+        let age = gap.saturating_mul(AGE_PER_GAP);
+        if gap > SHORTEST_GAP && age > self.age {
+            self.age = age;
+            self.since = now
+                .checked_sub(age)
+                .map_or(self.since, |it| it.min(self.since));
+        }
     }
 
     fn age(&self, is_poor: bool) -> Duration {

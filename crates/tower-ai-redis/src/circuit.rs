@@ -110,11 +110,11 @@ impl SharedCircuit {
         let reply = link.run::<(String, u64, u64, bool, u64)>(&script).await;
 
         let mut known = lock(&self.known);
-        let Ok((state, id, left, may_probe, age)) = reply else {
+        let Ok((state, id, left, may_probe, gap)) = reply else {
             known.news = known.news.or(news);
             return;
         };
-        let [left, age] = [left, age].map(Duration::from_micros);
+        let [left, gap] = [left, gap].map(Duration::from_micros);
         known.round = (state == "open").then(|| Round {
             id,
             until: after(Instant::now(), left),
@@ -134,10 +134,10 @@ impl SharedCircuit {
             return;
         };
         match state.as_str() {
-            "open" if !may_probe => breaker.follow_opening(left.max(HOLD), age),
+            "open" if !may_probe => breaker.follow_opening(left.max(HOLD), gap),
             // The clocks differ by a round trip, which must not cut off a probe that has just left.
             "open" if left > TICK || breaker.state() == State::Closed => {
-                breaker.follow_opening(left, age)
+                breaker.follow_opening(left, gap)
             }
             "closed" if round.is_some() => breaker.follow_closing(),
             _ => {}

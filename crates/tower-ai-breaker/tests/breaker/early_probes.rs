@@ -116,6 +116,18 @@ async fn a_request_that_has_failed_holds_back_only_its_like() {
     }
 }
 
+#[tokio::test(start_paused = true)]
+async fn another_replicas_gap_tells_the_age_of_the_outage() {
+    for (gap, is_young, next_gap) in [(500, true, 500), (900, true, 990), (6000, false, 6600)] {
+        let breaker = early().build().unwrap();
+        breaker.follow_opening(gap * MS, gap * MS);
+        assert_eq!(is_tentative(&breaker), is_young);
+        advance(gap * MS).await;
+        record(&breaker, 1, Transient);
+        assert_eq!(breaker.status().open_for, Some(next_gap * MS));
+    }
+}
+
 /// A service that takes as long as it is asked to, behind a breaker that watches for silence.
 fn timed(
     builder: BreakerBuilder,

@@ -6,11 +6,9 @@
 --   turn    how long a replica probes before one more may
 --   next    when the next turn is free, or 0 while nobody has the first
 --   barred  a replica whose probe failed, which lets another go first
---   since   when the outage began, and the round that says so. A replica that does not know this
---           field leaves it behind when it starts a round, and the outage then counts from there.
 --
--- Returns the state ("unknown" without a key), the round, the time left, whether to probe, and how
--- old the outage was when this round began.
+-- Returns the state ("unknown" without a key), the round, the time left, whether to probe, and the
+-- round's whole open time, from which a breaker tells how old the outage is.
 
 local KEEP_MS = 600000
 
@@ -23,12 +21,10 @@ local had_turn, is_alone = ARGV[6] == '1', ARGV[7] == '1' ---@type boolean, bool
 local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2] ---@type integer
 
-local stored = redis.call('HMGET', key, 'state', 'round', 'until', 'turn', 'next', 'barred', 'since')
+local stored = redis.call('HMGET', key, 'state', 'round', 'until', 'turn', 'next', 'barred')
 local state, barred = stored[1] or 'unknown', stored[6] or '' ---@type string, string
 local round, ends = tonumber(stored[2]) or 0, tonumber(stored[3]) or 0 ---@type integer, integer
 local turn, next_turn = tonumber(stored[4]) or 0, tonumber(stored[5]) or 0 ---@type integer, integer
-local since_text, since_round = string.match(stored[7] or '', '(%d+) (%d+)') ---@type string?, string?
-local since = tonumber(since_round) == round and tonumber(since_text) or round ---@type integer
 local changed = false
 
 if event == 'opened' then
@@ -37,7 +33,6 @@ if event == 'opened' then
   if state ~= 'open' or probe_failed then
     -- If the fault is this replica's own, it must not keep the whole fleet open for ever.
     barred = probe_failed and not is_alone and replica or ''
-    since = probe_failed and since or now
     state, round, ends, turn, next_turn = 'open', math.max(now, round + 1), 0, turn_length, 0
   end
   ends = math.max(ends, now + open_for)
@@ -66,8 +61,7 @@ end
 local left = math.max(ends - now, 0)
 if changed then
   redis.call('HSET', key, 'state', state, 'round', digits(round), 'until', digits(ends),
-    'turn', digits(turn), 'next', digits(next_turn), 'barred', barred,
-    'since', digits(since) .. ' ' .. digits(round))
+    'turn', digits(turn), 'next', digits(next_turn), 'barred', barred)
   redis.call('PEXPIRE', key, digits(left / 1000 + KEEP_MS))
 end
-return { state, round, left, may_probe and 1 or 0, round - since }
+return { state, round, left, may_probe and 1 or 0, math.max(ends - round, 0) }

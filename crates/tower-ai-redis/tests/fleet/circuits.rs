@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_breaker::{Breaker, Cause, State, Verdict};
+use tower_ai_breaker::{Breaker, Cause, Outcome, State, Verdict};
 use tower_ai_redis::Fleet;
 
 use crate::support::{HOUR, Server, until};
@@ -164,4 +164,47 @@ fn breakers_need_no_runtime_and_the_last_user_ends_the_work() {
     let clients = || server.query::<String>(&["CLIENT", "LIST"]).lines().count();
     runtime.block_on(until("both disconnect", || clients() == 1));
     assert_eq!(server.query::<u32>(&["ZCARD", "tower-ai:v1:replicas"]), 0);
+}
+
+fn early(fleet: &Fleet) -> Breaker {
+    let builder = Breaker::builder("api").open_on_unusable();
+    let breaker = builder.probe_early(HOUR).build().unwrap();
+    fleet.share_breaker(&breaker);
+    breaker
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_bad_key_or_a_failure_to_connect_stays_in_its_replica() {
+    let server = Server::new(&[]).await;
+    let fleets = server.fleets::<3>().await;
+    let [bad_key, cut_off, sound] = fleets.each_ref().map(early);
+    call(&bad_key, Verdict::Unusable);
+    for _ in 0..5 {
+        let unsent = Outcome::new(Verdict::Transient).unsent();
+        cut_off.try_acquire().unwrap().record(unsent);
+    }
+    assert!(cut_off.state() != State::Closed && bad_key.state() == State::Open);
+    server.refreshed(3).await;
+    assert!(sound.status().history.is_empty() && server.hash(KEY).is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_latecomer_to_an_old_outage_does_not_keep_its_callers_waiting() {
+    let server = Server::new(&[]).await;
+    let [first, latecomer] = server.fleets().await;
+    // The gap that a ten-minute outage has grown to.
+    let veteran = early(&first);
+    veteran.trip(Duration::from_secs(60));
+    until("it is stored", || !server.hash(KEY).is_empty()).await;
+    let latecomer = early(&latecomer);
+    until("it follows", || latecomer.state() == State::Open).await;
+    assert!(
+        !latecomer
+            .try_acquire()
+            .unwrap_err()
+            .outcome()
+            .is_tentative()
+    );
 }
