@@ -16,8 +16,13 @@ use super::walk::{Step, Walk};
 use super::{Member, Rivals};
 use crate::tour::attempts_of;
 
-/// Nothing announces silence, so a waiting call looks for it this often.
+/// Nothing announces silence, so a waiting call looks for it this often, or for a slow member this
+/// many times in its usual latency.
 const LOOK_AGAIN: Duration = Duration::from_millis(500);
+const LOOKS_PER_ANSWER: u32 = 8;
+
+/// Another member that may be asked again within this time is a better rival than the same one.
+const SOON: Duration = Duration::from_secs(2);
 
 /// How many of a race's rivals may be members that have had the request before.
 const MOST_REPEATS: u32 = 2;
@@ -82,8 +87,11 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                 }
                 (_, running) => rival = running.and_then(|rival| self.keep(rival)),
             }
-            let mut next_look = Instant::now() + LOOK_AGAIN;
-            if let (None, Some(source)) = (&rival, &leader.member.rivals) {
+            let rivals = leader.member.rivals.as_ref();
+            let usual = rivals.and_then(|it| it.latency.quantile(0.5));
+            let gap = LOOK_AGAIN.max(usual.unwrap_or_default() / LOOKS_PER_ANSWER);
+            let mut next_look = Instant::now() + gap;
+            if let (None, Some(source)) = (&rival, rivals) {
                 match source.judge(&leader.signs, leader.half_of_deadline(), self.deadline) {
                     Ok(reason) => rival = self.challenge(&leader, source, reason, &mut repeats),
                     Err(due) => next_look = due.map_or(next_look, |due| due.min(next_look)),
@@ -150,7 +158,8 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             }
         }
         // A silent member outranks this reason, so it is never its own rival.
-        (reason == Overdue::TooLong && may_repeat()).then_some((own, Past::Retried))
+        let is_alone = self.benched.iter().all(|it| it.until > now + SOON);
+        (reason == Overdue::TooLong && is_alone && may_repeat()).then_some((own, Past::Retried))
     }
 
     /// Gives a rival's place up if it seems hung too and another member is untried.
