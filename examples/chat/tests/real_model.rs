@@ -3,10 +3,13 @@
 use std::process::Stdio;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt};
 use serde_json::Value;
 use tokio::process::{Child, Command};
+use tower_ai::breaker::Cause;
 use tower_ai::{Api, ChatRequest, Client, Provider, Verdict};
+use tower_ai_testkit::{MockProvider, Reply};
 
 const KEY: &str = "local-test-key";
 
@@ -200,4 +203,41 @@ async fn a_server_killed_mid_stream_is_an_error_and_a_breaker_failure() {
     let last = stream.collect::<Vec<_>>().await.pop().unwrap();
     assert_eq!(last.unwrap_err().verdict(), Verdict::Transient);
     assert_eq!(ai.breaker("llama").unwrap().status().failed, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs llama-server and a model"]
+async fn a_server_that_is_stopped_under_traffic_is_left_long_before_any_timeout() {
+    let server = Server::start().await;
+    let backup = MockProvider::new(Reply::text("Paris."));
+    let direct = |it: Provider| it.transport(|transport| transport.no_proxy("*"));
+    let second = Provider::openai_compatible("backup", "http://127.0.0.1/v1", "m");
+    let ai = Client::builder()
+        .provider(direct(server.provider(Api::OpenAi)))
+        .provider(second.http_service(backup))
+        .build()
+        .unwrap();
+    let ask = async || {
+        let reply = ai.chat(question().max_output_tokens(1)).await.unwrap();
+        reply.source().to_string()
+    };
+    for _ in 0..25 {
+        assert_eq!(ask().await, "llama");
+    }
+
+    let id = server.process.id().unwrap().to_string();
+    let stop = Command::new("kill").args(["-STOP", &id]).status().await;
+    assert!(stop.unwrap().success());
+    let stopped = tokio::time::Instant::now();
+    let waits = join_all((0..30).map(async |caller| {
+        tokio::time::sleep(Duration::from_millis(100) * caller).await;
+        let asked = tokio::time::Instant::now();
+        assert_eq!(ask().await, "backup");
+        asked.elapsed()
+    }));
+    let longest = waits.await.into_iter().max().unwrap();
+    println!("the longest wait was {longest:.1?}");
+    // It was silence that opened the circuit, and no timeout.
+    let opening = ai.breaker("llama").unwrap().status().history[0];
+    assert!(opening.cause == Cause::Silent && opening.at > stopped);
 }

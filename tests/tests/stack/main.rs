@@ -1,6 +1,7 @@
 //! The layers together, and the client made of them, on paused time.
 
 mod backpressure;
+mod blame;
 mod config;
 mod cost;
 mod degrade;
@@ -12,6 +13,7 @@ mod overload;
 mod quota;
 mod released;
 mod reserve;
+mod rivals;
 mod second_opinion;
 mod secrets;
 mod streams;

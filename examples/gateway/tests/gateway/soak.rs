@@ -68,10 +68,8 @@ fn serve(name: &str, mock: &MockProvider, chaos: &Chaos) -> String {
             tokio::spawn(http1::Builder::new().serve_connection(socket, service.clone()));
         }
     });
-    // A stream succeeds only at its end, so a burst's quick failures all come in a row.
     let keys = format!(
-        "max_in_flight = {STREAMS}\nmax_idle = {MAX_IDLE}
-        breaker = {{ failures = 200, open_for = '1s' }}
+        "max_idle = {MAX_IDLE}
         timeouts = {{ first_token = '5s' }}"
     );
     provider(name, &url) + &keys
