@@ -1,8 +1,9 @@
 //! Takes a mock provider through throttling, an outage and recovery, on real sockets.
 //!
 //! The same traffic goes through a `Client` with a second provider, and straight to a twin of the
-//! first provider with no layers at all.
+//! first provider with no layers at all. Then a provider with no backup has a brownout.
 
+mod brownout;
 mod tally;
 
 use std::net::SocketAddr;
@@ -110,11 +111,11 @@ async fn main() -> anyhow::Result<()> {
     let twin = without.primary.listen().await?;
 
     let client = Client::builder()
-        .provider(
-            Provider::openai_compatible("primary", primary.url(), "demo")
-                // The default is 30 s, which is longer than this whole run.
-                .breaker(|breaker| breaker.open_for(Duration::from_millis(3500))),
-        )
+        .provider(Provider::openai_compatible(
+            "primary",
+            primary.url(),
+            "demo",
+        ))
         .provider(Provider::openai_compatible("backup", backup.url(), "demo"))
         .build()?;
     let bare = Endpoint::builder("primary", Api::OpenAi, twin.url(), "demo").build()?;
@@ -128,9 +129,13 @@ async fn main() -> anyhow::Result<()> {
     }
     loop {
         run(&client, &bare, &mut with, &mut without).await;
-        tally::print_table(with.finish().await, without.finish().await);
+        tally::print_table(
+            ["with layers", "without layers"],
+            with.finish().await,
+            without.finish().await,
+        );
         if args.serve.is_none() {
-            return Ok(());
+            return brownout::run().await;
         }
     }
 }

@@ -32,12 +32,12 @@ impl Tally {
     }
 }
 
-pub(crate) fn print_table(with: Tally, without: Tally) {
+pub(crate) fn print_table(names: [&str; 2], with: Tally, without: Tally) {
     println!(
         "\n{:<16}{:>16}{:>10}{:>30}",
         "", "answered", "p95", "calls to the sick provider"
     );
-    for (name, mut tally) in [("with layers", with), ("without layers", without)] {
+    for (name, mut tally) in names.into_iter().zip([with, without]) {
         tally.latencies.sort_unstable();
         let calls = tally.latencies.len();
         let p95 = tally
