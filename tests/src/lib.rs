@@ -24,6 +24,7 @@ manual! {
     architecture: "docs/architecture.md",
     commands: "docs/commands.md",
     configuration: "docs/configuration.md",
+    decisions: "docs/decisions.md",
     dialects: "docs/dialects.md",
     gateway: "docs/gateway.md",
     limits: "docs/limits.md",

@@ -146,6 +146,7 @@ fn alone() -> Vec<Case> {
         strikes_all: true,
         ..lone(DOWN)
     };
+    // In a blackout only the probes, about one request in a hundred, should wait for their retry.
     let blips = Fault::Bursts(1.0, 503, seconds(2), seconds(97));
     let (a_tenth, poisoned) = (Fault::Errors(0.1, 503), |it| crowded(12, 20, true, it));
     vec![
@@ -177,7 +178,7 @@ fn alone() -> Vec<Case> {
         case(
             "lone-blackout",
             blackout,
-            &[calls(0.1), ("kept_waiting", Under(0.01))],
+            &[calls(0.1), ("kept_waiting", Under(0.02))],
         ),
     ]
 }

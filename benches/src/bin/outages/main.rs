@@ -5,7 +5,7 @@ mod cases;
 mod plot;
 mod sweeps;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -38,7 +38,7 @@ struct Args {
     /// How many random scenarios each sweep has.
     #[arg(long, default_value_t = 200)]
     scenarios: u32,
-    /// Write a plot of the `outage` case to this SVG file.
+    /// Write a plot of the `outage` case, or else of the first one chosen, to this SVG file.
     #[arg(long, value_name = "FILE")]
     plot: Option<PathBuf>,
 }
@@ -59,11 +59,11 @@ fn main() -> Result<()> {
     let names = cases.iter().map(|case| case.name);
     let names: Vec<_> = names.chain(STUDIES.iter().map(|study| study.0)).collect();
     let chosen = args.selection.choose(&names, |name| name)?;
-    anyhow::ensure!(
-        args.plot.is_none() || chosen.contains(&&"outage"),
-        "--plot needs the `outage` case"
-    );
     cases.retain(|case| chosen.contains(&&case.name));
+    anyhow::ensure!(
+        args.plot.is_none() || !cases.is_empty(),
+        "--plot needs a case that is one scenario"
+    );
     for Case { scenario, .. } in &mut cases {
         scenario.streams |= args.streams;
         if args.production {
@@ -76,14 +76,16 @@ fn main() -> Result<()> {
     for batch in cases.chunks(10).filter(|_| !args.no_peer) {
         thread::scope(|scope| {
             let seed = args.seed;
-            let pace = |case| scope.spawn(move || peer_run(case, seed));
-            let runs: Vec<_> = batch.iter().map(pace).collect();
+            let pace =
+                |scenario| scope.spawn(move || simulate(scenario, Subject::Resilience, seed));
+            let runs: Vec<_> = batch.iter().map(|case| &case.scenario).map(pace).collect();
             paced.extend(runs.into_iter().map(|run| run.join().expect("no panic")));
         });
     }
     let mut paced = paced.into_iter();
-    for case in &cases {
-        report(case, paced.next().transpose()?, &args)?.print(&args.selection)?;
+    for (at, case) in cases.iter().enumerate() {
+        let plot = args.plot.as_deref().filter(|_| at == 0);
+        report(case, paced.next().transpose()?, plot, &args)?.print(&args.selection)?;
     }
     for (_, study) in STUDIES.iter().filter(|study| chosen.contains(&&study.0)) {
         study(&args)?.print(&args.selection)?;
@@ -91,11 +93,7 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn peer_run(case: &Case, seed: u64) -> Result<Run> {
-    simulate(&case.scenario, Subject::Resilience, seed)
-}
-
-fn report(case: &Case, peer: Option<Run>, args: &Args) -> Result<Report> {
+fn report(case: &Case, peer: Option<Run>, plot: Option<&Path>, args: &Args) -> Result<Report> {
     let run = |subject| anyhow::Ok((subject, simulate(&case.scenario, subject, args.seed)?));
     let mut runs = vec![run(Subject::None)?, run(Subject::HandWritten)?];
     runs.extend(peer.map(|run| (Subject::Resilience, run)));
@@ -117,10 +115,10 @@ fn report(case: &Case, peer: Option<Run>, args: &Args) -> Result<Report> {
         let alone = simulate(&second, Subject::None, args.seed)?.percentile_ms(99);
         let what = format!("p99 against the second provider's alone, {alone} ms");
         report.expect(what, report.get(OURS, "p99_ms") / alone, AtMost(1.2));
-        if let Some(path) = &args.plot {
-            std::fs::write(path, plot::outage(&runs, &case.scenario.span)?)
-                .with_context(|| format!("cannot write {}", path.display()))?;
-        }
+    }
+    if let Some(path) = plot {
+        std::fs::write(path, plot::draw(&runs, &case.scenario)?)
+            .with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(report)
 }

@@ -1,17 +1,17 @@
-//! Draws who answered through the outage, as an SVG with one strip for each subject.
+//! Draws who answered through a fault, as an SVG with one strip for each subject.
 
 use std::fmt::{self, Write};
 use std::ops::Range;
-use std::time::Duration;
 
-use benches::simulation::{Run, Subject};
+use benches::simulation::{Run, Scenario, Subject};
 
-const SHOWN_SECONDS: Range<u64> = 15 * 60..35 * 60;
+/// How much is shown on each side of the fault.
+const MARGIN_SECONDS: u64 = 5 * 60;
 const BAR_SECONDS: u64 = 5;
 
 const WIDTH: f64 = 760.0;
 const LEFT: f64 = 130.0;
-const PIXELS_PER_SECOND: f64 = 0.5;
+const STRIP_WIDTH: f64 = 600.0;
 const TOP: f64 = 88.0;
 const STRIP: f64 = 56.0;
 const GAP: f64 = 14.0;
@@ -22,8 +22,8 @@ const KEY: [(&str, &str); 3] = [
     ("no answer", "#cc3311"),
 ];
 
-fn x(second: u64) -> f64 {
-    LEFT + (second - SHOWN_SECONDS.start) as f64 * PIXELS_PER_SECOND
+fn x(shown: &Range<u64>, second: u64) -> f64 {
+    LEFT + STRIP_WIDTH * (second - shown.start) as f64 / (shown.end - shown.start) as f64
 }
 
 fn text(
@@ -38,10 +38,11 @@ fn text(
     )
 }
 
-pub(crate) fn outage(
-    runs: &[(Subject, Run)],
-    span: &Range<Duration>,
-) -> Result<String, fmt::Error> {
+pub(crate) fn draw(runs: &[(Subject, Run)], scenario: &Scenario) -> Result<String, fmt::Error> {
+    let Scenario { span, length, .. } = scenario;
+    let end = (span.end.as_secs() + MARGIN_SECONDS).min(length.max(&span.end).as_secs());
+    let shown = span.start.as_secs().saturating_sub(MARGIN_SECONDS)..end;
+    let x = |second| x(&shown, second);
     let bottom = TOP + runs.len() as f64 * (STRIP + GAP) - GAP;
     let height = bottom + 50.0;
     let mut svg = format!(
@@ -66,9 +67,9 @@ pub(crate) fn outage(
             "end",
             subject.name(),
         )?;
-        strip(&mut svg, run, top)?;
+        strip(&mut svg, run, top, &shown)?;
     }
-    for (at, label) in [(span.start, "first provider fails"), (span.end, "it heals")] {
+    for (at, label) in [(span.start, "the fault begins"), (span.end, "it ends")] {
         let (x, top) = (x(at.as_secs()), TOP - 8.0);
         writeln!(
             svg,
@@ -76,21 +77,21 @@ pub(crate) fn outage(
         )?;
         text(&mut svg, (x, top - 5.0), "middle", label)?;
     }
-    for second in (SHOWN_SECONDS.start..=SHOWN_SECONDS.end).step_by(300) {
+    for second in (shown.start..=shown.end).step_by(300) {
         text(&mut svg, (x(second), bottom + 18.0), "middle", second / 60)?;
     }
-    let middle = x(SHOWN_SECONDS.start.midpoint(SHOWN_SECONDS.end));
+    let middle = x(shown.start.midpoint(shown.end));
     text(&mut svg, (middle, bottom + 38.0), "middle", "minutes")?;
     Ok(svg + "</svg>\n")
 }
 
 /// Stacks the shares by painting the tallest running total first.
-fn strip(svg: &mut String, run: &Run, top: f64) -> fmt::Result {
+fn strip(svg: &mut String, run: &Run, top: f64, shown: &Range<u64>) -> fmt::Result {
     let floor = top + STRIP;
     for (layer, (_, colour)) in KEY.iter().enumerate().rev() {
         write!(svg, r#"<path fill="{colour}" d="M{LEFT} {floor}"#)?;
         let mut level = floor;
-        for second in SHOWN_SECONDS.step_by(BAR_SECONDS as usize) {
+        for second in shown.clone().step_by(BAR_SECONDS as usize) {
             let bar = second..second + BAR_SECONDS;
             let requests = run
                 .requests
@@ -102,10 +103,10 @@ fn strip(svg: &mut String, run: &Run, top: f64) -> fmt::Result {
             let below = layers.iter().filter(|it| **it <= layer).count();
             let y = floor - STRIP * below as f64 / layers.len().max(1) as f64;
             if std::mem::replace(&mut level, y) != y {
-                write!(svg, "H{}V{y:.1}", x(second))?;
+                write!(svg, "H{:.1}V{y:.1}", x(shown, second))?;
             }
         }
-        writeln!(svg, r#"H{}V{floor}Z"/>"#, x(SHOWN_SECONDS.end))?;
+        writeln!(svg, r#"H{}V{floor}Z"/>"#, x(shown, shown.end))?;
     }
     Ok(())
 }
