@@ -22,7 +22,7 @@ pub struct Alert {
     pub kind: AlertKind,
     /// Whether this ends the alert that fired earlier.
     pub resolved: bool,
-    /// What was measured, in words.
+    /// What was measured, in words. In a [`Summary`](crate::Summary) it is kept up to date.
     pub detail: String,
     /// When it was noticed.
     #[serde(serialize_with = "wire::time")]
@@ -40,10 +40,17 @@ pub enum AlertKind {
     Latency,
     /// A circuit has been open or half-open for longer than `max_open`. Resolved when it closes.
     CircuitOpen,
+    /// An [`Incident`](crate::Incident) has opened. Resolved when it closes.
+    Incident,
 }
 
 impl AlertKind {
-    pub(crate) const ALL: [Self; 3] = [Self::ErrorRate, Self::Latency, Self::CircuitOpen];
+    pub(crate) const ALL: [Self; 4] = [
+        Self::ErrorRate,
+        Self::Latency,
+        Self::CircuitOpen,
+        Self::Incident,
+    ];
 
     /// The name in snake case, for logs and labels.
     pub const fn as_str(self) -> &'static str {
@@ -51,6 +58,7 @@ impl AlertKind {
             Self::ErrorRate => "error_rate",
             Self::Latency => "latency",
             Self::CircuitOpen => "circuit_open",
+            Self::Incident => "incident",
         }
     }
 }

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use tower_ai_core::{Error, Outcome, Usage, Verdict};
+use tokio::time::Instant;
+use tower_ai_core::{Outcome, Usage, Verdict};
 
 const MAX_MESSAGE_CHARS: usize = 300;
 
@@ -33,7 +34,30 @@ impl Tally {
     }
 }
 
+/// What a call's maker got, which is less forgiving than a [`Tally`]: only `Answer` is good.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Got {
+    Answer,
+    StandIn,
+    Failure,
+    Refusal,
+    Invalid,
+    Nothing,
+}
+
+impl Got {
+    pub(crate) const ALL: [Self; 6] = [
+        Self::Answer,
+        Self::StandIn,
+        Self::Failure,
+        Self::Refusal,
+        Self::Invalid,
+        Self::Nothing,
+    ];
+}
+
 pub(crate) struct Call {
+    pub(crate) began: Instant,
     pub(crate) tally: Tally,
     /// `None` if the caller gave up.
     pub(crate) verdict: Option<Verdict>,
@@ -42,14 +66,40 @@ pub(crate) struct Call {
     pub(crate) timed_out: bool,
     pub(crate) degraded: bool,
     pub(crate) usage: Option<Usage>,
+    /// It was cancelled in favour of a rival.
+    pub(crate) lost: bool,
+    /// The verdict of the failure that a cached or static answer stood in for.
+    pub(crate) failure_verdict: Option<Verdict>,
     pub(crate) message: Option<String>,
+    /// The message is of a failure that the service itself gave.
+    pub(crate) has_own_words: bool,
 }
 
 impl Call {
-    /// Only successes and timeouts are timed: quick failures would make an outage look fast.
+    /// `None` for a call that says nothing of the service: it was never sent, or another was quicker.
+    pub(crate) fn got(&self) -> Option<Got> {
+        Some(match (self.tally, self.verdict) {
+            (Tally::Succeeded, _) if self.degraded => Got::StandIn,
+            (Tally::Succeeded, _) => Got::Answer,
+            (Tally::Failed, Some(Verdict::Rejected)) => Got::Refusal,
+            (Tally::Failed, _) => Got::Failure,
+            (Tally::Rejected, _) => return None,
+            _ if self.lost => return None,
+            (_, Some(Verdict::Invalid | Verdict::Unfit)) => Got::Invalid,
+            _ if self.degraded => Got::StandIn,
+            _ if self.first_token.is_some() => Got::Answer,
+            _ => Got::Nothing,
+        })
+    }
+
+    pub(crate) fn is_live_success(&self) -> bool {
+        self.tally == Tally::Succeeded && !self.degraded
+    }
+
+    /// Only live successes and timeouts are timed: quick failures would make an outage look fast.
     pub(crate) fn latency(&self) -> Option<Duration> {
         let timed = match self.tally {
-            Tally::Succeeded => true,
+            Tally::Succeeded => !self.degraded,
             Tally::Failed => self.timed_out,
             _ => false,
         };
@@ -62,10 +112,17 @@ impl Call {
 }
 
 /// The start of an error's message.
-pub(crate) fn excerpt(error: &Error) -> String {
-    let message = error.to_string();
+pub(crate) fn excerpt(message: String) -> String {
     match message.char_indices().nth(MAX_MESSAGE_CHARS) {
         Some((end, _)) => format!("{}…", &message[..end]),
         None => message,
     }
+}
+
+/// One NaN would spoil the total for good.
+pub(crate) fn with_real_cost(mut usage: Usage) -> Usage {
+    usage.cost = usage
+        .cost
+        .filter(|cost| (0.0..f64::INFINITY).contains(cost));
+    usage
 }

@@ -5,28 +5,33 @@ use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
-use tower_ai_core::kit::Judged;
-use tower_ai_core::{BoxError, Classify, Error, Outcome, TimedOut, Usage, opaque_debug};
+use tower_ai_core::kit::{Judged, Loss};
+use tower_ai_core::{
+    Attempt, BoxError, Classify, Completion, Error, Outcome, TimedOut, Verdict, opaque_debug,
+};
 use tracing::Span;
 
-use crate::call::{Call, Tally, excerpt};
+use crate::call::{Call, Tally, excerpt, with_real_cost};
 use crate::{Monitor, trace};
 
 /// A call under way. Dropping it records the call, as abandoned if it has no outcome.
 pub(crate) struct Running {
     monitor: Monitor,
     pub(crate) span: Span,
-    started: Instant,
+    /// The second under which it is counted as waiting.
+    began_in: u64,
     call: Call,
 }
 
 impl Running {
     pub(crate) fn start(monitor: Monitor, span: Span) -> Self {
+        let began = Instant::now();
         Self {
+            began_in: monitor.begin(began),
             monitor,
             span,
-            started: Instant::now(),
             call: Call {
+                began,
                 tally: Tally::Abandoned,
                 verdict: None,
                 elapsed: Duration::ZERO,
@@ -34,7 +39,10 @@ impl Running {
                 timed_out: false,
                 degraded: false,
                 usage: None,
+                lost: false,
+                failure_verdict: None,
                 message: None,
+                has_own_words: false,
             },
         }
     }
@@ -47,6 +55,12 @@ impl Running {
         }
     }
 
+    fn explain(&mut self, message: Option<String>, outcome: &Outcome) {
+        let call = &mut self.call;
+        call.message = message.map(excerpt);
+        call.has_own_words = call.tally == Tally::Failed && outcome.was_sent() && !call.lost;
+    }
+
     fn answered<Req, Res>(
         mut self,
         judged: &mut Judged<Res>,
@@ -55,36 +69,59 @@ impl Running {
         self.settle(Some(&judged.outcome));
         match &mut judged.result {
             Ok(response) if judged.outcome.is_success() => {
-                self.call.degraded = self.monitor.is_overall()
-                    && (classifier.report(response)).is_some_and(|report| report.is_degraded());
-                if let Some(completion) = classifier.completion(response) {
-                    self.call.first_token = Some(self.started.elapsed());
-                    completion.on_end(move |outcome| self.settle(outcome));
+                if self.monitor.is_overall()
+                    && let Some(report) = classifier.report(response)
+                    && report.is_degraded()
+                {
+                    self.stood_in_for(&report.attempts);
                 }
+                if let Some(completion) = classifier.completion(response) {
+                    self.follow_stream(completion);
+                }
+                return;
             }
             Ok(_) => {}
             Err(error) => {
                 self.call.timed_out = error.downcast_ref::<TimedOut>().is_some();
-                self.call.message = (self.call.tally == Tally::Failed).then(|| excerpt(error));
+                self.call.lost =
+                    !self.monitor.is_overall() && error.downcast_ref::<Loss>().is_some();
             }
         }
+        if self.call.got().is_some() {
+            self.explain(Some(judged.describe(classifier)), &judged.outcome);
+        }
     }
-}
 
-/// One NaN would spoil the total for good.
-fn with_real_cost(mut usage: Usage) -> Usage {
-    usage.cost = usage
-        .cost
-        .filter(|cost| (0.0..f64::INFINITY).contains(cost));
-    usage
+    fn stood_in_for(&mut self, attempts: &[Attempt]) {
+        self.call.degraded = true;
+        let was_sent = |attempt: &Attempt| attempt.verdict != Verdict::Rejected;
+        if let Some(failed) = attempts.iter().max_by_key(|it| was_sent(it)) {
+            self.call.failure_verdict = Some(failed.verdict);
+            self.call.message = failed.error.clone().map(excerpt);
+            self.call.has_own_words = was_sent(failed);
+        }
+    }
+
+    fn follow_stream(mut self, completion: &Completion) {
+        let now = Instant::now();
+        self.call.first_token = Some(now - self.call.began);
+        self.monitor.begin_stream(self.began_in, now);
+        let ended = completion.clone();
+        completion.on_end(move |outcome| {
+            self.settle(outcome);
+            if let Some(outcome) = outcome.filter(|it| !it.is_success()) {
+                self.explain(ended.failure(), outcome);
+            }
+        });
+    }
 }
 
 impl Drop for Running {
     fn drop(&mut self) {
         let now = Instant::now();
-        self.call.elapsed = now - self.started;
+        self.call.elapsed = now - self.call.began;
         trace::call_ended(&self.span, self.monitor.name(), &self.call);
-        self.monitor.record(now, &self.call);
+        self.monitor.record(self.began_in, now, &self.call);
     }
 }
 

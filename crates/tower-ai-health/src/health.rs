@@ -2,7 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
-use tower_ai_core::opaque_debug;
+use tower_ai_core::{Usage, opaque_debug};
 
 use crate::builder::Settings;
 use crate::hub::Hub;
@@ -36,6 +36,21 @@ impl Health {
         Monitor::new(&self.0, self.0.provider(name.as_ref()))
     }
 
+    /// Forgets a provider that is gone, with its incidents, and resolves its alerts.
+    ///
+    /// Its old monitor may still be fed, and is no longer shown. [`provider`](Self::provider) starts
+    /// the name afresh.
+    pub fn remove(&self, provider: &str) {
+        self.0.remove(provider);
+    }
+
+    /// Adds one request, with all that its attempts consumed, to its model's and its tenant's spend.
+    ///
+    /// The first 100 models and 100 tenants have a row and a metric label each. Later ones share one.
+    pub fn record_spend(&self, model: &str, tenant: Option<&str>, usage: Usage, is_estimate: bool) {
+        self.0.record_spend(model, tenant, usage, is_estimate);
+    }
+
     /// The monitor for what callers see, whose layer goes around retries and fail-over.
     ///
     /// Until a layer is made with it, it counts all the providers' calls, is down while each has an
@@ -67,8 +82,8 @@ impl Health {
 
     /// A future to spawn, which keeps alerts and gauges on time while no calls are made.
     ///
-    /// Without it, a circuit that stays open too long is noticed at the next call to any provider,
-    /// change of a circuit, or read of the status. It ends once the `Health` and its layers are gone.
+    /// Without it, an incident or a circuit that stays open is noticed at the next call to any
+    /// provider, or read of the status. It ends once the `Health` and its layers are gone.
     pub fn keep_watch(&self) -> impl Future<Output = ()> + Send + use<> {
         let hub = Arc::downgrade(&self.0);
         async move {

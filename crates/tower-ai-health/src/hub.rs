@@ -1,20 +1,25 @@
 //! What a [`Health`](crate::Health) and its monitors share.
 
+use std::cmp::Reverse;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
+use tower_ai_core::Usage;
 use tower_ai_core::kit::lock;
 
 use crate::alert::Outbox;
 use crate::builder::Settings;
-use crate::ledger::Epoch;
+use crate::epoch::Epoch;
+use crate::spend::SpendBook;
 use crate::subject::Subject;
 use crate::timeline::Timeline;
-use crate::{Status, Summary, meters};
+use crate::waiting::Census;
+use crate::{Condition, Headline, Incident, Status, Summary, meters};
 
 const MAX_PROVIDERS: usize = 256;
-const OVERFLOW_NAME: &str = "(other)";
+const MAX_CLOSED_INCIDENTS: usize = 50;
+pub(crate) const OVERFLOW_NAME: &str = "(other)";
 
 pub(crate) struct Hub {
     settings: Settings,
@@ -22,6 +27,8 @@ pub(crate) struct Hub {
     pub(crate) outbox: Outbox,
     pub(crate) overall: Arc<Subject>,
     providers: Mutex<Vec<Arc<Subject>>>,
+    models: Mutex<SpendBook>,
+    tenants: Mutex<SpendBook>,
     /// The second from which a call should sweep.
     next_sweep: AtomicU64,
 }
@@ -35,6 +42,8 @@ impl Hub {
             epoch,
             outbox: Outbox::default(),
             providers: Mutex::default(),
+            models: Mutex::new(SpendBook::new("model")),
+            tenants: Mutex::new(SpendBook::new("tenant")),
             next_sweep: AtomicU64::new(0),
         }
     }
@@ -59,9 +68,42 @@ impl Hub {
         subject
     }
 
+    pub(crate) fn remove(&self, name: &str) {
+        let mut providers = lock(&self.providers);
+        let Some(at) = providers.iter().position(|it| it.name() == name) else {
+            return;
+        };
+        let subject = providers.remove(at);
+        drop(providers);
+        // Its gauges outlive it, so they are left saying that it is out of service.
+        let now = Instant::now();
+        subject.set_maintenance(now, true, &self.outbox);
+        let around = subject.look_around(
+            now,
+            Census::default(),
+            self.overall.callers(now),
+            &self.outbox,
+        );
+        subject.review(now, &around, &self.outbox);
+    }
+
+    pub(crate) fn record_spend(
+        &self,
+        model: &str,
+        tenant: Option<&str>,
+        usage: Usage,
+        is_estimate: bool,
+    ) {
+        for (book, name) in [(&self.models, Some(model)), (&self.tenants, tenant)] {
+            if let Some(name) = name {
+                let export = lock(book).add(name, usage, is_estimate);
+                export();
+            }
+        }
+    }
+
     /// Lets one call a second sweep, since a provider with an open circuit gets no calls of its own.
-    pub(crate) fn sweep_if_due(&self, now: Instant) {
-        let second = self.epoch.second(now);
+    pub(crate) fn sweep_if_due(&self, now: Instant, second: u64) {
         let is_due = second >= self.next_sweep.load(Relaxed);
         if is_due && second >= self.next_sweep.fetch_max(second + 1, Relaxed) {
             self.sweep(now);
@@ -72,18 +114,38 @@ impl Hub {
     pub(crate) fn sweep(&self, now: Instant) {
         meters::describe();
         let providers = lock(&self.providers).clone();
+        let (second, callers) = (self.epoch.second(now), self.overall.callers(now));
+        let (mut censuses, mut in_service) = (Vec::new(), Vec::new());
         for subject in providers {
-            subject.refresh(now, &self.outbox);
+            let around =
+                subject.look_around(now, subject.waiting.census(second), callers, &self.outbox);
+            let findings = subject.review(now, &around, &self.outbox);
+            in_service.extend((findings.condition != Condition::Maintenance).then_some(findings));
+            censuses.push(around.census);
         }
         self.sum_circuits(now);
-        self.overall.refresh(now, &self.outbox);
+
+        let has_layer = self.overall.has_layer.load(Relaxed);
+        let census = match has_layer {
+            true => self.overall.waiting.census(second),
+            false => censuses.into_iter().collect(),
+        };
+        let mut around = self.overall.look_around(now, census, callers, &self.outbox);
+        around.has_incidents = has_layer;
+        around.has_nobody_to_ask =
+            !in_service.is_empty() && in_service.iter().all(|it| it.condition == Condition::Down);
+        // Providers may share a limiter, so the longest queue stands for all.
+        let queues = in_service.iter().map(|it| it.queued);
+        around.queued = queues.fold(around.queued, Ord::max);
+        self.overall.review(now, &around, &self.outbox);
     }
 
     /// With no layer of its own the overall subject sees no rejections, so it follows the circuits.
     pub(crate) fn sum_circuits(&self, at: Instant) {
         let providers = lock(&self.providers).clone();
-        let is_sum = !self.overall.has_layer.load(Relaxed) && !providers.is_empty();
-        let all_open = is_sum && providers.iter().all(|subject| subject.is_open());
+        let mut in_service = providers.iter().filter_map(|it| it.is_open()).peekable();
+        let is_sum = !self.overall.has_layer.load(Relaxed) && in_service.peek().is_some();
+        let all_open = is_sum && in_service.all(|is_open| is_open);
         self.overall.set_all_open(at, all_open, &self.outbox);
     }
 
@@ -92,8 +154,10 @@ impl Hub {
         let now = Instant::now();
         self.sweep(now);
         let subjects = lock(&self.providers).clone();
-        let describe = |subject: &Arc<Subject>| subject.summary(self.epoch, &read);
-        let (providers, mut readings): (Vec<_>, Vec<_>) = subjects.iter().map(describe).unzip();
+        let mut incidents = Vec::new();
+        let mut describe = |it: &Arc<Subject>| it.summary(self.epoch, &mut incidents, &read);
+        let (providers, mut readings): (Vec<_>, Vec<_>) =
+            subjects.iter().map(&mut describe).unzip();
         let (mut overall, reading) = describe(&self.overall);
         readings.push(reading);
 
@@ -111,12 +175,36 @@ impl Hub {
         );
         let costs = providers.iter().filter_map(|summary| summary.cost);
         overall.cost = costs.reduce(|a, b| a + b).or(overall.cost);
+        let lost_costs = providers.iter().filter_map(|summary| summary.lost_cost);
+        overall.lost_cost = lost_costs.reduce(|a, b| a + b);
+        overall.calls.lost = providers.iter().map(|it| it.calls.lost).sum();
+        if providers.iter().any(|it| it.input_tokens.is_some()) {
+            overall.calls.unpriced = providers.iter().map(|it| it.calls.unpriced).sum();
+        }
 
+        let at = self.epoch.date(now);
         let status = Status {
-            at: self.epoch.date(now),
+            at,
+            since: self.epoch.date(self.epoch.start_of(0)),
+            headline: Headline::new(&overall, &providers, at),
+            incidents: gravest_first(incidents),
+            models: lock(&self.models).rows(),
+            tenants: lock(&self.tenants).rows(),
             overall,
             providers,
         };
         (status, readings)
     }
+}
+
+/// Open ones first: ongoing before ended, callers' before providers', and down before degraded.
+fn gravest_first(mut incidents: Vec<Incident>) -> Vec<Incident> {
+    incidents.sort_by_key(|it| {
+        let is_ongoing = it.ended.is_none();
+        let gravity = (it.provider.is_none(), it.condition == Condition::Down);
+        Reverse((it.open, is_ongoing.then_some(gravity), it.ended))
+    });
+    let open = incidents.iter().filter(|it| it.open).count();
+    incidents.truncate(open + MAX_CLOSED_INCIDENTS);
+    incidents
 }

@@ -1,7 +1,7 @@
 //! Statistics, alerts, metrics and a status page for any tower service, in fixed memory.
 //!
 //! A [`Health`] has a [`Monitor`] for each provider, and a [`HealthLayer`] feeds one. Read the
-//! result as a [`Status`], as an HTML [page](Health::page), as [alerts](Health::on_alert), through
+//! result as a [`Status`] with its [`Incident`]s, as an HTML [page](Health::page), as [alerts](Health::on_alert), through
 //! the `metrics` facade, or in `tracing` spans and events.
 //!
 //! ```
@@ -30,31 +30,45 @@
 mod alert;
 mod builder;
 mod call;
+mod epoch;
 mod future;
+mod gates;
+mod headline;
 mod health;
 mod hub;
+mod incident;
 mod layer;
 mod ledger;
 mod meters;
 mod monitor;
+mod now;
 mod page;
+mod present;
 mod recent;
+mod spend;
 mod status;
 mod subject;
 mod timeline;
 mod trace;
+mod trouble;
+mod waiting;
 mod wire;
 mod words;
 
 pub use alert::{Alert, AlertKind};
 pub use builder::HealthBuilder;
 pub use future::ResponseFuture;
+pub use headline::Headline;
 pub use health::Health;
+pub use incident::Incident;
 pub use layer::{HealthLayer, HealthService};
 pub use monitor::Monitor;
+pub use now::Now;
+pub use spend::Spend;
 pub use status::{
     Calls, Circuit, CircuitChange, Condition, Failure, Latency, QuotaLeft, Status, Summary,
 };
+pub use trouble::Trouble;
 
 tower_ai_core::reexport!();
 pub use tower_ai_breaker as breaker;

@@ -6,9 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use metrics::{Key, Label, Level, Metadata, Unit, with_recorder};
 use tower_ai_breaker::State;
+use tower_ai_core::Usage;
 
 use crate::call::Call;
-use crate::{AlertKind, QuotaLeft};
+use crate::ledger::Findings;
+use crate::spend::is_unpriced;
+use crate::{AlertKind, Condition, QuotaLeft};
 
 static METADATA: Metadata<'static> = Metadata::new(module_path!(), Level::INFO, None);
 
@@ -18,6 +21,15 @@ const SCOPES: [(&str, &str); 2] = [
     ("overall", "as callers saw it"),
 ];
 
+const CONDITIONS: [(Condition, &str); 6] = [
+    (Condition::Unknown, "unknown"),
+    (Condition::Up, "up"),
+    (Condition::Degraded, "degraded"),
+    (Condition::Down, "down"),
+    (Condition::Idle, "idle"),
+    (Condition::Maintenance, "maintenance"),
+];
+
 pub(crate) fn describe() {
     use metrics::{describe_counter, describe_gauge, describe_histogram};
 
@@ -25,6 +37,28 @@ pub(crate) fn describe() {
         "tower_ai_provider_overruled_total",
         "Refusals of requests that another provider then answered."
     );
+    describe_counter!(
+        "tower_ai_provider_lost_total",
+        "Calls cancelled in favour of a rival."
+    );
+    describe_counter!(
+        "tower_ai_provider_lost_microdollars_total",
+        "Their estimated cost, in millionths of a dollar."
+    );
+    describe_counter!(
+        "tower_ai_overall_degraded_total",
+        "Callers who got a cached or static answer."
+    );
+    for kind in ["model", "tenant"] {
+        let name = |name: &str| format!("tower_ai_{kind}_{name}");
+        let help = |text: &str| format!("{text}, for each {kind}.");
+        describe_counter!(name("requests_total"), help("Requests that have ended"));
+        describe_counter!(name("tokens_total"), help("Input and output tokens"));
+        describe_counter!(
+            name("cost_microdollars_total"),
+            help("Cost in millionths of a dollar")
+        );
+    }
     for (scope, whose) in SCOPES {
         let name = |name: &str| format!("tower_ai_{scope}_{name}");
         let help = |text: &str| format!("{text}, {whose}.");
@@ -47,6 +81,26 @@ pub(crate) fn describe() {
             help("Requests or tokens that may be spent now")
         );
         describe_gauge!(name("limiter_calls"), help("Calls in flight or queued"));
+        describe_gauge!(
+            name("queue_wait_seconds"),
+            Unit::Seconds,
+            help("The longest wait in the limiter's queue")
+        );
+        describe_gauge!(
+            name("paused_seconds"),
+            Unit::Seconds,
+            help("How much longer the limiter is paused")
+        );
+        describe_gauge!(name("condition"), help("1 for the present condition"));
+        describe_gauge!(
+            name("open_calls"),
+            help("Calls that are waiting, late or streaming")
+        );
+        describe_counter!(name("incidents_total"), help("Incidents opened"));
+        describe_counter!(
+            name("unpriced_total"),
+            help("Calls that the cost leaves out")
+        );
         describe_counter!(name("tokens_total"), help("Input and output tokens"));
         describe_counter!(
             name("cost_microdollars_total"),
@@ -65,6 +119,10 @@ pub(crate) struct Meters {
     input_tokens: Key,
     output_tokens: Key,
     cost: Key,
+    unpriced: Key,
+    degraded: Key,
+    /// For each condition, and for calls that are waiting, late and streaming.
+    each_second: ([Key; CONDITIONS.len()], [Key; 3]),
 }
 
 fn key(scope: &str, provider: &Option<Label>, name: &str, extra: Option<Label>) -> Key {
@@ -84,13 +142,20 @@ impl Meters {
             input_tokens: key("tokens_total", Some(Label::new("type", "input"))),
             output_tokens: key("tokens_total", Some(Label::new("type", "output"))),
             cost: key("cost_microdollars_total", None),
+            unpriced: key("unpriced_total", None),
+            degraded: key("degraded_total", None),
+            each_second: (
+                CONDITIONS.map(|(_, name)| key("condition", Some(Label::new("condition", name)))),
+                ["waiting", "late", "streaming"]
+                    .map(|state| key("open_calls", Some(Label::new("state", state)))),
+            ),
             scope,
             provider,
         }
     }
 
     /// `microdollars` is what the call added to the rounded total, so tiny costs are not lost.
-    pub(crate) fn call(&self, call: &Call, microdollars: u64) {
+    pub(crate) fn call(&self, call: &Call, microdollars: impl FnOnce() -> u64) {
         let at = call.verdict.map_or(0, |verdict| verdict as usize + 1);
         let calls = self.calls[at].get_or_init(|| {
             let verdict = Label::new("verdict", call.label());
@@ -112,15 +177,39 @@ impl Meters {
                 count(&self.input_tokens, usage.input_tokens);
                 count(&self.output_tokens, usage.output_tokens);
                 if usage.cost.is_some() {
-                    count(&self.cost, microdollars);
+                    count(&self.cost, microdollars());
+                } else if is_unpriced(&usage) && !call.degraded {
+                    count(&self.unpriced, 1);
                 }
+            }
+            if call.degraded {
+                count(&self.degraded, 1);
             }
         });
     }
 
     pub(crate) fn overruled(&self) {
-        let key = key(self.scope, &self.provider, "overruled_total", None);
-        with_recorder(|recorder| recorder.register_counter(&key, &METADATA).increment(1));
+        self.add("overruled_total", 1);
+    }
+
+    pub(crate) fn lost(&self, microdollars: u64) {
+        self.add("lost_total", 1);
+        self.add("lost_microdollars_total", microdollars);
+    }
+
+    pub(crate) fn findings(&self, findings: &Findings, new_incidents: u64) {
+        let Findings { condition, now, .. } = findings;
+        let (condition_keys, open_keys) = &self.each_second;
+        with_recorder(|recorder| {
+            let set = |key, value: f64| recorder.register_gauge(key, &METADATA).set(value);
+            for (key, (each, _)) in condition_keys.iter().zip(CONDITIONS) {
+                set(key, (each == *condition).into());
+            }
+            for (key, calls) in open_keys.iter().zip([now.waiting, now.late, now.streaming]) {
+                set(key, calls as f64);
+            }
+        });
+        self.add("incidents_total", new_incidents);
     }
 
     /// With no data an exported gauge must not keep its last value, so it becomes NaN.
@@ -154,10 +243,47 @@ impl Meters {
                 self.set(name, Some(Label::new(label, value)), amount as f64);
             }
         }
+        for (name, time) in [
+            ("queue_wait_seconds", quota.longest_wait),
+            ("paused_seconds", quota.paused_for),
+        ] {
+            self.set(name, None, time.unwrap_or_default().as_secs_f64());
+        }
+    }
+
+    fn add(&self, name: &str, amount: u64) {
+        let key = key(self.scope, &self.provider, name, None);
+        with_recorder(|recorder| recorder.register_counter(&key, &METADATA).increment(amount));
     }
 
     fn set(&self, name: &str, extra: Option<Label>, value: f64) {
         let key = key(self.scope, &self.provider, name, extra);
         with_recorder(|recorder| recorder.register_gauge(&key, &METADATA).set(value));
+    }
+}
+
+/// The counters of one model or one tenant: requests, input tokens, output tokens and cost.
+pub(crate) struct SpendMeters([Key; 4]);
+
+impl SpendMeters {
+    pub(crate) fn new(kind: &'static str, name: &str) -> Self {
+        let whose = Some(Label::new(kind, name.to_owned()));
+        let tokens = |of| key(kind, &whose, "tokens_total", Some(Label::new("type", of)));
+        let plain = |name| key(kind, &whose, name, None);
+        Self([
+            plain("requests_total"),
+            tokens("input"),
+            tokens("output"),
+            plain("cost_microdollars_total"),
+        ])
+    }
+
+    pub(crate) fn request(&self, usage: &Usage, microdollars: u64) {
+        let amounts = [1, usage.input_tokens, usage.output_tokens, microdollars];
+        with_recorder(|recorder| {
+            for (key, amount) in self.0.iter().zip(amounts) {
+                recorder.register_counter(key, &METADATA).increment(amount);
+            }
+        });
     }
 }

@@ -3,10 +3,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
-use tower_ai_breaker::Breaker;
+use tower_ai_breaker::{Breaker, Cause};
 use tower_ai_ratelimit::Limiter;
 
 use crate::call::Call;
+use crate::gates::News;
 use crate::hub::Hub;
 use crate::subject::Subject;
 
@@ -44,12 +45,18 @@ impl Monitor {
         let name = breaker.name().to_owned();
         breaker.on_transition(move |change| {
             if let (Some(hub), Some(subject)) = (weak.0.upgrade(), weak.1.upgrade()) {
-                subject.set_circuit(change.at, (id, &name), change.to, &hub.outbox);
+                let news = News {
+                    id,
+                    at: change.at,
+                    state: change.to,
+                    is_silence: change.cause == Cause::Silent,
+                };
+                subject.set_circuit(news, &name, &hub.outbox);
                 hub.sum_circuits(change.at);
             }
         });
         let now = Instant::now();
-        subject.refresh(now, &hub.outbox);
+        subject.hear_circuits(now, &hub.outbox);
         hub.sum_circuits(now);
     }
 
@@ -63,6 +70,16 @@ impl Monitor {
         self.0.subject.count_overruled();
     }
 
+    /// Says that the provider is out of service on purpose, or is back. It stops no call.
+    ///
+    /// Meanwhile it has no alerts or incidents, is left out of the headline, and does not count as down.
+    pub fn set_maintenance(&self, in_maintenance: bool) {
+        let Link { hub, subject } = &*self.0;
+        let now = Instant::now();
+        subject.set_maintenance(now, in_maintenance, &hub.outbox);
+        hub.sweep(now);
+    }
+
     pub(crate) fn is_overall(&self) -> bool {
         Arc::ptr_eq(&self.0.subject, &self.0.hub.overall)
     }
@@ -71,13 +88,35 @@ impl Monitor {
         self.0.subject.has_layer.store(true, Relaxed);
     }
 
-    pub(crate) fn record(&self, now: Instant, call: &Call) {
+    /// Counts a call as waiting, and returns the second that it is counted under.
+    pub(crate) fn begin(&self, now: Instant) -> u64 {
         let Link { hub, subject } = &*self.0;
+        let second = hub.epoch.second(now);
+        // Here too, since no call ends while a service hangs.
+        hub.sweep_if_due(now, second);
+        subject.waiting.join(second);
+        second
+    }
+
+    pub(crate) fn begin_stream(&self, began_in: u64, now: Instant) {
+        let Link { hub, subject } = &*self.0;
+        subject
+            .waiting
+            .begin_stream(began_in, hub.epoch.second(now));
+    }
+
+    pub(crate) fn record(&self, began_in: u64, now: Instant, call: &Call) {
+        let Link { hub, subject } = &*self.0;
+        let second = hub.epoch.second(now);
         // First, because a breaker tells of the end of its open time only when asked.
-        hub.sweep_if_due(now);
-        subject.record(now, call, &hub.outbox);
+        hub.sweep_if_due(now, second);
+        match call.first_token {
+            Some(_) => subject.waiting.end_stream(),
+            None => subject.waiting.leave(began_in),
+        }
+        subject.record(now, second, call, &hub.outbox);
         if !hub.overall.has_layer.load(Relaxed) {
-            hub.overall.record_quietly(now, call);
+            hub.overall.record_quietly(now, second, call);
         }
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::Latency;
 use crate::builder::Settings;
-use crate::call::{Call, Tally};
+use crate::call::Call;
 
 #[derive(Clone, Copy)]
 struct Sample {
@@ -57,10 +57,10 @@ impl Recent {
             self.slow.total -= usize::from(oldest.wait().is_some());
         }
         let mut sample = Sample {
-            failed: call.tally == Tally::Failed,
+            failed: !call.is_live_success(),
             slow: false,
             latency: call.latency(),
-            first_token: call.first_token,
+            first_token: call.first_token.filter(|_| !call.degraded),
         };
         sample.slow = sample.wait() > Some(settings.max_p95);
         self.failed += usize::from(sample.failed);
@@ -91,6 +91,12 @@ impl Recent {
 
     pub(crate) fn wait(&self) -> Option<Latency> {
         self.spread(Sample::wait)
+    }
+
+    /// The p95 wait of the successes alone: a timeout must not make a long wait seem usual.
+    pub(crate) fn usual_wait(&self) -> Option<Duration> {
+        let waits = self.spread(|sample| sample.wait().filter(|_| !sample.failed));
+        waits.map(|waits| waits.p95)
     }
 
     fn spread(&self, time: impl Fn(&Sample) -> Option<Duration>) -> Option<Latency> {

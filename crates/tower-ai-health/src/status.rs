@@ -5,7 +5,7 @@ use serde::Serialize;
 use tower_ai_breaker::State;
 use tower_ai_core::Verdict;
 
-use crate::{Alert, wire};
+use crate::{Alert, Headline, Incident, Now, Spend, Trouble, wire};
 
 /// A snapshot of a [`Health`](crate::Health). `None` always means that there is no data.
 ///
@@ -16,10 +16,21 @@ pub struct Status {
     /// When it was taken.
     #[serde(serialize_with = "wire::time")]
     pub at: SystemTime,
+    /// When counting began. Counts, tokens, costs and spend cover the time since.
+    #[serde(serialize_with = "wire::time")]
+    pub since: SystemTime,
+    /// What callers are getting now, in a sentence.
+    pub headline: Headline,
+    /// Every open incident, the gravest first, then the latest 50 that have closed.
+    pub incidents: Vec<Incident>,
     /// What callers saw. See [`Health::overall`](crate::Health::overall).
     pub overall: Summary,
     /// Each provider, in the order first named.
     pub providers: Vec<Summary>,
+    /// What [`Health::record_spend`](crate::Health::record_spend) was told, by model, dearest first.
+    pub models: Vec<Spend>,
+    /// The same by tenant, for the requests that had one.
+    pub tenants: Vec<Spend>,
 }
 
 impl Status {
@@ -40,11 +51,18 @@ pub struct Summary {
     pub name: String,
     /// How it is doing, in a word.
     pub condition: Condition,
+    /// What is wrong, if anything.
+    pub trouble: Option<Trouble>,
+    /// What its calls are getting now.
+    pub now: Now,
     /// How calls have ended.
     pub calls: Calls,
     /// The share of recent calls that succeeded, from 0 to 1.
     pub success_rate: Option<f64>,
-    /// The share of recent calls that failed, from 0 to 1.
+    /// The share of recent calls that failed or got a cached or static answer, from 0 to 1.
+    ///
+    /// While an incident goes on, it is the share of the calls in [`now`](Self::now) that had no live
+    /// answer or are late, so that older successes cannot hide it.
     pub error_rate: Option<f64>,
     /// How long recent successes and timeouts took, to the end of a stream.
     pub latency: Option<Latency>,
@@ -54,12 +72,16 @@ pub struct Summary {
     ///
     /// Every second weighs the same, however many calls it had. A second with an open circuit is
     /// down. Any other is up by the share of its calls that succeeded. With no calls it takes the
-    /// last call's result for five minutes, and after that it is left out.
+    /// last call's result for five minutes, and after that it is left out. A standstill is down too:
+    /// an incident in which calls wait, give up or are refused as invalid, and none is answered.
     pub availability: Option<f64>,
     /// How much of the last 24 hours anything is known about.
     #[serde(serialize_with = "wire::seconds")]
     pub observed: Duration,
-    /// When a call last succeeded.
+    /// When a call last ended.
+    #[serde(serialize_with = "wire::maybe_time")]
+    pub last_call: Option<SystemTime>,
+    /// When a call last had a live answer.
     #[serde(serialize_with = "wire::maybe_time")]
     pub last_success: Option<SystemTime>,
     /// The last call that failed.
@@ -70,6 +92,8 @@ pub struct Summary {
     pub output_tokens: Option<u64>,
     /// The cost in dollars of the calls that had a price.
     pub cost: Option<f64>,
+    /// The part of `cost` that went on calls that lost to a rival. It is an estimate.
+    pub lost_cost: Option<f64>,
     /// The watched breakers.
     pub circuits: Vec<Circuit>,
     /// The watched limiter.
@@ -87,13 +111,18 @@ pub enum Condition {
     Unknown,
     /// The last call succeeded, and nothing is amiss.
     Up,
-    /// An alert is firing, a circuit is half-open, or the last call failed or had no live answer.
+    /// There is some [`Trouble`], an alert is firing, a circuit is half-open, or the last call failed.
     Degraded,
-    /// A circuit is open, or the last five calls failed.
+    /// Nobody is being served: a circuit has cut calls off, the last five had no live answer, or
+    /// they are at a standstill.
     Down,
+    /// It has had no calls for a minute, or is a failing backup that is no longer tried.
+    Idle,
+    /// It was [taken out of service](crate::Monitor::set_maintenance).
+    Maintenance,
 }
 
-/// How calls have ended. Only `succeeded` and `failed` bear on rates, alerts and availability.
+/// How calls have ended. Outside an incident, only `succeeded` and `failed` bear on rates.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Calls {
@@ -113,6 +142,10 @@ pub struct Calls {
     pub degraded: u64,
     /// The part of `excused` that it refused as invalid, and another provider then answered.
     pub overruled: u64,
+    /// The part of `failed` and `excused` that was cancelled in favour of a rival.
+    pub lost: u64,
+    /// The calls that consumed tokens and had no price, which the cost leaves out.
+    pub unpriced: u64,
 }
 
 /// The spread of some durations. Percentiles are exact, by nearest rank.
@@ -194,6 +227,9 @@ pub struct QuotaLeft {
     pub in_flight: Option<u64>,
     /// Calls that wait for their turn.
     pub queued: u64,
+    /// How long the oldest of them has waited.
+    #[serde(serialize_with = "wire::maybe_seconds")]
+    pub longest_wait: Option<Duration>,
     /// How much longer all calls are held because the provider asked.
     #[serde(serialize_with = "wire::maybe_seconds")]
     pub paused_for: Option<Duration>,

@@ -2,25 +2,34 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_breaker::{Breaker, State};
+use tower_ai_breaker::Breaker;
 use tower_ai_core::kit::lock;
 use tower_ai_ratelimit::Limiter;
 
 use crate::alert::Outbox;
 use crate::builder::Settings;
 use crate::call::Call;
-use crate::ledger::{Epoch, Ledger};
+use crate::epoch::Epoch;
+use crate::gates::News;
+use crate::ledger::{Callers, Findings, Ledger, Surroundings};
 use crate::meters::Meters;
+use crate::spend::microdollars;
 use crate::timeline::Timeline;
-use crate::{AlertKind, Circuit, CircuitChange, QuotaLeft, Summary};
+use crate::waiting::{Census, Waiting};
+use crate::{AlertKind, Circuit, CircuitChange, Incident, QuotaLeft, Summary};
 
 const MAX_BREAKERS: usize = 16;
+
+/// A wait in a queue, or a pause, that is shorter than this is only a limiter's pacing.
+const NOTICEABLE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Subject {
     name: Arc<str>,
     pub(crate) has_layer: AtomicBool,
+    pub(crate) waiting: Waiting,
     ledger: Mutex<Ledger>,
     watched: Mutex<Watched>,
     meters: Meters,
@@ -32,16 +41,15 @@ struct Watched {
     limiter: Option<Limiter>,
 }
 
-impl Watched {
-    fn quota(&self) -> Option<QuotaLeft> {
-        let status = self.limiter.as_ref()?.status();
-        Some(QuotaLeft {
-            requests: status.requests_left,
-            tokens: status.tokens_left,
-            in_flight: status.in_flight,
-            queued: status.queued as u64,
-            paused_for: status.paused_for,
-        })
+fn quota_left(limiter: &Limiter) -> QuotaLeft {
+    let status = limiter.status();
+    QuotaLeft {
+        requests: status.requests_left,
+        tokens: status.tokens_left,
+        in_flight: status.in_flight,
+        queued: status.queued as u64,
+        longest_wait: None,
+        paused_for: status.paused_for,
     }
 }
 
@@ -51,6 +59,7 @@ impl Subject {
         let name: Arc<str> = provider.unwrap_or("overall").into();
         Self {
             has_layer: AtomicBool::new(false),
+            waiting: Waiting::new(),
             ledger: Mutex::new(Ledger::new(provider, epoch, settings.clone())),
             watched: Mutex::default(),
             meters: Meters::new(provider.and(Some(&name))),
@@ -81,25 +90,30 @@ impl Subject {
         self.meters.overruled();
     }
 
-    pub(crate) fn record(&self, now: Instant, call: &Call, outbox: &Outbox) {
-        let microdollars = self.update(outbox, |ledger| {
-            let before = ledger.microdollars();
-            ledger.record(now, call);
+    pub(crate) fn record(&self, now: Instant, second: u64, call: &Call, outbox: &Outbox) {
+        let (before, after) = self.update(outbox, |ledger| {
+            let before = ledger.costs();
+            ledger.record(now, second, call);
             ledger.check_calls(now);
-            ledger.microdollars() - before
+            (before, ledger.costs())
         });
-        self.meters.call(call, microdollars);
+        let added = |at: usize| microdollars(after[at]) - microdollars(before[at]);
+        self.meters.call(call, || added(0));
+        if call.lost {
+            self.meters.lost(added(1));
+        }
     }
 
     /// Counts a call whose alerts and metrics another subject sees to.
-    pub(crate) fn record_quietly(&self, now: Instant, call: &Call) {
-        lock(&self.ledger).record(now, call);
+    pub(crate) fn record_quietly(&self, now: Instant, second: u64, call: &Call) {
+        lock(&self.ledger).record(now, second, call);
     }
 
     /// Returns the number by which the ledger knows this circuit.
     pub(crate) fn watch_breaker(&self, breaker: &Breaker, outbox: &Outbox) -> u64 {
         let now = Instant::now();
-        let id = self.update(outbox, |ledger| ledger.add_circuit(now, breaker.name()));
+        let rejected = breaker.status().rejected;
+        let id = lock(&self.ledger).gates.add(now, breaker.name(), rejected);
         let replaced = {
             let breakers = &mut lock(&self.watched).breakers;
             let namesake = breakers
@@ -119,19 +133,14 @@ impl Subject {
         lock(&self.watched).limiter = Some(limiter.clone());
     }
 
-    pub(crate) fn set_circuit(
-        &self,
-        at: Instant,
-        (id, name): (u64, &str),
-        state: State,
-        outbox: &Outbox,
-    ) {
-        if self.update(outbox, |ledger| ledger.set_circuit(at, id, state)) {
-            self.meters.circuit(name, state);
+    pub(crate) fn set_circuit(&self, news: News, name: &str, outbox: &Outbox) {
+        if self.update(outbox, |ledger| ledger.set_circuit(news)) {
+            self.meters.circuit(name, news.state);
         }
     }
 
-    pub(crate) fn is_open(&self) -> bool {
+    /// `None` in maintenance.
+    pub(crate) fn is_open(&self) -> Option<bool> {
         lock(&self.ledger).is_open()
     }
 
@@ -139,27 +148,74 @@ impl Subject {
         self.update(outbox, |ledger| ledger.set_all_open(at, all_open));
     }
 
-    /// Catches up with the clock and the watched handles, and sets the gauges.
-    pub(crate) fn refresh(&self, now: Instant, outbox: &Outbox) {
-        let watched = lock(&self.watched).clone();
+    pub(crate) fn set_maintenance(&self, now: Instant, in_maintenance: bool, outbox: &Outbox) {
+        self.update(outbox, |ledger| ledger.set_maintenance(now, in_maintenance));
+    }
+
+    pub(crate) fn callers(&self, now: Instant) -> Callers {
+        lock(&self.ledger).callers(now)
+    }
+
+    /// Catches up with the watched breakers, and returns how many more calls they have turned away.
+    pub(crate) fn hear_circuits(&self, at: Instant, outbox: &Outbox) -> u64 {
+        let breakers = lock(&self.watched).breakers.clone();
         // All are asked first: one may report a past change, which must precede the ledger's `now`.
-        let states: Vec<_> = watched
-            .breakers
-            .iter()
-            .map(|(_, breaker)| breaker.state())
-            .collect();
-        for ((id, breaker), state) in watched.breakers.iter().zip(states) {
-            self.set_circuit(now, (*id, breaker.name()), state, outbox);
+        let statuses: Vec<_> = breakers.iter().map(|(_, it)| it.status()).collect();
+        let hear = |(&(id, ref breaker), status): (&(u64, Breaker), tower_ai_breaker::Status)| {
+            let news = News {
+                id,
+                at,
+                state: status.state,
+                is_silence: false,
+            };
+            self.set_circuit(news, breaker.name(), outbox);
+            lock(&self.ledger).gates.newly_rejected(id, status.rejected)
+        };
+        breakers.iter().zip(statuses).map(hear).sum()
+    }
+
+    /// What its own calls and handles say. The caller fills in what other subjects know.
+    pub(crate) fn look_around(
+        &self,
+        now: Instant,
+        census: Census,
+        callers: Callers,
+        outbox: &Outbox,
+    ) -> Surroundings {
+        let rejected = self.hear_circuits(now, outbox);
+        let limiter = lock(&self.watched).limiter.clone();
+        let quota = limiter.as_ref().map(quota_left);
+        quota.inspect(|quota| self.meters.quota(quota));
+        let queued = quota.and_then(|quota| Some((quota.queued, quota.longest_wait?)));
+        Surroundings {
+            census,
+            rejected,
+            is_paused: quota.is_some_and(|quota| quota.paused_for >= Some(NOTICEABLE)),
+            queued: queued
+                .filter(|(_, wait)| *wait >= NOTICEABLE)
+                .unwrap_or_default(),
+            has_nobody_to_ask: false,
+            callers,
+            has_incidents: true,
         }
-        let (availability, _) = self.update(outbox, |ledger| {
-            ledger.advance(now);
-            ledger.timeline.availability()
+    }
+
+    /// Judges the present, and sets the gauges.
+    pub(crate) fn review(&self, now: Instant, around: &Surroundings, outbox: &Outbox) -> Findings {
+        let (findings, availability, incidents) = self.update(outbox, |ledger| {
+            let opened = ledger.incidents.opened;
+            ledger.review(now, around);
+            let (availability, _) = ledger.timeline.availability();
+            (
+                ledger.findings,
+                availability,
+                ledger.incidents.opened - opened,
+            )
         });
         self.meters.availability(availability);
+        self.meters.findings(&findings, incidents);
         self.export_alerts();
-        if let Some(quota) = watched.quota() {
-            self.meters.quota(&quota);
-        }
+        findings
     }
 
     fn export_alerts(&self) {
@@ -169,10 +225,17 @@ impl Subject {
         }
     }
 
-    pub(crate) fn summary<T>(&self, epoch: Epoch, read: impl Fn(&Timeline) -> T) -> (Summary, T) {
+    /// Also adds its incidents to `incidents`.
+    pub(crate) fn summary<T>(
+        &self,
+        epoch: Epoch,
+        incidents: &mut Vec<Incident>,
+        read: impl Fn(&Timeline) -> T,
+    ) -> (Summary, T) {
         // A copy, so that calls do not wait while it is sorted and plotted.
         let ledger = lock(&self.ledger).clone();
         let watched = lock(&self.watched).clone();
+        incidents.extend(ledger.incidents.all().cloned());
         let circuit = |(_, breaker): &(u64, Breaker)| {
             let status = breaker.status();
             let history = status.history.iter().map(|change| CircuitChange {
@@ -187,7 +250,7 @@ impl Subject {
         };
         let summary = Summary {
             circuits: watched.breakers.iter().map(circuit).collect(),
-            quota: watched.quota(),
+            quota: watched.limiter.as_ref().map(quota_left),
             ..ledger.summary()
         };
         (summary, read(&ledger.timeline))

@@ -5,10 +5,13 @@
 use std::ops::{AddAssign, Range};
 use std::time::Duration;
 
-use crate::call::{Call, Tally};
+use crate::call::Call;
 
 /// How many seconds without calls the last result stands for.
 const RESULT_HOLDS: u64 = 300;
+
+/// The same for a standstill, which is looked at afresh with each new call.
+const STANDSTILL_HOLDS: u64 = 10;
 
 /// This many failures in a row are an outage, with or without a breaker.
 const OUTAGE_STREAK: u32 = 5;
@@ -35,6 +38,8 @@ impl Mean {
 pub(crate) struct Slot {
     pub(crate) succeeded: f32,
     pub(crate) failed: f32,
+    /// Given up on, or refused as invalid. These bear on availability only in a standstill.
+    pub(crate) unanswered: f32,
     pub(crate) latency: Mean,
     pub(crate) first_token: Mean,
     pub(crate) slowest: f32,
@@ -47,6 +52,7 @@ impl AddAssign for Slot {
     fn add_assign(&mut self, other: Self) {
         self.succeeded += other.succeeded;
         self.failed += other.failed;
+        self.unanswered += other.unanswered;
         self.latency.add(other.latency.sum, other.latency.count);
         self.first_token
             .add(other.first_token.sum, other.first_token.count);
@@ -138,7 +144,7 @@ impl Timeline {
     pub(crate) fn push(&mut self, second: u64, call: &Call) {
         self.advance(second);
         let slot = &mut self.current;
-        if call.tally == Tally::Failed {
+        if !call.is_live_success() {
             slot.failed += 1.0;
             self.failures_in_a_row = self.failures_in_a_row.saturating_add(1);
         } else {
@@ -149,10 +155,32 @@ impl Timeline {
             slot.latency.add(latency.as_secs_f32(), 1.0);
             slot.slowest = slot.slowest.max(latency.as_secs_f32());
         }
-        if let Some(first_token) = call.first_token {
+        if let Some(first_token) = call.first_token.filter(|_| !call.degraded) {
             slot.first_token.add(first_token.as_secs_f32(), 1.0);
         }
         self.result_holds_until = self.second + RESULT_HOLDS;
+    }
+
+    pub(crate) fn push_unanswered(&mut self, second: u64) {
+        self.advance(second);
+        self.current.unanswered += 1.0;
+    }
+
+    /// Counts the time as down although no call has failed, since none is being answered.
+    pub(crate) fn note_standstill(&mut self, second: u64) {
+        self.advance(second);
+        let until = self.second + STANDSTILL_HOLDS;
+        self.result_holds_until = match self.last_call_failed() {
+            true => self.result_holds_until.max(until),
+            false => until,
+        };
+        self.failures_in_a_row = self.failures_in_a_row.max(OUTAGE_STREAK);
+    }
+
+    /// Leaves out the time from here to the next call.
+    pub(crate) fn forget_result(&mut self, second: u64) {
+        self.advance(second);
+        (self.failures_in_a_row, self.result_holds_until) = (0, 0);
     }
 
     pub(crate) fn set_open(&mut self, second: u64, open: bool) {
@@ -160,11 +188,11 @@ impl Timeline {
         self.open = open;
     }
 
-    pub(crate) fn last_call_failed(&self) -> bool {
+    fn last_call_failed(&self) -> bool {
         self.failures_in_a_row > 0
     }
 
-    pub(crate) fn is_outage(&self) -> bool {
+    fn is_outage(&self) -> bool {
         self.open || self.failures_in_a_row >= OUTAGE_STREAK
     }
 

@@ -26,8 +26,31 @@ pub(crate) fn span(seconds: u64) -> String {
     }
 }
 
+/// How long something lasted, in its two largest units.
+pub(crate) fn length(time: Duration) -> String {
+    match time.as_secs() {
+        seconds @ ..60 => format!("{seconds} s"),
+        seconds @ ..3600 => format!("{} min {} s", seconds / 60, seconds % 60),
+        seconds => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+/// The time of day in UTC, after the date if that is not `today`'s.
+pub(crate) fn clock(at: SystemTime, today: SystemTime) -> String {
+    let [at, today] = [at, today].map(|it| humantime::format_rfc3339_seconds(it).to_string());
+    match at.trim_end_matches('Z').split_once('T') {
+        Some((date, time)) if today.starts_with(date) => format!("{time} UTC"),
+        Some((date, time)) => format!("{date} {time} UTC"),
+        None => at,
+    }
+}
+
+pub(crate) fn between(then: SystemTime, now: SystemTime) -> Duration {
+    now.duration_since(then).unwrap_or_default()
+}
+
 pub(crate) fn ago(then: SystemTime, now: SystemTime) -> String {
-    match now.duration_since(then).unwrap_or_default().as_secs() {
+    match between(then, now).as_secs() {
         0 => "just now".into(),
         seconds => format!("{} ago", span(seconds)),
     }
@@ -49,6 +72,11 @@ pub(crate) fn count(count: u64) -> String {
         10_000..999_950 => format!("{}k", trimmed(count as f64 / 1e3, 1)),
         _ => format!("{}M", trimmed(count as f64 / 1e6, 1)),
     }
+}
+
+pub(crate) fn count_of(amount: u64, noun: &str) -> String {
+    let plural = if amount == 1 { "" } else { "s" };
+    format!("{} {noun}{plural}", count(amount))
 }
 
 pub(crate) fn dollars(cost: f64) -> String {

@@ -3,29 +3,173 @@
 use std::time::SystemTime;
 
 use maud::{Markup, html};
+use tower_ai_breaker::State;
 
 use super::chart::{Plot, chart};
-use crate::words::{ago, count, dollars, percent, span, time};
-use crate::{Calls, Circuit, Condition, Latency, QuotaLeft, Summary};
-
-const CHANGES_SHOWN: usize = 3;
+use super::list;
+use crate::words::{ago, clock, count, count_of, dollars, percent, span, time};
+use crate::{AlertKind, Calls, Circuit, Condition, Latency, Now, QuotaLeft, Summary, Trouble};
 
 /// A condition's CSS class and label.
 pub(super) fn look(condition: Condition) -> (&'static str, &'static str) {
     match condition {
-        Condition::Unknown => ("unknown", "No data"),
+        Condition::Unknown => ("idle", "No data"),
         Condition::Up => ("up", "Up"),
         Condition::Degraded => ("degraded", "Degraded"),
         Condition::Down => ("down", "Down"),
+        Condition::Idle => ("idle", "Idle"),
+        Condition::Maintenance => ("idle", "Maintenance"),
     }
 }
 
-pub(super) fn card(title: &str, summary: &Summary, plots: &[Plot], now: SystemTime) -> Markup {
+/// `provider` is `None` for the overall card. `period` says what time the totals cover.
+pub(super) fn card(
+    provider: Option<&str>,
+    summary: &Summary,
+    plots: &[Plot],
+    now: SystemTime,
+    period: &str,
+) -> Markup {
     let (class, label) = look(summary.condition);
-    let tokens = summary.input_tokens.zip(summary.output_tokens);
+    let label = match summary.trouble {
+        Some(Trouble::Silent) => "Silent",
+        Some(Trouble::Paused) => "Paused",
+        _ => label,
+    };
+    let title = provider.unwrap_or("Overall");
     let observed = format!("of {} seen", span(summary.observed.as_secs()));
-    let never = || summary.error_rate.map(|_| html! { "none" });
-    let last_success = summary.last_success.map(|at| html! { (ago(at, now)) });
+    let errors = if provider.is_some() {
+        "Errors"
+    } else {
+        "Unserved"
+    };
+    let is_idle = summary.condition == Condition::Idle;
+    let untried = summary.last_call.filter(|_| is_idle);
+    let recent = if is_idle {
+        "of the last calls"
+    } else {
+        "of recent calls"
+    };
+    // An incident has its own place, at the top.
+    let alerts = summary
+        .alerts
+        .iter()
+        .filter(|it| it.kind != AlertKind::Incident);
+    html! {
+        article data-key=(title) { div {
+            header {
+                h2 { (title) }
+                span class={ "badge " (class) } { (label) }
+                @if let Some(at) = untried { small { "not tried since " (clock(at, now)) } }
+            }
+            dl.figures {
+                (figure("Available", summary.availability.map(percent), &observed))
+                (figure(errors, summary.error_rate.map(percent), recent))
+                (figure("p95", summary.latency.map(|latency| time(latency.p95)), "latency"))
+            }
+            .plots data-key="plots" { @for plot in plots { (chart(plot)) } }
+            table {
+                tr { td {} @for name in ["mean", "p50", "p95", "p99"] { th { (name) } } }
+                (spread("Latency", summary.latency))
+                (spread("First token", summary.first_token))
+            }
+            dl.facts {
+                @for alert in alerts {
+                    div data-key=(alert.kind.as_str()) { dt { "Alert" } dd.alert { (alert.detail) } }
+                }
+                @if provider.is_some() { (fact("Now", present(&summary.now))) }
+                (limits(summary, now))
+                (totals(summary, period))
+                (latest(summary, now))
+            }
+        } }
+    }
+}
+
+/// What calls are getting now, if there are any.
+pub(super) fn present(now: &Now) -> Option<Markup> {
+    let mut items = amounts([
+        (now.answered, "answered"),
+        (now.degraded, "cached or static"),
+        (now.failed, "failed"),
+        (now.refused, "refused"),
+        (now.invalid, "invalid"),
+        (now.gave_up, "gave up"),
+    ]);
+    if let Some(last) = items.last_mut() {
+        *last += &format!(" in the last {}", span(now.period.as_secs()));
+    }
+    items.extend(amounts([
+        (now.streaming, "streaming"),
+        (now.waiting, "waiting"),
+    ]));
+    if let Some(longest) = now.longest_wait.filter(|it| it.as_secs() > 1) {
+        items.push(format!("longest {}", span(longest.as_secs())));
+    }
+    (!items.is_empty()).then(|| list(items))
+}
+
+/// "3 failed" and the like, for each amount that is not zero.
+fn amounts<const N: usize>(amounts: [(u64, &str); N]) -> Vec<String> {
+    let seen = amounts.into_iter().filter(|(amount, _)| *amount > 0);
+    seen.map(|(amount, what)| format!("{} {what}", count(amount)))
+        .collect()
+}
+
+fn limits(summary: &Summary, now: SystemTime) -> Markup {
+    // A second circuit, such as one for embeddings, is news only when it is not closed.
+    let circuits = summary.circuits.iter().enumerate();
+    let shown = circuits.filter(|(at, it)| *at == 0 || it.state != State::Closed);
+    let circuits: Vec<_> = shown
+        .map(|(_, it)| circuit(it, &summary.name, now))
+        .collect();
+    html! {
+        @if let Some(left) = &summary.quota {
+            (fact("Quota left", quota(left)))
+            (fact("Limiter", queue(left)))
+        }
+        (fact("Circuit", (!circuits.is_empty()).then(|| html! { @for it in circuits { (it) } })))
+    }
+}
+
+fn totals(summary: &Summary, period: &str) -> Markup {
+    let tokens = summary.input_tokens.zip(summary.output_tokens);
+    let tokens = tokens.map(|(input, output)| {
+        list([
+            format!("{} in", count(input)),
+            format!("{} out", count(output)),
+        ])
+    });
+    let Calls { lost, unpriced, .. } = summary.calls;
+    let left_out =
+        (unpriced > 0).then(|| format!("leaves out {} with no price", count_of(unpriced, "call")));
+    let cost = match summary.cost {
+        Some(cost) => Some(list(
+            [format!("{} {period}", dollars(cost))]
+                .into_iter()
+                .chain(left_out),
+        )),
+        None => left_out.map(|_| html! { "no price is set" }),
+    };
+    let wasted = summary
+        .lost_cost
+        .map(|cost| format!("about {}", dollars(cost)));
+    let rivals = (lost > 0).then(|| {
+        list(
+            [format!("{} lost a race", count_of(lost, "call"))]
+                .into_iter()
+                .chain(wasted),
+        )
+    });
+    html! {
+        (fact("Calls", Some(calls(&summary.calls))))
+        (fact("Tokens", tokens))
+        (fact("Cost", cost))
+        (fact("Rivals", rivals))
+    }
+}
+
+fn latest(summary: &Summary, now: SystemTime) -> Markup {
     let last_failure = summary.last_failure.as_ref().map(|failure| {
         html! {
             (list([ago(failure.at, now), failure.verdict.to_string()]))
@@ -33,33 +177,8 @@ pub(super) fn card(title: &str, summary: &Summary, plots: &[Plot], now: SystemTi
         }
     });
     html! {
-        article {
-            header { h2 { (title) } span class={ "badge " (class) } { (label) } }
-            dl.figures {
-                (figure("Available", summary.availability.map(percent), &observed))
-                (figure("Errors", summary.error_rate.map(percent), "of recent calls"))
-                (figure("p95", summary.latency.map(|latency| time(latency.p95)), "latency"))
-            }
-            .plots { @for plot in plots { (chart(plot)) } }
-            table {
-                tr { td {} @for name in ["mean", "p50", "p95", "p99"] { th { (name) } } }
-                (spread("Latency", summary.latency))
-                (spread("First token", summary.first_token))
-            }
-            dl.facts {
-                (fact("Calls", Some(calls(&summary.calls))))
-                (fact("Tokens", tokens.map(|(input, output)| {
-                    list([format!("{} in", count(input)), format!("{} out", count(output))])
-                })))
-                (fact("Cost", summary.cost.map(|cost| html! { (dollars(cost)) })))
-                @if let Some(left) = &summary.quota { (fact("Quota left", quota(left))) }
-                @for watched in &summary.circuits {
-                    (fact("Circuit", Some(circuit(watched, &summary.name, now))))
-                }
-                (fact("Last success", last_success.or_else(never)))
-                (fact("Last failure", last_failure.or_else(never)))
-            }
-        }
+        (fact("Last success", summary.last_success.map(|at| html! { (ago(at, now)) })))
+        (fact("Last failure", last_failure))
     }
 }
 
@@ -75,19 +194,9 @@ fn figure(label: &str, value: Option<String>, note: &str) -> Markup {
     }
 }
 
+/// A row, if there is anything to say.
 fn fact(label: &str, value: Option<Markup>) -> Markup {
-    html! {
-        dt { (label) }
-        @match value {
-            Some(value) => dd { (value) },
-            None => dd.none { "no data" },
-        }
-    }
-}
-
-/// Short phrases that wrap between each other rather than within.
-fn list(items: impl IntoIterator<Item = String>) -> Markup {
-    html! { @for item in items { span.item { (item) } " " } }
+    html! { @if let Some(value) = value { div data-key=(label) { dt { (label) } dd { (value) } } } }
 }
 
 fn calls(calls: &Calls) -> Markup {
@@ -99,9 +208,7 @@ fn calls(calls: &Calls) -> Markup {
         (calls.rejected, "rejected"),
         (calls.abandoned, "abandoned"),
     ];
-    let seen = kinds.into_iter().filter(|(calls, _)| *calls > 0);
-    let parts = seen.map(|(calls, kind)| format!("{} {kind}", count(calls)));
-    list([count(calls.total)].into_iter().chain(parts))
+    list([count(calls.total)].into_iter().chain(amounts(kinds)))
 }
 
 fn spread(label: &str, latency: Option<Latency>) -> Markup {
@@ -120,25 +227,38 @@ fn spread(label: &str, latency: Option<Latency>) -> Markup {
 }
 
 fn quota(left: &QuotaLeft) -> Option<Markup> {
-    let amounts = [
-        (left.requests, "requests"),
-        (left.tokens, "tokens"),
-        (left.in_flight, "in flight"),
-        (Some(left.queued).filter(|&queued| queued > 0), "queued"),
-    ];
-    let amounts = amounts.map(|(amount, unit)| Some(format!("{} {unit}", count(amount?))));
-    let pause = left
-        .paused_for
-        .map(|wait| format!("paused for {}", time(wait)));
-    let known: Vec<_> = amounts.into_iter().flatten().chain(pause).collect();
+    let amounts = [(left.requests, "request"), (left.tokens, "token")];
+    let known: Vec<_> = amounts
+        .iter()
+        .filter_map(|&(amount, unit)| Some(count_of(amount?, unit)))
+        .collect();
     (!known.is_empty()).then(|| list(known))
 }
 
+fn queue(left: &QuotaLeft) -> Option<Markup> {
+    let mut items = amounts([
+        (left.in_flight.unwrap_or(0), "in flight"),
+        (left.queued, "queued"),
+    ]);
+    items.extend(
+        left.longest_wait
+            .map(|wait| format!("longest wait {}", time(wait))),
+    );
+    items.extend(
+        left.paused_for
+            .map(|wait| format!("paused for {}", time(wait))),
+    );
+    (!items.is_empty()).then(|| list(items))
+}
+
+/// Its state alone. Probes change it twice a second, so an incident tells the story.
 fn circuit(circuit: &Circuit, provider: &str, now: SystemTime) -> Markup {
-    let changes = circuit.history.iter().rev().take(CHANGES_SHOWN);
+    let closed = circuit.history.last().filter(|it| it.to == State::Closed);
     html! {
-        @if circuit.name != provider { (circuit.name) ": " }
-        b class=(circuit.state) { (circuit.state) }
-        small { (list(changes.map(|change| format!("{} {}", change.to, ago(change.at, now))))) }
+        p {
+            @if circuit.name != provider { (circuit.name) ": " }
+            b class=(circuit.state) { (circuit.state) }
+            @if let Some(change) = closed { " " (ago(change.at, now)) }
+        }
     }
 }

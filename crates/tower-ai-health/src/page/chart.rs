@@ -22,7 +22,7 @@ pub(super) fn chart(plot: &Plot) -> Markup {
     let slots = plot.slots.as_slice();
     let peak = |value: fn(&Slot) -> f32| slots.iter().map(value).fold(0.0, f32::max);
     let slowest = peak(|slot| slot.slowest.max(slot.first_token.get().unwrap_or(0.0)));
-    let busiest = peak(|slot| slot.succeeded + slot.failed);
+    let busiest = peak(|slot| slot.succeeded + slot.failed + slot.unanswered);
     let top = round_up(slowest);
     let seconds = plot.slot_seconds * slots.len() as u64;
     let view = format!("0 0 {} {HEIGHT}", slots.len() * STEP);
@@ -45,7 +45,8 @@ pub(super) fn chart(plot: &Plot) -> Markup {
             .panel.calls {
                 svg viewBox=(view) preserveAspectRatio="none" role="img" aria-label="Successes and errors over time" {
                     (outages)
-                    path.ok d=(bars(slots, busiest, 1, |slot| (slot.failed, slot.succeeded))) {}
+                    path.ok d=(bars(slots, busiest, 1, |slot| (slot.failed + slot.unanswered, slot.succeeded))) {}
+                    path.unanswered d=(bars(slots, busiest, 1, |slot| (slot.failed, slot.unanswered))) {}
                     path.errors d=(bars(slots, busiest, 1, |slot| (0.0, slot.failed))) {}
                 }
                 @if busiest > 0.0 {

@@ -2,12 +2,15 @@
 
 mod card;
 mod chart;
+mod incidents;
+mod spend;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::timeline::Timeline;
-use crate::{Condition, Status, words};
-use card::{card, look};
+use crate::words::{between, clock, span};
+use crate::{Condition, Headline, Status, Summary};
+use card::{card, look, present};
 use chart::Plot;
 
 /// A range of time that the reader can choose.
@@ -63,7 +66,7 @@ pub(crate) fn plots(timeline: &Timeline, age: u64) -> [Plot; 3] {
 
 /// `plots` holds each provider's, then the overall ones.
 pub(crate) fn render(status: &Status, plots: &[[Plot; 3]], age: u64) -> String {
-    let (condition, headline) = headline(status);
+    let Headline { condition, text } = &status.headline;
     let chosen = if age < SETTLED { "minute" } else { "hour" };
     let page = html! {
         (DOCTYPE)
@@ -72,16 +75,17 @@ pub(crate) fn render(status: &Status, plots: &[[Plot; 3]], age: u64) -> String {
                 meta charset="utf-8";
                 meta name="viewport" content="width=device-width, initial-scale=1";
                 meta http-equiv="Content-Security-Policy" content=(POLICY);
-                title { (headline) }
+                title { (text) }
                 link rel="icon" href="data:,";
                 style { (PreEscaped(include_str!("style.css"))) }
                 noscript { meta http-equiv="refresh" content="5"; }
             }
             body {
-                p #offline hidden role="alert" { "The server is not answering. These figures are old." }
+                p #offline hidden role="alert" {}
                 header #headline data-live {
-                    h1 class=(look(condition).0) { (headline) }
-                    p { "Updated " (humantime::format_rfc3339_seconds(status.at).to_string().replace('T', " ").replace('Z', " UTC")) }
+                    h1 class=(look(*condition).0) { (text) }
+                    p { (present(&status.overall.now).unwrap_or_default()) }
+                    p { "Updated " (clock(status.at, status.at)) }
                 }
                 nav aria-label="Time range" {
                     @for range in &RANGES {
@@ -97,7 +101,8 @@ pub(crate) fn render(status: &Status, plots: &[[Plot; 3]], age: u64) -> String {
                     span.key.first { "mean first token" }
                     span.key.slowest { "slowest" }
                     span.key.ok { "successes" }
-                    span.key.errors { "errors" }
+                    span.key.errors { "errors, cached or static" }
+                    span.key.unanswered { "gave up or invalid" }
                     span.key.outage { "outage" }
                 }
                 script type="module" { (PreEscaped(include_str!("refresh.js"))) }
@@ -107,52 +112,47 @@ pub(crate) fn render(status: &Status, plots: &[[Plot; 3]], age: u64) -> String {
     page.into_string()
 }
 
+/// The worst comes first, so that it is on the first screen however many providers are well.
 fn figures(status: &Status, plots: &[[Plot; 3]]) -> Markup {
-    let summaries = [&status.overall].into_iter().chain(&status.providers);
+    let Status { at, since, .. } = *status;
+    let period = format!(
+        "in the {} since {}",
+        span(between(since, at).as_secs()),
+        clock(since, at)
+    );
+    let mut providers: Vec<_> = status.providers.iter().zip(plots).collect();
+    providers.sort_by_key(|(summary, _)| urgency(summary));
+    let sick = providers.partition_point(|(summary, _)| summary.trouble.is_some());
+    let cards = |id: &str, providers: &[(&Summary, &[Plot; 3])]| {
+        html! {
+            section.cards id=(id) {
+                @for (summary, plots) in providers { (card(Some(&summary.name), summary, *plots, at, &period)) }
+            }
+        }
+    };
     html! {
-        @for summary in summaries {
-            @for alert in &summary.alerts {
-                p.alert {
-                    b { (summary.name) } " " (alert.detail) " "
-                    small { (words::ago(alert.at, status.at)) }
-                }
-            }
-        }
+        (incidents::open(status))
+        (cards("sick", &providers[..sick]))
         @if let Some(plots) = plots.last() {
-            section.overall { (card("Overall", &status.overall, plots, status.at)) }
+            section #overall .cards { (card(None, &status.overall, plots, at, &period)) }
         }
-        section.providers {
-            @for (summary, plots) in status.providers.iter().zip(plots) {
-                (card(&summary.name, summary, plots, status.at))
-            }
-        }
+        (incidents::closed(status))
+        (cards("well", &providers[sick..]))
+        (spend::tables(status, &period))
     }
 }
 
-fn headline(status: &Status) -> (Condition, String) {
-    let total = status.providers.len();
-    let having = |condition| {
-        let providers = status.providers.iter();
-        providers
-            .filter(|summary| summary.condition == condition)
-            .count()
-    };
-    let some = |count, state| match (count, total) {
-        (_, 1) => format!("The provider is {state}"),
-        _ if count == total => format!("All providers are {state}"),
-        (1, _) => format!("1 of {total} providers is {state}"),
-        _ => format!("{count} of {total} providers are {state}"),
-    };
-    let (down, degraded) = (having(Condition::Down), having(Condition::Degraded));
-    match status.overall.condition {
-        _ if down > 0 && down == total => (Condition::Down, some(down, "down")),
-        Condition::Down => (Condition::Down, "Calls are failing".into()),
-        _ if down > 0 => (Condition::Degraded, some(down, "down")),
-        _ if degraded > 0 => (Condition::Degraded, some(degraded, "degraded")),
-        Condition::Degraded => (Condition::Degraded, "Service is degraded".into()),
-        Condition::Unknown if having(Condition::Up) == 0 => {
-            (Condition::Unknown, "No data yet".into())
-        }
-        _ => (Condition::Up, "Calls are succeeding".into()),
+/// Lowest first. Up and idle are alike, or cards would change places as traffic comes and goes.
+fn urgency(summary: &Summary) -> u8 {
+    match (summary.trouble, summary.condition) {
+        (Some(_), Condition::Down) => 0,
+        (Some(_), _) => 1,
+        _ if !summary.alerts.is_empty() => 2,
+        _ => 3,
     }
+}
+
+/// Short phrases that wrap between each other rather than within.
+fn list(items: impl IntoIterator<Item = String>) -> Markup {
+    html! { @for item in items { span.item { (item) } " " } }
 }

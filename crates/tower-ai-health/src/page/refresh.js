@@ -1,27 +1,82 @@
-// Swaps in fresh figures. Unlike a reload, this keeps the chosen range and outlives a restart.
+// Fetches the page again each second, and changes only what differs. Unlike a reload, that keeps
+// the chosen range, a selection and a drag, and it outlives a restart of the server.
 
-/** @returns {Promise<void>} */
-async function refresh() {
-  const response = await fetch(location.href, { cache: "no-store", signal: AbortSignal.timeout(5000) });
-  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
-  const parts = fresh.querySelectorAll("[data-live]");
-  if (parts.length === 0) throw new Error(`no status page, but a ${response.status}`);
-  document.title = fresh.title;
-  for (const part of parts) document.getElementById(part.id)?.replaceWith(part);
+let freshTitle = document.title;
+let freshAt = Date.now();
+
+/**
+ * What tells a node from its siblings, so that it is kept while they come and go.
+ * @param {Node} node
+ * @returns {string}
+ */
+function keyOf(node) {
+  return node instanceof Element ? `${node.nodeName} ${node.id} ${node.getAttribute("data-key")}` : "text";
 }
 
-/** @param {boolean} offline */
-function showOffline(offline) {
-  document.getElementById("offline")?.toggleAttribute("hidden", !offline);
+/**
+ * Makes `old` the same as `fresh`.
+ * @param {Node} old
+ * @param {Node} fresh
+ * @returns {void}
+ */
+function patch(old, fresh) {
+  if (!(old instanceof Element && fresh instanceof Element)) {
+    if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  // Someone who has selected an error is about to copy it. All around it goes on changing.
+  const selection = getSelection();
+  if (old.matches("samp") && selection?.type === "Range" && old.contains(selection.anchorNode)) return;
+
+  for (const { name } of [...old.attributes]) if (!fresh.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+
+  const spare = [...old.childNodes];
+  const children = [...fresh.childNodes].map((child) => {
+    const at = spare.findIndex((node) => keyOf(node) === keyOf(child));
+    if (at < 0) return child;
+    const [kept] = spare.splice(at, 1);
+    patch(kept, child);
+    return kept;
+  });
+  for (const node of spare) node.remove();
+  children.forEach((child, at) => {
+    if (old.childNodes[at] !== child) old.insertBefore(child, old.childNodes[at] ?? null);
+  });
+}
+
+/** @returns {Promise<string | null>} Why there are no fresh figures, if there are none. */
+async function refresh() {
+  // `fetch` refuses an address that holds a password.
+  const address = location.origin + location.pathname + location.search;
+  const response = await fetch(address, { cache: "no-store", signal: AbortSignal.timeout(4000) });
+  if (response.status === 401 || response.status === 403) {
+    return `The server refused this page's credentials (${response.status}). Reload to sign in.`;
+  }
+  const fresh = new DOMParser().parseFromString(await response.text(), "text/html");
+  const parts = fresh.querySelectorAll("[data-live]");
+  if (parts.length === 0) return `The server answered ${response.status} with no status page.`;
+  for (const part of parts) {
+    const old = document.getElementById(part.id);
+    if (old) patch(old, part);
+  }
+  [freshTitle, freshAt] = [fresh.title, Date.now()];
+  return null;
 }
 
 /** @returns {Promise<void>} */
 async function tick() {
-  // Someone who has selected an error is about to copy it.
-  if (!document.hidden && getSelection()?.type !== "Range") {
-    await refresh().then(() => showOffline(false), () => showOffline(true));
+  const problem = await refresh().catch(() => "The server is not answering.");
+  const seconds = Math.round((Date.now() - freshAt) / 1000);
+  const age = seconds < 100 ? `${seconds} s` : `${Math.round(seconds / 60)} min`;
+  const notice = document.getElementById("offline");
+  if (notice) {
+    notice.hidden = problem === null;
+    notice.textContent = problem && `Stale: these figures are ${age} old. ${problem}`;
   }
-  setTimeout(tick, 1000);
+  document.title = problem === null ? freshTitle : `Stale (${age}): ${freshTitle}`;
+  // A hidden tab still shows its title.
+  setTimeout(tick, document.hidden ? 5000 : 1000);
 }
 
 setTimeout(tick, 1000);

@@ -151,7 +151,7 @@ async fn overall_with_a_layer_is_what_callers_saw() {
     assert_eq!((overall.calls.total, overall.calls.degraded), (2, 1));
     assert_eq!(
         (overall.error_rate, overall.condition),
-        (Some(0.0), Condition::Degraded)
+        (Some(0.5), Condition::Degraded)
     );
     assert_eq!((overall.output_tokens, overall.cost), (Some(7), Some(0.5)));
 }

@@ -3,7 +3,11 @@
 mod alerts;
 mod availability;
 mod browser;
+mod chromium;
 mod exports;
 mod figures;
+mod headline;
+mod incidents;
 mod page;
+mod spend;
 mod support;

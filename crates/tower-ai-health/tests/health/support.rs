@@ -69,7 +69,7 @@ pub(crate) fn used(input: u64, output: u64, cost: Option<f64>) -> Outcome {
 
 pub(crate) fn scripted(
     layer: HealthLayer,
-) -> impl Service<Script, Response = Reply, Error = Error, Future: Send> + Clone + Send {
+) -> impl Service<Script, Response = Reply, Error = Error, Future: Send> + Clone + Send + Sync {
     let obey = service_fn(|(millis, result): Script| async move {
         if millis > 0 {
             tokio::time::sleep(Duration::from_millis(millis)).await;
@@ -116,4 +116,26 @@ pub(crate) fn listen(health: &Health) -> impl Fn() -> Vec<(AlertKind, bool)> + u
     let sink = Arc::clone(&heard);
     health.on_alert(move |alert: &Alert| sink.lock().unwrap().push((alert.kind, alert.resolved)));
     move || std::mem::take(&mut *heard.lock().unwrap())
+}
+
+/// Starts a call every 100 ms for `seconds`, each in its own task.
+pub(crate) async fn traffic<F>(seconds: u64, mut call: impl FnMut() -> F)
+where
+    F: Future<Output: Send> + Send + 'static,
+{
+    for _ in 0..seconds * 10 {
+        tokio::spawn(call());
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}
+
+/// Sends `monitor` ten calls a second, which take `millis` each.
+pub(crate) async fn feed(
+    monitor: &Monitor,
+    seconds: u64,
+    millis: u64,
+    result: fn() -> Result<Reply, Error>,
+) {
+    let service = scripted(HealthLayer::new(monitor.clone()));
+    traffic(seconds, || service.clone().oneshot((millis, result()))).await;
 }

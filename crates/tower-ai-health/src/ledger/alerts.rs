@@ -1,0 +1,131 @@
+//! When a ledger's alerts fire and are resolved.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Ledger;
+use super::review::FORGOTTEN;
+use crate::gates::Gate;
+use crate::recent::Share;
+use crate::words::{length, percent, time};
+use crate::{Alert, AlertKind};
+
+/// The p95 is over a limit exactly when more than this share of the calls are.
+const P95_TAIL: f64 = 0.05;
+
+const UNTRIED: &str = "it has not been tried for 5 min, so nothing is known";
+
+impl Ledger {
+    pub(super) fn check_circuits(&mut self, now: Instant) {
+        // News of the past must not undo an alert that a later time raised.
+        self.checked = self.checked.max(now);
+        if self.overdue_circuit().is_some() != self.is_firing(AlertKind::CircuitOpen) {
+            self.flip(self.checked, AlertKind::CircuitOpen);
+        }
+    }
+
+    fn overdue_circuit(&self) -> Option<&Gate> {
+        let now = self.checked;
+        let mut troubled = self.gates.troubled(now, FORGOTTEN);
+        troubled.find(|gate| now - gate.opened > self.settings.max_open && !self.in_maintenance)
+    }
+
+    pub(crate) fn check_calls(&mut self, now: Instant) {
+        if self.fresh_calls < self.settings.min_calls {
+            return;
+        }
+        let (failed, limit) = (self.recent.failed(), self.settings.max_error_rate);
+        if self.has_crossed(AlertKind::ErrorRate, failed, limit) {
+            self.flip(now, AlertKind::ErrorRate);
+        }
+        if self.has_crossed(AlertKind::Latency, self.recent.slow(), P95_TAIL) {
+            self.flip(now, AlertKind::Latency);
+        }
+    }
+
+    fn has_crossed(&self, kind: AlertKind, share: Share, limit: f64) -> bool {
+        let is_past = |rate| match self.is_firing(kind) {
+            true => rate <= limit / 2.0,
+            false => rate > limit,
+        };
+        share.total >= self.settings.min_calls && share.rate().is_some_and(is_past)
+    }
+
+    /// Follows the incident and the clock, and brings each firing alert's figures up to date.
+    pub(super) fn review_alerts(&mut self, now: Instant, is_forgotten: bool) {
+        self.check_circuits(now);
+        if self.incidents.current().is_some() != self.is_firing(AlertKind::Incident) {
+            self.flip(now, AlertKind::Incident);
+        }
+        for kind in [AlertKind::ErrorRate, AlertKind::Latency] {
+            if is_forgotten && self.is_firing(kind) {
+                self.raise(now, kind, UNTRIED.into());
+                self.fresh_calls = 0;
+            }
+        }
+        for at in 0..self.firing.len() {
+            self.firing[at].detail = self.detail(self.firing[at].kind);
+        }
+    }
+
+    pub(super) fn resolve_all(&mut self, now: Instant, why: &str) {
+        while let Some(alert) = self.firing.first() {
+            self.raise(now, alert.kind, why.into());
+        }
+        self.fresh_calls = 0;
+    }
+
+    pub(crate) fn is_firing(&self, kind: AlertKind) -> bool {
+        self.firing.iter().any(|alert| alert.kind == kind)
+    }
+
+    fn detail(&self, kind: AlertKind) -> String {
+        match kind {
+            AlertKind::ErrorRate => {
+                let Share { hits, total } = self.recent.failed();
+                let limit = percent(self.settings.max_error_rate);
+                format!("{hits} of the last {total} calls failed (limit {limit})")
+            }
+            AlertKind::Latency => {
+                let p95 = time(self.recent.wait().map_or(Duration::ZERO, |wait| wait.p95));
+                let limit = time(self.settings.max_p95);
+                format!("the p95 wait for an answer is {p95} (limit {limit})")
+            }
+            AlertKind::CircuitOpen => match self.overdue_circuit() {
+                Some(Gate { name, opened, .. }) => {
+                    let age = length(self.checked - *opened);
+                    let limit = time(self.settings.max_open);
+                    format!("the {name} circuit has not closed for {age} (limit {limit})")
+                }
+                None if self.gates.unclosed().next().is_some() => UNTRIED.into(),
+                None => "the circuit has closed".into(),
+            },
+            AlertKind::Incident => {
+                let latest = self.incidents.all().next();
+                latest.map(|it| it.alert_detail()).unwrap_or_default()
+            }
+        }
+    }
+
+    fn flip(&mut self, now: Instant, kind: AlertKind) {
+        self.raise(now, kind, self.detail(kind));
+    }
+
+    /// Fires an alert, or resolves it if it is firing.
+    fn raise(&mut self, now: Instant, kind: AlertKind, detail: String) {
+        let alert = Alert {
+            provider: self.provider.clone(),
+            kind,
+            resolved: self.is_firing(kind),
+            detail,
+            at: self.epoch.date(now),
+        };
+        if alert.resolved {
+            self.firing.retain(|firing| firing.kind != kind);
+        } else {
+            self.firing.push(alert.clone());
+        }
+        self.raised.push(alert);
+    }
+}

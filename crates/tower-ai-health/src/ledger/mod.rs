@@ -1,0 +1,236 @@
+//! One monitor's figures: a plain state machine that is handed the time.
+
+mod alerts;
+mod review;
+
+use tokio::time::Instant;
+use tower_ai_core::{Usage, Verdict};
+
+use crate::builder::Settings;
+use crate::call::{Call, Got, Tally};
+use crate::epoch::Epoch;
+use crate::gates::{Gates, News};
+use crate::incident::Incidents;
+use crate::present::{Ending, Present};
+use crate::recent::Recent;
+use crate::spend::is_unpriced;
+use crate::timeline::Timeline;
+use crate::{Alert, Calls, Failure, Summary};
+use review::IDLE;
+pub(crate) use review::{Callers, Findings, Surroundings};
+
+#[derive(Clone)]
+pub(crate) struct Ledger {
+    provider: Option<String>,
+    epoch: Epoch,
+    settings: Settings,
+    pub(crate) calls: Calls,
+    recent: Recent,
+    present: Present,
+    pub(crate) timeline: Timeline,
+    usage: Option<Usage>,
+    /// What the calls that lost to a rival cost.
+    lost_cost: Option<f64>,
+    last_call: Option<Instant>,
+    last_success: Option<Instant>,
+    last_failure: Option<Failure>,
+    /// The error that best explains the trouble, and when the service itself last gave one.
+    cause: Option<Failure>,
+    own_words_at: Option<Instant>,
+    pub(crate) gates: Gates,
+    /// For a ledger that sums the providers: every one of them has an open circuit.
+    all_open: bool,
+    in_maintenance: bool,
+    /// What the latest review found.
+    pub(crate) findings: Findings,
+    pub(crate) incidents: Incidents,
+    checked: Instant,
+    /// The calls that an alert on errors or latency may rest on.
+    fresh_calls: usize,
+    firing: Vec<Alert>,
+    /// Alerts fired or resolved, and not yet taken.
+    pub(crate) raised: Vec<Alert>,
+}
+
+impl Ledger {
+    pub(crate) fn new(provider: Option<&str>, epoch: Epoch, settings: Settings) -> Self {
+        Self {
+            provider: provider.map(Into::into),
+            epoch,
+            settings,
+            calls: Calls::default(),
+            recent: Recent::default(),
+            present: Present::new(epoch),
+            timeline: Timeline::new(),
+            usage: None,
+            lost_cost: None,
+            last_call: None,
+            last_success: None,
+            last_failure: None,
+            cause: None,
+            own_words_at: None,
+            gates: Gates::default(),
+            all_open: false,
+            in_maintenance: false,
+            findings: Findings::default(),
+            incidents: Incidents::new(provider, epoch),
+            checked: epoch.start_of(0),
+            fresh_calls: 0,
+            firing: Vec::new(),
+            raised: Vec::new(),
+        }
+    }
+
+    /// `second` is that of `now`.
+    pub(crate) fn record(&mut self, now: Instant, second: u64, call: &Call) {
+        self.count(call);
+        self.last_call = Some(now);
+        if self.in_maintenance {
+            return;
+        }
+        let got = call.got();
+        if let Some(got) = got {
+            let ending = Ending {
+                got,
+                calls: 1,
+                began: call.began,
+                at: now,
+                was_stream: call.first_token.is_some(),
+            };
+            self.present.push(second, ending);
+        }
+        if call.is_live_success() {
+            self.last_success = Some(now);
+        } else if got != Some(Got::Answer) {
+            self.note_failure(now, call);
+        }
+        if matches!(call.tally, Tally::Succeeded | Tally::Failed) {
+            self.fresh_calls = self.fresh_calls.saturating_add(1);
+            self.recent.push(call, &self.settings);
+            self.timeline.push(second, call);
+        } else if matches!(got, Some(Got::Invalid | Got::Nothing)) {
+            self.timeline.push_unanswered(second);
+        }
+    }
+
+    fn count(&mut self, call: &Call) {
+        let calls = &mut self.calls;
+        calls.total += 1;
+        *match call.tally {
+            Tally::Succeeded => &mut calls.succeeded,
+            Tally::Failed => &mut calls.failed,
+            Tally::Excused => &mut calls.excused,
+            Tally::Rejected => &mut calls.rejected,
+            Tally::Abandoned => &mut calls.abandoned,
+        } += 1;
+        calls.degraded += u64::from(call.degraded && call.tally == Tally::Succeeded);
+        calls.lost += u64::from(call.lost);
+        if let Some(usage) = call.usage {
+            self.usage = Some(self.usage.unwrap_or_default() + usage);
+            calls.unpriced += u64::from(is_unpriced(&usage) && !call.degraded);
+            if let Some(cost) = usage.cost.filter(|_| call.lost) {
+                *self.lost_cost.get_or_insert(0.0) += cost;
+            }
+        }
+    }
+
+    fn note_failure(&mut self, now: Instant, call: &Call) {
+        let failure = || Failure {
+            at: self.epoch.date(now),
+            verdict: call
+                .failure_verdict
+                .or(call.verdict)
+                .unwrap_or(Verdict::Transient),
+            message: call.message.clone(),
+        };
+        // "The circuit is open" must not bury the error that opened it.
+        let has_better = self.own_words_at.is_some_and(|at| now - at < IDLE);
+        if call.message.is_some() && (call.has_own_words || !has_better) {
+            self.cause = Some(failure());
+            self.own_words_at = call.has_own_words.then_some(now);
+        }
+        if call.tally == Tally::Failed || call.degraded {
+            self.last_failure = Some(failure());
+        }
+    }
+
+    /// The cost of all calls, and of those that lost to a rival.
+    pub(crate) fn costs(&self) -> [Option<f64>; 2] {
+        [self.usage.and_then(|usage| usage.cost), self.lost_cost]
+    }
+
+    pub(crate) fn remove_circuit(&mut self, now: Instant, id: u64) {
+        self.gates.remove(id);
+        self.gates_changed(now);
+    }
+
+    /// Returns false for old news, or news of a circuit that is no longer watched.
+    pub(crate) fn set_circuit(&mut self, news: News) -> bool {
+        // An outage that nobody looked at still raises its alert, if only as it ends.
+        self.check_circuits(news.at);
+        let is_news = self.gates.hear(news);
+        if is_news {
+            self.gates_changed(news.at);
+        }
+        is_news
+    }
+
+    pub(crate) fn set_all_open(&mut self, at: Instant, all_open: bool) {
+        if std::mem::replace(&mut self.all_open, all_open) != all_open {
+            self.gates_changed(at);
+        }
+    }
+
+    pub(crate) fn set_maintenance(&mut self, now: Instant, in_maintenance: bool) {
+        if std::mem::replace(&mut self.in_maintenance, in_maintenance) == in_maintenance {
+            return;
+        }
+        self.incidents.close();
+        self.present.end_run();
+        self.resolve_all(now, "it was taken out of service");
+        self.gates_changed(now);
+        self.timeline.forget_result(self.epoch.second(now));
+    }
+
+    /// `None` in maintenance, when its circuits say nothing of what callers get.
+    pub(crate) fn is_open(&self) -> Option<bool> {
+        (!self.in_maintenance).then(|| self.all_open || self.gates.any_open())
+    }
+
+    fn gates_changed(&mut self, at: Instant) {
+        let open = self.is_open() == Some(true);
+        self.timeline.set_open(self.epoch.second(at), open);
+        self.check_circuits(at);
+    }
+
+    /// Everything but the circuits and the quota, which their own handles know.
+    pub(crate) fn summary(&self) -> Summary {
+        let (availability, observed) = self.timeline.availability();
+        let is_ongoing = (self.incidents.current()).is_some_and(|it| it.ended.is_none());
+        let present_errors = self.findings.now.unserved_share().filter(|_| is_ongoing);
+        let errors = present_errors.unwrap_or(self.recent.failed());
+        Summary {
+            name: self.provider.as_deref().unwrap_or("overall").into(),
+            condition: self.findings.condition,
+            trouble: self.findings.trouble,
+            now: self.findings.now,
+            calls: self.calls,
+            success_rate: errors.others().rate(),
+            error_rate: errors.rate(),
+            latency: self.recent.latency(),
+            first_token: self.recent.first_token(),
+            availability,
+            observed,
+            last_call: self.last_call.map(|at| self.epoch.date(at)),
+            last_success: self.last_success.map(|at| self.epoch.date(at)),
+            last_failure: self.last_failure.clone(),
+            input_tokens: self.usage.map(|usage| usage.input_tokens),
+            output_tokens: self.usage.map(|usage| usage.output_tokens),
+            cost: self.usage.and_then(|usage| usage.cost),
+            lost_cost: self.lost_cost,
+            circuits: Vec::new(),
+            quota: None,
+            alerts: self.firing.clone(),
+        }
+    }
+}

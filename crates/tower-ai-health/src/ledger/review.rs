@@ -1,0 +1,291 @@
+//! The look that a ledger takes each second: it gathers the evidence, and acts on the diagnosis.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::Ledger;
+use crate::call::Got;
+use crate::incident::{Sighting, Standing};
+use crate::present::{Counts, Ending};
+use crate::trouble::{Diagnosis, Evidence, Extent};
+use crate::waiting::Census;
+use crate::{Condition, Now, Trouble};
+
+/// With no calls for this long, the last ones say nothing of the present.
+pub(super) const IDLE: Duration = Duration::from_secs(60);
+
+/// The same for a failing backup, once callers are being answered without it.
+const PASSED_OVER: Duration = Duration::from_secs(10);
+
+/// With no calls for this long, alerts that only calls could resolve are given up.
+pub(super) const FORGOTTEN: Duration = Duration::from_secs(300);
+
+/// How long without any answer makes a backlog a standstill.
+const DRY: Duration = Duration::from_secs(5);
+
+/// What a review needs from outside the ledger.
+pub(crate) struct Surroundings {
+    pub(crate) census: Census,
+    /// The calls that its circuits have turned away since the last review.
+    pub(crate) rejected: u64,
+    pub(crate) is_paused: bool,
+    /// The calls in queues that are slow to move, and the longest wait there.
+    pub(crate) queued: (u64, Duration),
+    pub(crate) has_nobody_to_ask: bool,
+    pub(crate) callers: Callers,
+    /// False for an overall ledger that only sums the providers, which have their own.
+    pub(crate) has_incidents: bool,
+}
+
+/// What the overall ledger tells the providers'.
+#[derive(Clone, Copy)]
+pub(crate) struct Callers {
+    misses: u64,
+    spell: u64,
+    /// Over a fifth of them: some always do.
+    are_giving_up: bool,
+    last_answer: Option<Instant>,
+}
+
+/// What a review found.
+#[derive(Clone, Copy)]
+pub(crate) struct Findings {
+    pub(crate) condition: Condition,
+    pub(crate) trouble: Option<Trouble>,
+    pub(crate) now: Now,
+    pub(crate) queued: (u64, Duration),
+}
+
+impl Default for Findings {
+    fn default() -> Self {
+        Self {
+            condition: Condition::Unknown,
+            trouble: None,
+            now: Now::default(),
+            queued: (0, Duration::ZERO),
+        }
+    }
+}
+
+impl Ledger {
+    pub(crate) fn callers(&self, now: Instant) -> Callers {
+        let second = self.epoch.second(now);
+        let (window, _) = self.present.window(second, self.findings.now.waiting);
+        let spell = self.present.spell(second).filter(|_| window.unserved() > 0);
+        Callers {
+            misses: self.present.misses,
+            spell: spell
+                .map_or(0, |(_, misses)| misses)
+                .max(self.present.run.unserved()),
+            are_giving_up: window[Got::Nothing] * 5 > window.total(),
+            last_answer: self.present.last_answer.map(|answer| answer.at),
+        }
+    }
+
+    pub(crate) fn review(&mut self, now: Instant, around: &Surroundings) {
+        let second = self.epoch.second(now);
+        self.timeline.advance(second);
+        self.catch_up(now, around);
+        let (window, seconds) = self.present.window(second, around.census.waiting());
+        let evidence = self.evidence(now, window, around);
+
+        let quiet = self.quiet_for(now, around);
+        let is_passed_over = quiet >= PASSED_OVER
+            && evidence.run.unserved() > 0
+            && around.callers.last_answer > self.last_call;
+        let is_idle = quiet >= IDLE || is_passed_over;
+        let diagnosis = (evidence.diagnose()).filter(|_| !is_idle && !self.in_maintenance);
+
+        if around.has_incidents {
+            let serious = diagnosis.filter(|(_, extent)| *extent > Extent::Slight);
+            let seen = serious.map(|it| self.sighting(now, it, &evidence, around));
+            let standing = Standing {
+                now,
+                misses: self.present.misses,
+                callers_misses: around.callers.misses,
+                callers_spell: around.callers.spell,
+                last_answer: self.last_answer(&around.census),
+                cause: self.cause.as_ref(),
+                is_in_doubt: is_idle && !is_passed_over && quiet < FORGOTTEN,
+            };
+            self.incidents.observe(seen.as_ref(), &standing);
+        }
+        // Errors and open circuits are on the timeline already, but a standstill fails no call.
+        if let Some((trouble, Extent::Total)) = diagnosis
+            && !matches!(trouble, Trouble::Failing | Trouble::Refused)
+            && self.incidents.current().is_some()
+        {
+            self.timeline.note_standstill(second);
+        }
+        self.review_alerts(now, quiet >= FORGOTTEN);
+
+        let census = &around.census;
+        self.findings = Findings {
+            condition: self.condition(diagnosis, &evidence, is_idle),
+            trouble: diagnosis.map(|(trouble, _)| trouble),
+            now: Now {
+                period: Duration::from_secs(seconds),
+                answered: window[Got::Answer],
+                degraded: window[Got::StandIn],
+                failed: window[Got::Failure],
+                refused: window[Got::Refusal],
+                invalid: window[Got::Invalid],
+                gave_up: window[Got::Nothing],
+                waiting: evidence.waiting,
+                late: evidence.late,
+                longest_wait: census.longest_seconds().map(Duration::from_secs),
+                streaming: census.streaming,
+            },
+            queued: around.queued,
+        };
+    }
+
+    /// Takes in what happened without a call's ending.
+    fn catch_up(&mut self, now: Instant, around: &Surroundings) {
+        if around.rejected > 0 && self.gates.unclosed().next().is_some() {
+            let ending = Ending {
+                got: Got::Refusal,
+                calls: around.rejected,
+                began: now,
+                at: now,
+                was_stream: false,
+            };
+            self.present.push(self.epoch.second(now), ending);
+        } else {
+            // The circuit has closed since, so they say nothing of the present.
+            self.present.misses += around.rejected;
+        }
+        // A long stream shows a recovery well before it ends, unless it is streams that break.
+        let content = self.epoch.start_of(around.census.last_content);
+        if (self.present.last_miss).is_some_and(|miss| !miss.was_stream && miss.at < content) {
+            self.present.end_run();
+        }
+    }
+
+    /// When a call was last answered, or a stream began.
+    fn last_answer(&self, census: &Census) -> Option<Instant> {
+        let content = (census.streaming > 0).then(|| self.epoch.start_of(census.last_content));
+        content.max(self.present.last_answer.map(|answer| answer.at))
+    }
+
+    /// How long nothing has been going on.
+    fn quiet_for(&self, now: Instant, around: &Surroundings) -> Duration {
+        let under_way = around.census.waiting() + around.census.streaming + around.queued.0;
+        if under_way > 0 || around.is_paused || self.is_open() == Some(true) {
+            return Duration::ZERO;
+        }
+        let latest = self.last_call.max(self.present.last_miss.map(|it| it.at));
+        latest.map_or(Duration::MAX, |at| now - at)
+    }
+
+    fn evidence(&self, now: Instant, window: Counts, around: &Surroundings) -> Evidence {
+        let is_provider = self.provider.is_some();
+        // A provider's call is also dropped when a hedge beats it, and then no caller gave up.
+        let weighed = |counts: Counts| match is_provider && !around.callers.are_giving_up {
+            true => counts.without(Got::Nothing),
+            false => counts,
+        };
+        let usual = self.recent.usual_wait();
+        let patience = self.settings.max_p95.max(usual.unwrap_or_default() * 2);
+        let patience = patience.as_secs_f64().ceil() as u64;
+        // Calls that began before a circuit opened may go on ending well for a long time.
+        let answer_began = self.present.last_answer.map(|answer| answer.began);
+        let is_cut_off = self
+            .gates
+            .troubled(now, IDLE)
+            .any(|it| answer_began <= Some(it.opened));
+        let last_answer = self.last_answer(&around.census);
+        let waiting = around.census.waiting();
+        Evidence {
+            is_provider,
+            window: weighed(window),
+            run: weighed(self.present.run),
+            max_error_rate: self.settings.max_error_rate,
+            is_cut_off: is_cut_off || self.all_open,
+            has_open_circuit: self.gates.any_open(),
+            opened_on_silence: self
+                .gates
+                .troubled(now, IDLE)
+                .any(|gate| gate.opened_on_silence),
+            is_paused: around.is_paused,
+            has_nobody_to_ask: around.has_nobody_to_ask,
+            is_dry: last_answer.is_none_or(|at| now - at >= DRY),
+            knows_usual_wait: usual.is_some(),
+            waiting,
+            late: around.census.older_than(patience),
+            streaming: around.census.streaming,
+            queued: around.queued.0,
+        }
+    }
+
+    fn sighting(
+        &self,
+        now: Instant,
+        (trouble, extent): Diagnosis,
+        evidence: &Evidence,
+        around: &Surroundings,
+    ) -> Sighting {
+        let held = match trouble {
+            Trouble::Waiting | Trouble::Silent if extent == Extent::Total => evidence.waiting,
+            Trouble::Queueing | Trouble::Paused => evidence.queued,
+            Trouble::Waiting => evidence.late,
+            _ => 0,
+        };
+        let has_misses = evidence.window.unserved() > 0;
+        let spell = self
+            .present
+            .spell(self.epoch.second(now))
+            .filter(|_| has_misses);
+        // An ordinary wait may have begun well before the trouble did.
+        let longest_late = around
+            .census
+            .longest_seconds()
+            .filter(|_| evidence.late > 0);
+        let longest_wait = around
+            .queued
+            .1
+            .max(Duration::from_secs(longest_late.unwrap_or(0)));
+        let starts = [
+            spell.map(|(second, _)| self.epoch.start_of(second)),
+            self.present.run_began,
+            self.gates.troubled(now, IDLE).map(|gate| gate.opened).min(),
+            now.checked_sub(longest_wait).filter(|_| held > 0),
+        ];
+        let lasts = held > 0 || evidence.has_open_circuit || evidence.is_paused;
+        let last_miss = self.present.last_miss.filter(|_| !lasts);
+        Sighting {
+            trouble,
+            extent,
+            since: starts.into_iter().flatten().min().unwrap_or(now),
+            until: last_miss.map_or(now, |miss| miss.at),
+            missed: spell
+                .map_or(0, |(_, misses)| misses)
+                .max(self.present.run.unserved()),
+            held,
+        }
+    }
+
+    fn condition(
+        &self,
+        diagnosis: Option<Diagnosis>,
+        evidence: &Evidence,
+        is_idle: bool,
+    ) -> Condition {
+        let last_missed = match evidence.is_provider {
+            true => evidence.run[Got::Failure] > 0,
+            false => evidence.run.unserved() > 0,
+        };
+        let is_probing = self.gates.troubled(self.checked, IDLE).next().is_some();
+        let is_shaky = last_missed || is_probing || !self.firing.is_empty();
+        match diagnosis {
+            _ if self.in_maintenance => Condition::Maintenance,
+            Some((_, Extent::Total)) => Condition::Down,
+            Some(_) => Condition::Degraded,
+            None if is_idle && self.last_call.is_some() => Condition::Idle,
+            None if is_shaky => Condition::Degraded,
+            None if self.present.last_answer.is_some() => Condition::Up,
+            None => Condition::Unknown,
+        }
+    }
+}

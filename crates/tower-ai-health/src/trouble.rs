@@ -1,0 +1,194 @@
+//! What is wrong, if anything: one judgement for the headline, conditions, incidents and gauges.
+
+use serde::Serialize;
+
+use crate::call::Got;
+use crate::present::Counts;
+
+/// Fewer unserved or waiting calls than this may be chance, or one caller's own doing.
+const ENOUGH: u64 = 5;
+
+/// What is wrong with a provider, or with what callers get.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Trouble {
+    /// Calls end in errors.
+    Failing,
+    /// A provider answers nothing, not even with an error.
+    Silent,
+    /// A provider asked for a pause, and its limiter is holding all calls.
+    Paused,
+    /// A circuit or a limiter turns calls away.
+    Refused,
+    /// Calls are refused as `Invalid` or `Unfit`.
+    Invalid,
+    /// Callers get cached or static answers.
+    StandIns,
+    /// Callers leave, or reach their own deadline, before an answer.
+    GivingUp,
+    /// Calls are waiting far longer than usual.
+    Waiting,
+    /// Calls are waiting in a limiter's queue.
+    Queueing,
+}
+
+impl From<Got> for Trouble {
+    fn from(miss: Got) -> Self {
+        match miss {
+            Got::Answer | Got::Failure => Self::Failing,
+            Got::StandIn => Self::StandIns,
+            Got::Refusal => Self::Refused,
+            Got::Invalid => Self::Invalid,
+            Got::Nothing => Self::GivingUp,
+        }
+    }
+}
+
+impl Trouble {
+    /// A sentence about callers: all of them if `is_total`, or else some.
+    pub(crate) fn of_callers(self, is_total: bool) -> String {
+        let (all, predicate) = match self {
+            Self::Failing => ("Calls", "are failing"),
+            Self::Refused => ("Calls", "are being refused"),
+            Self::Invalid => ("Calls", "are being refused as invalid"),
+            Self::StandIns => ("Callers", "are getting cached or static answers"),
+            Self::GivingUp => ("Callers", "are giving up with no answer"),
+            Self::Waiting | Self::Silent => ("Callers", "are waiting for answers"),
+            Self::Queueing | Self::Paused => ("Callers", "are waiting in a queue"),
+        };
+        match is_total {
+            true => format!("{all} {predicate}"),
+            false => format!("Some {} {predicate}", all.to_lowercase()),
+        }
+    }
+
+    /// What follows "is" after a provider's name.
+    pub(crate) fn of_provider(self, is_total: bool) -> &'static str {
+        match self {
+            Self::Silent => "silent",
+            Self::Paused => "paused",
+            Self::Invalid => "refusing calls as invalid",
+            Self::Waiting | Self::GivingUp => "slow to answer",
+            Self::Queueing => "at its limit",
+            _ if is_total => "down",
+            _ => "failing some calls",
+        }
+    }
+}
+
+/// What a judgement rests on.
+pub(crate) struct Evidence {
+    pub(crate) is_provider: bool,
+    /// The calls of the last few seconds.
+    pub(crate) window: Counts,
+    /// The calls since the last answer.
+    pub(crate) run: Counts,
+    pub(crate) max_error_rate: f64,
+    /// A circuit has opened, and no call begun since then has been answered.
+    pub(crate) is_cut_off: bool,
+    pub(crate) has_open_circuit: bool,
+    pub(crate) opened_on_silence: bool,
+    pub(crate) is_paused: bool,
+    /// For callers: every provider in service is down.
+    pub(crate) has_nobody_to_ask: bool,
+    /// There has been no answer for some seconds.
+    pub(crate) is_dry: bool,
+    /// Without earlier answers, a long wait may be ordinary.
+    pub(crate) knows_usual_wait: bool,
+    pub(crate) waiting: u64,
+    pub(crate) late: u64,
+    pub(crate) streaming: u64,
+    /// The calls in a queue that is slow to move.
+    pub(crate) queued: u64,
+}
+
+/// How bad it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Extent {
+    /// Worth showing, but no incident.
+    Slight,
+    Partial,
+    /// Nobody is being served.
+    Total,
+}
+
+pub(crate) type Diagnosis = (Trouble, Extent);
+
+impl Evidence {
+    pub(crate) fn diagnose(&self) -> Option<Diagnosis> {
+        let total = self.total().map(|it| (it, Extent::Total));
+        let partial = || self.partial().map(|it| (it, Extent::Partial));
+        let slight = || self.slight().map(|it| (it, Extent::Slight));
+        total.or_else(partial).or_else(slight)
+    }
+
+    /// A provider that refuses a bad request is doing its job, and is not down.
+    fn blamed(&self, counts: Counts) -> Counts {
+        match self.is_provider {
+            true => counts.without(Got::Invalid),
+            false => counts,
+        }
+    }
+
+    fn total(&self) -> Option<Trouble> {
+        let run = self.blamed(self.run);
+        let is_stalled = self.is_dry && self.knows_usual_wait && self.late >= ENOUGH;
+        let is_failing = self.is_cut_off || run.unserved() >= ENOUGH;
+        if self.is_provider {
+            let is_silent = self.opened_on_silence || run[Got::Nothing] > run[Got::Failure];
+            return match is_failing {
+                false => is_stalled.then_some(Trouble::Silent),
+                true if is_silent => Some(Trouble::Silent),
+                true if self.is_paused => Some(Trouble::Paused),
+                true if run[Got::Failure] > 0 => Some(Trouble::Failing),
+                true => Some(Trouble::Refused),
+            };
+        }
+        if is_failing {
+            let miss = self.window.commonest_miss().or(run.commonest_miss());
+            Some(miss.map_or(Trouble::Refused, Trouble::from))
+        } else if self.is_dry && self.queued >= ENOUGH {
+            Some(Trouble::Queueing)
+        } else {
+            let is_hopeless = self.has_nobody_to_ask && self.waiting > 0;
+            (is_stalled || is_hopeless).then_some(Trouble::Waiting)
+        }
+    }
+
+    fn partial(&self) -> Option<Trouble> {
+        let window = self.blamed(self.window);
+        let exceeds = |misses: u64, share: f64| {
+            misses >= ENOUGH && misses as f64 > window.total() as f64 * share
+        };
+        // Callers make mistakes and change their minds all day. That is trouble only if most do.
+        let faults = window.without(Got::Invalid).without(Got::Nothing);
+        let is_piling_up = self.knows_usual_wait && self.late >= ENOUGH && self.has_many_late();
+        if self.is_paused {
+            Some(Trouble::Paused)
+        } else if exceeds(faults.unserved(), self.max_error_rate) {
+            faults.commonest_miss().map(Trouble::from)
+        } else if exceeds(window.unserved(), self.max_error_rate.max(0.5)) {
+            window.commonest_miss().map(Trouble::from)
+        } else if self.has_open_circuit {
+            Some(Trouble::Refused)
+        } else if self.run[Got::Invalid] >= ENOUGH {
+            Some(Trouble::Invalid)
+        } else {
+            (is_piling_up && self.queued == 0).then_some(Trouble::Waiting)
+        }
+    }
+
+    /// A queue that moves is a limit being kept.
+    fn slight(&self) -> Option<Trouble> {
+        match self.queued {
+            0 => self.has_many_late().then_some(Trouble::Waiting),
+            _ => Some(Trouble::Queueing),
+        }
+    }
+
+    /// Every service has a slow tail, so it takes over a tenth.
+    fn has_many_late(&self) -> bool {
+        self.late * 9 > self.window.total() + self.streaming
+    }
+}
