@@ -6,6 +6,10 @@ use tower_ai_core::Priority;
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct RequestOptions {
+    /// The client's own name for what should answer: a model, a provider or an embedding model.
+    pub model: Option<String>,
+    /// The names of the only providers that may be sent the request.
+    pub only: Option<Vec<String>>,
     /// The name of the provider to ask first.
     pub prefer: Option<String>,
     /// The time allowed, to a reply or a stream's first content.
@@ -21,6 +25,22 @@ pub struct RequestOptions {
 /// The methods of a request that has an `options` field.
 macro_rules! option_methods {
     () => {
+        /// Asks a client for one of its models, for one provider alone, or for an embedding model.
+        ///
+        /// A client with no models takes any name. It first asks the provider that has it or runs it.
+        #[must_use]
+        pub fn model(mut self, name: impl Into<String>) -> Self {
+            self.options.model = Some(name.into());
+            self
+        }
+
+        /// Keeps the request from all other providers, even when these fail.
+        #[must_use]
+        pub fn only(mut self, providers: impl IntoIterator<Item = impl Into<String>>) -> Self {
+            self.options.only = Some(providers.into_iter().map(Into::into).collect());
+            self
+        }
+
         /// Asks the provider with this name first.
         #[must_use]
         pub fn prefer(mut self, provider: impl Into<String>) -> Self {

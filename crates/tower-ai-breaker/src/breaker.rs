@@ -105,16 +105,16 @@ impl Breaker {
     /// The state, counts and listeners stay. An open time under way is served out, and a window that
     /// changes starts empty. On an error nothing changes.
     pub fn configure(&self, settings: &Settings) -> Result<(), SettingError> {
-        self.check(settings)?;
-        let tuning = settings.over(self.circuit.as_built);
-        self.circuit
-            .update(|guarded, now| guarded.machine.retune(now, tuning));
-        Ok(())
+        self.circuit.update(|guarded, now| {
+            let tuning = settings.over(guarded.as_built);
+            tuning.check().map(|()| guarded.machine.retune(now, tuning))
+        })
     }
 
     /// Says whether [`configure`](Self::configure) would take `settings`, and changes nothing.
     pub fn check(&self, settings: &Settings) -> Result<(), SettingError> {
-        settings.over(self.circuit.as_built).check()
+        self.circuit
+            .update(|guarded, _| settings.over(guarded.as_built).check())
     }
 
     /// A function that gives this breaker until its last clone is dropped, for listeners and

@@ -189,6 +189,23 @@ impl BreakerBuilder {
         Ok(self.build_unchecked())
     }
 
+    /// Says whether [`build`](Self::build) would succeed.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), SettingError> {
+        self.settings.check()
+    }
+
+    /// Gives a running breaker these settings, as if it had been built with them. Its state stays.
+    #[doc(hidden)]
+    pub fn apply_to(self, breaker: &Breaker) -> Result<(), SettingError> {
+        self.check()?;
+        breaker.circuit.update(|guarded, now| {
+            guarded.as_built = self.settings;
+            guarded.machine.retune(now, self.settings);
+        });
+        Ok(())
+    }
+
     pub(crate) fn build_unchecked(self) -> Breaker {
         Breaker::from_settings(self.name, self.settings, self.latencies)
     }

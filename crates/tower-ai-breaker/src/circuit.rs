@@ -24,7 +24,6 @@ const OPENS_ON_UNUSABLE: u64 = 0b1000;
 
 pub(crate) struct Circuit {
     pub(crate) name: Arc<str>,
-    pub(crate) as_built: Tuning,
     pub(crate) listeners: Listeners<Transition>,
     meters: Meters,
     latencies: Box<[Latency]>,
@@ -50,6 +49,7 @@ struct Order {
 
 pub(crate) struct Guarded {
     pub(crate) machine: Machine,
+    pub(crate) as_built: Tuning,
     failed: u64,
     neutral: u64,
     last_failure: Option<Instant>,
@@ -62,6 +62,7 @@ impl Circuit {
     pub(crate) fn new(name: Arc<str>, settings: Tuning, latencies: Vec<Latency>) -> Self {
         let guarded = Guarded {
             machine: Machine::new(settings),
+            as_built: settings,
             failed: 0,
             neutral: 0,
             last_failure: None,
@@ -71,7 +72,6 @@ impl Circuit {
         Self {
             meters: Meters::new(&name),
             name,
-            as_built: settings,
             listeners: Listeners::default(),
             latencies: latencies.into(),
             summary: AtomicU64::new(guarded.summary()),

@@ -99,14 +99,24 @@ impl RetryPolicy {
     /// The counts stay, and so does what was spent of the budget. A request under way follows the new
     /// settings from its next failure. On an error nothing changes.
     pub fn configure(&self, settings: &Settings) -> Result<(), SettingError> {
-        let new = Arc::new(self.rules_with(settings)?);
+        self.rules_with(settings)
+            .map(|rules| self.set_rules(Arc::new(rules)))
+    }
+
+    /// Takes all of `other`'s settings, and keeps its own budget, counts and listeners.
+    #[doc(hidden)]
+    pub fn adopt(&self, other: &Self) {
+        let rules = Arc::clone(&lock(&other.0.rules));
+        self.set_rules(rules);
+    }
+
+    fn set_rules(&self, new: Arc<Rules>) {
         let mut rules = lock(&self.0.rules);
         self.0.max_attempts.store(new.max_attempts, Relaxed);
         if new.budget != rules.budget {
             self.0.budget.set_terms(new.budget);
         }
         *rules = new;
-        Ok(())
     }
 
     /// Says whether [`configure`](Self::configure) would take `settings`, and changes nothing.

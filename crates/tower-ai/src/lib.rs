@@ -47,7 +47,7 @@ pub use ai_http_service::{
     Api, ChatReply, ChatRequest, ChatStream, Delta, EmbeddingReply, EmbeddingRequest, FinishReason,
     Price, SizeLimits, StreamRequest, Timeouts, ToolCall,
 };
-pub use client::{Client, ClientBuilder, Preset, Provider};
+pub use client::{Account, Client, ClientBuilder, Preset, Provider, UnknownModel};
 pub use config::{Config, ConfigError};
 pub use guard::{GuardBody, GuardLayer, GuardService};
 #[cfg(feature = "redis")]

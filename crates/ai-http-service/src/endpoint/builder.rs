@@ -95,6 +95,36 @@ impl EndpointBuilder {
         self
     }
 
+    /// Changes the API that it speaks.
+    #[doc(hidden)]
+    pub fn api(mut self, api: Api) -> Self {
+        self.api = api;
+        self
+    }
+
+    /// Takes the API, address, key and transport of `account`, and adds to its headers and query.
+    #[doc(hidden)]
+    pub fn on_account(self, account: &Self) -> Self {
+        let account = account.clone();
+        Self {
+            api: account.api,
+            base_url: account.base_url,
+            key: account.key,
+            key_header: self.key_header.or(account.key_header),
+            headers: [account.headers, self.headers].concat(),
+            query: [account.query, self.query].concat(),
+            host_rules: self.host_rules.or(account.host_rules),
+            sender: account.sender,
+            ..self
+        }
+    }
+
+    /// The name of the setting that gave it a key, if one did.
+    #[doc(hidden)]
+    pub fn key_setting(&self) -> Option<&'static str> {
+        self.key.as_ref().map(Key::setting)
+    }
+
     /// Reads the key from this environment variable, when the endpoint is built.
     pub fn key_from_env(mut self, variable: impl Into<String>) -> Self {
         self.key = Some(Key::FromEnv(variable.into()));

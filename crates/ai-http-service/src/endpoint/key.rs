@@ -9,6 +9,13 @@ pub(super) enum Key {
 }
 
 impl Key {
+    pub(super) fn setting(&self) -> &'static str {
+        match self {
+            Self::Given(_) => "key",
+            Self::FromEnv(_) => "api_key_env",
+        }
+    }
+
     pub(super) fn read(&self) -> Result<String, SettingError> {
         let variable = match self {
             Self::Given(key) => {

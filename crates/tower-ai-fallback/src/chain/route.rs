@@ -34,6 +34,7 @@ use tower_ai_core::{Error, Outcome};
 #[derive(Clone, Debug, Default)]
 pub struct Route {
     pub(super) preferred: Option<Arc<str>>,
+    only: Option<Arc<[Box<str>]>>,
     memory: Arc<Mutex<Memory>>,
 }
 
@@ -63,6 +64,19 @@ impl Route {
             preferred: Some(name.into()),
             ..Self::default()
         }
+    }
+
+    /// Keeps the request from every other member, as a backup, a rival or a hedge.
+    ///
+    /// If the chain has none of these, the request is `Invalid`.
+    #[must_use]
+    pub fn only(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        self.only = Some(names.into_iter().map(|it| it.as_ref().into()).collect());
+        self
+    }
+
+    pub(super) fn allows(&self, name: &str) -> bool {
+        (self.only.as_ref()).is_none_or(|only| only.iter().any(|it| **it == *name))
     }
 
     /// Remembers a member's failure, and says whether it is that member's first for this request.

@@ -61,6 +61,11 @@ pub(super) async fn walk<Req: Clone + Send, Res: Send>(
     let route = chain.route.as_ref().and_then(|route| route(&request));
     let route = route.as_ref();
     let mut order = chain.order(route.and_then(|route| route.preferred.as_deref()));
+    order.retain(|member| route.is_none_or(|route| route.allows(&member.name)));
+    if order.is_empty() {
+        let outcome = Outcome::new(Verdict::Invalid).unsent();
+        return Err(Error::new(outcome, "the request's route allows no member"));
+    }
     let preferred = order.first().map(|member| &member.name);
     let doubted = preferred.filter(|_| chain.seeks_second_opinion);
     let mut tour = doubted.map_or_else(Tour::new, Tour::with_second_opinion);

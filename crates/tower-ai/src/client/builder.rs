@@ -1,39 +1,36 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ai_http_service::{Api, ChatReply, ChatRequest, EmbeddingRequest, StreamRequest};
-use tower_ai_breaker::Breaker;
-use tower_ai_core::SettingError;
-use tower_ai_fallback::Cache;
+use ai_http_service::ChatRequest;
+use tower_ai_core::{Error, SettingError};
 use tower_ai_health::Health;
-use tower_ai_ratelimit::{Limiter, LimiterBuilder};
 use tower_ai_retry::{HedgeDelay, RetryPolicyBuilder};
 
-use super::account::Account;
-use super::deployment::Deployment;
-use super::provider::{Tune, tuned};
-use super::stack::{ChainEntry, Stacks};
-use super::usable::or_empty;
-use super::{Client, Inner, Preset, Provider, Space, deployments, is_valid_cost};
+use super::provider::Tune;
+use super::sharing::FleetChoice;
+use super::stack::Covers;
+use super::{Account, Client, Preset, Provider};
 
 /// The providers and settings of a [`Client`].
 #[derive(Clone)]
 #[must_use]
 pub struct ClientBuilder {
-    providers: Vec<Provider>,
+    pub(super) accounts: Vec<Account>,
+    pub(super) providers: Vec<Provider>,
+    pub(super) models: Vec<(String, Vec<String>)>,
     pub(super) preset: Preset,
-    deadline: Duration,
+    pub(super) deadline: Duration,
     pub(super) has_rivals: bool,
     pub(super) seeks_second_opinion: bool,
-    retry: Vec<Tune<RetryPolicyBuilder>>,
-    hedge: Option<HedgeDelay>,
-    serve_stale_for: Option<Duration>,
-    cache_bytes: u64,
-    static_answer: Option<String>,
-    max_cost: Option<f64>,
-    health: Option<Health>,
-    #[cfg(feature = "redis")]
-    fleet: Option<tower_ai_redis::Fleet>,
+    pub(super) retry: Vec<Tune<RetryPolicyBuilder>>,
+    pub(super) hedge: Option<HedgeDelay>,
+    pub(super) serve_stale_for: Option<Duration>,
+    pub(super) cache_bytes: u64,
+    pub(super) static_answer: Option<String>,
+    pub(super) static_answer_if: Option<Covers>,
+    pub(super) max_cost: Option<f64>,
+    pub(super) health: Option<Health>,
+    pub(crate) fleet: FleetChoice,
 }
 
 tower_ai_core::opaque_debug!(ClientBuilder);
@@ -41,7 +38,9 @@ tower_ai_core::opaque_debug!(ClientBuilder);
 impl ClientBuilder {
     pub(super) fn new() -> Self {
         Self {
+            accounts: Vec::new(),
             providers: Vec::new(),
+            models: Vec::new(),
             preset: Preset::Default,
             deadline: Duration::from_secs(120),
             has_rivals: true,
@@ -51,16 +50,35 @@ impl ClientBuilder {
             serve_stale_for: None,
             cache_bytes: 64 << 20,
             static_answer: None,
+            static_answer_if: None,
             max_cost: None,
             health: None,
-            #[cfg(feature = "redis")]
-            fleet: None,
+            fleet: FleetChoice::default(),
         }
     }
 
     /// Adds a provider, to be tried after those before it.
     pub fn provider(mut self, provider: Provider) -> Self {
         self.providers.push(provider);
+        self
+    }
+
+    /// Adds an account, for providers made with [`Provider::on_account`].
+    pub fn account(mut self, account: Account) -> Self {
+        self.accounts.push(account);
+        self
+    }
+
+    /// Adds a name that requests can [ask for](ChatRequest::model), and the providers to try for it.
+    ///
+    /// The first model is the default. With none, every provider is tried in order.
+    pub fn model(
+        mut self,
+        name: impl Into<String>,
+        providers: impl IntoIterator<Item = impl Into<String>>,
+    ) -> Self {
+        let chain = providers.into_iter().map(Into::into).collect();
+        self.models.push((name.into(), chain));
         self
     }
 
@@ -125,6 +143,18 @@ impl ClientBuilder {
         self
     }
 
+    /// Gives the static answer only where `covers` says so. Elsewhere the caller gets the error.
+    ///
+    /// Each request is first put to it with an open circuit's error, since a request that has no
+    /// answer at hand does better to wait out a short outage.
+    pub fn static_answer_if(
+        mut self,
+        covers: impl Fn(&ChatRequest, &Error) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        self.static_answer_if = Some(Arc::new(covers));
+        self
+    }
+
     /// Removes the static answer, such as one from a shared [`Config`](crate::Config).
     pub fn no_static_answer(mut self) -> Self {
         self.static_answer = None;
@@ -145,141 +175,18 @@ impl ClientBuilder {
         self
     }
 
-    /// Shares each provider's quotas, pauses and circuits with other replicas, by its name.
+    /// Shares quotas, pauses and circuits with other replicas, by their accounts' and providers' names.
     #[cfg(feature = "redis")]
     pub fn fleet(mut self, fleet: tower_ai_redis::Fleet) -> Self {
-        self.fleet = Some(fleet);
+        self.fleet = FleetChoice {
+            join: Some(Arc::new(move || Ok(fleet.clone()))),
+            keys: Vec::new(),
+        };
         self
     }
 
     /// Reads the keys and builds the client, or names the setting that cannot work.
     pub fn build(self) -> Result<Client, SettingError> {
-        self.check()?;
-        let health = self.health.clone().unwrap_or_default();
-        let (mut entries, mut embedders) = (Vec::new(), Vec::new());
-        for provider in &self.providers {
-            let (name, weight) = (provider.name.as_str(), provider.weight);
-            provider.waits.warn_if_unreachable(name, self.deadline);
-            let account = Account::new(provider, &self).map_err(|error| error.within(name))?;
-            let deployment = Deployment::chat(provider, &account, &self, &health)?;
-            entries.push(ChainEntry { deployment, weight });
-            let deployment = Deployment::embeddings(provider, &account, &self, &health)?;
-            embedders.push(ChainEntry { deployment, weight });
-        }
-        let unpriced = deployments(&entries).find(|it| it.endpoint.price().is_none());
-        if let (Some(unpriced), Some(_)) = (unpriced, self.max_cost) {
-            let error = SettingError::new("price", "is needed to check `max_cost` against");
-            return Err(error.within(unpriced.endpoint.name()));
-        }
-
-        let stacks = Stacks {
-            retry: tuned(self.preset.retry(), &self.retry)
-                .build()
-                .map_err(|e| e.within("retry"))?,
-            has_rivals: self.has_rivals,
-            seeks_second_opinion: self.seeks_second_opinion,
-            hedge: self.hedge.clone(),
-            cache: self
-                .serve_stale_for
-                .map(|age| Cache::new(self.cache_bytes, age))
-                .transpose()?,
-            static_answer: self.static_answer.clone().map(ChatReply::from_text),
-            overall: health.overall(),
-        };
-        let chat = or_empty(stacks.cached::<ChatRequest>(stacks.live(&entries)?));
-        let stream = or_empty(stacks.cached::<StreamRequest>(stacks.live(&entries)?));
-        let spaces = self.spaces(embedders).into_iter().map(|entries| {
-            let stack = stacks.monitored::<EmbeddingRequest>(stacks.live(&entries)?);
-            Ok(Space { entries, stack })
-        });
-        Ok(Client(Arc::new(Inner {
-            chat: stacks.monitored(stacks.answered(chat.clone())),
-            deferrable_chat: stacks.monitored(chat),
-            stream: stacks.monitored(stacks.answered(stream)),
-            spaces: spaces.collect::<Result<_, SettingError>>()?,
-            entries,
-            health,
-            deadline: self.deadline,
-            max_cost: self.max_cost,
-        })))
-    }
-
-    fn check(&self) -> Result<(), SettingError> {
-        let check = SettingError::check;
-        check(
-            !self.providers.is_empty(),
-            "provider",
-            "must be given at least once",
-        )?;
-        check(
-            !self.deadline.is_zero(),
-            "deadline",
-            "must be longer than zero",
-        )?;
-        let stale = self.serve_stale_for;
-        check(
-            stale != Some(Duration::ZERO),
-            "serve_stale_for",
-            "must be longer than zero",
-        )?;
-        check(self.cache_bytes > 0, "cache_bytes", "must be at least 1")?;
-        check(
-            self.max_cost.is_none_or(is_valid_cost),
-            "max_cost",
-            "must be finite and not negative",
-        )?;
-        let is_reserved = |provider: &Provider| ["cache", "static"].contains(&&*provider.name);
-        let problem = "must not be `cache` or `static`, which mark degraded answers";
-        check(!self.providers.iter().any(is_reserved), "name", problem)
-    }
-
-    /// The providers of embeddings, in groups whose vectors are compatible. There is at least one.
-    fn spaces(&self, embedders: Vec<ChainEntry>) -> Vec<Vec<ChainEntry>> {
-        let all: Vec<_> = self.providers.iter().zip(embedders).collect();
-        let aptness = |(provider, entry): &(&Provider, ChainEntry)| {
-            (
-                provider.has_embedding_model,
-                entry.deployment.endpoint.api() != Api::Anthropic && !provider.only_chats,
-            )
-        };
-        let best = all.iter().map(aptness).max();
-        let mut spaces: Vec<(String, Vec<ChainEntry>)> = Vec::new();
-        for (provider, entry) in all.into_iter().filter(|pair| Some(aptness(pair)) == best) {
-            let name = provider
-                .embedding_space
-                .as_deref()
-                .unwrap_or(entry.deployment.endpoint.embedding_model());
-            match spaces.iter_mut().find(|(space, _)| space == name) {
-                Some((_, entries)) => entries.push(entry),
-                None => spaces.push((name.to_owned(), vec![entry])),
-            }
-        }
-        spaces.into_iter().map(|(_, entries)| entries).collect()
-    }
-
-    #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
-    pub(super) fn share_breaker(&self, breaker: &Breaker) {
-        #[cfg(feature = "redis")]
-        if let Some(fleet) = &self.fleet {
-            fleet.share_breaker(breaker);
-        }
-    }
-
-    #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
-    pub(super) fn share_limiter(&self, name: &str, limiter: LimiterBuilder) -> LimiterBuilder {
-        #[cfg(feature = "redis")]
-        if let Some(fleet) = &self.fleet {
-            return limiter.store(fleet.store(name));
-        }
-        limiter
-    }
-
-    #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
-    pub(super) fn branch_limiter(&self, name: &str, limiter: &Limiter) -> Limiter {
-        #[cfg(feature = "redis")]
-        if let Some(fleet) = &self.fleet {
-            return limiter.branch_with(fleet.store(name));
-        }
-        limiter.branch()
+        Client::start(&self)
     }
 }

@@ -1,10 +1,17 @@
 mod account;
+mod blueprint;
 mod builder;
 mod call;
+mod choice;
 mod deployment;
+mod draft;
+mod lasting;
+mod maintenance;
 mod preset;
 mod provider;
 mod reserve;
+mod setup;
+mod sharing;
 mod spending;
 mod stack;
 mod stale;
@@ -12,28 +19,32 @@ mod usable;
 mod waits;
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
-use std::time::Duration;
 
 use ai_http_service::{
     Ai, ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, StreamRequest,
 };
 use futures_util::future::BoxFuture;
-use tower::{Service, ServiceExt, service_fn};
+use tower::{Service, service_fn};
 use tower_ai_breaker::Breaker;
-use tower_ai_core::{Deadline, Error, Outcome, Verdict};
+use tower_ai_core::kit::lock;
+use tower_ai_core::{Error, SettingError};
+use tower_ai_fallback::Queue;
 use tower_ai_fallback::queue::QueueBuilder;
-use tower_ai_fallback::{Queue, Route};
 use tower_ai_health::Health;
 use tower_ai_ratelimit::Limiter;
 
+pub use account::Account;
 pub use builder::ClientBuilder;
-use call::{Call, Operation, Stack};
+pub use choice::UnknownModel;
 use deployment::Deployment;
+use draft::Draft;
+use lasting::Lasting;
 pub use preset::Preset;
 pub use provider::Provider;
-use spending::Purse;
+use setup::{Reply, Setup};
+use sharing::Sharing;
 use stack::ChainEntry;
 use usable::Demands;
 
@@ -48,24 +59,13 @@ use usable::Demands;
 pub struct Client(Arc<Inner>);
 
 struct Inner {
-    chat: Stack<ChatRequest>,
-    /// Chat without the static answer, which would leave nothing to defer, and pass no check.
-    deferrable_chat: Stack<ChatRequest>,
-    stream: Stack<StreamRequest>,
-    spaces: Vec<Space>,
-    entries: Vec<ChainEntry>,
-    health: Health,
-    deadline: Duration,
-    max_cost: Option<f64>,
+    lasting: Lasting,
+    setup: Mutex<Arc<Setup>>,
+    /// Held while the settings change, which takes too long to keep requests from `setup` for.
+    changing: Mutex<()>,
 }
 
-/// Providers whose embeddings are compatible.
-struct Space {
-    entries: Vec<ChainEntry>,
-    stack: Stack<EmbeddingRequest>,
-}
-
-type Reply<R> = BoxFuture<'static, Result<<R as Operation>::Reply, Error>>;
+pub(crate) const BELONGS_ON_ACCOUNT: &str = "must be set on the account that the provider names";
 
 fn is_valid_cost(dollars: f64) -> bool {
     dollars.is_finite() && dollars >= 0.0
@@ -76,7 +76,7 @@ fn deployments(entries: &[ChainEntry]) -> impl Iterator<Item = &Deployment> {
 }
 
 fn named<'a>(entries: &'a [ChainEntry], name: &str) -> Option<&'a Deployment> {
-    deployments(entries).find(|it| it.endpoint.name() == name)
+    deployments(entries).find(|it| it.provider() == name)
 }
 
 impl Client {
@@ -85,10 +85,38 @@ impl Client {
         ClientBuilder::new()
     }
 
+    fn start(settings: &ClientBuilder) -> Result<Self, SettingError> {
+        let draft = Draft::new(settings)?;
+        let health = settings.health.clone().unwrap_or_default();
+        let lasting = Lasting::new(health, Sharing::join(&settings.fleet)?, draft.retry.clone());
+        let setup = Setup::assemble(settings, draft, &lasting, None)?;
+        Ok(Self(Arc::new(Inner {
+            lasting,
+            setup: Mutex::new(Arc::new(setup)),
+            changing: Mutex::new(()),
+        })))
+    }
+
+    /// Takes new settings, in every clone. On an error nothing changes.
+    ///
+    /// Requests in flight finish with the providers that they began with. Circuits, spent quota and
+    /// health are kept by name. The client keeps its own [`Health`] and its fleet.
+    pub fn reload(&self, settings: ClientBuilder) -> Result<(), SettingError> {
+        let (lasting, _changing) = (&self.0.lasting, lock(&self.0.changing));
+        lasting.sharing.check_unchanged(&settings.fleet)?;
+        let (draft, previous) = (Draft::new(&settings)?, self.setup());
+        let setup = Setup::assemble(&settings, draft, lasting, Some(&previous))?;
+        *lock(&self.0.setup) = Arc::new(setup);
+        Ok(())
+    }
+
+    fn setup(&self) -> Arc<Setup> {
+        Arc::clone(&lock(&self.0.setup))
+    }
+
     /// Answers a prompt or a [`ChatRequest`].
     pub async fn chat(&self, request: impl Into<ChatRequest>) -> Result<ChatReply, Error> {
-        self.send(&self.0.chat, &self.0.entries, request.into())
-            .await
+        self.send_chat(request.into()).await
     }
 
     /// Answers as a stream, once its first content has come.
@@ -96,8 +124,7 @@ impl Client {
     /// Until then it is retried and failed over. After that a failure is the stream's last item, and
     /// no second answer is ever spliced on.
     pub async fn stream(&self, request: impl Into<ChatRequest>) -> Result<ChatStream, Error> {
-        self.send(&self.0.stream, &self.0.entries, request.into().into())
-            .await
+        self.send_stream(request.into().into()).await
     }
 
     /// Embeds a text or an [`EmbeddingRequest`], failing over only between compatible models.
@@ -113,94 +140,81 @@ impl Client {
     /// Its tickets take the place of the static answer.
     pub fn queue(&self) -> QueueBuilder<ChatRequest, ChatReply> {
         let client = self.clone();
-        let chat =
-            move |request| client.send(&client.0.deferrable_chat, &client.0.entries, request);
+        let chat = move |request| client.send_deferrable(request, Demands::default());
         Queue::builder(service_fn(chat)).classifier(Ai)
     }
 
     /// Statistics, alerts and the status page.
     pub fn health(&self) -> &Health {
-        &self.0.health
+        &self.0.lasting.health
     }
 
     /// The providers' names, in order.
     pub fn providers(&self) -> impl Iterator<Item = &str> {
-        deployments(&self.0.entries).map(|it| it.endpoint.name())
+        let setup = self.setup();
+        let kept = |it: &Deployment| Some(&*self.0.lasting.circuit(it.name())?.name);
+        let names: Vec<_> = deployments(&setup.everyone.entries)
+            .filter_map(kept)
+            .collect();
+        names.into_iter()
     }
 
-    /// A provider's circuit for chat, to watch or to force.
+    /// The names that a request can [ask for](ChatRequest::model): those of the models, then of the
+    /// providers, then of the embedding models.
+    pub fn models(&self) -> Vec<String> {
+        self.setup().names()
+    }
+
+    /// A provider's circuit for chat, to watch or to force. That for embeddings is `NAME/embeddings`.
+    ///
+    /// Forcing the first open stops embeddings too.
     pub fn breaker(&self, provider: &str) -> Option<&Breaker> {
-        named(&self.0.entries, provider).map(|it| &it.breaker)
+        self.setup().deployment(provider)?;
+        Some(&self.0.lasting.circuit(provider)?.breaker)
     }
 
-    /// A provider's limiter, to watch or to change.
+    /// A provider's limiter, to watch or to change. Its limits are those of its whole account.
     pub fn limiter(&self, provider: &str) -> Option<&Limiter> {
-        named(&self.0.entries, provider).map(|it| &it.limiter)
+        let setup = self.setup();
+        let account = setup.deployment(provider)?.share.limiter.name();
+        Some(&self.0.lasting.share(account, provider)?.limiter)
+    }
+
+    /// Takes a provider out of service, or puts it back. Its calls in flight finish.
+    ///
+    /// Unlike a circuit that is forced open, it raises no alert and does not count as down. It holds
+    /// for this process, and through reloads.
+    pub fn set_maintenance(&self, provider: &str, is_out: bool) -> Result<(), SettingError> {
+        let _changing = lock(&self.0.changing);
+        let setup = self.setup();
+        let own = || setup.deployments().filter(|it| it.provider() == provider);
+        let problem = "is not one of this client's";
+        SettingError::check(own().next().is_some(), "provider", problem)?;
+        for deployment in own() {
+            deployment.maintenance().set(is_out);
+        }
+        Ok(())
+    }
+
+    fn send_chat(&self, request: ChatRequest) -> Reply<ChatRequest> {
+        (self.setup()).send_chat(request, |model| &model.chat, Demands::default())
+    }
+
+    fn send_deferrable(&self, request: ChatRequest, demands: Demands) -> Reply<ChatRequest> {
+        (self.setup()).send_chat(request, |model| &model.deferrable_chat, demands)
+    }
+
+    fn send_stream(&self, request: StreamRequest) -> Reply<StreamRequest> {
+        (self.setup()).send_chat(request, |model| &model.stream, Demands::default())
     }
 
     fn send_embeddings(&self, request: EmbeddingRequest) -> Reply<EmbeddingRequest> {
-        let preferred = request.options().prefer.as_deref();
-        let has_preferred =
-            |space: &&Space| preferred.is_some_and(|p| named(&space.entries, p).is_some());
-        let space = self
-            .0
-            .spaces
-            .iter()
-            .find(has_preferred)
-            .unwrap_or(&self.0.spaces[0]);
-        self.send(&space.stack, &space.entries, request)
-    }
-
-    fn send<R: Operation>(&self, stack: &Stack<R>, entries: &[ChainEntry], request: R) -> Reply<R> {
-        self.send_with(stack, entries, request, Demands::default())
-    }
-
-    fn send_with<R: Operation>(
-        &self,
-        stack: &Stack<R>,
-        entries: &[ChainEntry],
-        mut request: R,
-        demands: Demands,
-    ) -> Reply<R> {
-        let options = request.settings();
-        options.max_cost = options.max_cost.or(self.0.max_cost);
-        let deadline = match options.deadline {
-            // One impatient caller must not open a circuit for all.
-            Some(own) if own < self.0.deadline => Deadline::after(own),
-            own => Deadline::configured(own.unwrap_or(self.0.deadline)),
-        };
-        let mistake = match (options.max_cost, &options.prefer) {
-            (Some(cap), _) if !is_valid_cost(cap) => {
-                Some("`max_cost` must be finite and not negative")
-            }
-            (Some(_), _) if deployments(entries).all(|it| it.endpoint.price().is_none()) => {
-                Some("no provider has a `price` to check `max_cost` against")
-            }
-            (_, Some(name)) if named(&self.0.entries, name).is_none() => {
-                Some("the preferred provider is not one of this client's")
-            }
-            _ => None,
-        };
-        if let Some(mistake) = mistake {
-            let error = Error::new(Outcome::new(Verdict::Invalid).unsent(), mistake);
-            return Box::pin(std::future::ready(Err(error)));
-        }
-        let route = options
-            .prefer
-            .as_deref()
-            .map_or_else(Route::new, Route::prefer);
-        let purse = options.max_cost.map(Purse::new);
-        Box::pin(deadline.scope(stack.clone().oneshot(Call {
-            request,
-            route,
-            purse,
-            demands,
-        })))
+        self.setup().send_embeddings(request)
     }
 }
 
 macro_rules! service {
-    ($request:ty => $reply:ty, |$client:ident, $it:ident| $send:expr) => {
+    ($request:ty => $reply:ty, $send:ident) => {
         impl Service<$request> for Client {
             type Response = $reply;
             type Error = Error;
@@ -210,17 +224,16 @@ macro_rules! service {
                 Poll::Ready(Ok(()))
             }
 
-            fn call(&mut self, $it: $request) -> Self::Future {
-                let $client = &*self;
-                $send
+            fn call(&mut self, request: $request) -> Self::Future {
+                self.$send(request)
             }
         }
     };
 }
 
-service!(ChatRequest => ChatReply, |client, it| client.send(&client.0.chat, &client.0.entries, it));
-service!(StreamRequest => ChatStream, |client, it| client.send(&client.0.stream, &client.0.entries, it));
-service!(EmbeddingRequest => EmbeddingReply, |client, it| client.send_embeddings(it));
+service!(ChatRequest => ChatReply, send_chat);
+service!(StreamRequest => ChatStream, send_stream);
+service!(EmbeddingRequest => EmbeddingReply, send_embeddings);
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

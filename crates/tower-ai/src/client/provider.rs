@@ -9,6 +9,7 @@ use serde_json::Value;
 use tower_ai_breaker::BreakerBuilder;
 use tower_ai_retry::RetryPolicyBuilder;
 
+use super::account::{Account, Capacity, account_settings, endpoint_settings};
 use super::waits::Waits;
 
 /// A change to a builder that starts from the preset.
@@ -22,34 +23,18 @@ pub(super) type Tune<B> = Arc<dyn Fn(B) -> B + Send + Sync>;
 pub struct Provider {
     pub(super) name: String,
     pub(super) endpoint: EndpointBuilder,
-    pub(super) has_own_service: bool,
+    pub(super) api: Option<Api>,
+    pub(super) account: Option<String>,
+    pub(super) capacity: Capacity,
     pub(super) only_chats: bool,
-    pub(super) transport: Vec<Tune<TransportBuilder>>,
+    pub(super) is_in_maintenance: bool,
     pub(super) breaker: Vec<Tune<BreakerBuilder>>,
     pub(super) retry: Vec<Tune<RetryPolicyBuilder>>,
-    pub(super) requests_per_minute: Option<u64>,
-    pub(super) tokens_per_minute: Option<u64>,
-    pub(super) input_tokens_per_minute: Option<u64>,
-    pub(super) output_tokens_per_minute: Option<u64>,
-    pub(super) sheds_overload: bool,
-    pub(super) has_adaptive_concurrency: bool,
-    pub(super) max_in_flight: Option<u32>,
-    pub(super) pool_timeout: Option<Duration>,
     pub(super) waits: Waits,
     pub(super) weight: Option<u32>,
     pub(super) has_embedding_model: bool,
     pub(super) embedding_space: Option<String>,
     pub(super) embedding_price: Option<f64>,
-}
-
-macro_rules! endpoint_settings {
-    ($($(#[$doc:meta])* $name:ident($($argument:ident: $type:ty),+);)+) => {$(
-        $(#[$doc])*
-        pub fn $name(mut self, $($argument: $type),+) -> Self {
-            self.endpoint = self.endpoint.$name($($argument),+);
-            self
-        }
-    )+};
 }
 
 impl Provider {
@@ -78,30 +63,43 @@ impl Provider {
         S: Clone + Send + Sync + 'static,
     {
         let name = name.into();
+        let mut provider = Self::around(Endpoint::from_service(name.clone(), service), name);
+        (provider.capacity.has_own_service, provider.only_chats) = (true, true);
+        provider
+    }
+
+    /// A model on the [`Account`] called `account`, which gives it an address, a key and a quota.
+    ///
+    /// Setting any of those on the provider as well fails the build. Headers and queries add up.
+    pub fn on_account(
+        name: impl Into<String>,
+        account: impl Into<String>,
+        model: impl Into<String>,
+    ) -> Self {
         Self {
-            has_own_service: true,
-            only_chats: true,
-            ..Self::around(Endpoint::from_service(name.clone(), service), name)
+            account: Some(account.into()),
+            ..Self::new(name, Api::default(), "", model)
         }
+    }
+
+    /// The account of a provider that names none.
+    pub(super) fn own_account(&self) -> Account {
+        let endpoint = self.endpoint.clone();
+        let endpoint = self.api.into_iter().fold(endpoint, EndpointBuilder::api);
+        Account::of(self.name.clone(), endpoint, self.capacity.clone())
     }
 
     fn around(endpoint: EndpointBuilder, name: String) -> Self {
         Self {
             endpoint,
             name,
+            api: None,
+            account: None,
+            capacity: Capacity::default(),
             only_chats: false,
-            has_own_service: false,
-            transport: Vec::new(),
+            is_in_maintenance: false,
             breaker: Vec::new(),
             retry: Vec::new(),
-            requests_per_minute: None,
-            tokens_per_minute: None,
-            input_tokens_per_minute: None,
-            output_tokens_per_minute: None,
-            sheds_overload: true,
-            has_adaptive_concurrency: false,
-            max_in_flight: None,
-            pool_timeout: None,
             waits: Waits::default(),
             weight: None,
             has_embedding_model: false,
@@ -154,23 +152,19 @@ impl Provider {
         self
     }
 
+    /// Speaks another API than its account does, at the same address.
+    pub fn api(mut self, api: Api) -> Self {
+        self.api = Some(api);
+        self
+    }
+
+    account_settings!();
+
     endpoint_settings! {
-        /// Reads the key from this environment variable, when the client is built.
-        key_from_env(variable: impl Into<String>);
-        /// Sets the key.
-        key(key: impl Into<String>);
-        /// Sends the key in this header, such as Azure's `api-key`.
-        key_header(name: impl Into<String>);
-        /// Sets a header on every request. Its value is treated as a secret.
-        header(name: impl Into<String>, value: impl Into<String>);
-        /// Adds to every request's query, such as Azure's `api-version`.
-        query(name: impl Into<String>, value: impl Into<String>);
         /// Sets a field, such as `temperature`, for chat requests that do not have it.
         param(name: impl Into<String>, value: impl Into<Value>);
         /// Leaves these fields out of every chat request, with a warning on the reply.
         drop_params(names: impl IntoIterator<Item = impl Into<String>>);
-        /// Follows the rules of a well-known host, such as `mistral`, for one behind a relay.
-        host_rules(host: impl Into<String>);
         /// Sets the output cap to send when one is needed and the request has none. The default is 4096.
         max_output_tokens(tokens: u32);
         /// Names the output cap of an OpenAI-compatible provider, such as `max_completion_tokens`.
@@ -210,60 +204,15 @@ impl Provider {
         self
     }
 
-    /// Sends at most this many requests in any 60 seconds. Without it, limits are learned from replies.
-    pub fn requests_per_minute(mut self, requests: u64) -> Self {
-        self.requests_per_minute = Some(requests);
-        self
-    }
-
-    /// Spends at most this many tokens in any 60 seconds, reserving an estimate for each request.
-    pub fn tokens_per_minute(mut self, tokens: u64) -> Self {
-        self.tokens_per_minute = Some(tokens);
-        self
-    }
-
-    /// Spends at most this many input tokens in any 60 seconds. On Anthropic's API, tokens read from
-    /// its cache do not count.
-    pub fn input_tokens_per_minute(mut self, tokens: u64) -> Self {
-        self.input_tokens_per_minute = Some(tokens);
-        self
-    }
-
-    /// Spends at most this many output tokens in any 60 seconds, going by recent replies.
-    pub fn output_tokens_per_minute(mut self, tokens: u64) -> Self {
-        self.output_tokens_per_minute = Some(tokens);
-        self
-    }
-
-    /// Whether a queue that is steadily losing callers serves the freshest, and refuses the stalest
-    /// early. The default is true. Otherwise it is always first in, first out.
-    pub fn shed_overload(mut self, sheds: bool) -> Self {
-        self.sheds_overload = sheds;
-        self
-    }
-
-    /// Finds how many requests the provider can work on at once, as for a model that you host
-    /// yourself, and queues the rest here. `max_in_flight` is still the most.
-    pub fn adaptive_concurrency(mut self, adapts: bool) -> Self {
-        self.has_adaptive_concurrency = adapts;
-        self
-    }
-
-    /// Caps the requests in flight, each to the end of its body. The default is 1,000.
-    pub fn max_in_flight(mut self, requests: u32) -> Self {
-        self.max_in_flight = Some(requests);
-        self
-    }
-
-    /// How long a request may wait for a place in flight. By default it waits while the line moves.
-    pub fn pool_timeout(mut self, timeout: Duration) -> Self {
-        self.pool_timeout = Some(timeout);
-        self
-    }
-
     /// Makes neighbouring providers that have weights equals, which share traffic by weight.
     pub fn weight(mut self, weight: u32) -> Self {
         self.weight = Some(weight);
+        self
+    }
+
+    /// Starts it [in maintenance](crate::Client::set_maintenance), or puts it there at a reload.
+    pub fn maintenance(mut self, is_out: bool) -> Self {
+        self.is_in_maintenance = is_out;
         self
     }
 
@@ -303,32 +252,6 @@ impl Provider {
         tune: impl Fn(RetryPolicyBuilder) -> RetryPolicyBuilder + Send + Sync + 'static,
     ) -> Self {
         self.retry.push(Arc::new(tune));
-        self
-    }
-
-    /// Changes the transport's settings: connect and write timeouts, a proxy, an extra CA.
-    pub fn transport(
-        mut self,
-        tune: impl Fn(TransportBuilder) -> TransportBuilder + Send + Sync + 'static,
-    ) -> Self {
-        self.transport.push(Arc::new(tune));
-        self
-    }
-
-    /// Sends requests through your own HTTP service, such as a mock, in place of the transport.
-    pub fn http_service<S, B>(mut self, service: S) -> Self
-    where
-        S: tower::Service<
-                ::http::Request<http_body_util::Full<bytes::Bytes>>,
-                Response = ::http::Response<B>,
-                Error: Into<crate::BoxError>,
-                Future: Send,
-            >,
-        S: Clone + Send + Sync + 'static,
-        B: http_body::Body<Error: Into<crate::BoxError>> + Send + 'static,
-    {
-        self.endpoint = self.endpoint.transport(service);
-        self.has_own_service = true;
         self
     }
 }

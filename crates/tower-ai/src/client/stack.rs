@@ -1,30 +1,34 @@
 //! The stack above the providers: static answer → cache → deadline → retry → hedge → chain.
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ai_http_service::{Ai, ChatReply, Endpoint};
-use futures_util::future::BoxFuture;
+use ai_http_service::{Ai, ChatReply, ChatRequest, Endpoint};
 use tower::util::BoxCloneSyncService;
-use tower::{Layer, Service, ServiceExt};
+use tower::{Layer, Service, ServiceExt, service_fn};
 use tower_ai_core::kit::Situation;
-use tower_ai_core::{Classify, Error, SettingError, Verdict};
+use tower_ai_core::{Classify, Error, Rejection, SettingError, Verdict};
 use tower_ai_fallback::cache::Policy;
-use tower_ai_fallback::{AnswerLayer, Cache, CacheLayer, Chain};
+use tower_ai_fallback::{AnswerLayer, CacheLayer, Chain};
 use tower_ai_health::{HealthLayer, Monitor};
 use tower_ai_retry::{DeadlineLayer, HedgeDelay, HedgeLayer, RetryLayer, RetryPolicy};
 
 use super::call::{Call, Operation, Stack};
 use super::deployment::Deployment;
-use super::stale::Answers;
+use super::stale::{AnswerCache, Answers};
 use super::usable::Answer;
 
 /// A deployment's place in a chain.
+#[derive(Clone)]
 pub(super) struct ChainEntry {
     pub(super) deployment: Deployment,
     pub(super) weight: Option<u32>,
 }
+
+/// Whether the static answer is to be given for a request that has failed.
+pub(super) type Covers = Arc<dyn Fn(&ChatRequest, &Error) -> bool + Send + Sync>;
 
 /// The state that all of a client's stacks share.
 pub(super) struct Stacks {
@@ -32,8 +36,9 @@ pub(super) struct Stacks {
     pub(super) has_rivals: bool,
     pub(super) seeks_second_opinion: bool,
     pub(super) hedge: Option<HedgeDelay>,
-    pub(super) cache: Option<Cache<[u8; 32], ChatReply>>,
+    pub(super) cache: Option<AnswerCache>,
     pub(super) static_answer: Option<ChatReply>,
+    pub(super) static_answer_if: Option<Covers>,
     pub(super) overall: Monitor,
 }
 
@@ -103,17 +108,37 @@ impl Stacks {
         )
     }
 
-    pub(super) fn answered<R: Operation<Reply: From<ChatReply>>>(&self, stack: Stack<R>) -> Stack<R>
+    pub(super) fn answered<R: Operation<Reply: From<ChatReply>>>(
+        &self,
+        stack: Stack<R>,
+        as_chat: fn(&R) -> &ChatRequest,
+    ) -> Stack<R>
     where
         Ai: Classify<Call<R>, R::Reply>,
     {
         let Some(answer) = self.static_answer.clone() else {
             return stack;
         };
-        let layer = AnswerLayer::new(move |_: &Call<R>, _| Some(R::Reply::from(answer.clone())));
-        let stack = stack.map_future(|mut call: BoxFuture<'static, _>| {
-            let situation = || Situation::current().with_stand_in(true);
-            poll_fn(move |cx| situation().enter(|| call.as_mut().poll(cx)))
+        let rule = self.static_answer_if.clone();
+        let covers = move |call: &Call<R>, error: &Error| {
+            (rule.as_ref()).is_none_or(|covers| covers(as_chat(&call.request), error))
+        };
+        let outage = Arc::new(Error::rejected(
+            "provider".into(),
+            Rejection::CircuitOpen,
+            None,
+        ));
+        let stack = service_fn({
+            let covers = covers.clone();
+            move |call: Call<R>| {
+                let is_at_hand = covers(&call, &outage);
+                let situation = move || Situation::current().with_stand_in(is_at_hand);
+                let mut reply = stack.clone().oneshot(call);
+                poll_fn(move |cx| situation().enter(|| Pin::new(&mut reply).poll(cx)))
+            }
+        });
+        let layer = AnswerLayer::new(move |call: &Call<R>, error: &Error| {
+            covers(call, error).then(|| R::Reply::from(answer.clone()))
         });
         BoxCloneSyncService::new(layer.classifier(Ai).layer(stack))
     }

@@ -2,6 +2,7 @@
 
 use ai_http_service::{ChatReply, ChatRequest, ChatStream, StreamRequest};
 use sha2::{Digest, Sha256};
+use tower_ai_fallback::Cache;
 use tower_ai_fallback::cache::{Policy, Slot};
 
 use super::call::Call;
@@ -12,13 +13,16 @@ const MAX_STREAM_BYTES: usize = 4 << 20;
 /// A digest, so that the cache holds no prompts.
 type Key = [u8; 32];
 
+pub(super) type AnswerCache = Cache<Key, ChatReply>;
+
 /// Plain and streamed requests share entries, and each gets an answer in its own form.
 #[derive(Clone, Copy)]
 pub(super) struct Answers;
 
 fn key(request: &ChatRequest) -> Option<Key> {
     let options = request.options();
-    let shape = serde_json::to_vec(&(&options.tenant, &options.prefer, request)).ok()?;
+    let asked_of = (&options.model, &options.prefer, &options.only);
+    let shape = serde_json::to_vec(&(&options.tenant, asked_of, request)).ok()?;
     Some(Sha256::digest(shape).into())
 }
 

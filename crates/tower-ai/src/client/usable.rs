@@ -139,10 +139,7 @@ impl Client {
             check: Some(Arc::clone(&check)),
             ..Demands::default()
         };
-        let (stack, entries) = (&self.0.deferrable_chat, &self.0.entries);
-        let reply = self
-            .send_with(stack, entries, request.into(), demands)
-            .await?;
+        let reply = self.send_deferrable(request.into(), demands).await?;
         if reply.report().is_degraded()
             && let Err(objection) = check(&reply)
         {

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use ai_http_service::{Api, Price, TransportBuilder};
 use tower_ai_breaker::BreakerBuilder;
-use tower_ai_core::SettingError;
+use tower_ai_core::{SettingError, Verdict};
 use tower_ai_retry::{Backoff, RetryPolicyBuilder};
 
 use super::schema::{self, Time};
-use crate::{Client, ClientBuilder, Preset, Provider};
+use crate::client::BELONGS_ON_ACCOUNT;
+use crate::{Account, Client, ClientBuilder, Preset, Provider};
 
 trait Optionally: Sized {
     /// Calls `setter` if the file gave a value.
@@ -66,6 +67,17 @@ pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> 
         )
         .set(file.rivals, ClientBuilder::rivals)
         .set_time(file.hedge_after, ClientBuilder::hedge_after);
+    if let Some(names) = file.static_answer_for {
+        let covered = verdicts(&names)?;
+        client = client.static_answer_if(move |_, error| covered.contains(&error.verdict()));
+    }
+    for keys in file.account {
+        let name = keys.name.clone();
+        client = client.account(account(keys).map_err(|error| error.within(&name))?);
+    }
+    for keys in file.model {
+        client = client.model(keys.name, keys.providers);
+    }
     for keys in file.provider {
         let name = keys.name.clone();
         client = client.provider(provider(keys, preset).map_err(|error| error.within(&name))?);
@@ -73,8 +85,16 @@ pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> 
     Ok(client)
 }
 
+fn verdicts(names: &[String]) -> Result<Vec<Verdict>, SettingError> {
+    use Verdict::{Rejected, Throttled, Transient, Unfit, Unusable};
+
+    let choices = [Transient, Throttled, Rejected, Unusable, Unfit].map(|it| (it.as_str(), it));
+    let verdict = |name: &String| choose("static_answer_for", Some(name), &choices);
+    names.iter().map(verdict).collect()
+}
+
 #[cfg(feature = "redis")]
-fn fleet(client: ClientBuilder, file: &schema::File) -> Result<ClientBuilder, SettingError> {
+fn fleet(mut client: ClientBuilder, file: &schema::File) -> Result<ClientBuilder, SettingError> {
     use tower_ai_redis::{Fleet, FleetBuilder, WhenDown};
 
     let policies = [
@@ -93,7 +113,14 @@ fn fleet(client: ClientBuilder, file: &schema::File) -> Result<ClientBuilder, Se
     let fleet = Fleet::builder(url)
         .when_down(when_down)
         .set(file.redis_prefix.clone(), FleetBuilder::prefix);
-    Ok(client.fleet(fleet.build().map_err(|error| error.within("redis"))?))
+    let join = move || fleet.clone().build().map_err(|error| error.within("redis"));
+    client.fleet.join = Some(std::sync::Arc::new(join));
+    client.fleet.keys = vec![
+        Some(url.clone()),
+        file.redis_prefix.clone(),
+        Some(format!("{when_down:?}")),
+    ];
+    Ok(client)
 }
 
 #[cfg(not(feature = "redis"))]
@@ -103,45 +130,114 @@ fn fleet(client: ClientBuilder, file: &schema::File) -> Result<ClientBuilder, Se
     SettingError::check(unused, "redis", "needs the `redis` feature of tower-ai").map(|()| client)
 }
 
-fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingError> {
+fn api(name: Option<&str>) -> Result<Api, SettingError> {
     let apis = [
         ("openai", Api::OpenAi),
         ("anthropic", Api::Anthropic),
         ("gemini", Api::Gemini),
         ("responses", Api::Responses),
     ];
-    let api = choose("api", keys.api.as_deref(), &apis)?;
+    choose("api", name, &apis)
+}
+
+/// Applies the keys that an account and a provider have in common, to either.
+macro_rules! apply_account_keys {
+    ($keys:ident, $target:expr => $type:ident) => {{
+        let target = $target
+            .set($keys.api_key_env, $type::key_from_env)
+            .set($keys.key_header, $type::key_header)
+            .set($keys.host_rules, $type::host_rules)
+            .set($keys.requests_per_minute, $type::requests_per_minute)
+            .set($keys.tokens_per_minute, $type::tokens_per_minute)
+            .set(
+                $keys.input_tokens_per_minute,
+                $type::input_tokens_per_minute,
+            )
+            .set(
+                $keys.output_tokens_per_minute,
+                $type::output_tokens_per_minute,
+            )
+            .set($keys.shed_overload, $type::shed_overload)
+            .set($keys.adaptive_concurrency, $type::adaptive_concurrency)
+            .set($keys.max_in_flight, $type::max_in_flight)
+            .set_time($keys.timeouts.pool, $type::pool_timeout);
+        let headers = $keys.headers.into_iter();
+        let target = headers.fold(target, |it, (name, value)| it.header(name, value));
+        let query = $keys.query.into_iter();
+        query.fold(target, |it, (name, value)| it.query(name, value))
+    }};
+}
+
+/// The transport's keys of an account or a provider, as a change to its builder.
+macro_rules! transport {
+    ($keys:ident) => {{
+        let (times, max_idle, proxy) = ($keys.timeouts, $keys.max_idle, $keys.proxy);
+        let unreadable = |error| SettingError::new("extra_ca", format!("cannot be read: {error}"));
+        let extra_ca = $keys.extra_ca.map(std::fs::read).transpose();
+        let extra_ca = extra_ca.map_err(unreadable)?;
+        move |builder: TransportBuilder| {
+            builder
+                .set_time(times.connect, TransportBuilder::connect_timeout)
+                .set_time(times.write, TransportBuilder::write_timeout)
+                .set_time(times.read, TransportBuilder::read_timeout)
+                .set(max_idle, TransportBuilder::max_idle)
+                .set(proxy.as_ref(), TransportBuilder::proxy)
+                .set(extra_ca.as_ref(), TransportBuilder::extra_ca_pem)
+        }
+    }};
+}
+
+fn account(keys: schema::Account) -> Result<Account, SettingError> {
+    let account = Account::new(keys.name, api(keys.api.as_deref())?, keys.base_url);
+    Ok(apply_account_keys!(keys, account.transport(transport!(keys)) => Account))
+}
+
+/// The builder checks the rest of an account's keys, but sees these as one opaque change.
+fn check_none_for_transport(keys: &schema::Provider) -> Result<(), SettingError> {
+    let given = [
+        ("base_url", keys.base_url.is_some()),
+        ("max_idle", keys.max_idle.is_some()),
+        ("proxy", keys.proxy.is_some()),
+        ("extra_ca", keys.extra_ca.is_some()),
+        ("timeouts.connect", keys.timeouts.connect.is_some()),
+        ("timeouts.write", keys.timeouts.write.is_some()),
+        ("timeouts.read", keys.timeouts.read.is_some()),
+    ];
+    let check =
+        |(key, is_given): (_, bool)| SettingError::check(!is_given, key, BELONGS_ON_ACCOUNT);
+    given.into_iter().try_for_each(check)
+}
+
+fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingError> {
+    let api = api(keys.api.as_deref())?;
     let (breaker, times) = (keys.breaker, keys.timeouts);
     SettingError::check(
         breaker.failures != Some(0),
         "breaker.failures",
         "must be at least 1",
     )?;
-    let extra_ca = keys.extra_ca.map(std::fs::read).transpose();
-    let extra_ca =
-        extra_ca.map_err(|e| SettingError::new("extra_ca", format!("cannot be read: {e}")))?;
-
-    let provider = Provider::new(keys.name, api, keys.base_url, keys.model)
-        .set(keys.api_key_env, Provider::key_from_env)
-        .set(keys.key_header, Provider::key_header)
+    let provider = match (&keys.account, &keys.base_url) {
+        (Some(account), _) => {
+            check_none_for_transport(&keys)?;
+            let provider = Provider::on_account(keys.name, account, keys.model);
+            provider.set(keys.api.map(|_| api), Provider::api)
+        }
+        (None, Some(url)) => {
+            Provider::new(keys.name, api, url, keys.model).transport(transport!(keys))
+        }
+        (None, None) => {
+            return Err(SettingError::new(
+                "base_url",
+                "must be given, or else `account`",
+            ));
+        }
+    };
+    let provider = apply_account_keys!(keys, provider => Provider)
         .set(keys.drop_params, Provider::drop_params)
-        .set(keys.host_rules, Provider::host_rules)
         .set(keys.max_output_tokens, Provider::max_output_tokens)
         .set(keys.output_cap_field, Provider::output_cap_field)
-        .set(keys.requests_per_minute, Provider::requests_per_minute)
-        .set(keys.tokens_per_minute, Provider::tokens_per_minute)
-        .set(
-            keys.input_tokens_per_minute,
-            Provider::input_tokens_per_minute,
-        )
-        .set(
-            keys.output_tokens_per_minute,
-            Provider::output_tokens_per_minute,
-        )
-        .set(keys.shed_overload, Provider::shed_overload)
-        .set(keys.adaptive_concurrency, Provider::adaptive_concurrency)
-        .set(keys.max_in_flight, Provider::max_in_flight)
         .set(keys.weight, Provider::weight)
+        .set(keys.maintenance, Provider::maintenance)
         .set(
             keys.price
                 .map(|price| Price::per_million(price.input, price.output)),
@@ -151,7 +247,6 @@ fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingE
         .set(keys.embedding_space, Provider::embedding_space)
         .set(keys.embedding_price, Provider::embedding_price)
         .set(keys.retry.map(|keys| retry(keys, preset)), Provider::retry)
-        .set_time(times.pool, Provider::pool_timeout)
         .set_time(times.first_token, Provider::first_token_timeout)
         .set_time(times.idle, Provider::idle_timeout)
         .set_time(times.reply, Provider::reply_timeout)
@@ -164,24 +259,7 @@ fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingE
                     breaker.successes_to_close,
                     BreakerBuilder::successes_to_close,
                 )
-        })
-        .transport(move |builder| {
-            builder
-                .set_time(times.connect, TransportBuilder::connect_timeout)
-                .set_time(times.write, TransportBuilder::write_timeout)
-                .set_time(times.read, TransportBuilder::read_timeout)
-                .set(keys.max_idle, TransportBuilder::max_idle)
-                .set(keys.proxy.as_ref(), TransportBuilder::proxy)
-                .set(extra_ca.as_ref(), TransportBuilder::extra_ca_pem)
         });
-    let provider = keys
-        .headers
-        .into_iter()
-        .fold(provider, |p, (name, value)| p.header(name, value));
-    let provider = keys
-        .query
-        .into_iter()
-        .fold(provider, |p, (name, value)| p.query(name, value));
     Ok(keys
         .params
         .into_iter()

@@ -31,7 +31,7 @@ fn in_toml_terms(message: String) -> String {
         "a duration" => "a duration such as \"30s\"",
         "u32" | "u64" | "usize" => "a whole number, not negative",
         "f64" => "a number",
-        "a sequence" => "tables headed [[provider]]",
+        "a sequence" => "a list, or tables with a double heading such as [[provider]]",
         table if table == "a map" || table.starts_with("struct ") => "a table",
         other => other,
     };

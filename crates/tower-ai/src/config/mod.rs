@@ -13,7 +13,7 @@ use crate::{Client, ClientBuilder};
 
 /// A [`Client`]'s settings as TOML, or as part of your own configuration through serde.
 ///
-/// Only a provider's `name`, `base_url` and `model` are required, and an unknown key is an error.
+/// A provider needs only `name`, `model` and `base_url` or `account`. An unknown key is an error.
 ///
 /// ```
 /// let config: tower_ai::Config = r#"
@@ -49,13 +49,13 @@ impl Config {
         let mut config: Self = text
             .parse()
             .map_err(|error: ConfigError| in_file(error.problem))?;
-        for ca in config
-            .0
-            .provider
-            .iter_mut()
-            .filter_map(|provider| provider.extra_ca.as_mut())
-        {
-            *ca = path.with_file_name("").join(&ca);
+        let schema::File {
+            account, provider, ..
+        } = &mut config.0;
+        let of_accounts = account.iter_mut().map(|it| [&mut it.extra_ca]);
+        let of_providers = provider.iter_mut().map(|it| [&mut it.extra_ca]);
+        for file in of_accounts.chain(of_providers).flatten().flatten() {
+            *file = path.with_file_name("").join(&file);
         }
         Ok(config)
     }

@@ -16,6 +16,7 @@ pub(super) struct File {
     pub(super) preset: Option<String>,
     pub(super) deadline: Time,
     pub(super) static_answer: Option<String>,
+    pub(super) static_answer_for: Option<Vec<String>>,
     pub(super) serve_stale_for: Time,
     pub(super) cache_bytes: Option<u64>,
     pub(super) max_cost: Option<f64>,
@@ -26,48 +27,78 @@ pub(super) struct File {
     pub(super) redis: Option<String>,
     pub(super) redis_prefix: Option<String>,
     pub(super) redis_when_down: Option<String>,
+    pub(super) account: Vec<Account>,
     pub(super) provider: Vec<Provider>,
+    pub(super) model: Vec<Model>,
+}
+
+/// A table with an account's keys beside its own. `serde(flatten)` would let unknown keys pass.
+macro_rules! with_account_keys {
+    (struct $table:ident { $($own:tt)* }) => {
+        #[derive(Clone, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(super) struct $table {
+            pub(super) name: String,
+            $($own)*
+            pub(super) api: Option<String>,
+            pub(super) api_key_env: Option<String>,
+            pub(super) key_header: Option<String>,
+            #[serde(default)]
+            pub(super) headers: BTreeMap<String, String>,
+            #[serde(default)]
+            pub(super) query: BTreeMap<String, String>,
+            pub(super) host_rules: Option<String>,
+            pub(super) requests_per_minute: Option<u64>,
+            pub(super) tokens_per_minute: Option<u64>,
+            pub(super) input_tokens_per_minute: Option<u64>,
+            pub(super) output_tokens_per_minute: Option<u64>,
+            pub(super) shed_overload: Option<bool>,
+            pub(super) adaptive_concurrency: Option<bool>,
+            pub(super) max_in_flight: Option<u32>,
+            pub(super) max_idle: Option<usize>,
+            pub(super) proxy: Option<String>,
+            pub(super) extra_ca: Option<PathBuf>,
+        }
+    };
+}
+
+with_account_keys! {
+    struct Account {
+        pub(super) base_url: String,
+        #[serde(default)]
+        pub(super) timeouts: TransportTimeouts,
+    }
+}
+
+with_account_keys! {
+    struct Provider {
+        pub(super) base_url: Option<String>,
+        pub(super) account: Option<String>,
+        pub(super) model: String,
+        #[serde(default)]
+        pub(super) params: BTreeMap<String, serde_json::Value>,
+        pub(super) drop_params: Option<Vec<String>>,
+        pub(super) max_output_tokens: Option<u32>,
+        pub(super) output_cap_field: Option<String>,
+        pub(super) weight: Option<u32>,
+        pub(super) maintenance: Option<bool>,
+        pub(super) price: Option<Price>,
+        pub(super) embedding_model: Option<String>,
+        pub(super) embedding_space: Option<String>,
+        pub(super) embedding_price: Option<f64>,
+        #[serde(default)]
+        pub(super) breaker: Breaker,
+        pub(super) retry: Option<Retry>,
+        #[serde(default)]
+        pub(super) timeouts: Timeouts,
+    }
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Provider {
+pub(super) struct Model {
     pub(super) name: String,
-    pub(super) base_url: String,
-    pub(super) model: String,
-    pub(super) api: Option<String>,
-    pub(super) api_key_env: Option<String>,
-    pub(super) key_header: Option<String>,
-    #[serde(default)]
-    pub(super) headers: BTreeMap<String, String>,
-    #[serde(default)]
-    pub(super) query: BTreeMap<String, String>,
-    #[serde(default)]
-    pub(super) params: BTreeMap<String, serde_json::Value>,
-    pub(super) drop_params: Option<Vec<String>>,
-    pub(super) host_rules: Option<String>,
-    pub(super) max_output_tokens: Option<u32>,
-    pub(super) output_cap_field: Option<String>,
-    pub(super) requests_per_minute: Option<u64>,
-    pub(super) tokens_per_minute: Option<u64>,
-    pub(super) input_tokens_per_minute: Option<u64>,
-    pub(super) output_tokens_per_minute: Option<u64>,
-    pub(super) shed_overload: Option<bool>,
-    pub(super) adaptive_concurrency: Option<bool>,
-    pub(super) max_in_flight: Option<u32>,
-    pub(super) max_idle: Option<usize>,
-    pub(super) weight: Option<u32>,
-    pub(super) price: Option<Price>,
-    pub(super) embedding_model: Option<String>,
-    pub(super) embedding_space: Option<String>,
-    pub(super) embedding_price: Option<f64>,
-    #[serde(default)]
-    pub(super) breaker: Breaker,
-    pub(super) retry: Option<Retry>,
-    #[serde(default)]
-    pub(super) timeouts: Timeouts,
-    pub(super) proxy: Option<String>,
-    pub(super) extra_ca: Option<PathBuf>,
+    pub(super) providers: Vec<String>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -105,4 +136,13 @@ pub(super) struct Timeouts {
     pub(super) first_token: Time,
     pub(super) idle: Time,
     pub(super) reply: Time,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct TransportTimeouts {
+    pub(super) connect: Time,
+    pub(super) write: Time,
+    pub(super) read: Time,
+    pub(super) pool: Time,
 }

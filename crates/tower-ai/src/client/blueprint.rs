@@ -1,0 +1,97 @@
+//! A deployment whose settings have been checked, and that has no circuit or quota yet.
+
+use ai_http_service::{Endpoint, EndpointBuilder, Price};
+use tower_ai_breaker::BreakerBuilder;
+use tower_ai_core::SettingError;
+use tower_ai_ratelimit::Limiter;
+use tower_ai_retry::RetryPolicy;
+
+use super::builder::ClientBuilder;
+use super::deployment::Deployment;
+use super::is_valid_cost;
+use super::lasting::Lasting;
+use super::provider::{Provider, tuned};
+
+pub(super) struct Blueprint {
+    name: String,
+    pub(super) endpoint: Endpoint,
+    breaker: BreakerBuilder,
+    retry: Option<RetryPolicy>,
+}
+
+impl Blueprint {
+    pub(super) fn chat(
+        provider: &Provider,
+        endpoint: EndpointBuilder,
+        client: &ClientBuilder,
+    ) -> Result<Self, SettingError> {
+        let breaker = client.preset.chat_breaker(&provider.name);
+        Self::new(provider.name.clone(), provider, endpoint, breaker, client)
+    }
+
+    pub(super) fn embeddings(
+        provider: &Provider,
+        mut endpoint: EndpointBuilder,
+        client: &ClientBuilder,
+    ) -> Result<Self, SettingError> {
+        if let Some(price) = provider.embedding_price {
+            let problem = "must be finite and not negative";
+            SettingError::check(is_valid_cost(price), "embedding_price", problem)
+                .map_err(|error| error.within(&provider.name))?;
+            endpoint = endpoint.price(Price::per_million(price, 0.0));
+        }
+        let name = format!("{}/embeddings", provider.name);
+        let breaker = client.preset.embeddings_breaker(&name);
+        Self::new(name, provider, endpoint, breaker, client)
+    }
+
+    fn new(
+        name: String,
+        provider: &Provider,
+        endpoint: EndpointBuilder,
+        breaker: BreakerBuilder,
+        client: &ClientBuilder,
+    ) -> Result<Self, SettingError> {
+        let within = |part| move |error: SettingError| error.within(part).within(&provider.name);
+        let timeouts = provider.waits.cuts(client.has_rivals);
+        let endpoint = endpoint.timeouts(timeouts).build()?;
+        let breaker = tuned(breaker, &provider.breaker);
+        breaker.check().map_err(within("breaker"))?;
+        let retry = (!provider.retry.is_empty())
+            .then(|| tuned(client.preset.retry(), &provider.retry).build());
+        Ok(Self {
+            name,
+            endpoint,
+            breaker,
+            retry: retry.transpose().map_err(within("retry"))?,
+        })
+    }
+
+    /// Joins it to what `lasting` holds under its name. Embeddings come with their provider's `chat`.
+    pub(super) fn deploy(
+        self,
+        provider: &Provider,
+        account: &Limiter,
+        chat: Option<&Deployment>,
+        client: &ClientBuilder,
+        lasting: &Lasting,
+    ) -> Result<Deployment, SettingError> {
+        let (model, shown_as) = match chat {
+            Some(_) if provider.has_embedding_model => {
+                (self.endpoint.embedding_model(), &self.name)
+            }
+            _ => (self.endpoint.model(), &provider.name),
+        };
+        Ok(Deployment {
+            model: model.to_owned(),
+            monitor: lasting.health.provider(shown_as),
+            circuit: lasting.keep_circuit(&self.name, self.breaker)?.clone(),
+            chat_circuit: chat.map(|chat| chat.circuit.clone()),
+            share: lasting.keep_share(account, &self.name).clone(),
+            endpoint: self.endpoint,
+            retry: self.retry,
+            seeks_second_opinion: client.seeks_second_opinion,
+            waits: provider.waits,
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! The first half of a build or a reload: all that can fail, with no effect on a running client.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use ai_http_service::EndpointBuilder;
+use tower_ai_core::SettingError;
+use tower_ai_fallback::Cache;
+use tower_ai_ratelimit::LimiterBuilder;
+use tower_ai_retry::RetryPolicy;
+
+use super::account::Account;
+use super::blueprint::Blueprint;
+use super::builder::ClientBuilder;
+use super::is_valid_cost;
+use super::provider::{Provider, tuned};
+use super::stale::AnswerCache;
+
+pub(super) struct Draft {
+    /// Each account's name and quota, those of the providers that are their own included.
+    pub(super) accounts: Vec<(String, LimiterBuilder)>,
+    /// In the order of the builder's.
+    pub(super) providers: Vec<ProviderDraft>,
+    pub(super) retry: RetryPolicy,
+    pub(super) cache: Option<AnswerCache>,
+}
+
+pub(super) struct ProviderDraft {
+    /// Its place in `accounts`.
+    pub(super) account: usize,
+    pub(super) chat: Blueprint,
+    pub(super) embeddings: Blueprint,
+}
+
+impl Draft {
+    pub(super) fn new(client: &ClientBuilder) -> Result<Self, SettingError> {
+        check_settings(client)?;
+        check_names(client)?;
+        let mut accounts = Vec::new();
+        let mut open = |account: &Account| {
+            let within = |error: SettingError| error.within(&account.name);
+            accounts.push((account.name.clone(), account.limiter().map_err(within)?));
+            let endpoint = account.connect(client.preset).map_err(within)?;
+            Ok::<_, SettingError>((accounts.len() - 1, endpoint))
+        };
+        let mut shared = HashMap::new();
+        for account in &client.accounts {
+            let (place, endpoint) = open(account)?;
+            // So that a bad key or address is reported under the account's name.
+            endpoint.clone().build()?;
+            shared.insert(&account.name, (place, endpoint));
+        }
+        let mut providers = Vec::new();
+        for provider in &client.providers {
+            let name = &provider.name;
+            let within = |error: SettingError| error.within(name);
+            provider.waits.warn_if_unreachable(name, client.deadline);
+            let (account, endpoint) = match &provider.account {
+                Some(account) => on_account(provider, shared.get(account)).map_err(within)?,
+                None => open(&provider.own_account())?,
+            };
+            let chat = Blueprint::chat(provider, endpoint.clone(), client)?;
+            let is_checkable = client.max_cost.is_none() || chat.endpoint.price().is_some();
+            let problem = "is needed to check `max_cost` against";
+            SettingError::check(is_checkable, "price", problem).map_err(within)?;
+            providers.push(ProviderDraft {
+                account,
+                chat,
+                embeddings: Blueprint::embeddings(provider, endpoint, client)?,
+            });
+        }
+        let retry = tuned(client.preset.retry(), &client.retry).build();
+        let cache = (client.serve_stale_for).map(|age| Cache::new(client.cache_bytes, age));
+        Ok(Self {
+            accounts,
+            providers,
+            retry: retry.map_err(|error| error.within("retry"))?,
+            cache: cache.transpose()?,
+        })
+    }
+}
+
+fn on_account(
+    provider: &Provider,
+    account: Option<&(usize, EndpointBuilder)>,
+) -> Result<(usize, EndpointBuilder), SettingError> {
+    let (place, account) =
+        account.ok_or_else(|| SettingError::new("account", "is no account's name"))?;
+    if let Some(setting) = (provider.endpoint.key_setting()).or(provider.capacity.any_set()) {
+        return Err(SettingError::new(setting, super::BELONGS_ON_ACCOUNT));
+    }
+    let endpoint = provider.endpoint.clone().on_account(account);
+    Ok((
+        *place,
+        provider
+            .api
+            .into_iter()
+            .fold(endpoint, EndpointBuilder::api),
+    ))
+}
+
+fn check_settings(client: &ClientBuilder) -> Result<(), SettingError> {
+    let check = SettingError::check;
+    let (has_providers, stale) = (!client.providers.is_empty(), client.serve_stale_for);
+    check(has_providers, "provider", "must be given at least once")?;
+    for (setting, time) in [
+        ("deadline", Some(client.deadline)),
+        ("serve_stale_for", stale),
+    ] {
+        let is_valid = time != Some(Duration::ZERO);
+        check(is_valid, setting, "must be longer than zero")?;
+    }
+    check(client.cache_bytes > 0, "cache_bytes", "must be at least 1")?;
+    let is_valid = client.max_cost.is_none_or(is_valid_cost);
+    check(is_valid, "max_cost", "must be finite and not negative")?;
+    for provider in &client.providers {
+        check(provider.weight != Some(0), "weight", "must be at least 1")
+            .map_err(|error| error.within(&provider.name))?;
+    }
+    Ok(())
+}
+
+fn check_names(client: &ClientBuilder) -> Result<(), SettingError> {
+    let providers: Vec<_> = client.providers.iter().map(|it| &*it.name).collect();
+    let is_reserved = |name: &&str| ["cache", "static"].contains(name);
+    let problem = "must not be `cache` or `static`, which mark degraded answers";
+    SettingError::check(!providers.iter().any(is_reserved), "name", problem)?;
+    check_unique(providers.iter().copied(), "is used twice")?;
+    let embeddings: Vec<_> = providers
+        .iter()
+        .map(|it| format!("{it}/embeddings"))
+        .collect();
+    let circuits = providers
+        .iter()
+        .copied()
+        .chain(embeddings.iter().map(String::as_str));
+    check_unique(circuits, "is that of another provider's embeddings")?;
+
+    let accounts = || client.accounts.iter().map(|it| &*it.name);
+    check_unique(accounts(), "is used for two accounts")?;
+    // The name is that of a quota, here and in Redis.
+    let elsewhere = (client.providers.iter()).filter(|it| it.account.as_ref() != Some(&it.name));
+    let names = accounts().chain(elsewhere.map(|it| &*it.name));
+    check_unique(names, "is that of an account that the provider is not on")?;
+
+    let models = client.models.iter().map(|(name, _)| &**name);
+    check_unique(models, "is used for two models")?;
+    for (name, chain) in &client.models {
+        let is_named = !name.trim().is_empty();
+        SettingError::check(is_named, "model.name", "must not be empty")?;
+        let unknown = chain.iter().find(|it| !providers.contains(&it.as_str()));
+        let problem = match (unknown, repeated(chain.iter().map(String::as_str))) {
+            (Some(unknown), _) => format!("lists {unknown:?}, which is no provider's name"),
+            (_, Some(twice)) => format!("lists {twice:?} twice"),
+            _ if chain.is_empty() => "must list at least one".to_owned(),
+            _ => continue,
+        };
+        return Err(SettingError::new("providers", problem).within(name));
+    }
+    Ok(())
+}
+
+fn check_unique<'a>(
+    names: impl Iterator<Item = &'a str>,
+    problem: &str,
+) -> Result<(), SettingError> {
+    match repeated(names) {
+        Some(name) => Err(SettingError::new("name", problem).within(name)),
+        None => Ok(()),
+    }
+}
+
+fn repeated<'a>(mut names: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let mut seen = HashSet::new();
+    names.find(|name| !seen.insert(*name))
+}

@@ -1,0 +1,118 @@
+//! What outlives a reload: circuits, spent quota and health, each by its name.
+//!
+//! Nothing is ever taken out. A provider that one reload drops and the next brings back must not
+//! come back with a fresh quota, and [`Client`](super::Client) lends out references to these.
+
+use std::sync::Arc;
+
+use tower_ai_breaker::{Breaker, BreakerBuilder};
+use tower_ai_core::SettingError;
+use tower_ai_core::latency::Latency;
+use tower_ai_health::Health;
+use tower_ai_ratelimit::{Limiter, LimiterBuilder};
+use tower_ai_retry::RetryPolicy;
+
+use super::maintenance::Maintenance;
+use super::reserve::Reserve;
+use super::sharing::Sharing;
+
+pub(super) struct Lasting {
+    pub(super) health: Health,
+    pub(super) sharing: Sharing,
+    /// It holds the retry budget.
+    pub(super) retry: RetryPolicy,
+    circuits: boxcar::Vec<Circuit>,
+    shares: boxcar::Vec<Share>,
+}
+
+/// A deployment's breaker, with the latencies from which it learns of silence.
+#[derive(Clone)]
+pub(super) struct Circuit {
+    pub(super) name: String,
+    pub(super) breaker: Breaker,
+    pub(super) to_reply: Latency,
+    pub(super) to_first_content: Latency,
+    pub(super) maintenance: Arc<Maintenance>,
+}
+
+/// A deployment's use of its account's quota.
+#[derive(Clone)]
+pub(super) struct Share {
+    deployment: String,
+    pub(super) limiter: Limiter,
+    pub(super) reserve: Reserve,
+}
+
+impl Lasting {
+    pub(super) fn new(health: Health, sharing: Sharing, retry: RetryPolicy) -> Self {
+        Self {
+            health,
+            sharing,
+            retry,
+            circuits: boxcar::Vec::new(),
+            shares: boxcar::Vec::new(),
+        }
+    }
+
+    pub(super) fn circuit(&self, name: &str) -> Option<&Circuit> {
+        let mut circuits = self.circuits.iter().map(|(_, circuit)| circuit);
+        circuits.find(|circuit| circuit.name == name)
+    }
+
+    pub(super) fn share(&self, account: &str, deployment: &str) -> Option<&Share> {
+        let mut shares = self.shares.iter().map(|(_, share)| share);
+        shares.find(|share| share.limiter.name() == account && share.deployment == deployment)
+    }
+
+    /// The circuit called `name`, with these settings from now on.
+    pub(super) fn keep_circuit(
+        &self,
+        name: &str,
+        settings: BreakerBuilder,
+    ) -> Result<&Circuit, SettingError> {
+        if let Some(kept) = self.circuit(name) {
+            return settings.apply_to(&kept.breaker).map(|()| kept);
+        }
+        let (to_reply, to_first_content) = (Latency::new(), Latency::new());
+        let breaker = settings
+            .open_on_silence(to_reply.clone())
+            .open_on_silence(to_first_content.clone())
+            .build()?;
+        self.sharing.breaker(&breaker);
+        Ok(&self.circuits[self.circuits.push(Circuit {
+            name: name.to_owned(),
+            breaker,
+            to_reply,
+            to_first_content,
+            maintenance: Arc::default(),
+        })])
+    }
+
+    /// The limiter of the account called `name`, with these settings from now on.
+    pub(super) fn keep_account(
+        &self,
+        name: &str,
+        settings: LimiterBuilder,
+    ) -> Result<&Limiter, SettingError> {
+        if let Some(Share { limiter, .. }) = self.share(name, name) {
+            return settings.apply_to(limiter).map(|()| limiter);
+        }
+        let limiter = self.sharing.limiter(name, settings).build()?;
+        Ok(&self.add_share(name, limiter).limiter)
+    }
+
+    /// Providers limit each model apart, so each deployment learns in a branch of its own. One that
+    /// has its account's name uses the account's limiter itself.
+    pub(super) fn keep_share(&self, account: &Limiter, deployment: &str) -> &Share {
+        let add = || self.add_share(deployment, self.sharing.branch(deployment, account));
+        self.share(account.name(), deployment).unwrap_or_else(add)
+    }
+
+    fn add_share(&self, deployment: &str, limiter: Limiter) -> &Share {
+        &self.shares[self.shares.push(Share {
+            deployment: deployment.to_owned(),
+            reserve: Reserve::new(limiter.clone()),
+            limiter,
+        })]
+    }
+}

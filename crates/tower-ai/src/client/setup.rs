@@ -1,0 +1,249 @@
+//! A client as one set of settings makes it. It never changes: a reload makes the next, and the
+//! requests that began with this one end with it.
+
+use std::time::Duration;
+
+use ai_http_service::{Api, ChatReply, ChatRequest, EmbeddingRequest, StreamRequest};
+use futures_util::future::BoxFuture;
+use tower::ServiceExt;
+use tower_ai_core::{BoxError, Deadline, Error, Outcome, SettingError, Verdict};
+
+use super::builder::ClientBuilder;
+use super::call::{Call, Operation, Stack};
+use super::choice;
+use super::deployment::Deployment;
+use super::draft::Draft;
+use super::lasting::Lasting;
+use super::spending::Purse;
+use super::stack::{ChainEntry, Stacks};
+use super::stale::AnswerCache;
+use super::usable::{Demands, or_empty};
+use super::{Provider, deployments, is_valid_cost, named};
+
+pub(super) type Reply<R> = BoxFuture<'static, Result<<R as Operation>::Reply, Error>>;
+
+pub(super) struct Setup {
+    /// The first is the default.
+    pub(super) models: Vec<(String, Model)>,
+    /// Every provider in order, for a client with no models and for a provider asked for by name.
+    pub(super) everyone: Model,
+    /// The first is the default. There is at least one.
+    pub(super) spaces: Vec<Space>,
+    /// Each provider's embeddings, whether or not a space uses them.
+    embedders: Vec<ChainEntry>,
+    cache: Option<AnswerCache>,
+    cache_settings: (u64, Option<Duration>),
+    deadline: Duration,
+    max_cost: Option<f64>,
+}
+
+/// A chain of providers for chat.
+pub(super) struct Model {
+    pub(super) entries: Vec<ChainEntry>,
+    pub(super) chat: Stack<ChatRequest>,
+    /// Chat without the static answer, which would leave nothing to defer, and pass no check.
+    pub(super) deferrable_chat: Stack<ChatRequest>,
+    pub(super) stream: Stack<StreamRequest>,
+}
+
+/// Providers whose embeddings are compatible.
+pub(super) struct Space {
+    pub(super) name: String,
+    /// Whether its providers were given a model for embeddings, and do not just use that for chat.
+    pub(super) is_declared: bool,
+    pub(super) entries: Vec<ChainEntry>,
+    stack: Stack<EmbeddingRequest>,
+}
+
+impl Setup {
+    /// The second half of a build or a reload. It changes `lasting`, so whatever could make it fail
+    /// must have been checked for the draft.
+    pub(super) fn assemble(
+        client: &ClientBuilder,
+        draft: Draft,
+        lasting: &Lasting,
+        previous: Option<&Self>,
+    ) -> Result<Self, SettingError> {
+        lasting.retry.adopt(&draft.retry);
+        let accounts = draft.accounts.into_iter();
+        let accounts = accounts.map(|(name, settings)| lasting.keep_account(&name, settings));
+        let accounts = accounts.collect::<Result<Vec<_>, _>>()?;
+        let (mut entries, mut embedders) = (Vec::new(), Vec::new());
+        for (provider, draft) in client.providers.iter().zip(draft.providers) {
+            let account = accounts[draft.account];
+            let chat = (draft.chat).deploy(provider, account, None, client, lasting)?;
+            let embeddings =
+                (draft.embeddings).deploy(provider, account, Some(&chat), client, lasting)?;
+            chat.maintenance().configure(provider.is_in_maintenance);
+            let weight = provider.weight;
+            let entry = |deployment| ChainEntry { deployment, weight };
+            entries.push(entry(chat));
+            embedders.push(entry(embeddings));
+        }
+
+        let cache_settings = (client.cache_bytes, client.serve_stale_for);
+        let same_cache = previous.filter(|it| it.cache_settings == cache_settings);
+        let stacks = Stacks {
+            retry: lasting.retry.clone(),
+            has_rivals: client.has_rivals,
+            seeks_second_opinion: client.seeks_second_opinion,
+            hedge: client.hedge.clone(),
+            cache: same_cache.map_or(draft.cache, |it| it.cache.clone()),
+            static_answer: client.static_answer.clone().map(ChatReply::from_text),
+            static_answer_if: client.static_answer_if.clone(),
+            overall: lasting.health.overall(),
+        };
+        let models = client.models.iter().map(|(name, chain)| {
+            let entry = |name: &String| entries.iter().find(|it| it.deployment.provider() == name);
+            let chain = chain.iter().filter_map(entry).cloned().collect();
+            Ok((name.clone(), Model::new(chain, &stacks)?))
+        });
+        let setup = Self {
+            models: models.collect::<Result<_, SettingError>>()?,
+            everyone: Model::new(entries, &stacks)?,
+            spaces: Space::group(&client.providers, &embedders, &stacks)?,
+            embedders,
+            cache: stacks.cache,
+            cache_settings,
+            deadline: client.deadline,
+            max_cost: client.max_cost,
+        };
+        setup.show_in_health(previous);
+        Ok(setup)
+    }
+
+    /// Every provider's chat, and then every provider's embeddings.
+    pub(super) fn deployments(&self) -> impl Iterator<Item = &Deployment> {
+        deployments(&self.everyone.entries).chain(deployments(&self.embedders))
+    }
+
+    pub(super) fn deployment(&self, name: &str) -> Option<&Deployment> {
+        self.deployments().find(|it| it.name() == name)
+    }
+
+    fn show_in_health(&self, previous: Option<&Self>) {
+        for deployment in self.deployments() {
+            let (name, monitor) = (deployment.name(), &deployment.monitor);
+            let old = previous.and_then(|setup| setup.deployment(name));
+            if old.is_none_or(|old| old.monitor.name() != monitor.name()) {
+                monitor.watch_breaker(&deployment.circuit.breaker);
+            }
+            if monitor.name() == name {
+                monitor.watch_limiter(&deployment.share.limiter);
+            }
+        }
+    }
+
+    /// Sends a chat or a stream through the stack that `stack` picks from its model.
+    pub(super) fn send_chat<R: Operation>(
+        &self,
+        mut request: R,
+        stack: fn(&Model) -> &Stack<R>,
+        demands: Demands,
+    ) -> Reply<R> {
+        match choice::model(self, request.settings()) {
+            Ok(model) => self.send(stack(model), &model.entries, request, demands),
+            Err(unknown) => refuse::<R>(unknown),
+        }
+    }
+
+    pub(super) fn send_embeddings(&self, mut request: EmbeddingRequest) -> Reply<EmbeddingRequest> {
+        match choice::space(self, request.settings()) {
+            Ok(space) => self.send(&space.stack, &space.entries, request, Demands::default()),
+            Err(unknown) => refuse::<EmbeddingRequest>(unknown),
+        }
+    }
+
+    fn send<R: Operation>(
+        &self,
+        stack: &Stack<R>,
+        entries: &[ChainEntry],
+        mut request: R,
+        demands: Demands,
+    ) -> Reply<R> {
+        let options = request.settings();
+        options.max_cost = options.max_cost.or(self.max_cost);
+        let deadline = match options.deadline {
+            // One impatient caller must not open a circuit for all.
+            Some(own) if own < self.deadline => Deadline::after(own),
+            own => Deadline::configured(own.unwrap_or(self.deadline)),
+        };
+        let mistake = match (options.max_cost, &options.prefer) {
+            (Some(cap), _) if !is_valid_cost(cap) => {
+                Some("`max_cost` must be finite and not negative")
+            }
+            (Some(_), _) if deployments(entries).all(|it| it.endpoint.price().is_none()) => {
+                Some("no provider has a `price` to check `max_cost` against")
+            }
+            (_, Some(name)) if named(&self.everyone.entries, name).is_none() => {
+                Some("the preferred provider is not one of this client's")
+            }
+            _ => None,
+        };
+        let route = match mistake.map_or_else(|| choice::route(entries, options), Err) {
+            Ok(route) => route,
+            Err(mistake) => return refuse::<R>(mistake),
+        };
+        let purse = options.max_cost.map(Purse::new);
+        Box::pin(deadline.scope(stack.clone().oneshot(Call {
+            request,
+            route,
+            purse,
+            demands,
+        })))
+    }
+}
+
+fn refuse<R: Operation>(mistake: impl Into<BoxError>) -> Reply<R> {
+    let error = Error::new(Outcome::new(Verdict::Invalid).unsent(), mistake);
+    Box::pin(std::future::ready(Err(error)))
+}
+
+impl Model {
+    fn new(entries: Vec<ChainEntry>, stacks: &Stacks) -> Result<Self, SettingError> {
+        let chat = or_empty(stacks.cached::<ChatRequest>(stacks.live(&entries)?));
+        let stream = or_empty(stacks.cached::<StreamRequest>(stacks.live(&entries)?));
+        Ok(Self {
+            chat: stacks.monitored(stacks.answered(chat.clone(), |request| request)),
+            deferrable_chat: stacks.monitored(chat),
+            stream: stacks.monitored(stacks.answered(stream, |request| request)),
+            entries,
+        })
+    }
+}
+
+impl Space {
+    /// The providers that are most apt for embeddings, in groups whose vectors are compatible.
+    fn group(
+        providers: &[Provider],
+        embedders: &[ChainEntry],
+        stacks: &Stacks,
+    ) -> Result<Vec<Self>, SettingError> {
+        let all = || providers.iter().zip(embedders);
+        let aptness = |(provider, entry): (&Provider, &ChainEntry)| {
+            (
+                provider.has_embedding_model,
+                entry.deployment.endpoint.api() != Api::Anthropic && !provider.only_chats,
+            )
+        };
+        let best = all().map(aptness).max();
+        let mut groups: Vec<(&str, Vec<ChainEntry>)> = Vec::new();
+        for (provider, entry) in all().filter(|&pair| Some(aptness(pair)) == best) {
+            let model = entry.deployment.endpoint.embedding_model();
+            let name = provider.embedding_space.as_deref().unwrap_or(model);
+            match groups.iter_mut().find(|(space, _)| *space == name) {
+                Some((_, entries)) => entries.push(entry.clone()),
+                None => groups.push((name, vec![entry.clone()])),
+            }
+        }
+        let spaces = groups.into_iter().map(|(name, entries)| {
+            Ok(Self {
+                name: name.to_owned(),
+                is_declared: best.is_some_and(|(has_embedding_model, _)| has_embedding_model),
+                stack: stacks.monitored::<EmbeddingRequest>(stacks.live(&entries)?),
+                entries,
+            })
+        });
+        spaces.collect()
+    }
+}
