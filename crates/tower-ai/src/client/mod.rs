@@ -192,6 +192,7 @@ impl Client {
         SettingError::check(own().next().is_some(), "provider", problem)?;
         for deployment in own() {
             deployment.maintenance().set(is_out);
+            deployment.monitor.set_maintenance(is_out);
         }
         Ok(())
     }

@@ -108,7 +108,7 @@ impl Setup {
             deadline: client.deadline,
             max_cost: client.max_cost,
         };
-        setup.show_in_health(previous);
+        setup.show_in_health(lasting, previous);
         Ok(setup)
     }
 
@@ -121,9 +121,16 @@ impl Setup {
         self.deployments().find(|it| it.name() == name)
     }
 
-    fn show_in_health(&self, previous: Option<&Self>) {
+    fn show_in_health(&self, lasting: &Lasting, previous: Option<&Self>) {
+        for old in previous.into_iter().flat_map(Self::deployments) {
+            let shown_as = old.monitor.name();
+            if self.deployments().all(|it| it.monitor.name() != shown_as) {
+                lasting.health.remove(shown_as);
+            }
+        }
         for deployment in self.deployments() {
             let (name, monitor) = (deployment.name(), &deployment.monitor);
+            monitor.set_maintenance(deployment.maintenance().is_on());
             let old = previous.and_then(|setup| setup.deployment(name));
             if old.is_none_or(|old| old.monitor.name() != monitor.name()) {
                 monitor.watch_breaker(&deployment.circuit.breaker);
