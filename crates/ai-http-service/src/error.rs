@@ -11,6 +11,7 @@ pub struct ProviderError {
     pub(crate) status: Option<StatusCode>,
     pub(crate) code: Option<String>,
     pub(crate) message: String,
+    pub(crate) request_id: Option<String>,
 }
 
 impl ProviderError {
@@ -29,11 +30,17 @@ impl ProviderError {
         &self.message
     }
 
+    /// The provider's id for the call, which its support will ask for.
+    pub fn request_id(&self) -> Option<&str> {
+        self.request_id.as_deref()
+    }
+
     pub(crate) fn without_reply(message: String) -> Self {
         Self {
             status: None,
             code: None,
             message,
+            request_id: None,
         }
     }
 }

@@ -1,38 +1,159 @@
 use tower_ai_core::{SettingError, Usage};
 
-/// What a model costs, in dollars.
+/// What a model costs, in dollars for a million tokens.
 ///
 /// ```
-/// use ai_http_service::Price;
-/// use ai_http_service::Usage;
+/// use ai_http_service::{Price, Usage};
 ///
-/// assert_eq!(Price::per_million(2.0, 8.0).cost(&Usage::new(500_000, 250_000)), 3.0);
+/// let price = Price::per_million(2.0, 8.0)
+///     .cache_read(0.2)
+///     .cache_write(2.5)
+///     .above(200_000, Price::per_million(4.0, 12.0));
+///
+/// let mut usage = Usage::new(100_000, 0);
+/// assert_eq!(price.cost(&usage), 0.2);
+/// usage.cached_tokens = 100_000;
+/// assert_eq!(price.cost(&usage), 0.02);
+/// assert_eq!(price.cost(&Usage::new(500_000, 250_000)), 5.0);
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Price {
+    rates: Rates,
+    /// The rates for a call whose prompt has more than this many tokens.
+    tier: Option<(u64, Rates)>,
+    has_many_tiers: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Rates {
     input: f64,
     output: f64,
+    cache_read: Option<f64>,
+    cache_write: Option<f64>,
+    long_cache_write: Option<f64>,
 }
 
 impl Price {
     /// Dollars for a million input tokens, and for a million output tokens.
     pub const fn per_million(input: f64, output: f64) -> Self {
-        Self { input, output }
+        Self {
+            rates: Rates {
+                input,
+                output,
+                cache_read: None,
+                cache_write: None,
+                long_cache_write: None,
+            },
+            tier: None,
+            has_many_tiers: false,
+        }
     }
 
-    /// The cost of `usage`. Cached tokens are charged in full, since discounts vary.
+    /// Sets the rate for input read from the provider's cache. The default is the input rate.
+    #[must_use]
+    pub const fn cache_read(mut self, per_million: f64) -> Self {
+        self.rates.cache_read = Some(per_million);
+        self
+    }
+
+    /// Sets the rate for input written to the provider's cache. The default is the input rate.
+    #[must_use]
+    pub const fn cache_write(mut self, per_million: f64) -> Self {
+        self.rates.cache_write = Some(per_million);
+        self
+    }
+
+    /// Sets the rate for writes that are kept an hour or more. The default is that of other writes.
+    #[must_use]
+    pub const fn long_cache_write(mut self, per_million: f64) -> Self {
+        self.rates.long_cache_write = Some(per_million);
+        self
+    }
+
+    /// Charges the whole call at `price` if its prompt has more than `input_tokens`.
+    ///
+    /// A cache rate that `price` leaves unset keeps its proportion to the input rate. A price has
+    /// one such tier: an endpoint with more fails to build.
+    #[must_use]
+    pub const fn above(mut self, input_tokens: u64, price: Self) -> Self {
+        self.has_many_tiers |= self.tier.is_some() || price.tier.is_some();
+        self.tier = Some((input_tokens, price.rates));
+        self
+    }
+
+    /// The cost of `usage`.
     pub fn cost(&self, usage: &Usage) -> f64 {
-        (usage.input_tokens as f64 * self.input + usage.output_tokens as f64 * self.output) / 1e6
+        let rates = self.rates_for(usage.input_tokens);
+        let [fresh, read, write, long_write] = rates.for_input();
+        // Each count is a part of the one before, even if a provider's figures do not add up.
+        let reads = usage.cached_tokens.min(usage.input_tokens);
+        let writes = usage.cache_write_tokens.min(usage.input_tokens - reads);
+        let long_writes = usage.long_cache_write_tokens.min(writes);
+        let parts = [
+            (usage.input_tokens - reads - writes, fresh),
+            (reads, read),
+            (writes - long_writes, write),
+            (long_writes, long_write),
+            (usage.output_tokens, rates.output),
+        ];
+        let millionths = parts.map(|(tokens, rate)| tokens as f64 * rate);
+        millionths.iter().sum::<f64>() / 1e6
+    }
+
+    /// The most that a call of up to this many tokens can cost, whatever the cache does.
+    pub fn most(&self, input_tokens: u64, output_tokens: u64) -> f64 {
+        let at = |input_tokens: u64| {
+            let rates = self.rates_for(input_tokens);
+            let dearest = rates.for_input().into_iter().fold(0.0, f64::max);
+            (input_tokens as f64 * dearest + output_tokens as f64 * rates.output) / 1e6
+        };
+        // Nothing says that the tier is the dearer of the two.
+        let below_tier = self.tier.map_or(0, |(from, _)| from.min(input_tokens));
+        at(input_tokens).max(at(below_tier))
+    }
+
+    fn rates_for(&self, input_tokens: u64) -> Rates {
+        let base = self.rates;
+        let Some((_, tier)) = self.tier.filter(|(from, _)| input_tokens > *from) else {
+            return base;
+        };
+        let rise = Some(tier.input / base.input).filter(|rise| rise.is_finite());
+        let or_raised = |own: Option<f64>, base: Option<f64>| own.or_else(|| Some(base? * rise?));
+        Rates {
+            cache_read: or_raised(tier.cache_read, base.cache_read),
+            cache_write: or_raised(tier.cache_write, base.cache_write),
+            long_cache_write: or_raised(tier.long_cache_write, base.long_cache_write),
+            ..tier
+        }
     }
 
     pub(crate) fn check(&self) -> Result<(), SettingError> {
-        let valid = |rate: f64| rate.is_finite() && rate >= 0.0;
-        let problem = "must be finite and not negative";
-        SettingError::check(valid(self.input) && valid(self.output), "price", problem)
+        let is_valid = [0, u64::MAX]
+            .map(|input_tokens| self.rates_for(input_tokens))
+            .iter()
+            .flat_map(|rates| rates.for_input().into_iter().chain([rates.output]))
+            .all(|rate| rate.is_finite() && rate >= 0.0);
+        SettingError::check(is_valid, "price", "must be finite and not negative")?;
+        let problem = "may have one tier for long prompts, and no more";
+        SettingError::check(!self.has_many_tiers, "price", problem)
     }
 }
 
+impl Rates {
+    /// For input that is fresh, read from the cache, written to it, and written to it for long.
+    fn for_input(&self) -> [f64; 4] {
+        let write = self.cache_write.unwrap_or(self.input);
+        [
+            self.input,
+            self.cache_read.unwrap_or(self.input),
+            write,
+            self.long_cache_write.unwrap_or(write),
+        ]
+    }
+}
+
+/// Gives `usage` its cost. A price that was set beats a cost that the provider stated.
 pub(crate) fn priced(mut usage: Usage, price: Option<Price>) -> Usage {
-    usage.cost = price.map(|price| price.cost(&usage));
+    usage.cost = price.map(|price| price.cost(&usage)).or(usage.cost);
     usage
 }

@@ -9,6 +9,7 @@ pub(crate) struct Receipt {
     pub(crate) model: Arc<str>,
     pub(crate) latency: Duration,
     pub(crate) usage: Option<Usage>,
+    pub(crate) request_id: Option<String>,
     pub(crate) allowances: Allowances,
     pub(crate) report: Report,
     pub(crate) warnings: Vec<String>,
@@ -45,9 +46,15 @@ macro_rules! receipt_methods {
                 self.receipt.latency
             }
 
-            /// The tokens used and their cost, if the provider said. A stream knows at its end.
+            /// The tokens used and their cost, if the provider said. A stream knows at its end, and
+            /// one that was cut has an [estimate](tower_ai_core::Usage::is_estimate).
             pub fn usage(&self) -> Option<tower_ai_core::Usage> {
                 self.receipt.usage
+            }
+
+            /// The provider's id for the call, which its support will ask for.
+            pub fn request_id(&self) -> Option<&str> {
+                self.receipt.request_id.as_deref()
             }
 
             /// What was left out of the request, or was odd about a reply that could still be read.

@@ -34,26 +34,39 @@ pub fn estimate_tokens(text: impl AsRef<[u8]>) -> u64 {
 /// assert_eq!(ai_http_service::estimate_json_tokens(&part), 1600);
 /// ```
 pub fn estimate_json_tokens(json: &Value) -> u64 {
-    count("", json, |_| ATTACHMENT_TOKENS)
+    count(
+        "",
+        json,
+        |text| estimate_tokens(text),
+        |_| ATTACHMENT_TOKENS,
+    )
 }
 
-/// The same for a cost cap, which a long document must not slip under: its data counts as text.
+/// A guess that errs high, for a cost cap.
+///
+/// Four characters make a token only in words. Tokenizers split numbers, punctuation and mixed case
+/// much finer, so in a table or a key each of those counts as a token.
+pub(crate) fn most_tokens(text: &str) -> u64 {
+    let is_wordlike = |byte: &u8| byte.is_ascii_lowercase() || *byte == b' ';
+    let wordlike = text.bytes().filter(is_wordlike).count() as u64;
+    wordlike.div_ceil(4) + (text.len() as u64 - wordlike)
+}
+
+/// The same for JSON. A long document must not slip under a cap, so its data counts as words do.
 pub(crate) fn most_json_tokens(json: &Value) -> u64 {
-    count("", json, |data| {
+    count("", json, most_tokens, |data| {
         estimate_tokens(data).max(ATTACHMENT_TOKENS)
     })
 }
 
-fn count(field: &str, value: &Value, inline_data: fn(&str) -> u64) -> u64 {
+fn count(field: &str, value: &Value, prose: fn(&str) -> u64, inline_data: fn(&str) -> u64) -> u64 {
+    let within = |field, value| count(field, value, prose, inline_data);
     match value {
         _ if is_image_or_link(field, value) => ATTACHMENT_TOKENS,
         Value::String(text) if is_inline_data(field, text) => inline_data(text),
-        Value::String(text) => estimate_tokens(text),
-        Value::Array(items) => items.iter().map(|it| count(field, it, inline_data)).sum(),
-        Value::Object(fields) => {
-            let each = fields.iter().map(|(name, it)| count(name, it, inline_data));
-            each.sum()
-        }
+        Value::String(text) => prose(text),
+        Value::Array(items) => items.iter().map(|it| within(field, it)).sum(),
+        Value::Object(fields) => fields.iter().map(|(name, it)| within(name, it)).sum(),
         _ => 1,
     }
 }

@@ -1,10 +1,10 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
-use crate::Outcome;
 use crate::kit::lock;
+use crate::{Outcome, Usage};
 
-type Callback = Box<dyn FnOnce(Option<&Outcome>) + Send>;
+type Callback = Box<dyn FnOnce(Option<&Outcome>, Option<Usage>) + Send>;
 
 enum State {
     Running {
@@ -12,8 +12,15 @@ enum State {
         /// `None` once there has been content.
         on_content: Option<Vec<Box<dyn FnOnce() + Send>>>,
     },
-    /// With what went wrong, in words, if that was said.
-    Ended(Option<Outcome>, Option<String>),
+    Ended(Ending),
+}
+
+struct Ending {
+    outcome: Option<Outcome>,
+    /// The outcome's, or an estimate.
+    usage: Option<Usage>,
+    /// What went wrong, in words, if that was said.
+    failure: Option<String>,
 }
 
 /// The verdict on a response whose body is still arriving. It comes late, and once.
@@ -70,31 +77,45 @@ impl Completion {
 
     /// Calls `callback` when the body ends, or now if it has. It gets `None` for an abandoned body.
     pub fn on_end(&self, callback: impl FnOnce(Option<&Outcome>) + Send + 'static) {
-        let outcome = match &mut *lock(&self.0) {
+        self.on_billed(|outcome, _| callback(outcome));
+    }
+
+    /// The same, with what the call consumed. Where no outcome states that, as for an abandoned
+    /// body, it may be an [estimate](Usage::is_estimate).
+    pub fn on_billed(
+        &self,
+        callback: impl FnOnce(Option<&Outcome>, Option<Usage>) + Send + 'static,
+    ) {
+        let (outcome, usage) = match &mut *lock(&self.0) {
             State::Running { on_end, .. } => return on_end.push(Box::new(callback)),
-            State::Ended(outcome, _) => *outcome,
+            State::Ended(ending) => (ending.outcome, ending.usage),
         };
-        callback(outcome.as_ref());
+        callback(outcome.as_ref(), usage);
     }
 
     /// What went wrong, in words, if the body has ended with [`Completer::fail`].
     pub fn failure(&self) -> Option<String> {
         match &*lock(&self.0) {
             State::Running { .. } => None,
-            State::Ended(_, failure) => failure.clone(),
+            State::Ended(ending) => ending.failure.clone(),
         }
     }
 
-    fn end(&self, outcome: Option<Outcome>, failure: Option<String>) {
+    fn end(&self, outcome: Option<Outcome>, estimate: Option<Usage>, failure: Option<String>) {
+        let usage = outcome.and_then(|it| it.usage()).or(estimate);
         let mut state = lock(&self.0);
         let State::Running { on_end, .. } = &mut *state else {
             return;
         };
         let callbacks = std::mem::take(on_end);
-        *state = State::Ended(outcome, failure);
+        *state = State::Ended(Ending {
+            outcome,
+            usage,
+            failure,
+        });
         drop(state);
         for callback in callbacks {
-            callback(outcome.as_ref());
+            callback(outcome.as_ref(), usage);
         }
     }
 }
@@ -111,18 +132,24 @@ impl Completer {
 
     /// Reports how the body ended.
     pub fn complete(self, outcome: impl Into<Outcome>) {
-        self.0.end(Some(outcome.into()), None);
+        self.0.end(Some(outcome.into()), None, None);
+    }
+
+    /// Reports how the body ended, or `None` if it was abandoned, with a guess at its usage.
+    pub fn complete_with_estimate(self, outcome: Option<Outcome>, estimate: Usage) {
+        self.0.end(outcome, Some(estimate), None);
     }
 
     /// Reports that the body ended badly, and why. A status page shows the words.
     pub fn fail(self, outcome: impl Into<Outcome>, why: impl fmt::Display) {
-        self.0.end(Some(outcome.into()), Some(why.to_string()));
+        self.0
+            .end(Some(outcome.into()), None, Some(why.to_string()));
     }
 }
 
 impl Drop for Completer {
     fn drop(&mut self) {
-        self.0.end(None, None);
+        self.0.end(None, None, None);
     }
 }
 

@@ -12,10 +12,16 @@ pub struct Usage {
     pub output_tokens: u64,
     /// The part of `input_tokens` that the service read from its cache.
     pub cached_tokens: u64,
+    /// The part of `input_tokens` that the service wrote to its cache.
+    pub cache_write_tokens: u64,
+    /// The part of `cache_write_tokens` that is kept for an hour or more, which costs extra.
+    pub long_cache_write_tokens: u64,
     /// The part of `output_tokens` spent on reasoning.
     pub reasoning_tokens: u64,
-    /// The cost in dollars, where a price is known.
+    /// The cost in dollars, where a price is known or the service states it.
     pub cost: Option<f64>,
+    /// Whether any of this is a guess, as for a call that ended before the service stated its usage.
+    pub is_estimate: bool,
 }
 
 impl Usage {
@@ -42,8 +48,12 @@ impl Add for Usage {
             input_tokens: self.input_tokens.saturating_add(other.input_tokens),
             output_tokens: self.output_tokens.saturating_add(other.output_tokens),
             cached_tokens: self.cached_tokens.saturating_add(other.cached_tokens),
+            cache_write_tokens: (self.cache_write_tokens).saturating_add(other.cache_write_tokens),
+            long_cache_write_tokens: (self.long_cache_write_tokens)
+                .saturating_add(other.long_cache_write_tokens),
             reasoning_tokens: self.reasoning_tokens.saturating_add(other.reasoning_tokens),
             cost: self.cost.into_iter().chain(other.cost).reduce(f64::add),
+            is_estimate: self.is_estimate || other.is_estimate,
         }
     }
 }

@@ -25,11 +25,18 @@ impl GenAi {
             gen_ai.operation.name = self.operation,
             gen_ai.provider.name = self.provider,
             gen_ai.request.model = self.model,
+            // These three are for the service beneath to record, since only it knows them.
+            tenant = Empty,
+            request_id = Empty,
+            gen_ai.response.model = Empty,
             gen_ai.response.time_to_first_chunk = Empty,
             gen_ai.usage.input_tokens = Empty,
             gen_ai.usage.output_tokens = Empty,
             gen_ai.usage.cache_read.input_tokens = Empty,
+            gen_ai.usage.cache_creation.input_tokens = Empty,
             gen_ai.usage.reasoning.output_tokens = Empty,
+            cost = Empty,
+            usage_is_estimate = Empty,
             "error.type" = Empty,
         )
     }
@@ -78,6 +85,14 @@ fn fill(span: &Span, call: &Call, failed: bool) {
         if usage.cached_tokens > 0 {
             record("gen_ai.usage.cache_read.input_tokens", usage.cached_tokens);
         }
+        if usage.cache_write_tokens > 0 {
+            record(
+                "gen_ai.usage.cache_creation.input_tokens",
+                usage.cache_write_tokens,
+            );
+        }
+        span.record("cost", usage.cost);
+        span.record("usage_is_estimate", usage.is_estimate.then_some(true));
         if usage.reasoning_tokens > 0 {
             record(
                 "gen_ai.usage.reasoning.output_tokens",

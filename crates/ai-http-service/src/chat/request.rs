@@ -227,10 +227,10 @@ impl ChatRequest {
 
     /// A guess at the prompt's tokens, tools and attachments included. See [`estimate_json_tokens`].
     pub fn estimated_tokens(&self) -> u64 {
-        self.tokens(estimate_json_tokens)
+        self.tokens(estimate_json_tokens, |text| estimate_tokens(text))
     }
 
-    pub(crate) fn tokens(&self, in_message: fn(&Value) -> u64) -> u64 {
+    pub(crate) fn tokens(&self, in_message: fn(&Value) -> u64, in_field: fn(&str) -> u64) -> u64 {
         let messages = self
             .messages
             .iter()
@@ -240,7 +240,7 @@ impl ChatRequest {
             .iter()
             .filter(|(_, value)| value.get().starts_with(['[', '{']));
         messages
-            .chain(structured.map(|(_, value)| estimate_tokens(value.get())))
+            .chain(structured.map(|(_, value)| in_field(value.get())))
             .sum()
     }
 

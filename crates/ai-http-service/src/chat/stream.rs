@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use futures_util::Stream;
-use tower_ai_core::{Completion, Error, Verdict};
+use tower_ai_core::{Completion, Error, Usage, Verdict};
 
 use super::{Answer, ChatReply, Delta, FinishReason, OpenAiEvents};
+use crate::Price;
 use crate::endpoint::ReplyBody;
 use crate::error::unsent;
 use crate::inspect::Watch;
@@ -59,6 +60,14 @@ impl ChatStream {
             started: false,
             completion: None,
             receipt,
+        }
+    }
+
+    /// Gives a better guess at the prompt and the price, for if the provider never states its usage.
+    #[doc(hidden)]
+    pub fn assume(&mut self, prompt: Usage, price: Option<Price>) {
+        if let Some(watch) = &mut self.live {
+            (watch.reader.unbilled.prompt, watch.reader.unbilled.price) = (prompt, price);
         }
     }
 

@@ -14,10 +14,9 @@ use tower_service::Service;
 
 use crate::fields::{CAP_NAMES, Fields};
 use crate::inspect::Rules;
-use crate::price::priced;
 use crate::quirks::Quirk;
 use crate::secrets::Secrets;
-use crate::tokens::most_json_tokens;
+use crate::tokens::{most_json_tokens, most_tokens};
 use crate::{Api, ChatReply, ChatRequest, Counting, Price};
 pub use builder::EndpointBuilder;
 use own::Answerer;
@@ -153,13 +152,18 @@ impl Endpoint {
             .or(needed.then_some(inner.max_output_tokens))
     }
 
-    /// The most that `request` should use: its estimated prompt, and the cap for each choice.
+    /// The most that `request` should use: a high guess at its prompt, and the cap for each choice.
     ///
+    /// Its cost takes the prompt at the dearest rate, which may be that for writing to the cache.
     /// Where no cap is sent, `max_output_tokens` stands in for it. The data of a sound or a file
     /// counts as text, since nothing else in the request bounds it.
     pub fn worst_case(&self, request: &ChatRequest) -> Usage {
-        let usage = Usage::new(request.tokens(most_json_tokens), self.most_output(request));
-        priced(usage, self.price())
+        let input = request.tokens(most_json_tokens, most_tokens);
+        let mut usage = Usage::new(input, self.most_output(request));
+        usage.cost = self
+            .price()
+            .map(|price| price.most(input, usage.output_tokens));
+        usage
     }
 
     /// The output tokens of [`worst_case`](Self::worst_case), without reading the prompt.

@@ -44,10 +44,7 @@ impl Endpoint {
             request = request.max_output_tokens(cap);
         }
         let mut reply = clock.run(answerer(request)).await??;
-        let usage = reply.usage().map(|usage| match self.price() {
-            None => usage,
-            price => priced(usage, price),
-        });
+        let usage = reply.usage().map(|usage| priced(usage, self.price()));
         let model = Some(&reply.receipt.model).filter(|model| !model.is_empty());
         let outcome = Outcome::new(Verdict::Success).with_usage(usage);
         let mut receipt = self.receipt(model.unwrap_or(&self.0.model), outcome, clock);

@@ -3,7 +3,7 @@ use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
-use tower_ai_core::{Deadline, Error, Outcome, Report, Verdict};
+use tower_ai_core::{Deadline, Error, Outcome, Report, Usage, Verdict};
 use tower_service::Service;
 
 use super::Endpoint;
@@ -101,14 +101,17 @@ impl Endpoint {
         let Accepted {
             judge,
             source,
-            reader,
+            mut reader,
             warnings,
         } = self.send_chat(&request, true, clock).await?;
+        reader.unbilled.prompt = Usage::new(request.estimated_tokens(), 0);
+        let id_in_headers = judge.request_id(None);
         let (mut watch, completion) = Watch::new(judge, source, reader, Deadline::current());
         let outcome = clock.run(watch.open_pieces()).await??;
         let model = watch.reader.model.as_ref().unwrap_or(&self.0.model);
         let receipt = Receipt {
             warnings,
+            request_id: id_in_headers.or_else(|| watch.id_in_body()),
             ..self.receipt(model, outcome, clock)
         };
         Ok(ChatStream::live(watch, completion, receipt))
@@ -171,6 +174,7 @@ impl Endpoint {
         Ok(Whole {
             receipt: Receipt {
                 warnings,
+                request_id: judge.request_id(reader.id.as_deref()),
                 ..self.receipt(model, outcome, clock)
             },
             judge,
@@ -186,6 +190,7 @@ impl Endpoint {
             model: Arc::clone(model),
             latency: clock.start.elapsed(),
             usage: outcome.usage(),
+            request_id: None,
             allowances: outcome.allowances(),
             report,
             warnings: Vec::new(),

@@ -257,6 +257,7 @@ fn note(head: &mut Parts, error: &Error) -> Outcome {
             status: Some(head.status),
             code: None,
             message: error.to_string(),
+            request_id: None,
         }));
     error.outcome()
 }

@@ -28,6 +28,15 @@ pub(crate) use watch::Watch;
 /// The status has already said most of it, so an error's body is not waited for long.
 const ERROR_BODY_WAIT: Duration = Duration::from_secs(5);
 
+/// Where OpenAI and its followers, Anthropic, Bedrock, Azure and Mistral put a call's id.
+const REQUEST_ID_HEADERS: [&str; 5] = [
+    "x-request-id",
+    "request-id",
+    "x-amzn-requestid",
+    "apim-request-id",
+    "mistral-correlation-id",
+];
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Rules {
     pub(crate) timeouts: Timeouts,
@@ -86,6 +95,16 @@ impl Judge {
         reader.usage.map(|usage| priced(usage, self.rules.price))
     }
 
+    /// The provider's id for the call, from a header or else from the body. It is safe to log.
+    pub(crate) fn request_id(&self, in_body: Option<&str>) -> Option<String> {
+        let in_headers = REQUEST_ID_HEADERS.iter();
+        let in_headers = in_headers.filter_map(|name| self.headers.get(*name)?.to_str().ok());
+        let is_an_id =
+            |id: &&str| (1..=200).contains(&id.len()) && id.bytes().all(|it| it.is_ascii_graphic());
+        let id = in_headers.chain(in_body).find(is_an_id)?;
+        Some(self.secrets.excerpt(id))
+    }
+
     pub(crate) fn outcome(&self, verdict: Verdict) -> Outcome {
         hints::outcome(verdict, &self.headers, None)
     }
@@ -98,6 +117,7 @@ impl Judge {
                 status: Some(self.status),
                 code,
                 message,
+                request_id: self.request_id(None),
             },
         )
     }

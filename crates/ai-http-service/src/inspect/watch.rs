@@ -86,8 +86,16 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
         (Box::new(watch), completion)
     }
 
+    /// What the provider stated, or an estimate if the answer broke off before it did.
     pub(crate) fn usage(&self) -> Option<Usage> {
-        self.judge.usage(&self.reader)
+        match self.reader.has_unbilled_content() && !self.reader.is_whole() {
+            true => Some(self.reader.estimate(self.judge.rules.price)),
+            false => self.judge.usage(&self.reader),
+        }
+    }
+
+    pub(crate) fn id_in_body(&self) -> Option<String> {
+        self.judge.request_id(self.reader.id.as_deref())
     }
 
     pub(crate) fn reply_limit(&self) -> usize {
@@ -291,12 +299,24 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
         let Some(completer) = self.completer.take() else {
             return;
         };
-        self.failure = failure;
-        self.reader.progressed = true;
         let usage = self.usage();
+        self.failure = failure.map(|error| usage.into_iter().fold(error, Error::with_usage));
+        self.reader.progressed = true;
         match &self.failure {
             Some(error) => completer.fail(error.outcome().with_usage(usage), error),
-            None => completer.complete(Outcome::new(Verdict::Success).with_usage(usage)),
+            None => completer.complete_with_estimate(
+                Some(Outcome::new(Verdict::Success).with_usage(usage)),
+                self.reader.estimate(self.judge.rules.price),
+            ),
+        }
+    }
+}
+
+/// The provider bills for what it wrote before the caller hung up.
+impl<B> Drop for Watch<B> {
+    fn drop(&mut self) {
+        if let Some(completer) = self.completer.take() {
+            completer.complete_with_estimate(None, self.reader.estimate(self.judge.rules.price));
         }
     }
 }

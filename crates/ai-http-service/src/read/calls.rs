@@ -82,6 +82,7 @@ impl Reader {
         whole: bool,
     ) -> Result<(), Fault> {
         self.content();
+        self.unbilled.add(piece.name.len() + piece.arguments.len());
         if self.choice > 0 {
             return Ok(());
         }

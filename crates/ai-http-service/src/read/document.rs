@@ -12,6 +12,7 @@ pub(crate) struct Document<'a> {
     #[serde(rename = "type")]
     pub(crate) kind: Loose<'a>,
     pub(crate) object: Loose<'a>,
+    pub(crate) id: Loose<'a>,
     pub(crate) model: Loose<'a>,
     pub(crate) error: Option<&'a RawValue>,
     pub(crate) usage: Loose<'a, Counts<'a>>,
@@ -39,6 +40,8 @@ pub(crate) struct Document<'a> {
     pub(crate) usage_metadata: Loose<'a, Counts<'a>>,
     #[serde(rename = "modelVersion")]
     pub(crate) model_version: Loose<'a>,
+    #[serde(rename = "responseId")]
+    pub(crate) response_id: Loose<'a>,
     // Embeddings
     pub(crate) data: Loose<'a, Embedding<'a>>,
     pub(crate) embeddings: Loose<'a, Embedding<'a>>,

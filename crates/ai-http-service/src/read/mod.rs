@@ -6,6 +6,7 @@ pub(crate) mod document;
 mod loose;
 mod mend;
 mod parts;
+mod unbilled;
 mod usage;
 mod vector;
 mod wording;
@@ -26,6 +27,7 @@ pub(crate) use complaint::{Complaint, by_status};
 use document::Document;
 pub(crate) use loose::Loose;
 pub(crate) use parts::arguments;
+use unbilled::Unbilled;
 
 /// Finish reasons by which an engine says that it did not finish, in lower case.
 const GAVE_UP: [&str; 13] = [
@@ -92,7 +94,10 @@ pub(crate) struct Reader {
     pub(crate) pieces: VecDeque<Piece>,
     pub(crate) shape: Shape,
     pub(crate) model: Option<Arc<str>>,
+    /// The provider's name for the reply.
+    pub(crate) id: Option<String>,
     pub(crate) usage: Option<Usage>,
+    pub(crate) unbilled: Unbilled,
     pub(crate) vectors: Vec<Vec<f32>>,
     /// Why the first choice stopped.
     pub(crate) finish: Option<FinishReason>,
@@ -193,8 +198,15 @@ impl Reader {
             if document.kind.text() == "error" || document.object.text() == "error" {
                 return Err(Fault::Reported(Complaint::read(json).into()));
             }
-            self.note(document)?;
-            self.dispatch(document, whole)
+            let stated_output = |reader: &Self| reader.usage.map_or(0, |it| it.output_tokens);
+            let before = stated_output(self);
+            let read = self
+                .note(document)
+                .and_then(|()| self.dispatch(document, whole));
+            if stated_output(self) > before {
+                self.unbilled.clear();
+            }
+            read
         })
     }
 
@@ -223,6 +235,10 @@ impl Reader {
                 .find(|name| !name.is_empty())
                 .map(Arc::from);
         }
+        if self.id.is_none() {
+            let ids = [document.id.text(), document.response_id.text()];
+            self.id = ids.into_iter().find(|id| !id.is_empty()).map(String::from);
+        }
         no_error(document.error)
     }
 
@@ -249,6 +265,7 @@ impl Reader {
     pub(crate) fn text(&mut self, kind: fn(String) -> Delta, text: &str) {
         if !text.is_empty() {
             self.content();
+            self.unbilled.add(text.len());
             if self.choice == 0 {
                 let delta = kind(text.to_owned());
                 self.has_text |= delta.text().is_some();

@@ -1,4 +1,5 @@
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use tower_ai_core::Usage;
 
 use super::loose::Loose;
@@ -20,6 +21,11 @@ pub(crate) struct Counts<'a> {
     output_tokens_details: Loose<'a, Details<'a>>,
     cache_creation_input_tokens: Loose<'a>,
     cache_read_input_tokens: Loose<'a>,
+    cache_creation: Loose<'a, Details<'a>>,
+    cost: Option<&'a RawValue>,
+    cost_details: Loose<'a, Details<'a>>,
+    is_byok: Loose<'a>,
+    cost_in_usd_ticks: Loose<'a>,
     #[serde(rename = "promptTokenCount")]
     prompt: Loose<'a>,
     #[serde(rename = "toolUsePromptTokenCount")]
@@ -38,6 +44,25 @@ struct Details<'a> {
     cached_tokens: Loose<'a>,
     reasoning_tokens: Loose<'a>,
     thinking_tokens: Loose<'a>,
+    cache_write_tokens: Loose<'a>,
+    ephemeral_1h_input_tokens: Loose<'a>,
+    ephemeral_24h_input_tokens: Loose<'a>,
+    upstream_inference_cost: Option<&'a RawValue>,
+}
+
+/// xAI states costs in these.
+const TICKS_IN_A_DOLLAR: f64 = 1e10;
+
+/// A number of dollars, bare or as the total in Perplexity's list of costs.
+fn dollars(json: Option<&RawValue>) -> Option<f64> {
+    #[derive(Deserialize)]
+    struct Itemised {
+        total_cost: f64,
+    }
+    let json = json?.get();
+    let total = |_| serde_json::from_str(json).map(|it: Itemised| it.total_cost);
+    let dollars = json.parse().or_else(total).ok();
+    dollars.filter(|it| (0.0..f64::INFINITY).contains(it))
 }
 
 fn sum(counts: &[&Loose<'_>]) -> Option<u64> {
@@ -48,6 +73,15 @@ fn sum(counts: &[&Loose<'_>]) -> Option<u64> {
 }
 
 impl Counts<'_> {
+    fn stated_cost(&self) -> Option<f64> {
+        let ticks = || Some(self.cost_in_usd_ticks.number()? as f64 / TICKS_IN_A_DOLLAR);
+        // With the user's own key, OpenRouter's cost is only its fee, and the model's maker bills the rest.
+        let upstream = (self.cost_details.object())
+            .filter(|_| matches!(self.is_byok, Loose::True))
+            .and_then(|details| dollars(details.upstream_inference_cost));
+        Some(dollars(self.cost).or_else(ticks)? + upstream.unwrap_or(0.0))
+    }
+
     /// Raises `usage` to these counts. A stream's are cumulative, and each may leave some out.
     pub(super) fn update(&self, usage: &mut Option<Usage>) {
         let anthropic = [
@@ -81,6 +115,14 @@ impl Counts<'_> {
             .or(self.num_cached_tokens.number())
             .or(self.cache_read_input_tokens.number())
             .or(self.cached_content.number());
+        let written = (of_input.and_then(|details| details.cache_write_tokens.number()))
+            .or(self.cache_creation_input_tokens.number());
+        let written_for_long = self.cache_creation.object().and_then(|kept| {
+            sum(&[
+                &kept.ephemeral_1h_input_tokens,
+                &kept.ephemeral_24h_input_tokens,
+            ])
+        });
         let of_output = self
             .completion_tokens_details
             .object()
@@ -90,6 +132,7 @@ impl Counts<'_> {
         });
 
         let usage = usage.get_or_insert_default();
+        usage.cost = self.stated_cost().or(usage.cost);
         // Gemini's early events only guess at the prompt, and may guess too high.
         if self.prompt.number() > Some(0) {
             usage.input_tokens = 0;
@@ -98,6 +141,8 @@ impl Counts<'_> {
             (&mut usage.input_tokens, input),
             (&mut usage.output_tokens, output),
             (&mut usage.cached_tokens, cached),
+            (&mut usage.cache_write_tokens, written),
+            (&mut usage.long_cache_write_tokens, written_for_long),
             (
                 &mut usage.reasoning_tokens,
                 reasoning.or(self.thoughts.number()),

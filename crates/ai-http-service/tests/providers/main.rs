@@ -1,6 +1,7 @@
 //! Endpoints and inspection against scripted providers, on paused time.
 
 mod cases;
+mod costs;
 mod dialects;
 mod embeddings;
 mod gateway;

@@ -179,6 +179,13 @@ impl Error {
         })
     }
 
+    /// Says what the failed call consumed.
+    #[must_use]
+    pub fn with_usage(mut self, usage: crate::Usage) -> Self {
+        self.0.outcome = self.0.outcome.with_usage(usage);
+        self
+    }
+
     pub(crate) fn outcome_mut(&mut self) -> &mut Outcome {
         &mut self.0.outcome
     }

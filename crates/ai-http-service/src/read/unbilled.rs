@@ -1,0 +1,58 @@
+//! What an answer has cost when its provider has not said.
+//!
+//! Most providers state usage in a stream's last event, but bill for what they wrote before a stream
+//! was dropped or cut. So the reader counts the content that has come since output was last stated.
+//! Four bytes make about a token in any script, and no piece of a stream is less than one.
+//!
+//! Say Anthropic opens with 900 tokens in and 1 out, and 35 pieces with 180 bytes follow before the
+//! caller hangs up. The estimate is 900 in and 1 + 45 out.
+
+use tower_ai_core::Usage;
+
+use super::Reader;
+use crate::Price;
+use crate::price::priced;
+
+#[derive(Default)]
+pub(crate) struct Unbilled {
+    bytes: u64,
+    pieces: u64,
+    /// What to take the prompt for, if the provider never says.
+    pub(crate) prompt: Usage,
+    /// What the provider seems to charge, if it states costs and no price is set.
+    pub(crate) price: Option<Price>,
+}
+
+impl Unbilled {
+    pub(super) fn add(&mut self, bytes: usize) {
+        self.bytes = self.bytes.saturating_add(bytes as u64);
+        self.pieces += u64::from(bytes > 0);
+    }
+
+    pub(super) fn clear(&mut self) {
+        (self.bytes, self.pieces) = (0, 0);
+    }
+
+    fn tokens(&self) -> u64 {
+        self.bytes.div_ceil(4).max(self.pieces)
+    }
+}
+
+impl Reader {
+    /// Whether content has come that no stated usage covers.
+    pub(crate) fn has_unbilled_content(&self) -> bool {
+        self.unbilled.pieces > 0
+    }
+
+    /// The stated usage, with a guess at what it leaves out.
+    pub(crate) fn estimate(&self, price: Option<Price>) -> Usage {
+        let stated = self.usage.unwrap_or_default();
+        let mut usage = match stated.input_tokens {
+            0 => self.unbilled.prompt,
+            _ => stated,
+        };
+        usage.output_tokens = stated.output_tokens.saturating_add(self.unbilled.tokens());
+        usage.is_estimate = true;
+        priced(usage, price.or(self.unbilled.price))
+    }
+}
