@@ -1,0 +1,279 @@
+//! Who may go, who waits and who is refused.
+//!
+//! A call goes while what is spent and what is set aside come to less than the limit. So the whole
+//! budget can be used, and only the last call to go can overspend it. If the limit is reached only
+//! by what is set aside, the call waits, since most of a worst case comes back.
+//!
+//! Say $1 is left, and calls may cost $0.30 but do cost $0.05. Four go at once and the fifth waits.
+//! Each that ends lets another go, until twenty have been paid for. The rest are then refused.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use tower_ai_core::kit::{Within, after, lock};
+use tower_ai_core::{Deadline, Error, Patience, SettingError};
+
+use crate::ledger::{Ledger, MOST_DOLLARS, Nanos, dollars, nanos};
+use crate::refusal::{BudgetSpent, busy};
+use crate::sharing::Sharing;
+use crate::{Charge, Purse};
+
+const MAX_WAITERS: usize = 10_000;
+const LONGEST_PERIOD: Duration = Duration::from_secs(3660 * 24 * 3600);
+
+/// How long a call with no deadline waits for others to settle.
+const MAX_WAIT: Duration = Duration::from_secs(120);
+
+/// Dollars over a rolling period. Clones share it.
+///
+/// However many calls run at once, it is overspent by at most one call's worst case. It lives in
+/// memory, so a restart forgets what was spent unless you [`restore`](Self::restore) it or share it
+/// through `tower-ai-redis`.
+#[derive(Clone)]
+pub struct Budget(pub(crate) Arc<Inner>);
+
+pub(crate) struct Inner {
+    name: Arc<str>,
+    pub(crate) state: Mutex<State>,
+}
+
+pub(crate) struct State {
+    pub(crate) limit: Nanos,
+    pub(crate) ledger: Ledger,
+    /// The worst cases of this process's calls in flight.
+    pub(crate) held: Nanos,
+    pub(crate) waiters: VecDeque<Waiter>,
+    pub(crate) sharing: Option<Sharing>,
+}
+
+pub(crate) struct Waiter {
+    pub(crate) worst: Nanos,
+    pub(crate) answer: oneshot::Sender<Result<Share, Error>>,
+}
+
+/// Answers to waiters. They are sent outside the lock, since one that nobody takes locks it again.
+pub(crate) type Answers = Vec<(Waiter, Result<Share, Error>)>;
+
+/// A snapshot of a [`Budget`], in dollars.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Status {
+    /// What may be spent in a period.
+    pub limit: f64,
+    /// How long each cost counts.
+    pub period: Duration,
+    /// What was spent in the last period.
+    pub spent: f64,
+    /// What this process has set aside for calls in flight.
+    pub reserved: f64,
+}
+
+impl Budget {
+    /// Allows `dollars` in any stretch of time as long as `per`.
+    pub fn new(
+        name: impl Into<Arc<str>>,
+        dollars: f64,
+        per: Duration,
+    ) -> Result<Self, SettingError> {
+        Self::check(dollars, per)?;
+        let state = Mutex::new(State {
+            limit: nanos(dollars),
+            ledger: Ledger::new(per),
+            held: 0,
+            waiters: VecDeque::new(),
+            sharing: None,
+        });
+        let name = name.into();
+        Ok(Self(Arc::new(Inner { name, state })))
+    }
+
+    fn check(dollars: f64, per: Duration) -> Result<(), SettingError> {
+        let is_valid = (0.0..=MOST_DOLLARS).contains(&dollars);
+        SettingError::check(is_valid, "dollars", "must be from 0 to a billion")?;
+        let is_valid = (Duration::from_secs(1)..=LONGEST_PERIOD).contains(&per);
+        SettingError::check(is_valid, "per", "must be from a second to ten years")
+    }
+
+    /// The budget's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The charge for a call that may cost up to `worst` dollars.
+    pub fn charge(&self, worst: f64) -> Charge {
+        Purse::new(None, Some(self.clone())).charge(worst)
+    }
+
+    /// Changes the limit and the period. What was spent stays spent.
+    pub fn set_limit(&self, dollars: f64, per: Duration) -> Result<(), SettingError> {
+        Self::check(dollars, per)?;
+        self.update(|state, now| {
+            state.limit = nanos(dollars);
+            state.ledger.set_period(now, per);
+        });
+        Ok(())
+    }
+
+    /// Counts `dollars` that were spent `at` an earlier time, as read from your records at start-up.
+    ///
+    /// Order does not matter, and a cost older than the period is ignored. So is any cost given to a
+    /// budget that is shared through Redis, which has it already.
+    pub fn restore(&self, at: SystemTime, dollars: f64) {
+        let age = at.elapsed().unwrap_or_default();
+        self.update(|state, now| {
+            if state.sharing.is_none() && dollars.is_finite() {
+                state.ledger.add(now, age, nanos(dollars));
+            }
+        });
+    }
+
+    /// What is spent and set aside.
+    pub fn status(&self) -> Status {
+        let mut state = lock(&self.0.state);
+        Status {
+            limit: dollars(state.limit),
+            period: state.ledger.period(),
+            spent: dollars(state.ledger.spent(Instant::now())),
+            reserved: dollars(state.held),
+        }
+    }
+
+    /// Sets `worst` aside, after any wait for other calls to settle.
+    pub(crate) async fn reserve(
+        &self,
+        worst: Nanos,
+        deadline: Option<Deadline>,
+    ) -> Result<Share, Error> {
+        let (answer, answered) = oneshot::channel();
+        let (has_joined, is_shared) = self.update(|state, _| {
+            if state.waiters.len() >= MAX_WAITERS {
+                state.waiters.retain(|waiter| !waiter.answer.is_closed());
+            }
+            let has_room = state.waiters.len() < MAX_WAITERS;
+            state
+                .waiters
+                .extend(has_room.then_some(Waiter { worst, answer }));
+            (has_room, state.sharing.is_some())
+        });
+        if !has_joined {
+            return Err(busy(self.name(), "has too many calls waiting"));
+        }
+        let wait = match deadline {
+            // Even a call that will not queue has to let the store answer.
+            Some(deadline) if deadline.patience() == Patience::None => {
+                Duration::from_secs(is_shared.into())
+            }
+            Some(deadline) => deadline.remaining(),
+            None => MAX_WAIT,
+        };
+        match Within::new(Some(after(Instant::now(), wait)), answered).await {
+            Some(Ok(answer)) => answer,
+            _ => Err(busy(self.name(), "is all set aside for calls in flight")),
+        }
+    }
+
+    /// Changes the state, and then answers the waiters who can be answered.
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State, Instant) -> T) -> T {
+        let (now, mut state) = (Instant::now(), lock(&self.0.state));
+        let output = change(&mut state, now);
+        let answers = self.serve(&mut state, now);
+        if let Some(sharing) = &state.sharing {
+            sharing.news.notify_one();
+        }
+        drop(state);
+        deliver(answers);
+        output
+    }
+
+    pub(crate) fn serve(&self, state: &mut State, now: Instant) -> Answers {
+        let mut answers = Answers::new();
+        while let Some(waiter) = state.waiters.pop_front() {
+            if waiter.answer.is_closed() {
+                continue;
+            }
+            let Some(answer) = self.decide(state, now, waiter.worst) else {
+                state.waiters.push_front(waiter);
+                break;
+            };
+            answers.push((waiter, answer));
+        }
+        answers
+    }
+
+    /// The answer for the next in line, unless it has to wait.
+    fn decide(
+        &self,
+        state: &mut State,
+        now: Instant,
+        worst: Nanos,
+    ) -> Option<Result<Share, Error>> {
+        let (spent, limit) = (state.ledger.spent(now), state.limit);
+        let has_room = match &state.sharing {
+            // What is known here may be out of date, even as to being spent: only the store can say.
+            Some(sharing) if !sharing.is_cut_off() => return None,
+            _ if spent >= limit => return Some(Err(self.refusal(state, now))),
+            Some(sharing) if !sharing.fits_alone(spent, 0, limit) => {
+                return Some(Err(busy(
+                    self.name(),
+                    "cannot reach the store that holds it",
+                )));
+            }
+            Some(sharing) => sharing.fits_alone(spent, state.held, limit),
+            None => spent + state.held < limit,
+        };
+        has_room.then(|| Ok(self.grant(state, worst)))
+    }
+
+    pub(crate) fn grant(&self, state: &mut State, worst: Nanos) -> Share {
+        state.held += worst;
+        Share {
+            budget: self.clone(),
+            worst,
+            cost: 0,
+        }
+    }
+
+    pub(crate) fn refusal(&self, state: &State, now: Instant) -> Error {
+        let spent = BudgetSpent {
+            name: Arc::clone(&self.0.name),
+            limit: dollars(state.limit),
+        };
+        spent.into_error(state.ledger.falls_below(state.limit).map(|at| at - now))
+    }
+}
+
+pub(crate) fn deliver(answers: Answers) {
+    for (waiter, answer) in answers {
+        let _ = waiter.answer.send(answer);
+    }
+}
+
+impl fmt::Debug for Budget {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Budget");
+        fields.field("name", &self.name()).finish_non_exhaustive()
+    }
+}
+
+/// What is set aside for one call. Dropping it pays `cost` and frees the rest.
+pub(crate) struct Share {
+    budget: Budget,
+    pub(crate) worst: Nanos,
+    pub(crate) cost: Nanos,
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.budget.update(|state, now| {
+            state.held -= self.worst;
+            state.ledger.add(now, Duration::ZERO, self.cost);
+            if let Some(sharing) = &mut state.sharing {
+                sharing.paid = sharing.paid.saturating_add(self.cost);
+            }
+        });
+    }
+}

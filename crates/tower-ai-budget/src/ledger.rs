@@ -1,0 +1,106 @@
+//! What a budget has spent over a period that rolls.
+//!
+//! A period that restarts on a date lets twice the budget through around that date, and needs a
+//! calendar. Here each cost counts for one period from when it was paid. To bound memory, costs
+//! that are close in time share a slot of a 200th of the period, and expire with its end. So a cost
+//! counts for up to 0.5% too long, and never too briefly.
+//!
+//! With $200 over 30 days, a slot is 3.6 hours. $150 spent on day 1 and $50 on day 10 stop all calls
+//! until day 31, when the $150 comes back.
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::time::Instant;
+use tower_ai_core::kit::after;
+
+const SLOTS: u32 = 200;
+
+/// Billionths of a dollar. Whole numbers, so that what is set aside and given back adds up to zero.
+pub(crate) type Nanos = u64;
+
+/// The most that a budget, or one call, counts as. Two of these still fit in `Nanos`.
+pub(crate) const MOST_DOLLARS: f64 = 1e9;
+
+pub(crate) fn nanos(dollars: f64) -> Nanos {
+    (dollars.min(MOST_DOLLARS) * 1e9).round() as Nanos
+}
+
+pub(crate) fn dollars(nanos: Nanos) -> f64 {
+    nanos as f64 / 1e9
+}
+
+pub(crate) struct Ledger {
+    period: Duration,
+    /// When each slot stops counting, and what it holds. The soonest is first.
+    slots: VecDeque<(Instant, Nanos)>,
+    /// Their sum.
+    spent: u128,
+}
+
+impl Ledger {
+    pub(crate) fn new(period: Duration) -> Self {
+        Self {
+            period,
+            slots: VecDeque::new(),
+            spent: 0,
+        }
+    }
+
+    pub(crate) fn period(&self) -> Duration {
+        self.period
+    }
+
+    /// What is spent goes on counting from when it was paid.
+    pub(crate) fn set_period(&mut self, now: Instant, period: Duration) {
+        let old = std::mem::replace(self, Self::new(period));
+        for (expiry, amount) in old.slots.into_iter().filter(|(expiry, _)| *expiry > now) {
+            let left = (expiry - now + period).saturating_sub(old.period);
+            self.push(after(now, left), amount);
+        }
+    }
+
+    pub(crate) fn spent(&mut self, now: Instant) -> Nanos {
+        while let Some(&(_, amount)) = self.slots.front().filter(|(expiry, _)| *expiry <= now) {
+            self.spent -= u128::from(amount);
+            self.slots.pop_front();
+        }
+        Nanos::try_from(self.spent).unwrap_or(Nanos::MAX)
+    }
+
+    /// Counts `amount`, which was paid `age` ago.
+    pub(crate) fn add(&mut self, now: Instant, age: Duration, amount: Nanos) {
+        let Some(left) = self.period.checked_sub(age).filter(|_| amount > 0) else {
+            return;
+        };
+        let (earliest, latest) = (after(now, left), after(now, left + self.period / SLOTS));
+        let at = self.slots.partition_point(|(expiry, _)| *expiry < earliest);
+        if self
+            .slots
+            .get(at)
+            .is_none_or(|(expiry, _)| *expiry > latest)
+        {
+            self.slots.insert(at, (latest, 0));
+        }
+        let slot = &mut self.slots[at].1;
+        let amount = amount.min(Nanos::MAX - *slot);
+        *slot += amount;
+        self.spent += u128::from(amount);
+    }
+
+    /// Adds a slot that expires after all the others.
+    pub(crate) fn push(&mut self, expiry: Instant, amount: Nanos) {
+        self.slots.push_back((expiry, amount));
+        self.spent += u128::from(amount);
+    }
+
+    /// When less than `limit` will be spent, if more is spent now and nothing is added.
+    pub(crate) fn falls_below(&self, limit: Nanos) -> Option<Instant> {
+        let mut spent = self.spent;
+        let frees_enough = |(_, amount): &&(Instant, Nanos)| {
+            spent -= u128::from(*amount);
+            spent < limit.into()
+        };
+        self.slots.iter().find(frees_enough).map(|slot| slot.0)
+    }
+}

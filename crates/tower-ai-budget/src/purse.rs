@@ -1,0 +1,204 @@
+//! What one request may spend, over all its attempts.
+
+use std::sync::{Arc, Mutex};
+
+use tower_ai_core::kit::lock;
+use tower_ai_core::{Deadline, Error, Outcome, Usage, Verdict, opaque_debug};
+
+use crate::budget::Share;
+use crate::ledger::nanos;
+use crate::{Budget, OverCap};
+
+/// Rounding must not refuse a worst case that equals the cap.
+const SLACK: f64 = 1e-12;
+
+/// One request's means. Make one for each request, and let its retries and hedges share clones.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() {
+/// use tower_ai_budget::{OverCap, Purse};
+///
+/// let purse = Purse::new(Some(0.15), None);
+/// let first = purse.charge(0.10).reserve().await.unwrap();
+/// let hedge = purse.charge(0.10).reserve().await.unwrap_err();
+/// assert!(hedge.downcast_ref::<OverCap>().is_some());
+///
+/// first.settle(0.02);
+/// assert!(purse.charge(0.10).reserve().await.is_ok());
+/// # }
+/// ```
+#[derive(Clone)]
+pub struct Purse(Arc<Inner>);
+
+struct Inner {
+    max_cost: Option<f64>,
+    budget: Option<Budget>,
+    balance: Mutex<Balance>,
+}
+
+#[derive(Default)]
+struct Balance {
+    /// What the request's calls have cost, or may yet.
+    used: f64,
+    /// How many of them hold money or wait for it.
+    open_calls: usize,
+    /// A share of the budget that no call has spent. The next takes it, and so need not queue.
+    spare: Option<Share>,
+    spent_on: Option<String>,
+}
+
+/// The most that one call may cost, and who pays.
+#[must_use]
+pub struct Charge {
+    purse: Purse,
+    worst: f64,
+    bill: Option<Box<dyn FnOnce() -> Usage + Send + Sync>>,
+}
+
+/// A call's worst case, set aside. If it is dropped unsettled, all of that counts as spent.
+#[must_use = "dropping it spends the worst case"]
+pub struct Hold {
+    charge: Charge,
+    share: Option<Share>,
+    /// What the call cost. `None` stands for the worst case.
+    cost: Option<f64>,
+    failure: Option<String>,
+}
+
+opaque_debug!(Purse);
+opaque_debug!(Charge);
+opaque_debug!(Hold);
+
+impl Purse {
+    /// For a request that may cost `max_cost` dollars, paid from `budget`. Either may be absent.
+    pub fn new(max_cost: Option<f64>, budget: Option<Budget>) -> Self {
+        Self(Arc::new(Inner {
+            max_cost,
+            budget,
+            balance: Mutex::default(),
+        }))
+    }
+
+    /// The charge for a call that may cost up to `worst` dollars.
+    ///
+    /// A call with no known price has an infinite one, and is refused as `Unfit`.
+    pub fn charge(&self, worst: f64) -> Charge {
+        Charge {
+            purse: self.clone(),
+            worst: if worst >= 0.0 { worst } else { f64::INFINITY },
+            bill: None,
+        }
+    }
+
+    /// Sets `worst` aside in the budget now, for the request's first call to use.
+    ///
+    /// Do it above any fallback, which would otherwise take a spent budget for an outage.
+    pub async fn prepay(&self, worst: f64) -> Result<(), Error> {
+        if let Some(budget) = &self.0.budget {
+            let worst = worst.min(self.0.max_cost.unwrap_or(worst) + SLACK);
+            let share = budget.reserve(nanos(worst), Deadline::current()).await?;
+            let _replaced = lock(&self.0.balance).spare.replace(share);
+        }
+        Ok(())
+    }
+}
+
+impl Charge {
+    /// Has `bill` say what the call cost, in place of its outcome. It is asked once the call has
+    /// ended or been dropped.
+    ///
+    /// A budget is charged an estimate as it stands. Against a cap it counts as the worst case, since
+    /// a cap has to hold even if the estimate is low.
+    pub fn billed_by(mut self, bill: impl FnOnce() -> Usage + Send + Sync + 'static) -> Self {
+        self.bill = Some(Box::new(bill));
+        self
+    }
+
+    /// Sets the worst case aside, waiting if the budget is all set aside for other calls.
+    ///
+    /// The wait ends at the [`Deadline`] in scope, or else after two minutes.
+    pub async fn reserve(self) -> Result<Hold, Error> {
+        self.reserve_by(Deadline::current()).await
+    }
+
+    pub(crate) async fn reserve_by(self, deadline: Option<Deadline>) -> Result<Hold, Error> {
+        let spare = self.take_from_cap()?;
+        let (budget, worst) = (self.purse.0.budget.clone(), nanos(self.worst));
+        let mut hold = Hold {
+            charge: self,
+            share: spare.filter(|share| share.worst >= worst),
+            cost: Some(0.0),
+            failure: None,
+        };
+        if let (None, Some(budget)) = (&hold.share, budget) {
+            hold.share = Some(budget.reserve(worst, deadline).await?);
+        }
+        hold.cost = None;
+        Ok(hold)
+    }
+
+    fn take_from_cap(&self) -> Result<Option<Share>, Error> {
+        let (purse, worst) = (&*self.purse.0, self.worst);
+        let mut balance = lock(&purse.balance);
+        let max_cost = purse.max_cost.unwrap_or(f64::MAX);
+        let left = max_cost - balance.used;
+        if worst <= left + SLACK {
+            balance.used += worst;
+            balance.open_calls += 1;
+            return Ok(balance.spare.take());
+        }
+        if purse.max_cost.is_none() {
+            let problem = "it has no `price` to check a budget against";
+            return Err(Error::new(Outcome::new(Verdict::Unfit).unsent(), problem));
+        }
+        let refusal = OverCap {
+            worst,
+            left: left.max(0.0),
+            max_cost,
+            spent_on: balance.spent_on.clone(),
+        };
+        Err(refusal.into_error())
+    }
+}
+
+impl Hold {
+    /// Pays `dollars`, and gives back the rest.
+    pub fn settle(mut self, dollars: f64) {
+        self.cost = Some(dollars);
+    }
+
+    /// Says what to pay if the hold is dropped now. `None` is the worst case.
+    pub(crate) fn expect(&mut self, cost: Option<f64>) {
+        self.cost = cost;
+    }
+
+    pub(crate) fn note_failure(&mut self, error: &Error) {
+        self.failure = self.charge.purse.0.max_cost.map(|_| error.to_string());
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let Charge { purse, worst, bill } = &mut self.charge;
+        let billed = bill.take().map(|bill| bill());
+        let cost = billed.map_or(self.cost, |usage| usage.cost);
+        let cost = cost.filter(|it| (0.0..f64::INFINITY).contains(it));
+        let cost = cost.unwrap_or(*worst);
+        let against_cap = match billed.is_some_and(|usage| usage.is_estimate) {
+            true => cost.max(*worst),
+            false => cost,
+        };
+        if let Some(share) = &mut self.share {
+            share.cost = nanos(cost);
+        }
+        let mut balance = lock(&purse.0.balance);
+        balance.used += against_cap - *worst;
+        balance.open_calls -= 1;
+        if against_cap > 0.0 {
+            balance.spent_on = self.failure.take().or(balance.spent_on.take());
+        } else if balance.open_calls == 0 && balance.spare.is_none() {
+            // Another open call may be waiting in the budget's line for this very share.
+            balance.spare = self.share.take();
+        }
+    }
+}

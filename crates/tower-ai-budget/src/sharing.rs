@@ -1,0 +1,181 @@
+//! How `tower-ai-redis` keeps a budget in step with other processes. This is no public API.
+//!
+//! While the store answers, it alone lets calls go. Its task takes a [`Report`] of what was paid,
+//! what is set aside and who waits, and brings back how many may go and all that is spent. One
+//! round trip thus serves a batch of callers, and none of them has to run for another to go.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::Instant;
+use tower_ai_core::kit::{after, lock};
+
+use crate::Budget;
+use crate::budget::{Answers, Waiter, deliver};
+use crate::ledger::{Ledger, Nanos};
+
+/// How many waiters one report speaks for.
+const BATCH: usize = 256;
+
+pub(crate) struct Sharing {
+    pub(crate) news: Arc<Notify>,
+    /// All that this process has ever paid, and how much of that the store is known to have.
+    pub(crate) paid: Nanos,
+    acknowledged: Nanos,
+    outage: Option<Outage>,
+}
+
+/// What a process does while the store does not answer.
+#[derive(Clone, Copy, Debug)]
+pub enum Outage {
+    /// It spends as if this many processes were doing the same.
+    OneOf(u32),
+    /// It refuses every call.
+    Refuse,
+}
+
+impl Sharing {
+    pub(crate) fn is_cut_off(&self) -> bool {
+        self.outage.is_some()
+    }
+
+    /// Whether there is room if every other process has paid and set aside as much as this one.
+    pub(crate) fn fits_alone(&self, spent: Nanos, held: Nanos, limit: Nanos) -> bool {
+        let Some(Outage::OneOf(processes)) = self.outage else {
+            return false;
+        };
+        let others = u128::from(processes.saturating_sub(1));
+        let unreported = u128::from(self.unreported(spent));
+        u128::from(spent) + unreported * others + u128::from(held) * (others + 1) < limit.into()
+    }
+
+    /// In a long outage, some of it has aged out of `spent`.
+    fn unreported(&self, spent: Nanos) -> Nanos {
+        (self.paid - self.acknowledged).min(spent)
+    }
+}
+
+/// The store's end of a budget.
+#[derive(Debug)]
+pub struct Shared {
+    budget: Budget,
+    news: Arc<Notify>,
+}
+
+/// What to tell the store, in billionths of a dollar. Telling it twice does no harm.
+pub struct Report {
+    /// What may be spent in a period.
+    pub limit: u64,
+    /// How long each cost counts.
+    pub period: Duration,
+    /// All that this process has ever paid.
+    pub paid: u64,
+    /// How much of that needs no counting, even if the store has forgotten this process.
+    pub counted: u64,
+    /// What it has set aside.
+    pub held: u64,
+    waiters: Vec<Waiter>,
+}
+
+tower_ai_core::opaque_debug!(Report);
+
+impl Report {
+    /// The worst cases of the calls that wait, in order.
+    pub fn wanted(&self) -> impl Iterator<Item = u64> {
+        self.waiters.iter().map(|waiter| waiter.worst)
+    }
+}
+
+/// What the store said.
+#[derive(Debug)]
+pub struct Answer {
+    /// How many of the waiters may go.
+    pub granted: usize,
+    /// What is spent, and for how long each part still counts. The soonest to expire is first.
+    pub spent: Vec<(Duration, u64)>,
+}
+
+impl Shared {
+    /// Hands `budget` over to a store, unless one has it already.
+    pub fn new(budget: &Budget) -> Option<Self> {
+        let (mut state, news) = (lock(&budget.0.state), Arc::<Notify>::default());
+        state.sharing.is_none().then(|| {
+            state.sharing = Some(Sharing {
+                news: Arc::clone(&news),
+                paid: 0,
+                acknowledged: 0,
+                outage: None,
+            });
+            let budget = budget.clone();
+            Self { budget, news }
+        })
+    }
+
+    /// Waits until there may be something new to report.
+    pub async fn news(&self) {
+        self.news.notified().await;
+    }
+
+    /// Whether nobody else has the budget, so that the next report is the last.
+    pub fn is_abandoned(&self) -> bool {
+        Arc::strong_count(&self.budget.0) == 1
+    }
+
+    /// Takes the first waiters out of the line, until [`conclude`](Self::conclude).
+    pub fn report(&self) -> Report {
+        let state = &mut *lock(&self.budget.0.state);
+        let spent = state.ledger.spent(Instant::now());
+        let (paid, unreported) = (state.sharing.as_ref())
+            .map_or((0, 0), |sharing| (sharing.paid, sharing.unreported(spent)));
+        let waiters = std::iter::from_fn(|| state.waiters.pop_front());
+        let waiters = waiters.filter(|waiter| !waiter.answer.is_closed());
+        let waiters = waiters.take(BATCH).collect();
+        Report {
+            limit: state.limit,
+            period: state.ledger.period(),
+            paid,
+            counted: paid - unreported,
+            held: state.held,
+            waiters,
+        }
+    }
+
+    /// Acts on the store's answer to `report`, or on its silence. Says whether anyone still waits.
+    pub fn conclude(&self, report: Report, answer: Result<Answer, Outage>) -> bool {
+        let (budget, now) = (&self.budget, Instant::now());
+        let mut guard = lock(&budget.0.state);
+        let state = &mut *guard;
+        let (mut asked, mut answers) = (report.waiters.into_iter(), Answers::new());
+        if let Some(sharing) = &mut state.sharing {
+            sharing.outage = answer.as_ref().err().copied();
+            if let Ok(Answer { granted, spent }) = answer {
+                sharing.acknowledged = report.paid;
+                state.ledger = Ledger::new(state.ledger.period());
+                for (left, amount) in spent {
+                    state.ledger.push(after(now, left), amount);
+                }
+                let paid_since = sharing.paid - report.paid;
+                state.ledger.add(now, Duration::ZERO, paid_since);
+                if granted > 0 && !state.waiters.is_empty() {
+                    self.news.notify_one();
+                }
+                for waiter in asked.by_ref().take(granted) {
+                    let share = budget.grant(state, waiter.worst);
+                    answers.push((waiter, Ok(share)));
+                }
+                if state.ledger.spent(now) >= state.limit {
+                    let refused: Vec<_> = asked.by_ref().chain(state.waiters.drain(..)).collect();
+                    let refuse = |waiter| (waiter, Err(budget.refusal(state, now)));
+                    answers.extend(refused.into_iter().map(refuse));
+                }
+            }
+        }
+        asked.rev().for_each(|it| state.waiters.push_front(it));
+        answers.extend(budget.serve(state, now));
+        let has_waiters = !state.waiters.is_empty();
+        drop(guard);
+        deliver(answers);
+        has_waiters
+    }
+}
