@@ -198,7 +198,9 @@ impl Limiter {
         self.core.follow_stores();
         let mut state = lock(&self.core.state);
         let queued = state.queued();
+        let oldest = state.line.as_ref().and_then(|line| line.oldest());
         Status {
+            longest_wait: oldest.map(|joined| joined.elapsed()),
             admitted: state.admitted,
             rejected: self.core.rejected.get(),
             ..state.machine.status(Instant::now(), self.branch, queued)

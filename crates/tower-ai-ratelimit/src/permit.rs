@@ -13,6 +13,8 @@ pub struct Permit {
     receipt: Receipt,
     reservation: Option<Box<dyn Reservation>>,
     settlement: Settlement,
+    /// It waited in line and was sent by the layer, so a drop before any outcome is a caller leaving.
+    is_awaited: bool,
 }
 
 tower_ai_core::opaque_debug!(Permit);
@@ -26,6 +28,7 @@ impl Permit {
             receipt,
             reservation: None,
             settlement: Settlement::Keep,
+            is_awaited: false,
         }
     }
 
@@ -77,6 +80,7 @@ impl Permit {
     }
 
     fn learn(&mut self, outcome: &Outcome) {
+        self.is_awaited = false;
         if self.has_use_for(outcome) {
             let is_timed = outcome.is_success() && self.is_timed(outcome);
             update(&self.core, |state, now| {
@@ -130,6 +134,7 @@ impl Permit {
 
     /// While the call is not yet sent, dropping the permit gives everything back.
     pub(crate) fn set_sent(&mut self, sent: bool) {
+        self.is_awaited = sent;
         self.settlement = if sent {
             Settlement::Keep
         } else {
@@ -158,7 +163,10 @@ impl Permit {
             _ => {}
         }
         update(&self.core, |state, now| {
-            state.machine.settle(now, &self.receipt, self.settlement)
+            if self.is_awaited {
+                state.queue(now).abandoned(&self.receipt);
+            }
+            state.machine.settle(now, &self.receipt, self.settlement);
         });
     }
 }

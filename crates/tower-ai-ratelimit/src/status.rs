@@ -20,6 +20,8 @@ pub struct Status {
     pub in_flight_limit: Option<u64>,
     /// Callers waiting.
     pub queued: usize,
+    /// How long the first of them has waited.
+    pub longest_wait: Option<Duration>,
     /// How much longer a pause lasts.
     pub paused_for: Option<Duration>,
     /// Calls let through since it was built, in all branches.

@@ -1,6 +1,7 @@
 use std::time::Duration;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use sha2::{Digest, Sha256};
 use tower_ai_core::SettingError;
 
 use crate::{Fleet, connection};
@@ -34,6 +35,7 @@ pub enum WhenDown {
 #[derive(Clone)]
 pub(crate) struct Settings {
     prefix: String,
+    hashes_names: bool,
     pub(crate) replicas: Option<u32>,
     pub(crate) when_down: WhenDown,
     pub(crate) timeout: Duration,
@@ -45,7 +47,13 @@ impl Settings {
     }
 
     pub(crate) fn key(&self, kind: &str, name: &str) -> String {
-        let name = utf8_percent_encode(name, ESCAPED);
+        let name = match self.hashes_names {
+            true => Sha256::digest(name)
+                .iter()
+                .map(|byte| format!("{byte:02x}"))
+                .collect(),
+            false => utf8_percent_encode(name, ESCAPED).to_string(),
+        };
         format!("{}:{FORMAT}:{kind}:{name}", self.prefix)
     }
 }
@@ -64,6 +72,7 @@ impl FleetBuilder {
     pub(crate) fn new(url: String) -> Self {
         let settings = Settings {
             prefix: "tower-ai".into(),
+            hashes_names: false,
             replicas: None,
             when_down: WhenDown::default(),
             timeout: Duration::from_millis(500),
@@ -75,6 +84,14 @@ impl FleetBuilder {
     /// `tower-ai`.
     pub fn prefix(mut self, prefix: impl Into<String>) -> Self {
         self.settings.prefix = prefix.into();
+        self
+    }
+
+    /// Puts the SHA-256 of each name in its key, for names that are secret, such as callers' API keys.
+    ///
+    /// Every replica must do the same, or they will not share.
+    pub fn hash_names(mut self) -> Self {
+        self.settings.hashes_names = true;
         self
     }
 

@@ -1,7 +1,7 @@
 //! A limiter's quotas in Redis, and what stands in for them while it is down.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::Duration;
 
@@ -21,6 +21,13 @@ use crate::worker::{TICK, Worker};
 
 static QUOTA: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/quota.lua")));
 
+/// A key is busy when this many calls came during one round trip. Quieter ones never wait.
+const BUSY: usize = 4;
+
+/// Redis's work is mostly for each script and not each call, so little is gained past this many.
+const GOOD_BATCH: usize = 48;
+const LONGEST_GATHERING: Duration = Duration::from_millis(5);
+
 pub(crate) struct FleetStore {
     account: Arc<Account>,
     _worker: Arc<Worker>,
@@ -38,6 +45,7 @@ pub(crate) struct Account {
     sync_is_due: AtomicBool,
     /// The calls that came during an exchange. The next one takes them all.
     waiting: Mutex<Vec<Ask>>,
+    last_batch: AtomicUsize,
 }
 
 struct Ask {
@@ -62,6 +70,7 @@ impl FleetStore {
                     turn: tokio::sync::Mutex::default(),
                     sync_is_due: AtomicBool::new(false),
                     waiting: Mutex::default(),
+                    last_batch: AtomicUsize::new(0),
                 });
                 accounts.insert(key, Arc::downgrade(&account));
                 account
@@ -150,9 +159,27 @@ impl Account {
         }
     }
 
+    /// Waits a moment for a busy key's calls, for as long as they keep coming.
+    async fn gather(&self) {
+        if self.last_batch.load(SeqCst) < BUSY {
+            return;
+        }
+        let (start, mut before) = (Instant::now(), 0);
+        loop {
+            let waiting = lock(&self.waiting).len();
+            if waiting == before || waiting >= GOOD_BATCH || start.elapsed() >= LONGEST_GATHERING {
+                return;
+            }
+            before = waiting;
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
     async fn answer_waiting(self: Arc<Self>) {
         let _turn = self.turn.lock().await;
+        self.gather().await;
         let (link, mut asks) = (&self.link, std::mem::take(&mut *lock(&self.waiting)));
+        self.last_batch.store(asks.len(), SeqCst);
         // What looks free just after an outage may be the share of a replica that is not yet back.
         let keeps_to_share =
             link.phase() != Phase::Up && link.settings.when_down == WhenDown::LocalShare;

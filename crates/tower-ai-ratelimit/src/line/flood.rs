@@ -48,7 +48,7 @@ impl Flow {
 
 #[derive(Debug, Default)]
 pub(super) struct Flood {
-    pub(super) flow: Flow,
+    flow: Flow,
     state: State,
 }
 
@@ -146,6 +146,11 @@ impl Flood {
         } else {
             Round::StartCounting
         }
+    }
+
+    /// Takes back a call that was served for nothing.
+    pub(super) fn unserve(&mut self) {
+        self.flow.served = self.flow.served.saturating_sub(1);
     }
 
     fn start_round(&mut self, now: Instant, is_counted: bool) {

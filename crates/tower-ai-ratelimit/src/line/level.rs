@@ -35,6 +35,7 @@ pub(super) struct Level {
     tokens: u128,
     mean_tokens: f64,
     pub(super) lacks_tokens: bool,
+    pub(super) is_serving_stale: bool,
     pub(super) flood: Flood,
     pub(super) last_served: Option<Instant>,
 }
@@ -199,7 +200,8 @@ impl Level {
         let tenant = self.waiters.get(&ticket)?.cost.tenant;
         let lane = self.lanes.get(&tenant)?;
         self.clock = lane.turn.map_or(0, |(due, ..)| due).max(self.clock);
-        if self.is_freshest_first(lane) && self.waiters[&ticket].is_stale(now) {
+        self.is_serving_stale = self.waiters[&ticket].is_stale(now);
+        if self.is_freshest_first(lane) && self.is_serving_stale {
             // The freshest is stale, so the load is over, and the rest would only prolong it.
             stale.extend(self.stale_in(now, lane).filter(|&other| other != ticket));
         }

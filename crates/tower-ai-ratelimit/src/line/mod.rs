@@ -82,6 +82,12 @@ impl Line {
         self.queued
     }
 
+    /// When the caller who has waited longest joined.
+    pub(crate) fn oldest(&self) -> Option<Instant> {
+        let oldest = self.levels.values().filter_map(Level::oldest);
+        oldest.map(|(_, waiter)| waiter.joined).min()
+    }
+
     /// Whether a call may skip the line if the limits allow it.
     pub(crate) fn is_clear(&self) -> bool {
         self.queued == 0 && !self.levels.values().any(|level| level.flood.is_flooded())

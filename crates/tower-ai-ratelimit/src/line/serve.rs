@@ -1,5 +1,6 @@
 //! Who joins the line, who leaves it, and who is served next.
 
+use std::cmp::Reverse;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -66,10 +67,15 @@ impl Queue<'_> {
         if waiter.is_committed {
             self.line.level(waiter.level()).came(now, cost.tenant);
         }
-        let soonest = self.soonest(&waiter, self.line.ahead_of(&waiter));
+        let ahead = self.line.ahead_of(&waiter);
+        let soonest = self.soonest(&waiter, ahead);
         let refused = if after(now, soonest) > waiter.give_up {
             Refused::QuotaSpent(soonest)
         } else if self.line.queued < self.rules.max_queue || self.make_room(&waiter) {
+            // Too rough a guess to refuse anyone on, but it shows a flood a whole wait sooner.
+            if self.machine.branch(branch).time_to_place(ahead.calls) > waiter.patience() {
+                self.count_loss(&waiter);
+            }
             self.line.last_ticket += 1;
             self.line.insert(self.line.last_ticket, waiter.clone());
             return Ok((self.line.last_ticket, waiter));
@@ -181,6 +187,17 @@ impl Queue<'_> {
         }
     }
 
+    /// A caller left after its call was sent. Behind a stale queue, that is the queue's doing.
+    pub(crate) fn abandoned(&mut self, receipt: &Receipt) {
+        let level = self
+            .line
+            .level((Reverse(receipt.cost.priority), receipt.branch));
+        if self.rules.sheds && level.is_serving_stale {
+            level.flood.unserve();
+            level.lost(self.now, receipt.cost.tenant, Duration::MAX);
+        }
+    }
+
     pub(crate) fn give_back(&mut self, ticket: Ticket, receipt: &Receipt) {
         self.line.door.passed(ticket, false);
         self.machine.settle(self.now, receipt, Settlement::Cancel);
@@ -211,8 +228,7 @@ impl Queue<'_> {
 
     fn put_back(&mut self, ticket: Ticket, waiter: Waiter, receipt: &Receipt) {
         self.give_back(ticket, receipt);
-        let flow = &mut self.line.level(waiter.level()).flood.flow;
-        flow.served = flow.served.saturating_sub(1);
+        self.line.level(waiter.level()).flood.unserve();
         self.line.insert(ticket, waiter);
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tower_ai_core::kit::scale;
 use tower_ai_core::{Outcome, Verdict};
 
 use super::concurrency::Concurrency;
@@ -81,6 +82,16 @@ impl Branch {
 
     pub(crate) fn has_place(&self) -> bool {
         (self.concurrency.as_ref()).is_none_or(|found| self.in_flight < found.limit())
+    }
+
+    /// About how long `calls` take to get places under a limit that was found, if it is reached.
+    pub(crate) fn time_to_place(&self, calls: usize) -> Duration {
+        match &self.concurrency {
+            Some(found) if !self.has_place() => {
+                scale(found.latency(), calls as f64 / self.in_flight as f64)
+            }
+            _ => Duration::ZERO,
+        }
     }
 
     pub(crate) fn is_paused(&self, now: Instant) -> bool {

@@ -17,6 +17,8 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Duration;
 
+use tower_ai_core::kit::scale;
+
 /// The limit is this many times what the service holds, so that it always has the next job at hand.
 const HEADROOM: f64 = 1.3;
 
@@ -35,6 +37,9 @@ const NO_HELP: f64 = 0.85;
 
 /// A cohort grows with the scatter, to keep its mean within about a tenth of the truth.
 const COHORT: Range<u64> = 10..100;
+
+/// After this many rises in a row the service has plainly grown, and the limit doubles instead.
+const STEADY_RISES: u32 = 3;
 
 /// A limit that holds calls back is tried again after this many cohorts, in case the work shrank.
 const RETRIAL: u32 = 40;
@@ -55,6 +60,7 @@ pub(super) struct Concurrency {
     slow_run: Vec<u64>,
     cohort: Cohort,
     cohorts_at_limit: u32,
+    rises: u32,
     trial: Option<Trial>,
 }
 
@@ -108,7 +114,7 @@ impl Cohort {
     fn is_over(&self, last_begun: u64, in_flight: u64) -> bool {
         let size = self.calls.end - self.calls.start;
         let is_long_past = last_begun > self.calls.end + 10 * (size + in_flight);
-        self.ended >= size - size / 20 || is_long_past
+        size > 0 && (self.ended >= size - size / 20 || is_long_past)
     }
 
     fn mean(&self) -> Option<f64> {
@@ -130,6 +136,7 @@ impl Concurrency {
             slow_run: Vec::with_capacity(SLOW_RUN),
             cohort: Cohort::default(),
             cohorts_at_limit: 0,
+            rises: 0,
             trial: None,
         }
     }
@@ -138,9 +145,23 @@ impl Concurrency {
         self.limit
     }
 
+    /// About how long the latest calls took.
+    pub(super) fn latency(&self) -> Duration {
+        let latest = self
+            .recent
+            .iter()
+            .rev()
+            .filter_map(|sample| sample.seconds)
+            .take(SLOW_RUN);
+        scale(
+            Duration::from_secs(1),
+            latest.sum::<f64>() / SLOW_RUN as f64,
+        )
+    }
+
     pub(super) fn began(&mut self, call: u64, in_flight: u64) {
         if self.cohort.calls.is_empty() {
-            self.cohort = Cohort::of(call..call + COHORT.start);
+            self.cohort = Cohort::of(call..call + self.cohort_size(in_flight));
         }
         self.last_begun = call;
         self.cohort.most_in_flight = self.cohort.most_in_flight.max(in_flight);
@@ -165,7 +186,7 @@ impl Concurrency {
         if self.slow_run.len() >= SLOW_RUN {
             self.start_trial(in_flight);
         } else if self.cohort.is_over(self.last_begun, in_flight) {
-            let cohort = self.next_cohort();
+            let cohort = std::mem::take(&mut self.cohort);
             match (cohort.mean(), self.trial.take()) {
                 (Some(latency), Some(trial)) => self.judge(trial, cohort, latency),
                 (Some(latency), None) => self.adjust(cohort, latency),
@@ -196,31 +217,29 @@ impl Concurrency {
         }
     }
 
-    fn cohort_size(&self) -> u64 {
+    /// Even jobs move in waves, one for each place, and a part of a wave is no fair sample.
+    fn cohort_size(&self, in_flight: u64) -> u64 {
         let size = 200.0 * (self.scatter / self.mean).powi(2);
-        (size as u64).clamp(COHORT.start, COHORT.end)
-    }
-
-    /// Starts a cohort with the next call, and gives the one that it replaces.
-    fn next_cohort(&mut self) -> Cohort {
-        let first = self.last_begun + 1;
-        let next = Cohort::of(first..first + self.cohort_size());
-        std::mem::replace(&mut self.cohort, next)
+        let wave = if 2 * in_flight > self.limit {
+            self.limit
+        } else {
+            0
+        };
+        (size as u64).max(wave).clamp(COHORT.start, COHORT.end)
     }
 
     fn start_trial(&mut self, in_flight: u64) {
-        let (end, size) = (
-            self.last_begun + 1,
-            self.cohort_size().min(in_flight.max(COHORT.start)),
-        );
+        let end = self.last_begun + 1;
+        let size = self.cohort_size(in_flight).min(in_flight.max(COHORT.start));
         let mut before = Cohort::of(end.saturating_sub(size)..end);
         self.recent.iter().for_each(|&sample| before.add(sample));
-        self.next_cohort();
+        self.cohort = Cohort::default();
         self.halve(before, in_flight.min(self.limit), Some(self.limit));
     }
 
     fn halve(&mut self, before: Cohort, in_flight: u64, old_limit: Option<u64>) {
         self.limit = (in_flight / 2).max(1);
+        self.rises = 0;
         self.slow_run.clear();
         self.trial = Some(Trial {
             before,
@@ -244,18 +263,24 @@ impl Concurrency {
         }
         .max(1);
         if !is_swamped {
-            self.work = Some(latency);
+            self.work = Some(latency + self.chance(&cohort) / 2.0);
         }
         (self.last_quick, self.cohorts_at_limit) = (self.last_begun, 0);
     }
 
+    /// About how far a cohort's mean may be from the truth.
+    fn chance(&self, cohort: &Cohort) -> f64 {
+        self.scatter.min(self.mean) / (cohort.timed as f64).sqrt()
+    }
+
     fn adjust(&mut self, cohort: Cohort, latency: f64) {
         let is_at_limit = cohort.most_in_flight >= self.limit;
-        // The estimate may rise only by what chance explains, or it would follow a growing queue.
-        let chance = self.scatter / (cohort.timed as f64).sqrt();
+        // The estimate falls only by more than chance explains, or it would sink to the luckiest
+        // cohort. It rises only by less, or it would follow a growing queue.
+        let chance = self.chance(&cohort);
         let work = match self.work {
             None => latency,
-            Some(work) if latency < work => (work + latency) / 2.0,
+            Some(work) if latency + chance < work => latency + chance,
             Some(work) if is_at_limit => work,
             Some(work) => latency.min(work + chance),
         };
@@ -264,11 +289,19 @@ impl Concurrency {
             return;
         }
         self.cohorts_at_limit += 1;
-        let room = HEADROOM * work / latency;
+        let room = HEADROOM * (work + chance / 2.0) / latency;
         if room > 1.1 {
-            let grown = (self.limit as f64 * room.min(HEADROOM)).ceil();
-            self.limit = grown as u64;
-        } else if self.cohorts_at_limit >= RETRIAL {
+            self.rises += 1;
+            let factor = if self.rises > STEADY_RISES {
+                2.0
+            } else {
+                room.min(HEADROOM)
+            };
+            self.limit = (self.limit as f64 * factor).ceil() as u64;
+            return;
+        }
+        self.rises = 0;
+        if self.cohorts_at_limit >= RETRIAL {
             self.halve(cohort, self.limit, Some(self.limit));
         }
     }

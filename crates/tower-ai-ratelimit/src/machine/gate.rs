@@ -151,15 +151,24 @@ impl Gate {
                 self.pace = Some(EvenPace::new(now, limit, reset, sent));
             }
         }
+        let is_stale = self.reading.is_some_and(|known| call.number < known.call);
+        let offset = if is_stale {
+            0
+        } else {
+            self.returns.offset(call.trip, call.sent_since)
+        };
         let mut fresh = Reading {
-            remaining: said.remaining.saturating_sub(call.sent_since).into(),
+            remaining: said
+                .remaining
+                .saturating_sub(call.sent_since - offset)
+                .into(),
             reset: now + reset,
             next_scout: now + SCOUT_EVERY,
             call: call.number,
         };
         match self.reading_at(now) {
             // A stale figure can only lower what remains.
-            Some(known) if call.number < known.call => {
+            Some(known) if is_stale => {
                 if i128::from(said.remaining) < known.remaining {
                     known.remaining = said.remaining.into();
                     known.reset = known.reset.max(fresh.reset);

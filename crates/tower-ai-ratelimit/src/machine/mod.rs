@@ -378,6 +378,7 @@ impl Machine {
             in_flight_limit: limit.filter(|&limit| limit < u64::MAX),
             queued,
             paused_for: Some(branch.pause.left(now)).filter(|left| !left.is_zero()),
+            longest_wait: None,
             admitted: 0,
             rejected: 0,
         }

@@ -23,7 +23,18 @@ pub(super) struct Trip {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Returns(VecDeque<Entry>);
+pub(super) struct Returns {
+    expected: VecDeque<Entry>,
+    /// When recent charges come back if the service counts from a call's arrival, soonest first.
+    by_arrival: VecDeque<Lapse>,
+}
+
+#[derive(Debug)]
+struct Lapse {
+    earliest: Instant,
+    latest: Instant,
+    amount: u64,
+}
 
 #[derive(Debug)]
 struct Entry {
@@ -36,38 +47,91 @@ struct Entry {
 impl Returns {
     pub(super) fn expect(&mut self, trip: Trip, reset: Duration, amount: u64) {
         let (sent, replied) = (trip.sent + reset, trip.replied + reset);
+        self.note_lapse(sent, sent + reset / STEPS, amount);
         let due = replied + reset / STEPS;
-        let at = self.0.partition_point(|entry| entry.due < replied);
-        if let Some(entry) = self.0.get_mut(at).filter(|entry| entry.due <= due) {
+        let at = self.expected.partition_point(|entry| entry.due < replied);
+        if let Some(entry) = self.expected.get_mut(at).filter(|entry| entry.due <= due) {
             entry.amount = entry.amount.saturating_add(amount);
             entry.seen_from.sent = entry.seen_from.sent.min(sent);
             entry.seen_from.replied = entry.seen_from.replied.min(replied);
-        } else if self.0.len() < MAX_ENTRIES {
+        } else if self.expected.len() < MAX_ENTRIES {
             let seen_from = Trip { sent, replied };
             let entry = Entry {
                 due,
                 amount,
                 seen_from,
             };
-            self.0.insert(at, entry);
+            self.expected.insert(at, entry);
         }
+    }
+
+    fn note_lapse(&mut self, earliest: Instant, latest: Instant, amount: u64) {
+        let at = self
+            .by_arrival
+            .partition_point(|lapse| lapse.earliest <= earliest);
+        let before = at.checked_sub(1).map(|before| &mut self.by_arrival[before]);
+        if let Some(lapse) = before.filter(|lapse| earliest <= lapse.latest) {
+            lapse.amount = lapse.amount.saturating_add(amount);
+            return;
+        }
+        self.by_arrival.insert(
+            at,
+            Lapse {
+                earliest,
+                latest,
+                amount,
+            },
+        );
+        if self.by_arrival.len() > MAX_ENTRIES + STEPS as usize {
+            self.by_arrival.pop_front();
+        }
+    }
+
+    /// How much of what was sent during a call need not be taken off the figure in its reply.
+    ///
+    /// If the figure is from the call's end, it has all of that already. If it is from the start, it
+    /// lacks that, but also what came back meanwhile. Allowing for the worst of both at once would
+    /// idle a full quota for the length of each call: a sixth of a minute's, if calls take 10 s.
+    pub(super) fn offset(&mut self, trip: Trip, sent_since: u64) -> u64 {
+        let first = self
+            .by_arrival
+            .partition_point(|lapse| lapse.earliest <= trip.sent);
+        let during =
+            (self.by_arrival.range(first..)).take_while(|lapse| lapse.latest <= trip.replied);
+        let offset = during
+            .fold(0, |sum: u64, lapse| sum.saturating_add(lapse.amount))
+            .min(sent_since);
+        // What is counted now must not be counted again when it falls due.
+        let mut owed = offset;
+        for entry in self
+            .expected
+            .iter_mut()
+            .filter(|entry| entry.seen_from.sent <= trip.replied)
+        {
+            let taken = entry.amount.min(owed);
+            (entry.amount, owed) = (entry.amount - taken, owed - taken);
+        }
+        offset
     }
 
     /// Forgets what the figure from this call may include, so that nothing counts twice.
     pub(super) fn forget_seen_by(&mut self, trip: Trip) {
-        self.0.retain(|Entry { seen_from, .. }| {
+        self.expected.retain(|Entry { seen_from, .. }| {
             trip.sent < seen_from.sent && trip.replied < seen_from.replied
         });
     }
 
     pub(super) fn take_due(&mut self, now: Instant) -> i128 {
-        let due = self.0.partition_point(|entry| entry.due <= now);
-        self.0.drain(..due).map(|e| i128::from(e.amount)).sum()
+        let due = self.expected.partition_point(|entry| entry.due <= now);
+        self.expected
+            .drain(..due)
+            .map(|e| i128::from(e.amount))
+            .sum()
     }
 
     /// When `amount` will have come back, if that much is expected.
     pub(super) fn time_of(&self, mut amount: i128) -> Option<Instant> {
-        let enough = self.0.iter().find(|entry| {
+        let enough = self.expected.iter().find(|entry| {
             amount -= i128::from(entry.amount);
             amount <= 0
         });

@@ -3,11 +3,12 @@
 //! They may mean a quota that nobody stated, and then going slower helps. Or the service may be
 //! shedding a share of everyone's calls, and then going slower only loses answers. Nothing in the
 //! reply says which, so we try it: slow the flow by the share that was throttled, and keep that pace
-//! only while it at least halves the share.
+//! only while it at least halves the share. Throttling may also have ended by itself, so the pace is
+//! doubled at the first chance and now and then after that, and stays doubled unless that is throttled.
 //!
 //! Say 100 calls go each second and 40 are throttled. The pace becomes 60 a second. Under a quota of
-//! 60 the throttling stops, and the pace creeps up until it starts again. If 40% are still
-//! throttled, the pace is dropped after 8 of them, and each failed trial puts the next further off.
+//! 60 the throttling stops, starts again at 120, and the pace goes back to 60. If 40% are still
+//! throttled at 60, the pace is dropped after 8 of them, and each failed trial puts the next further off.
 
 use std::time::Duration;
 
@@ -15,6 +16,16 @@ use tokio::time::Instant;
 
 /// A share is judged over at least this many calls, which puts it within about 0.15 of the truth.
 const ROUND_CALLS: u32 = 40;
+
+/// A paced round ends early if it has had no throttle where this many were due: a chance of 2%.
+const MISSING_THROTTLES: f64 = 4.0;
+
+/// A pace that was doubled in vain is tried again after this many calls, or this long.
+const STEADY_CALLS: u64 = 200;
+const STEADY: Duration = Duration::from_secs(20);
+
+/// One round slows the flow by this much at most, since it may have caught a passing fault.
+const DEEPEST_CUT: u32 = 8;
 
 /// Long enough for most of a round's throttles to be back before it ends.
 const SHORTEST_ROUND: Duration = Duration::from_secs(2);
@@ -68,7 +79,10 @@ struct Pace {
     next_call: Instant,
     /// The share that was throttled without it.
     share_before: f64,
-    clean_rounds: i32,
+    /// Whether this round is trying twice the rate.
+    is_doubled: bool,
+    /// The time or the call from which it may be doubled again.
+    steady_until: (Instant, u64),
 }
 
 impl Throttles {
@@ -94,7 +108,13 @@ impl Throttles {
             })
         });
         spell.count(now, call, next_call);
-        spell.run >= SPENT_RUN || self.last_success.is_none_or(|at| now - at > RECENT)
+        let is_shut =
+            spell.run >= SPENT_RUN || self.last_success.is_none_or(|at| now - at > RECENT);
+        if is_shut {
+            // A round with a pause in it says nothing about what rate the service takes.
+            spell.round = Round::new(now, next_call);
+        }
+        is_shut
     }
 
     pub(super) fn wait(&self, now: Instant) -> Duration {
@@ -104,9 +124,9 @@ impl Throttles {
 
     pub(super) fn admit(&mut self, now: Instant, call: u64) {
         let Some(spell) = &mut self.spell else { return };
-        if spell.round.is_over(now) {
+        if spell.round.is_over(now, spell.pace.as_ref()) {
             let round = std::mem::replace(&mut spell.round, Round::new(now, call));
-            spell.judge(now, &round);
+            spell.judge(now, call, &round);
             if round.throttled == 0 && spell.pace.is_none() {
                 self.spell = None;
                 return;
@@ -132,35 +152,46 @@ impl Spell {
             sent, throttled, ..
         } = self.round;
         let share = f64::from(throttled) / f64::from(sent.max(ROUND_CALLS));
-        let is_no_help = |pace: &mut Pace| share >= pace.share_before / 2.0;
-        if self.pace.take_if(is_no_help).is_some() {
+        let is_no_help = |pace: &mut Pace| !pace.is_doubled && share >= pace.share_before / 2.0;
+        if let Some(pace) = &mut self.pace
+            && pace.is_doubled
+            && share >= WORTH_A_TRIAL
+        {
+            (pace.gap, pace.is_doubled) = (2 * pace.gap, false);
+            pace.steady_until = (now + STEADY, next_call + STEADY_CALLS);
+            self.failed_trials = 0;
+            self.round = Round::new(now, next_call);
+        } else if self.pace.take_if(is_no_help).is_some() {
             self.rounds_to_rest = 2 << self.failed_trials.min(5);
             self.failed_trials = self.failed_trials.saturating_add(1);
             self.round = Round::new(now, next_call);
         }
     }
 
-    fn judge(&mut self, now: Instant, round: &Round) {
+    fn judge(&mut self, now: Instant, call: u64, round: &Round) {
         let length = now - round.began;
         let accepted = round.sent.saturating_sub(round.throttled);
-        let accepted_gap = (length / accepted.max(1)).min(LONGEST_GAP);
+        let sent_gap = length / round.sent.max(1);
+        let accepted_gap = (length / accepted.max(1))
+            .min(DEEPEST_CUT * sent_gap)
+            .min(LONGEST_GAP);
         let share = f64::from(round.throttled) / f64::from(round.sent.max(ROUND_CALLS));
         match &mut self.pace {
             // The callers use under half of the pace, so it holds nobody back.
-            Some(pace) if length / round.sent.max(1) > 2 * pace.gap => self.pace = None,
-            Some(pace) if round.throttled == 0 => {
-                pace.clean_rounds += 1;
-                pace.gap = pace.gap.div_f64(1.05_f64.powi(pace.clean_rounds));
-                self.failed_trials = 0;
+            Some(pace) if sent_gap > 2 * pace.gap => self.pace = None,
+            Some(pace) if now >= pace.steady_until.0 || call >= pace.steady_until.1 => {
+                (pace.gap, pace.is_doubled) = (pace.gap / 2, true);
             }
-            Some(pace) => (pace.gap, pace.clean_rounds) = (accepted_gap, 0),
+            Some(pace) if round.throttled == 0 => pace.gap = pace.gap * 19 / 20,
+            Some(pace) => pace.gap = accepted_gap,
             None if self.rounds_to_rest > 0 => self.rounds_to_rest -= 1,
             None if share >= WORTH_A_TRIAL => {
                 self.pace = Some(Pace {
                     gap: accepted_gap,
                     next_call: now,
                     share_before: share,
-                    clean_rounds: 0,
+                    is_doubled: false,
+                    steady_until: (now, call),
                 });
             }
             None => {}
@@ -178,8 +209,11 @@ impl Round {
         }
     }
 
-    fn is_over(&self, now: Instant) -> bool {
+    fn is_over(&self, now: Instant, pace: Option<&Pace>) -> bool {
         let length = now - self.began;
-        length >= LONGEST_ROUND || (length >= SHORTEST_ROUND && self.sent >= ROUND_CALLS)
+        let due = pace.map_or(0.0, |pace| pace.share_before * f64::from(self.sent));
+        let is_clear =
+            self.sent >= ROUND_CALLS || (self.throttled == 0 && due >= MISSING_THROTTLES);
+        length >= LONGEST_ROUND || (length >= SHORTEST_ROUND && is_clear)
     }
 }

@@ -195,3 +195,26 @@ async fn a_quota_that_nobody_stated_is_used_and_mostly_kept() {
         }
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn throttling_that_comes_and_goes_does_not_leave_the_flow_slowed() {
+    for (lasts, every) in [
+        (ms(1700), ms(21_000)),
+        (ms(800), ms(7000)),
+        (ms(5000), ms(33_000)),
+    ] {
+        for gap in [ms(64), ms(200)] {
+            let (start, mut mostly_not) = (Instant::now(), throttles_at_random(0.98));
+            let accepts = move || {
+                let is_calm = (start.elapsed() + every / 2).as_millis() % every.as_millis()
+                    > lasts.as_millis();
+                is_calm || mostly_not()
+            };
+            let tally = offer(gap, secs(30), accepts).await;
+            assert!(
+                tally.refused == 0.0,
+                "{lasts:?} {every:?} {gap:?} {tally:?}"
+            );
+        }
+    }
+}

@@ -83,3 +83,15 @@ fn a_million_keys_stay_under_the_bound_and_a_throttled_key_stays_throttled() {
     assert!(memory.bytes_max < 1000 * 2500, "{memory:?}");
     assert_eq!(limiters.entries().len(), 1000);
 }
+
+#[tokio::test(start_paused = true)]
+async fn eviction_never_undoes_a_change_of_limits() {
+    let limiters = Limiters::new(1, |_| Limiter::from(Quota::per_second(9))).unwrap();
+    limiters
+        .get(&1)
+        .unwrap()
+        .set_limits(Quota::per_second(2))
+        .unwrap();
+    drop(limiters.get(&2));
+    assert_eq!(drain(&limiters.get(&1).unwrap(), 0), 2);
+}

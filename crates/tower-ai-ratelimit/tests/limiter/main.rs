@@ -1,11 +1,13 @@
 //! The limiter through its public API, on paused time.
 
+mod adaptive;
 #[cfg(feature = "server")]
 mod callers;
 mod changes;
 mod hints;
 mod keyed;
 mod learning;
+mod order;
 mod overload;
 mod properties;
 mod queue;
@@ -13,6 +15,7 @@ mod quotas;
 mod service;
 mod settings;
 mod settling;
+mod shedding;
 mod store;
 
 use std::time::Duration;

@@ -1,5 +1,5 @@
 use tokio::time::advance;
-use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Rejection, Verdict};
+use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Rejection, Usage, Verdict};
 
 use crate::{HELD, drain, secs, tokens_a_minute, used};
 
@@ -31,6 +31,11 @@ async fn each_verdict_settles_as_the_table_says() {
         (Verdict::Throttled.into(), 9, 60),
         (Verdict::Unusable.into(), 9, 100),
         (Verdict::Unfit.into(), 9, 100),
+        (
+            Outcome::new(Verdict::Unfit).with_usage(Usage::new(25, 5)),
+            9,
+            70,
+        ),
         (Verdict::Invalid.into(), 9, 100),
         (Outcome::rejected(Rejection::CircuitOpen), 10, 100),
         (transient.unsent(), 10, 100),

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use futures_util::future::join_all;
 use tokio::time::{Instant, sleep};
 use tower_ai_ratelimit::store::{Refusal, Store};
-use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Rejection, Verdict};
+use tower_ai_ratelimit::{Cost, Limiter, Limits, Outcome, Quota, Rejection, Usage, Verdict};
 
 use crate::support::{HOUR, Server, drain, hourly, refusal, take, until};
 
@@ -176,4 +177,84 @@ async fn extreme_numbers_reach_redis_intact() {
     let paused = refusal(&store, &limits, 0).await;
     assert!(matches!(paused, Some(Refusal::Paused(_))));
     assert!(server.hash("tower-ai:v1:quota:api").contains_key("pause"));
+}
+
+fn scripts_run(server: &Server) -> usize {
+    let stats: String = server.query(&["INFO", "commandstats"]);
+    let calls = stats.split("cmdstat_evalsha:calls=").nth(1).unwrap();
+    calls.split(',').next().unwrap().parse().unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn one_round_trip_admits_many_callers_and_never_too_many() {
+    let server = Server::new(&[]).await;
+    let limiters = server.fleets::<2>().await.map(|fleet| {
+        let builder = Limiter::builder("api", hourly(5000)).max_wait(HOUR / 2);
+        builder.store(fleet.store("api")).build().unwrap()
+    });
+    let before = scripts_run(&server);
+    let callers = limiters.iter().cycle().take(256).map(async |limiter| {
+        for admitted in 0.. {
+            if let Err(error) = limiter.acquire(0).await {
+                assert_eq!(error.rejection(), Some(Rejection::QuotaSpent));
+                return admitted;
+            }
+        }
+        unreachable!()
+    });
+    let admitted: usize = join_all(callers).await.into_iter().sum();
+    let trips = scripts_run(&server) - before;
+    println!("{admitted} admissions in {trips} round trips");
+    assert_eq!((admitted, server.spent("requests")), (5000, 5000.0));
+    assert!(admitted >= 20 * trips, "{trips}");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn input_and_output_quotas_are_shared_and_settled_apart() {
+    let server = Server::new(&[]).await;
+    let [fleet] = server.fleets().await;
+    let quota = Quota::new(100, HOUR);
+    let limiter = Limiter::builder(
+        "api",
+        Limits::new().input_tokens(quota).output_tokens(quota),
+    );
+    let limiter = limiter.store(fleet.store("api")).build().unwrap();
+    let permit = limiter
+        .acquire(Cost::tokens(90).split(30, 60))
+        .await
+        .unwrap();
+    let spent = || (server.spent("input"), server.spent("output"));
+    assert_eq!(spent(), (30.0, 60.0));
+    permit.record(Outcome::new(Verdict::Success).with_usage(Usage::new(35, 10)));
+    until("it is settled", || spent() == (35.0, 10.0)).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_branchs_pause_reaches_the_same_branch_of_other_replicas_and_no_more() {
+    for paused in [0, 1] {
+        let server = Server::new(&[]).await;
+        let [a, b] = server.fleets().await.map(|fleet| {
+            let trunk = impatient(&fleet);
+            [trunk.branch_with(fleet.store("api/branch")), trunk]
+        });
+        let throttled = Outcome::new(Verdict::Throttled).with_retry_after(Some(HOUR));
+        a[paused].acquire(0).await.unwrap().record(throttled);
+        server.refreshed(2).await;
+        assert!(b[paused].acquire(0).await.is_err());
+        assert!(b[1 - paused].acquire(0).await.is_ok());
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn names_can_be_kept_out_of_redis() {
+    let server = Server::new(&[]).await;
+    let fleet = server.builder().hash_names().build().unwrap();
+    take(&fleet.store("abc"), &hourly(5), 1).await;
+    let digest = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+    let keys: Vec<String> = server.query(&["KEYS", "*quota*"]);
+    assert_eq!(keys, [format!("tower-ai:v1:quota:{digest}")]);
 }
