@@ -56,6 +56,12 @@ pub fn breaker() -> impl Stack {
     BreakerLayer::new(Breaker::new("bench")).layer(Leaf)
 }
 
+/// A closed circuit that watches a rate of failure.
+pub fn rate_breaker() -> impl Stack {
+    let breaker = Breaker::builder("bench").failure_rate(0.5).build();
+    BreakerLayer::new(breaker.expect("a valid rate")).layer(Leaf)
+}
+
 /// Retry with its budget.
 pub fn retry() -> impl Stack {
     RetryLayer::new().layer(Leaf)

@@ -17,9 +17,9 @@ use tower_ai::ai::Endpoint;
 use tower_ai::{Api, ChatRequest, Client, Provider};
 
 use crate::server::serve;
-use crate::timing::{Subject, runtime};
+use crate::timing::{Subject, runtime, two_workers};
 
-const MODEL: &str = "gpt-4.1";
+const MODEL: &str = "bench-1";
 const KEY: &str = "bench-key";
 const SENTENCE: &str =
     "The tenant shall pay the rent on the first day of each month, \"without set-off\".\n";
@@ -68,7 +68,8 @@ fn document(object: &str, choice: Value) -> Value {
     })
 }
 
-pub(crate) fn chat(prompt_bytes: usize) -> Result<Vec<Subject>> {
+/// A prompt of this size, an answer, and the reply that holds it.
+fn exchange(prompt_bytes: usize) -> (&'static str, &'static str, [String; 1]) {
     let prompt: &str = SENTENCE
         .chars()
         .cycle()
@@ -82,8 +83,25 @@ pub(crate) fn chat(prompt_bytes: usize) -> Result<Vec<Subject>> {
         json!({"index": 0, "message": message, "finish_reason": "stop"}),
     );
     reply["usage"] = json!({"prompt_tokens": 250, "completion_tokens": 100, "total_tokens": 350});
-    let reply = [reply.to_string()];
+    (prompt, answer, [reply.to_string()])
+}
 
+async fn ask_reqwest(client: &reqwest::Client, url: &reqwest::Url, prompt: &str) -> String {
+    let request = Request {
+        model: MODEL,
+        messages: [Message {
+            role: "user",
+            content: prompt,
+        }],
+    };
+    let response = client.post(url.clone()).bearer_auth(KEY).json(&request);
+    let response = response.send().await.and_then(|it| it.error_for_status());
+    let mut reply: Reply = response.expect("a reply").json().await.expect("JSON");
+    reply.choices.swap_remove(0).message.content
+}
+
+pub(crate) fn chat(prompt_bytes: usize) -> Result<Vec<Subject>> {
+    let (prompt, answer, reply) = exchange(prompt_bytes);
     let [our_runtime, bare_runtime, their_runtime] = [runtime(), runtime(), runtime()];
     let ours = client(&serve(&our_runtime, "application/json", &reply)?)?;
     let url = serve(&bare_runtime, "application/json", &reply)?;
@@ -102,24 +120,39 @@ pub(crate) fn chat(prompt_bytes: usize) -> Result<Vec<Subject>> {
             assert_eq!(reply.expect("a reply").text(), answer);
         }),
         Subject::on(their_runtime, "reqwest", async move |_| {
-            let request = Request {
-                model: MODEL,
-                messages: [Message {
-                    role: "user",
-                    content: prompt,
-                }],
-            };
-            let response = theirs
-                .post(url.clone())
-                .bearer_auth(KEY)
-                .json(&request)
-                .send()
-                .await;
-            let response = response
-                .and_then(|it| it.error_for_status())
-                .expect("a reply");
-            let reply: Reply = response.json().await.expect("JSON");
-            assert_eq!(reply.choices[0].message.content, answer);
+            assert_eq!(ask_reqwest(&theirs, &url, prompt).await, answer);
+        }),
+    ])
+}
+
+/// One client that two threads share. Ours has a backup, which is never needed.
+pub(crate) fn chat_on_two_threads() -> Result<Vec<Subject>> {
+    let (prompt, answer, reply) = exchange(1 << 10);
+    let [our_runtime, their_runtime] = [two_workers(), two_workers()];
+    let url = serve(&our_runtime, "application/json", &reply)?;
+    let provider = |name| Provider::openai_compatible(name, &url, MODEL).key(KEY);
+    let ours = Client::builder()
+        .provider(provider("first"))
+        .provider(provider("backup"))
+        .build()?;
+    let url = serve(&their_runtime, "application/json", &reply)? + "/chat/completions";
+    let theirs = (reqwest()?, reqwest::Url::parse(&url)?);
+    Ok(vec![
+        Subject::on_two_threads(our_runtime, OURS, move |calls| {
+            let ours = ours.clone();
+            async move {
+                for _ in 0..calls {
+                    assert_eq!(ours.chat(prompt).await.expect("a reply").text(), answer);
+                }
+            }
+        }),
+        Subject::on_two_threads(their_runtime, "reqwest", move |calls| {
+            let (theirs, url) = theirs.clone();
+            async move {
+                for _ in 0..calls {
+                    assert_eq!(ask_reqwest(&theirs, &url, prompt).await, answer);
+                }
+            }
         }),
     ])
 }

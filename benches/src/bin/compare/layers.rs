@@ -13,7 +13,9 @@ use benches::layers::{self as ours, AMPLE, Leaf, Stack, work};
 use benches::{OURS, RESILIENCE};
 use failsafe::CircuitBreaker;
 use failsafe::backoff::Constant;
-use failsafe::failure_policy::{ConsecutiveFailures, consecutive_failures};
+use failsafe::failure_policy::{
+    ConsecutiveFailures, consecutive_failures, success_rate_over_time_window,
+};
 use recloser::{AsyncRecloser, Recloser};
 use tower::retry::budget::{Budget, TpsBudget};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
@@ -23,7 +25,7 @@ use tower_resilience::fallback::FallbackLayer;
 use tower_resilience::ratelimiter::RateLimiterLayer;
 use tower_resilience::retry::{RetryBudgetBuilder, RetryLayer};
 
-use crate::timing::{Subject, runtime};
+use crate::timing::{Subject, runtime, two_workers};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -47,7 +49,7 @@ fn failing(name: &'static str, mut service: impl Stack) -> Subject {
 }
 
 fn contending(name: &'static str, service: impl Stack) -> Subject {
-    Subject::on_two_threads(name, move |calls| {
+    Subject::on_two_threads(two_workers(), name, move |calls| {
         let mut service = service.clone();
         async move {
             for request in 0..calls {
@@ -109,6 +111,25 @@ pub(crate) fn breaker() -> Result<Vec<Subject>> {
         succeeding(OURS, ours::breaker()),
         succeeding(RESILIENCE, their_breaker()?.layer(Leaf)),
         succeeding("failsafe", failsafe_service(failsafe())),
+        succeeding("recloser", recloser_service(recloser())),
+    ])
+}
+
+/// Each opens when half of the last 100 calls have failed. failsafe's rate is over a time instead.
+pub(crate) fn rate_breaker() -> Result<Vec<Subject>> {
+    let theirs = CircuitBreakerLayer::builder()
+        .failure_rate_threshold(0.5)
+        .sliding_window_size(100);
+    let backoff = failsafe::backoff::constant(HOUR);
+    let policy = success_rate_over_time_window(0.5, 20, Duration::from_secs(30), backoff);
+    let failsafe = failsafe::Config::new().failure_policy(policy).build();
+    let failsafe = service_fn(move |request| {
+        failsafe::futures::CircuitBreaker::call(&failsafe, ready(work(request)))
+    });
+    Ok(vec![
+        succeeding(OURS, ours::rate_breaker()),
+        succeeding(RESILIENCE, theirs.build()?.layer(Leaf)),
+        succeeding("failsafe", failsafe),
         succeeding("recloser", recloser_service(recloser())),
     ])
 }

@@ -29,10 +29,11 @@ struct Case(
 );
 
 #[rustfmt::skip]
-const CASES: [Case; 11] = [
+const CASES: &[Case] = &[
     Case("breaker", layers::breaker, &[
         Speed(RESILIENCE, AtLeast(10.0)), Speed("failsafe", Over(1.0)), Speed("recloser", Over(1.0)), NoAllocations,
     ]),
+    Case("breaker-rate", layers::rate_breaker, &[NoAllocations]),
     Case("breaker-blocking", layers::blocking_breaker, &[]),
     Case("breaker-open", layers::open_breaker, &[Speed(RESILIENCE, AtLeast(2.0))]),
     Case("retry", layers::retry, &[Speed(RESILIENCE, AtLeast(2.0)), NoAllocations]),
@@ -41,11 +42,12 @@ const CASES: [Case; 11] = [
     ]),
     Case("stack", layers::stack, &[Speed(RESILIENCE, AtLeast(5.0)), NoAllocations]),
     Case("breaker-2t", layers::breaker_on_two_threads, &[
-        Speed(RESILIENCE, AtLeast(20.0)), Time("failsafe", AtMost(1.5)), Time("recloser", AtMost(1.5)), NoAllocations,
+        Speed(RESILIENCE, AtLeast(20.0)), Speed("failsafe", Over(1.0)), Speed("recloser", Over(1.0)), NoAllocations,
     ]),
     Case("stack-2t", layers::stack_on_two_threads, &[Speed(RESILIENCE, AtLeast(20.0)), NoAllocations]),
     Case("client-1kb", || clients::chat(1 << 10), &[Time("reqwest", AtMost(1.15))]),
     Case("client-1mb", || clients::chat(1 << 20), &[Time("reqwest", AtMost(1.15))]),
+    Case("client-2t", clients::chat_on_two_threads, &[Time("reqwest", AtMost(1.15))]),
     Case("stream", clients::stream, &[Speed("async-openai", Over(1.0))]),
 ];
 
@@ -61,7 +63,7 @@ struct Args {
 
 fn main() -> Result<()> {
     let Args { selection, rounds } = Args::parse();
-    for Case(name, subjects, targets) in selection.choose(&CASES, |case| case.0)? {
+    for Case(name, subjects, targets) in selection.choose(CASES, |case| case.0)? {
         let mut report = Report::new(name);
         timing::measure(subjects()?, rounds, &mut report);
         let ours = report.get(OURS, "ns");

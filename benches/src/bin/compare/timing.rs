@@ -32,6 +32,15 @@ pub(crate) fn runtime() -> Runtime {
         .expect("a runtime")
 }
 
+pub(crate) fn two_workers() -> Runtime {
+    let mut builder = Builder::new_multi_thread();
+    builder
+        .worker_threads(2)
+        .enable_all()
+        .build()
+        .expect("a runtime")
+}
+
 fn round(runtime: &Runtime, calls: u64, call: &mut impl AsyncFnMut(u64)) -> Round {
     let (allocations, time) = allocations::count(|| {
         runtime.block_on(async {
@@ -66,14 +75,14 @@ impl Subject {
     /// Two tasks that start together on tokio's two workers. A round is the mean of theirs.
     ///
     /// `calls` makes as many calls as it is asked for, on state that the tasks share.
-    pub(crate) fn on_two_threads<F>(name: &'static str, calls: impl Fn(u64) -> F + 'static) -> Self
+    pub(crate) fn on_two_threads<F>(
+        runtime: Runtime,
+        name: &'static str,
+        calls: impl Fn(u64) -> F + 'static,
+    ) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
     {
-        let runtime = Builder::new_multi_thread()
-            .worker_threads(2)
-            .build()
-            .expect("a runtime");
         let run = Box::new(move |count| {
             let waiting = Arc::new(AtomicUsize::new(2));
             let tasks = [calls(count), calls(count)].map(|calls| {
