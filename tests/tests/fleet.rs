@@ -6,10 +6,17 @@ use std::time::Duration;
 
 use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
+use tower::ServiceExt;
 use tower_ai::breaker::State;
+use tower_ai::http::Http;
+use tower_ai::ratelimit::server::{Caller, CallerLimitLayer, Callers};
+use tower_ai::ratelimit::{Limiter, Limiters, Quota};
+use tower_ai::redis::Fleet;
 use tower_ai::{Client, Config, Error, Verdict};
 use tower_ai_core::Rejection;
 use tower_ai_testkit::{MockProvider, Reply};
+
+const HOUR: Duration = Duration::from_secs(3600);
 
 fn start_redis() -> (Child, u16) {
     let free = TcpListener::bind("127.0.0.1:0").and_then(|listener| listener.local_addr());
@@ -87,4 +94,67 @@ async fn two_clients_from_one_config_share_a_quota_and_a_circuit() {
         assert_eq!(refusal.rejection(), Some(Rejection::QuotaSpent));
     }
     assert_eq!(mock.calls(), 10);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_callers_headers_count_the_calls_of_every_replica() {
+    let (_redis, port) = start_redis();
+    for quota in [Quota::new(5, HOUR), Quota::new(1, HOUR).burst(5)] {
+        let mut replicas = Vec::new();
+        for _ in 0..2 {
+            replicas.push(replica(port, quota).await);
+        }
+        let mut told = Vec::new();
+        for replica in replicas.iter().cycle().take(7) {
+            let request = http::Request::get("/").header("x-api-key", "secret");
+            let response = replica
+                .clone()
+                .oneshot(request.body(String::new()).unwrap())
+                .await
+                .unwrap();
+            let (status, headers) = (response.status(), response.headers());
+            let left = Http::outcome(status, headers)
+                .allowances()
+                .requests
+                .unwrap();
+            assert!(
+                (HOUR / 2..HOUR + HOUR / 50).contains(&left.reset),
+                "{left:?}"
+            );
+            told.push((status.as_u16(), left.remaining));
+        }
+        let refused = (429, 0);
+        assert_eq!(
+            told,
+            [
+                (200, 4),
+                (200, 3),
+                (200, 2),
+                (200, 1),
+                (200, 0),
+                refused,
+                refused
+            ]
+        );
+    }
+}
+
+/// A server that holds each API key to `quota`, once it has reached Redis.
+async fn replica(port: u16, quota: Quota) -> axum::Router {
+    let fleet = Fleet::builder(format!("redis://127.0.0.1:{port}")).replicas(1);
+    let fleet = fleet.timeout(Duration::from_secs(10)).build().unwrap();
+    until("Redis should answer", async || fleet.status().connected).await;
+    let limiters = Limiters::new(10, move |caller: &Caller| {
+        let limiter = Limiter::builder("callers", quota).max_wait(Duration::ZERO);
+        limiter
+            .store(fleet.store(&caller.to_string()))
+            .build()
+            .unwrap()
+    });
+    let callers = Callers::builder().key_header("x-api-key").build().unwrap();
+    let layer = CallerLimitLayer::with_limiters(callers, limiters.unwrap()).headers();
+    axum::Router::new()
+        .route("/", axum::routing::get("Hello"))
+        .layer(layer)
 }

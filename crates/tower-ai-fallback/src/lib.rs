@@ -45,7 +45,7 @@ pub mod validate;
 
 pub use answer::AnswerLayer;
 pub use cache::{Cache, CacheLayer};
-pub use chain::{Chain, ChainBuilder, Rivals, Route};
+pub use chain::{Chain, ChainBuilder, ChainEvent, ChainStatus, MemberStatus, Rivals, Route};
 pub use pair::FallbackLayer;
 pub use queue::{Queue, Submitted};
 #[cfg(feature = "grpc")]

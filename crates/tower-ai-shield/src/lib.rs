@@ -25,17 +25,20 @@
 //!
 //! # Features
 //!
+//! - `serde`: reads [`Settings`] from a file.
 //! - `metrics`: its retry, breaker and limiter report to the `metrics` facade.
 //! - `http`, `grpc`: the modules of those names, with their classifiers.
 
 mod failure;
 mod run;
 mod service;
+mod settings;
 mod shield;
 mod time_limit;
 
 pub use failure::Failure;
 pub use service::ShieldService;
+pub use settings::Settings;
 pub use shield::{Shield, Status};
 pub use time_limit::Timed;
 pub use tower_ai_breaker as breaker;

@@ -42,6 +42,8 @@ pub struct Shield<C = Plain> {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Status {
+    /// The requests, their retries, and what is left of the budget.
+    pub retry: tower_ai_retry::Status,
     /// The circuit's state and counts.
     pub breaker: tower_ai_breaker::Status,
     /// What is left of the quotas, and who waits.
@@ -56,7 +58,10 @@ impl Shield {
         let name = name.into();
         Self {
             deadline: TimeLimit::new(Duration::MAX),
-            retry: RetryPolicy::new(),
+            retry: RetryPolicy::builder()
+                .name(Arc::clone(&name))
+                .build()
+                .unwrap_or_default(),
             breaker: Breaker::new(Arc::clone(&name)),
             limiter: Limiter::new(Arc::clone(&name), Limits::new()),
             timeout: TimeLimit::new(Duration::MAX),
@@ -121,6 +126,7 @@ impl<C> Shield<C> {
     /// The state and counts of each part.
     pub fn status(&self) -> Status {
         Status {
+            retry: self.retry.status(),
             breaker: self.breaker.status(),
             limiter: self.limiter.status(),
         }

@@ -13,6 +13,7 @@ use tower_service::Service;
 /// Clones share the length.
 #[derive(Clone, Debug)]
 pub(crate) struct TimeLimit {
+    as_built: Duration,
     nanos: Arc<AtomicU64>,
 }
 
@@ -23,8 +24,15 @@ fn nanos(length: Duration) -> u64 {
 impl TimeLimit {
     pub(crate) fn new(length: Duration) -> Self {
         Self {
+            as_built: length,
             nanos: Arc::new(nanos(length).into()),
         }
+    }
+
+    /// `None` goes back to the length that was set in code.
+    pub(crate) fn set(&self, length: Option<Duration>) {
+        self.nanos
+            .store(nanos(length.unwrap_or(self.as_built)), Relaxed);
     }
 
     pub(crate) fn get(&self) -> Duration {

@@ -1,41 +1,54 @@
-//! Retry and a breaker around SQLite, while another connection locks the database.
+//! A shield around SQLite while another connection locks the database. Its settings come from a
+//! file, which changes halfway, and at the end its metrics are scraped.
 //!
 //! `cargo run -p example-database`
 
 mod orders;
+#[cfg(test)]
+mod peer;
+mod sqlite;
+#[cfg(test)]
+mod tests;
 
+use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
+use metrics_exporter_prometheus::PrometheusBuilder;
 use rusqlite::Connection;
 use tokio::time::sleep;
-use tower::ServiceExt;
-use tower_ai_breaker::{BoxError, Breaker};
+use tower_ai_shield::{BoxError, Failure};
 
-const OPEN_FOR: Duration = Duration::from_secs(1);
+use orders::Orders;
+use sqlite::Table;
+
+const SETTINGS: &str = include_str!("../orders.toml");
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
-    let directory = tempfile::tempdir()?;
-    run(&directory.path().join("orders.db"), &mut io::stdout()).await
+    run(tempfile::tempdir()?.path(), &mut io::stdout()).await
 }
 
-async fn run(path: &Path, out: &mut impl Write) -> Result<(), BoxError> {
-    let breaker = Breaker::builder("orders-db").open_for(OPEN_FOR).build()?;
-    let orders = orders::open(path, breaker.clone())?;
-    let other = Connection::open(path)?;
+async fn run(folder: &Path, out: &mut impl Write) -> Result<(), BoxError> {
+    let metrics = PrometheusBuilder::new().install_recorder()?;
+    let (db, file) = (folder.join("orders.db"), folder.join("orders.toml"));
+    fs::write(&file, SETTINGS)?;
+    let orders = Orders::new(Table::open(&db)?);
+    orders.load(&file)?;
+    let other = Connection::open(&db)?;
 
     let mut store = async |scene: &str, id| {
-        let ending = match orders.clone().oneshot(id).await {
+        let ending = match orders.store(id).await {
             Ok(()) => "stored".to_owned(),
-            Err(error) => format!("{}: {error}", error.verdict()),
+            Err(Failure::Service(error)) => format!("failed: {error}"),
+            Err(ours) => format!("refused: {ours}"),
         };
-        let status = breaker.status();
+        let status = orders.shield.status().breaker;
         let (state, failed) = (status.state, status.failed);
         writeln!(
             out,
-            "{scene:<10}  {state:<9}  {failed:>2} failed  order {id} {ending}"
+            "{scene:<10}  {state:<9}  {failed} failed  order {id} {ending}"
         )
     };
 
@@ -52,51 +65,24 @@ async fn run(path: &Path, out: &mut impl Write) -> Result<(), BoxError> {
     unlocked?;
 
     other.execute_batch("BEGIN EXCLUSIVE")?;
-    for id in 3..=8 {
-        store("long lock", id).await?;
+    store("long lock", 3).await?;
+
+    // An operator turns retries off. The breaker keeps the three failures that it has counted.
+    fs::write(
+        &file,
+        SETTINGS.replace("max_attempts = 3", "max_attempts = 1"),
+    )?;
+    orders.load(&file)?;
+    for id in 4..=6 {
+        store("no retries", id).await?;
     }
     other.execute_batch("COMMIT")?;
 
-    sleep(OPEN_FOR).await;
-    for id in 9..=10 {
+    sleep(Duration::from_secs(1)).await;
+    for id in 7..=8 {
         store("unlocked", id).await?;
     }
-    Ok(())
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn a_lock_is_retried_and_opens_the_circuit_and_a_duplicate_does_neither() {
-        let directory = tempfile::tempdir().unwrap();
-        let (path, mut out) = (directory.path().join("orders.db"), Vec::new());
-        run(&path, &mut out).await.unwrap();
-
-        let out = String::from_utf8(out).unwrap();
-        // How long the open circuit has left depends on the jitter.
-        let lines = out.lines().filter_map(|line| line.split(';').next());
-        assert_eq!(
-            lines.collect::<Vec<_>>(),
-            [
-                "healthy     closed      0 failed  order 1 stored",
-                "duplicate   closed      0 failed  order 1 invalid: UNIQUE constraint failed: orders.id",
-                "brief lock  closed      1 failed  order 2 stored",
-                "long lock   closed      4 failed  order 3 transient: database is locked",
-                "long lock   closed      7 failed  order 4 transient: database is locked",
-                "long lock   closed     10 failed  order 5 transient: database is locked",
-                "long lock   closed     13 failed  order 6 transient: database is locked",
-                "long lock   open       14 failed  order 7 transient: database is locked",
-                "long lock   open       14 failed  order 8 rejected: the `orders-db` circuit is open",
-                "unlocked    half-open  14 failed  order 9 stored",
-                "unlocked    closed     14 failed  order 10 stored",
-            ]
-        );
-
-        let db = Connection::open(path).unwrap();
-        let query = "SELECT group_concat(id ORDER BY id) FROM orders";
-        let ids: String = db.query_row(query, [], |row| row.get(0)).unwrap();
-        assert_eq!(ids, "1,2,9,10");
-    }
+    // A server would give this text at `/metrics`.
+    Ok(write!(out, "\n{}", metrics.render())?)
 }

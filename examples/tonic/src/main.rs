@@ -1,89 +1,75 @@
-//! Retry and a breaker on a tonic client, and a quota on its server.
+//! A tonic client over three backends. Its settings come from a file, which changes halfway, and at
+//! the end its metrics are scraped.
 //!
 //! `cargo run -p example-tonic`. The service is gRPC's health check, whose generated code comes in
 //! a crate. Your own generated client and server take the same layers.
 
-use std::time::Duration;
+mod client;
+#[cfg(test)]
+mod peer;
+mod server;
+#[cfg(test)]
+mod tests;
 
-use tokio::sync::oneshot;
-use tonic::body::Body;
-use tonic::transport::server::TcpIncoming;
-use tonic::transport::{Channel, Server};
-use tonic_health::pb::HealthCheckRequest;
-use tonic_health::pb::health_client::HealthClient;
-use tower::ServiceBuilder;
-use tower::util::BoxCloneSyncService;
-use tower_ai::breaker::{Breaker, BreakerLayer};
-use tower_ai::grpc::{AttemptBody, AttemptLayer, CallLayer, Grpc};
-use tower_ai::http::{ReplayBody, ReplayLayer};
-use tower_ai::ratelimit::{Limiter, Quota, RateLimitLayer};
-use tower_ai::retry::RetryLayer;
-use tower_ai::{BoxError, Error, Report};
+use std::fs;
+use std::io::{self, Write};
 
-type Guarded = BoxCloneSyncService<http::Request<Body>, http::Response<AttemptBody<Body>>, Error>;
+use metrics_exporter_prometheus::PrometheusBuilder;
+use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
+use tower_ai::ratelimit::Quota;
+use tower_ai::{BoxError, Report};
 
-fn guard(channel: Channel) -> Result<Guarded, BoxError> {
-    let breaker = Breaker::builder("health").consecutive_failures(3).build()?;
-    let channel = ServiceBuilder::new()
-        .layer(CallLayer::new())
-        .layer(ReplayLayer::new())
-        .layer(RetryLayer::new().classifier(Grpc::new()))
-        .layer(BreakerLayer::new(breaker).classifier(Grpc::new()))
-        .layer(AttemptLayer::new())
-        .map_request(|request: http::Request<ReplayBody>| request.map(Body::new))
-        .service(channel);
-    Ok(BoxCloneSyncService::new(channel))
-}
+use client::Backends;
+use server::Server;
 
-async fn serve(incoming: TcpIncoming, stop: oneshot::Receiver<()>) -> Result<(), BoxError> {
-    let limiter = Limiter::builder("health", Quota::per_second(2))
-        .max_wait(Duration::ZERO) // Answer RESOURCE_EXHAUSTED instead of queueing.
-        .ignore_hints() // A handler's own RESOURCE_EXHAUSTED must not pause every caller.
-        .build()?;
-    let layers = ServiceBuilder::new()
-        .layer(CallLayer::new())
-        .layer(RateLimitLayer::new(limiter).classifier(Grpc::new()))
-        .layer(AttemptLayer::new());
-
-    let (_reporter, service) = tonic_health::server::health_reporter();
-    Server::builder()
-        .layer(layers)
-        .add_service(service)
-        .serve_with_incoming_shutdown(incoming, async { drop(stop.await) })
-        .await?;
-    Ok(())
-}
+const SETTINGS: &str = include_str!("../client.toml");
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
-    let incoming = TcpIncoming::bind("127.0.0.1:0".parse()?)?;
-    let url = format!("http://{}", incoming.local_addr()?);
-    let (stop, stopped) = oneshot::channel();
-    let server = tokio::spawn(serve(incoming, stopped));
-    let mut client = HealthClient::new(guard(Channel::from_shared(url)?.connect_lazy())?);
-
-    println!("The server takes two calls a second, and tells the third when to come back:");
-    for _ in 0..3 {
-        show(&mut client).await;
-    }
-    drop(stop);
-    server.await??;
-    println!("The server is gone. Three failed attempts open the client's circuit:");
-    for _ in 0..2 {
-        show(&mut client).await;
-    }
-    Ok(())
+    run(&mut io::stdout()).await
 }
 
-async fn show(client: &mut HealthClient<Guarded>) {
-    match client.check(HealthCheckRequest::default()).await {
-        Ok(response) => {
-            let report = response.extensions().get::<Report>();
-            for attempt in report.iter().flat_map(|report| &report.attempts) {
-                println!("    waited {:.1?}: {}", attempt.waited, attempt.verdict);
-            }
-            println!("  {:?}", response.get_ref().status());
-        }
-        Err(status) => println!("  {:?}: {}", status.code(), status.message()),
-    }
+async fn run(out: &mut impl Write) -> Result<(), BoxError> {
+    let metrics = PrometheusBuilder::new().install_recorder()?;
+    let a = Server::start("a", Quota::per_minute(1))?;
+    let b = Server::start("b", Quota::per_second(100))?;
+    let c = Server::start("c", Quota::per_second(100))?;
+    let file = tempfile::NamedTempFile::new()?;
+    fs::write(&file, SETTINGS)?;
+    let backends = Backends::new([&a, &b, &c].map(|it| (it.name, it.channel.clone())).into())?;
+    backends.load(file.path())?;
+
+    let mut client = HealthClient::new(backends.channel.clone());
+    let mut check = async |scene: &str| {
+        let story = match client.check(HealthCheckRequest::default()).await {
+            Ok(response) => response.extensions().get().map(story).unwrap_or_default(),
+            Err(status) => format!("{:?}", status.code()),
+        };
+        writeln!(out, "{scene:<26}{story}")
+    };
+
+    check("healthy").await?;
+    check("a's quota is spent").await?;
+    a.stop().await?;
+    b.stop().await?;
+    check("a and b are gone").await?;
+
+    // An operator has the circuits open sooner. They keep the failure that each has counted.
+    fs::write(&file, SETTINGS.replace("failures = 10", "failures = 2"))?;
+    backends.load(file.path())?;
+    check("two failures are enough").await?;
+    check("their circuits are open").await?;
+    c.stop().await?;
+    check("all are gone").await?;
+
+    // A server would give this text at `/metrics`.
+    Ok(write!(out, "\n{}", metrics.render())?)
+}
+
+fn story(report: &Report) -> String {
+    let attempts = report.attempts.iter().map(|attempt| {
+        let backend = attempt.provider.as_deref().unwrap_or_default();
+        format!("{backend} {}", attempt.verdict)
+    });
+    Vec::from_iter(attempts).join(", ")
 }

@@ -8,6 +8,7 @@ mod degrade;
 mod embeddings;
 mod failover;
 mod hints;
+mod layer_keys;
 mod orders;
 mod overload;
 mod quota;

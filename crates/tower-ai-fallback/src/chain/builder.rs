@@ -4,7 +4,7 @@ use tower_ai_core::kit::Spare;
 use tower_ai_core::{BoxError, Classify, Plain, SettingError};
 use tower_service::Service;
 
-use super::{Chain, Inner, Member, Rivals, Route};
+use super::{Chain, Inner, Journal, Member, Rivals, Route, check_weight};
 
 /// The members and settings of a [`Chain`].
 ///
@@ -26,13 +26,22 @@ tower_ai_core::opaque_debug!(ChainBuilder<Req, Res>);
 impl<Req, Res> ChainBuilder<Req, Res> {
     pub(super) fn new() -> Self {
         let rng = Mutex::default();
+        let name = "chain".into();
         Self(Inner {
+            journal: Journal::new(&name, [].iter()),
+            name,
             members: Vec::new(),
             classifier: Box::new(Plain),
             route: None,
             seeks_second_opinion: false,
             rng,
         })
+    }
+
+    /// The name in its metrics. The default is `chain`.
+    pub fn name(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.0.name = name.into();
+        self
     }
 
     /// Adds a service, to be tried after those before it.
@@ -48,7 +57,7 @@ impl<Req, Res> ChainBuilder<Req, Res> {
         self.0.members.push(Member {
             name: name.into(),
             rank,
-            weight: 1,
+            weight: 1.into(),
             rivals: None,
             service,
         });
@@ -74,7 +83,7 @@ impl<Req, Res> ChainBuilder<Req, Res> {
     /// Sets the weight of the service just added, among its equals. The default is 1.
     pub fn weight(mut self, weight: u32) -> Self {
         if let Some(added) = self.0.members.last_mut() {
-            added.weight = weight;
+            added.weight = weight.into();
         }
         self
     }
@@ -119,19 +128,15 @@ impl<Req, Res> ChainBuilder<Req, Res> {
     }
 
     /// Builds the chain, or names the setting that cannot work.
-    pub fn build(self) -> Result<Chain<Req, Res>, SettingError> {
+    pub fn build(mut self) -> Result<Chain<Req, Res>, SettingError> {
         let members = &self.0.members;
         SettingError::check(!members.is_empty(), "member", "must be given at least once")?;
-        for (at, Member { name, weight, .. }) in members.iter().enumerate() {
+        for (at, member @ Member { name, .. }) in members.iter().enumerate() {
             let unique = members[..at].iter().all(|earlier| earlier.name != *name);
-            SettingError::check(unique, "name", "is used twice")
-                .and(SettingError::check(
-                    *weight > 0,
-                    "weight",
-                    "must be at least 1",
-                ))
-                .map_err(|error| error.within(name))?;
+            SettingError::check(unique, "name", "is used twice").map_err(|it| it.within(name))?;
+            check_weight(name, member.weight())?;
         }
+        self.0.journal = Journal::new(&self.0.name, members.iter().map(|it| &it.name));
         Ok(Chain(Arc::new(self.0)))
     }
 }

@@ -3,21 +3,25 @@ mod race;
 mod rivals;
 mod route;
 mod runner;
+mod status;
 mod walk;
 
 use std::fmt;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
 use tower_ai_core::kit::lock;
-use tower_ai_core::{Deadline, Error};
+use tower_ai_core::{Deadline, Error, SettingError};
 use tower_service::Service;
 
 use crate::erased::{DynClassifier, Erased};
 pub use builder::ChainBuilder;
 pub use rivals::Rivals;
 pub use route::Route;
+use status::Journal;
+pub use status::{ChainEvent, ChainStatus, MemberStatus};
 
 /// Services in order of priority. Each request goes to the first that answers it.
 ///
@@ -36,6 +40,8 @@ pub struct Chain<Req, Res>(Arc<Inner<Req, Res>>);
 type RouteOf<Req> = Box<dyn Fn(&Req) -> Option<Route> + Send + Sync>;
 
 struct Inner<Req, Res> {
+    name: Arc<str>,
+    journal: Journal,
     members: Vec<Member<Req, Res>>,
     classifier: Box<DynClassifier<Req, Res>>,
     route: Option<RouteOf<Req>>,
@@ -47,15 +53,53 @@ struct Member<Req, Res> {
     name: Arc<str>,
     /// Members of one rank are equals, and share traffic by weight.
     rank: usize,
-    weight: u32,
+    /// Changed only under the chain's `rng` lock, so that one shuffle sees one set of weights.
+    weight: AtomicU32,
     rivals: Option<Rivals>,
     service: Box<dyn Erased<Req, Res>>,
+}
+
+impl<Req, Res> Member<Req, Res> {
+    fn weight(&self) -> u64 {
+        self.weight.load(Relaxed).into()
+    }
+}
+
+fn check_weight(member: &str, weight: u64) -> Result<(), SettingError> {
+    SettingError::check(weight > 0, "weight", "must be at least 1").map_err(|it| it.within(member))
 }
 
 impl<Req, Res> Chain<Req, Res> {
     /// A chain with no members yet.
     pub fn builder() -> ChainBuilder<Req, Res> {
         ChainBuilder::new()
+    }
+
+    /// The chain's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// How each member's calls have ended.
+    pub fn status(&self) -> ChainStatus {
+        self.0.journal.status()
+    }
+
+    /// Calls `listener` when a member fails, and for what the chain does about it.
+    ///
+    /// It runs on the request's own task, outside any lock, and may use the chain.
+    pub fn on_event(&self, listener: impl Fn(&ChainEvent) + Send + Sync + 'static) {
+        self.0.journal.listeners.add(listener);
+    }
+
+    /// Changes a member's weight among its equals, for the requests that begin from now on.
+    pub fn set_weight(&self, member: &str, weight: u32) -> Result<(), SettingError> {
+        check_weight(member, weight.into())?;
+        let found = self.0.members.iter().find(|it| *it.name == *member);
+        let found = found.ok_or_else(|| SettingError::new(member, "is not in the chain"))?;
+        let _no_shuffle = lock(&self.0.rng);
+        found.weight.store(weight, Relaxed);
+        Ok(())
     }
 }
 
@@ -71,9 +115,9 @@ impl<Req, Res> Inner<Req, Res> {
             let mut rng = lock(&self.rng);
             for next in 0..equals.len() - 1 {
                 let rest = &mut equals[next..];
-                let mut pick = rng.u64(..rest.iter().map(|m| u64::from(m.weight)).sum::<u64>());
+                let mut pick = rng.u64(..rest.iter().map(|m| m.weight()).sum::<u64>());
                 let picked = rest.iter().position(|member| {
-                    pick.checked_sub(member.weight.into())
+                    pick.checked_sub(member.weight())
                         .map(|left| pick = left)
                         .is_none()
                 });

@@ -128,6 +128,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         };
         let (overdue, rival) = (&*leader.member.name, &*member.name);
         tracing::info!(overdue, rival, ?reason, waited = ?leader.began.elapsed(), "sending a rival");
+        self.chain.journal.rival_sent(&member.name);
         Some(Rival {
             runner: self.start(member, true, past),
             source,

@@ -98,6 +98,7 @@ pub(super) async fn walk<Req: Clone + Send, Res: Send>(
             let place = |name: &str| chain.members.iter().position(|it| *it.name == *name);
             walk.tour
                 .sort_by_key(|name| (preferred.is_none_or(|it| **it != *name), place(name)));
+            chain.journal.went_unanswered();
             walk.tour.end(&*chain.classifier)
         }
     }
@@ -183,6 +184,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             self.past = Past::FailedElsewhere;
         }
         let is_preferred = self.preferred == Some(name);
+        (self.chain.journal).call_ended(name, outcome.verdict(), is_preferred);
         let result = self
             .tour
             .visit(classifier, &self.request, name, is_preferred, judged);

@@ -4,6 +4,7 @@ mod answer;
 mod cache;
 mod chain;
 mod failures;
+mod operating;
 mod over_http;
 mod pair;
 mod queue;

@@ -2,6 +2,8 @@
 
 mod errors;
 mod order;
+#[cfg(feature = "serde")]
+mod settings;
 
 use std::time::Duration;
 

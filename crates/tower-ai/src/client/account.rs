@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ai_http_service::{Api, Endpoint, EndpointBuilder, Transport, TransportBuilder};
 use tower_ai_core::SettingError;
-use tower_ai_ratelimit::{Limiter, LimiterBuilder, Limits, Quota};
+use tower_ai_ratelimit::{Limiter, LimiterBuilder, Limits, Quota, Settings};
 
 use super::Preset;
 use super::provider::{Tune, tuned};
@@ -54,6 +54,7 @@ pub(super) struct Capacity {
     pub(super) has_adaptive_concurrency: Option<bool>,
     pub(super) max_in_flight: Option<u32>,
     pub(super) pool_timeout: Option<Duration>,
+    pub(super) limiter: Option<Settings>,
 }
 
 /// Methods that pass their arguments on to the `endpoint` field.
@@ -137,6 +138,14 @@ macro_rules! account_settings {
             self
         }
 
+        /// Sets anything else of the limiter's, such as a quota for a second or a day, or a bucket.
+        ///
+        /// Giving one setting both here and through its own method fails the build.
+        pub fn limiter_settings(mut self, settings: tower_ai_ratelimit::Settings) -> Self {
+            self.capacity.limiter = Some(settings);
+            self
+        }
+
         /// Changes the transport's settings: connect and write timeouts, a proxy, an extra CA.
         pub fn transport(
             mut self,
@@ -217,11 +226,16 @@ impl Account {
             .max_wait(Duration::MAX)
             .shed_overload(capacity.sheds_overload.unwrap_or(true))
             .adaptive_concurrency(capacity.has_adaptive_concurrency.unwrap_or(false));
-        Ok(match (capacity.pool_timeout, capacity.max_in_flight) {
+        let limiter = match (capacity.pool_timeout, capacity.max_in_flight) {
             (Some(timeout), _) => limiter.max_in_flight_wait(timeout),
             (None, Some(_)) => limiter.max_in_flight_stall(POOL_TIMEOUT),
             (None, None) => limiter.max_in_flight_stall(STALLED_LINE),
-        })
+        };
+        let Some(settings) = &capacity.limiter else {
+            return Ok(limiter);
+        };
+        capacity.check_none_repeated(settings)?;
+        Ok(limiter.settings(settings))
     }
 }
 
@@ -237,7 +251,42 @@ type AddQuota = fn(Limits, Quota) -> Limits;
 
 impl Capacity {
     fn in_flight(&self) -> u32 {
-        self.max_in_flight.unwrap_or(MAX_IN_FLIGHT)
+        let in_table = self.limiter.as_ref().and_then(|it| it.in_flight);
+        let in_table = in_table.map(|calls| calls.try_into().unwrap_or(u32::MAX));
+        self.max_in_flight.or(in_table).unwrap_or(MAX_IN_FLIGHT)
+    }
+
+    /// `table` would replace such a setting, and a limit that the user set must never vanish.
+    fn check_none_repeated(&self, table: &Settings) -> Result<(), SettingError> {
+        let lists = [
+            &table.requests,
+            &table.tokens,
+            &table.input_tokens,
+            &table.output_tokens,
+        ];
+        let quotas = self.quotas().into_iter().zip(lists);
+        let quotas = quotas.map(|((name, own, _), list)| (name, own.is_some() && list.is_some()));
+        let adapts = self
+            .has_adaptive_concurrency
+            .and(table.adaptive_concurrency);
+        let others = [
+            (
+                "shed_overload",
+                self.sheds_overload.and(table.shed_overload).is_some(),
+            ),
+            ("adaptive_concurrency", adapts.is_some()),
+            (
+                "max_in_flight",
+                self.max_in_flight.and(table.in_flight).is_some(),
+            ),
+            (
+                "timeouts.pool",
+                self.pool_timeout.and(table.max_in_flight_wait).is_some(),
+            ),
+        ];
+        quotas.chain(others).try_for_each(|(name, is_repeated)| {
+            SettingError::check(!is_repeated, name, "is set in `limiter` too")
+        })
     }
 
     fn quotas(&self) -> [(&'static str, Option<u64>, AddQuota); 4] {
@@ -264,6 +313,7 @@ impl Capacity {
             ),
             ("max_in_flight", self.max_in_flight.is_some()),
             ("timeouts.pool", self.pool_timeout.is_some()),
+            ("limiter", self.limiter.is_some()),
         ];
         (quotas.into_iter().chain(others)).find_map(|(name, is_set)| is_set.then_some(name))
     }

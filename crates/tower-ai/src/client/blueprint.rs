@@ -57,8 +57,8 @@ impl Blueprint {
         let endpoint = endpoint.timeouts(timeouts).build()?;
         let breaker = tuned(breaker, &provider.breaker);
         breaker.check().map_err(within("breaker"))?;
-        let retry = (!provider.retry.is_empty())
-            .then(|| tuned(client.preset.retry(), &provider.retry).build());
+        let retry = client.preset.retry().name(&*provider.name);
+        let retry = (!provider.retry.is_empty()).then(|| tuned(retry, &provider.retry).build());
         Ok(Self {
             name,
             endpoint,

@@ -44,7 +44,7 @@ impl Preset {
     }
 
     /// The first and the longest backoff.
-    pub(crate) fn delays(self) -> (Duration, Duration) {
+    fn delays(self) -> (Duration, Duration) {
         match self {
             Self::Default => (secs(1), secs(30)),
             Self::Production => (secs(2), secs(60)),

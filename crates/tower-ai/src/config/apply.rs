@@ -3,9 +3,8 @@
 use std::time::Duration;
 
 use ai_http_service::{Api, Price, TransportBuilder};
-use tower_ai_breaker::BreakerBuilder;
 use tower_ai_core::{SettingError, Verdict};
-use tower_ai_retry::{Backoff, RetryPolicyBuilder};
+use tower_ai_retry::RetryPolicyBuilder;
 
 use super::schema::{self, Time};
 use crate::client::BELONGS_ON_ACCOUNT;
@@ -61,10 +60,7 @@ pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> 
         .set(file.cache_bytes, ClientBuilder::cache_bytes)
         .set(file.second_opinion, ClientBuilder::second_opinion)
         .set(file.max_cost, ClientBuilder::max_cost)
-        .set(
-            file.retry.map(|keys| retry(keys, preset)),
-            ClientBuilder::retry,
-        )
+        .set(file.retry.map(retry), ClientBuilder::retry)
         .set(file.rivals, ClientBuilder::rivals)
         .set_time(file.hedge_after, ClientBuilder::hedge_after);
     if let Some(names) = file.static_answer_for {
@@ -80,7 +76,7 @@ pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> 
     }
     for keys in file.provider {
         let name = keys.name.clone();
-        client = client.provider(provider(keys, preset).map_err(|error| error.within(&name))?);
+        client = client.provider(provider(keys).map_err(|error| error.within(&name))?);
     }
     Ok(client)
 }
@@ -160,6 +156,7 @@ macro_rules! apply_account_keys {
             .set($keys.shed_overload, $type::shed_overload)
             .set($keys.adaptive_concurrency, $type::adaptive_concurrency)
             .set($keys.max_in_flight, $type::max_in_flight)
+            .set($keys.limiter, $type::limiter_settings)
             .set_time($keys.timeouts.pool, $type::pool_timeout);
         let headers = $keys.headers.into_iter();
         let target = headers.fold(target, |it, (name, value)| it.header(name, value));
@@ -208,11 +205,11 @@ fn check_none_for_transport(keys: &schema::Provider) -> Result<(), SettingError>
     given.into_iter().try_for_each(check)
 }
 
-fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingError> {
+fn provider(keys: schema::Provider) -> Result<Provider, SettingError> {
     let api = api(keys.api.as_deref())?;
-    let (breaker, times) = (keys.breaker, keys.timeouts);
+    let (breaker, times) = (keys.breaker.clone(), keys.timeouts);
     SettingError::check(
-        breaker.failures != Some(0),
+        breaker.consecutive_failures != Some(0),
         "breaker.failures",
         "must be at least 1",
     )?;
@@ -246,39 +243,17 @@ fn provider(keys: schema::Provider, preset: Preset) -> Result<Provider, SettingE
         .set(keys.embedding_model, Provider::embedding_model)
         .set(keys.embedding_space, Provider::embedding_space)
         .set(keys.embedding_price, Provider::embedding_price)
-        .set(keys.retry.map(|keys| retry(keys, preset)), Provider::retry)
+        .set(keys.retry.map(retry), Provider::retry)
         .set_time(times.first_token, Provider::first_token_timeout)
         .set_time(times.idle, Provider::idle_timeout)
         .set_time(times.reply, Provider::reply_timeout)
-        .breaker(move |builder| {
-            builder
-                .set(breaker.failures, BreakerBuilder::consecutive_failures)
-                .set_time(breaker.open_for, BreakerBuilder::open_for)
-                .set(breaker.probes, BreakerBuilder::probes)
-                .set(
-                    breaker.successes_to_close,
-                    BreakerBuilder::successes_to_close,
-                )
-        });
+        .breaker(move |builder| builder.settings(&breaker));
     Ok(keys
         .params
         .into_iter()
         .fold(provider, |p, (name, value)| p.param(name, value)))
 }
 
-fn retry(keys: schema::Retry, preset: Preset) -> impl Fn(RetryPolicyBuilder) -> RetryPolicyBuilder {
-    // Where only one delay is given, the preset's other one gives way to it.
-    let (base, max) = preset.delays();
-    let base = keys
-        .base_delay
-        .map_or(keys.max_delay.map_or(base, |max| base.min(*max)), |time| {
-            *time
-        });
-    let max = keys.max_delay.map_or(max.max(base), |time| *time);
-    move |builder| {
-        builder
-            .backoff(Backoff::exponential(base, max))
-            .set(keys.max_attempts, RetryPolicyBuilder::max_attempts)
-            .set_time(keys.max_wait, RetryPolicyBuilder::max_wait)
-    }
+fn retry(keys: tower_ai_retry::Settings) -> impl Fn(RetryPolicyBuilder) -> RetryPolicyBuilder {
+    move |builder| builder.settings(&keys)
 }

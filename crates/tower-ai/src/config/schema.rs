@@ -20,7 +20,7 @@ pub(super) struct File {
     pub(super) serve_stale_for: Time,
     pub(super) cache_bytes: Option<u64>,
     pub(super) max_cost: Option<f64>,
-    pub(super) retry: Option<Retry>,
+    pub(super) retry: Option<tower_ai_retry::Settings>,
     pub(super) hedge_after: Time,
     pub(super) second_opinion: Option<bool>,
     pub(super) rivals: Option<bool>,
@@ -55,6 +55,7 @@ macro_rules! with_account_keys {
             pub(super) shed_overload: Option<bool>,
             pub(super) adaptive_concurrency: Option<bool>,
             pub(super) max_in_flight: Option<u32>,
+            pub(super) limiter: Option<tower_ai_ratelimit::Settings>,
             pub(super) max_idle: Option<usize>,
             pub(super) proxy: Option<String>,
             pub(super) extra_ca: Option<PathBuf>,
@@ -87,8 +88,8 @@ with_account_keys! {
         pub(super) embedding_space: Option<String>,
         pub(super) embedding_price: Option<f64>,
         #[serde(default)]
-        pub(super) breaker: Breaker,
-        pub(super) retry: Option<Retry>,
+        pub(super) breaker: tower_ai_breaker::Settings,
+        pub(super) retry: Option<tower_ai_retry::Settings>,
         #[serde(default)]
         pub(super) timeouts: Timeouts,
     }
@@ -106,24 +107,6 @@ pub(super) struct Model {
 pub(super) struct Price {
     pub(super) input: f64,
     pub(super) output: f64,
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Retry {
-    pub(super) max_attempts: Option<u32>,
-    pub(super) base_delay: Time,
-    pub(super) max_delay: Time,
-    pub(super) max_wait: Time,
-}
-
-#[derive(Clone, Copy, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(super) struct Breaker {
-    pub(super) failures: Option<u32>,
-    pub(super) open_for: Time,
-    pub(super) probes: Option<u32>,
-    pub(super) successes_to_close: Option<u32>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
