@@ -131,11 +131,11 @@ impl Breaker {
             .update(|guarded, now| guarded.machine.trip(now, time, None));
     }
 
-    /// Keeps the circuit open for at least `time`, for an outage of this `age` in another replica.
+    /// Keeps the circuit open for at least `time`, since another replica opened its own for `gap`.
     #[doc(hidden)]
-    pub fn follow_opening(&self, time: Duration, age: Duration) {
+    pub fn follow_opening(&self, time: Duration, gap: Duration) {
         self.circuit
-            .update(|guarded, now| guarded.machine.trip(now, time, Some(age)));
+            .update(|guarded, now| guarded.machine.trip(now, time, Some(gap)));
     }
 
     /// Closes a circuit that is not forced, since another replica found the service well.

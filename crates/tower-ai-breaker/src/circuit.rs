@@ -180,7 +180,8 @@ impl Circuit {
 
     #[cold]
     fn denial_locked(&self) -> Option<Denial> {
-        self.update(|guarded, now| guarded.machine.check(now.at, caller()).err())
+        let plain = lock(&self.guarded).machine.denial_of_all(Instant::now());
+        plain.or_else(|| self.update(|guarded, now| guarded.machine.check(now.at, caller()).err()))
     }
 
     /// Gives a call its number.
@@ -262,11 +263,10 @@ impl Circuit {
             Ending::Refused | Ending::Dropped | Ending::Neutral => self.meters.neutral.increment(),
         }
         self.update(|guarded, now| {
-            let at_reply = self.order.at_reply.load(Relaxed);
-            let successes = Successes {
-                count: self.succeeded.get(),
-                begun_at_answer: at_reply.max(self.order.at_first_content.load(Relaxed)),
-                begun_at_finish: at_reply.max(self.order.at_end_of_stream.load(Relaxed)),
+            // A success is part of no run, and adding up the count reads every thread's memory.
+            let successes = match call.ending {
+                Ending::Succeeded => Successes::default(),
+                _ => self.successes(),
             };
             match call.ending {
                 Ending::Succeeded => {}
@@ -281,6 +281,15 @@ impl Circuit {
             }
             guarded.machine.record(now, &call, successes);
         });
+    }
+
+    fn successes(&self) -> Successes {
+        let at_reply = self.order.at_reply.load(Relaxed);
+        Successes {
+            count: self.succeeded.get(),
+            begun_at_answer: at_reply.max(self.order.at_first_content.load(Relaxed)),
+            begun_at_finish: at_reply.max(self.order.at_end_of_stream.load(Relaxed)),
+        }
     }
 
     pub(crate) fn status(&self) -> Status {

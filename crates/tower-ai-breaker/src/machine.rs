@@ -111,6 +111,15 @@ impl Machine {
         }
     }
 
+    /// What [`check`](Self::check) says to every caller during a fixed open time, found quickly.
+    pub(crate) fn denial_of_all(&self, now: Instant) -> Option<Denial> {
+        let wait = self.open_for(now).filter(|wait| !wait.is_zero())?;
+        (!self.settings.probes_early()).then_some(Denial {
+            wait,
+            is_tentative: false,
+        })
+    }
+
     /// Whether a call would be admitted now.
     pub(crate) fn check(&self, now: Instant, caller: Caller) -> Result<Admission, Denial> {
         let settings = &self.settings;
