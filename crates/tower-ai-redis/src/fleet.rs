@@ -2,18 +2,19 @@ use std::fmt;
 use std::sync::Arc;
 
 use tower_ai_breaker::Breaker;
+use tower_ai_budget::Budget;
 use tower_ai_core::SettingError;
 use tower_ai_ratelimit::store::Store;
 
 use crate::builder::Settings;
 use crate::store::FleetStore;
 use crate::worker::Worker;
-use crate::{FleetBuilder, circuit};
+use crate::{FleetBuilder, circuit, spending};
 
 /// This replica's membership of a fleet. Clones share it; make one for each process.
 ///
 /// It talks to Redis from a thread of its own, so it needs no runtime and nothing spawned. The
-/// thread ends when the fleet, its stores and its shared breakers have all been dropped.
+/// thread ends when the fleet, its stores, breakers and budgets have all been dropped.
 #[derive(Clone)]
 pub struct Fleet {
     worker: Arc<Worker>,
@@ -63,6 +64,13 @@ impl Fleet {
     /// them take turns to probe. Call it once for each breaker.
     pub fn share_breaker(&self, breaker: &Breaker) {
         circuit::share(Arc::clone(&self.worker), breaker);
+    }
+
+    /// Has `budget` count what those of its name spend in every replica, and outlive them all.
+    ///
+    /// Call it before the budget is used. The name is part of a Redis key, so it must hold no secret.
+    pub fn share_budget(&self, budget: &Budget) {
+        spending::share(&self.worker, budget);
     }
 
     /// Whether Redis is answering, and how many replicas there are.

@@ -10,7 +10,7 @@ use tower_ai_ratelimit::store::{Claim, Refusal};
 use crate::meter::{Charge, Meter, Micros, rate};
 
 /// The replicas assumed by one that has never reached Redis, and was not told.
-const GUESSED_REPLICAS: u32 = 4;
+pub(crate) const GUESSED_REPLICAS: u32 = 4;
 
 /// How often a call is let through a long pause.
 const SCOUT_EVERY: Micros = 60_000_000;

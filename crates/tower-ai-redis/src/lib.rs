@@ -1,4 +1,4 @@
-//! Shares quotas, pauses and circuits between the replicas of a service, through Redis or Valkey.
+//! Shares quotas, pauses, circuits and budgets between the replicas of a service, through Redis or Valkey.
 //!
 //! ```no_run
 //! use tower_ai_breaker::Breaker;
@@ -33,11 +33,13 @@ mod fleet;
 mod ledger;
 mod link;
 mod meter;
+mod spending;
 mod store;
 mod worker;
 
 pub use builder::{FleetBuilder, WhenDown};
 pub use fleet::{Fleet, Status};
 pub use tower_ai_breaker as breaker;
+pub use tower_ai_budget as budget;
 pub use tower_ai_core::SettingError;
 pub use tower_ai_ratelimit as ratelimit;

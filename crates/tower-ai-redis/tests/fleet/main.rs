@@ -2,6 +2,7 @@
 //! `REDIS_SERVER` names another program to start, such as `valkey-server`.
 #![cfg(unix)]
 
+mod budgets;
 mod circuits;
 #[cfg(feature = "cluster")]
 mod cluster;

@@ -1,0 +1,92 @@
+-- One budget, in the hash KEYS[1]. Money is billionths of a dollar, and times are milliseconds on
+-- the server's clock.
+--
+--   spent       for each 200th of the period that was used: when it closes, and what was paid
+--   replica:ID  when that replica was last heard, what it has set aside, and all it has ever paid
+--
+-- A replica states totals and never differences, so running this twice counts nothing twice. It
+-- also brings the last `spent` that it saw, which puts back whatever the server has lost.
+--
+-- Returns how many of the waiting calls may go, the time, and `spent`.
+
+local SLOTS = 200
+local LEASE_MS = 30000 -- What a silent replica has set aside is free again after this long.
+local KEEP_MS = 600000
+
+local key = KEYS[1]
+local own_field, seen = 'replica:' .. ARGV[1], ARGV[2] ---@type string, string
+local limit, period = tonumber(ARGV[3]), tonumber(ARGV[4]) ---@type integer, integer
+local paid, counted = tonumber(ARGV[5]), tonumber(ARGV[6]) ---@type integer, integer
+local held = tonumber(ARGV[7]) ---@type integer
+local FIRST_WANTED = 8
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000) ---@type integer
+
+---@param number integer
+---@return string
+local function digits(number)
+  return string.format('%.0f', number)
+end
+
+local slots = {} ---@type table<integer, integer>
+
+---@param list string
+local function merge(list)
+  for close_text, amount in string.gmatch(list, '(%d+) (%d+)') do
+    local close = tonumber(close_text) ---@type integer
+    if close + period > now then
+      slots[close] = math.max(slots[close] or 0, tonumber(amount))
+    end
+  end
+end
+
+local held_by_others = 0 ---@type integer
+local fields = redis.call('HGETALL', key) ---@type string[]
+for at = 1, #fields, 2 do
+  local field, value = fields[at], fields[at + 1]
+  if field == 'spent' then
+    merge(value)
+    seen = seen == value and '' or seen
+  elseif string.sub(field, 1, 8) == 'replica:' then
+    local heard, its_held, its_paid = string.match(value, '(%d+) (%d+) (%d+)') ---@type string?, string?, string?
+    local silence = now - (tonumber(heard) or 0)
+    if field == own_field then
+      counted = math.max(counted, tonumber(its_paid) or 0)
+    elseif silence < LEASE_MS then
+      held_by_others = held_by_others + tonumber(its_held)
+    elseif silence > KEEP_MS then
+      redis.call('HDEL', key, field)
+    end
+  end
+end
+merge(seen)
+
+local slot_length = math.ceil(period / SLOTS)
+if paid > counted then
+  local close = math.ceil(now / slot_length) * slot_length
+  slots[close] = (slots[close] or 0) + paid - counted
+end
+
+local closes, spent = {}, 0 ---@type integer[], integer
+for close, amount in pairs(slots) do
+  closes[#closes + 1] = close
+  spent = spent + amount
+end
+table.sort(closes)
+local words = {} ---@type string[]
+for at, close in ipairs(closes) do
+  words[at] = digits(close) .. ' ' .. digits(slots[close])
+end
+local list = table.concat(words, ' ')
+
+local granted = 0
+while ARGV[FIRST_WANTED + granted] and spent + held_by_others + held < limit do
+  held = held + tonumber(ARGV[FIRST_WANTED + granted])
+  granted = granted + 1
+end
+
+redis.call('HSET', key, 'spent', list,
+  own_field, digits(now) .. ' ' .. digits(held) .. ' ' .. digits(math.max(paid, counted)))
+redis.call('PEXPIRE', key, digits(period + slot_length + KEEP_MS))
+return { granted, now, list }

@@ -1,0 +1,102 @@
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tower_ai_budget::{Budget, BudgetSpent, Error};
+use tower_ai_redis::{Fleet, WhenDown};
+
+use crate::support::{HOUR, Server, numbers, until};
+
+const KEY: &str = "tower-ai:v1:budget:team%20a";
+
+fn dollar(fleet: &Fleet) -> Budget {
+    let budget = Budget::new("team a", 1.0, HOUR).unwrap();
+    fleet.share_budget(&budget);
+    budget
+}
+
+async fn pay(budget: &Budget, worst: f64, cost: f64) -> Result<(), Error> {
+    let hold = budget.charge(worst).reserve().await?;
+    tokio::task::yield_now().await;
+    hold.settle(cost);
+    Ok(())
+}
+
+fn stored(server: &Server) -> f64 {
+    let list = server.hash(KEY).remove("spent").filter(|it| !it.is_empty());
+    list.map_or(0.0, |it| numbers(&it).iter().skip(1).step_by(2).sum()) / 1e9
+}
+
+#[tokio::test]
+async fn a_thousand_calls_on_four_replicas_spend_one_budget() {
+    let server = Server::new(&[]).await;
+    let budgets = server.fleets::<4>().await.map(|fleet| dollar(&fleet));
+    let results = join_all((0..1000).map(|n| pay(&budgets[n % 4], 0.05, 0.02))).await;
+    let refusals: Vec<_> = results.into_iter().filter_map(Result::err).collect();
+    assert_eq!(refusals.len(), 950);
+    assert!(
+        refusals
+            .iter()
+            .all(|it| it.downcast_ref::<BudgetSpent>().is_some())
+    );
+    let wait = refusals[0].retry_after().unwrap();
+    assert!(wait > HOUR / 2 && wait < HOUR + HOUR / 100, "{wait:?}");
+    assert_eq!(stored(&server), 1.0);
+    assert!(server.query::<i64>(&["TTL", KEY]) > 3600);
+}
+
+#[tokio::test]
+async fn a_budget_outlives_its_process_and_the_server_s_memory() {
+    let server = Server::new(&[]).await;
+    pay(&dollar(&server.builder().build().unwrap()), 0.9, 0.75)
+        .await
+        .unwrap();
+    until("the cost is reported", || stored(&server) == 0.75).await;
+
+    let restarted = dollar(&server.builder().build().unwrap());
+    until("it is read", || restarted.status().spent == 0.75).await;
+    server.query::<()>(&["FLUSHALL"]);
+    pay(&restarted, 0.5, 0.25).await.unwrap();
+    let error = pay(&restarted, 0.01, 0.01).await.unwrap_err();
+    assert!(error.downcast_ref::<BudgetSpent>().is_some(), "{error}");
+    assert_eq!(stored(&server), 1.0);
+}
+
+#[tokio::test]
+async fn what_a_dead_replica_set_aside_is_freed_and_what_it_paid_is_not() {
+    let server = Server::new(&[]).await;
+    let (seconds, _): (u64, u64) = server.query(&["TIME"]);
+    let then = (seconds - 31) * 1000;
+    let (spent, dead) = (
+        format!("{then} 400000000"),
+        format!("{then} 900000000 400000000"),
+    );
+    server.query::<()>(&["HSET", KEY, "spent", &spent, "replica:dead", &dead]);
+    let budget = dollar(&server.builder().build().unwrap());
+    pay(&budget, 0.1, 0.1).await.unwrap();
+    until("both costs count", || stored(&server) == 0.5).await;
+}
+
+#[tokio::test]
+async fn an_outage_follows_the_policy_and_its_costs_are_reported_afterwards() {
+    for (policy, calls) in [
+        (WhenDown::LocalShare, 4),
+        (WhenDown::Allow, 8),
+        (WhenDown::Reject, 0),
+    ] {
+        let mut server = Server::new(&[]).await;
+        let fleet = server.builder().replicas(2).when_down(policy);
+        let budget = dollar(&fleet.timeout(Duration::from_secs(5)).build().unwrap());
+        pay(&budget, 0.2, 0.2).await.unwrap();
+        // A later call's answer brings back the first's cost.
+        pay(&budget, 0.0, 0.0).await.unwrap();
+        server.kill();
+        let mut paid = 0;
+        while pay(&budget, 0.1, 0.1).await.is_ok() {
+            paid += 1;
+        }
+        assert_eq!(paid, calls, "{policy:?}");
+        server.start().await;
+        let total = f64::from(2 + calls) / 10.0;
+        until("Redis has it all", || stored(&server) == total).await;
+    }
+}
