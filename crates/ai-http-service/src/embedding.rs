@@ -11,7 +11,7 @@ use crate::RequestOptions;
 use crate::fields::Fields;
 use crate::options::option_methods;
 use crate::receipt::{Receipt, receipt_methods};
-use crate::tokens::estimate_json_tokens;
+use crate::tokens::{estimate_json_tokens, most_json_tokens};
 
 /// More than a chat may have, since an input can be a list of token ids.
 const MAX_INPUT_VALUES: usize = 500_000;
@@ -53,6 +53,12 @@ impl EmbeddingRequest {
     /// A guess at the input's tokens. See [`estimate_tokens`](crate::estimate_tokens).
     pub fn estimated_tokens(&self) -> u64 {
         estimate_json_tokens(&self.input)
+    }
+
+    /// A guess that errs high, for a cost cap.
+    #[doc(hidden)]
+    pub fn most_tokens(&self) -> u64 {
+        most_json_tokens(&self.input)
     }
 
     /// Each thing to be embedded. A list of numbers is one, as token ids.

@@ -20,6 +20,9 @@ pub struct RequestOptions {
     pub tenant: Option<String>,
     /// Who goes first when requests have to wait for a provider's quota.
     pub priority: Priority,
+    /// Something has reserved the request's worst case, so an output cap must be sent.
+    #[doc(hidden)]
+    pub needs_output_cap: bool,
 }
 
 /// The methods of a request that has an `options` field.

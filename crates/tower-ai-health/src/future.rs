@@ -107,8 +107,9 @@ impl Running {
         self.call.first_token = Some(now - self.call.began);
         self.monitor.begin_stream(self.began_in, now);
         let ended = completion.clone();
-        completion.on_end(move |outcome| {
+        completion.on_billed(move |outcome, usage| {
             self.settle(outcome);
+            self.call.usage = usage.map(with_real_cost).or(self.call.usage);
             if let Some(outcome) = outcome.filter(|it| !it.is_success()) {
                 self.explain(ended.failure(), outcome);
             }

@@ -47,8 +47,8 @@ impl Health {
     /// Adds one request, with all that its attempts consumed, to its model's and its tenant's spend.
     ///
     /// The first 100 models and 100 tenants have a row and a metric label each. Later ones share one.
-    pub fn record_spend(&self, model: &str, tenant: Option<&str>, usage: Usage, is_estimate: bool) {
-        self.0.record_spend(model, tenant, usage, is_estimate);
+    pub fn record_spend(&self, model: &str, tenant: Option<&str>, usage: Usage) {
+        self.0.record_spend(model, tenant, usage, usage.is_estimate);
     }
 
     /// The monitor for what callers see, whose layer goes around retries and fail-over.

@@ -29,7 +29,7 @@
 //! ```
 //!
 //! [`Client`] is only a composition of layers that also stack by hand, in any order, over any
-//! service: [`breaker`], [`retry`], [`ratelimit`], [`fallback`] and [`health`]. Each is a small
+//! service: [`breaker`], [`retry`], [`ratelimit`], [`budget`], [`fallback`] and [`health`]. Each is a small
 //! crate of its own. [`ai`] has the providers as plain services, and [`Config`] builds a client
 //! from TOML. A [`Shield`] guards any async function with the usual layers in one call.
 
@@ -47,7 +47,9 @@ pub use ai_http_service::{
     Api, ChatReply, ChatRequest, ChatStream, Delta, EmbeddingReply, EmbeddingRequest, FinishReason,
     Price, SizeLimits, StreamRequest, Timeouts, ToolCall,
 };
-pub use client::{Account, Client, ClientBuilder, Preset, Provider, UnknownModel};
+pub use client::{
+    Account, Client, ClientBuilder, Preset, Provider, Record, RecordedAttempt, Tenant, UnknownModel,
+};
 pub use config::{Config, ConfigError};
 pub use guard::{GuardBody, GuardLayer, GuardService};
 #[cfg(feature = "redis")]
@@ -55,6 +57,7 @@ pub use tower_ai_redis as redis;
 
 pub use ai_http_service as ai;
 pub use tower_ai_breaker as breaker;
+pub use tower_ai_budget as budget;
 #[cfg(feature = "grpc")]
 pub use tower_ai_core::grpc;
 pub use tower_ai_core::http;

@@ -125,7 +125,7 @@ impl Endpoint {
     /// The output cap that will be sent with `request`.
     ///
     /// It is the request's, or else the one among the endpoint's parameters, or else
-    /// `max_output_tokens` if the API needs a cap or the request has a `max_cost`.
+    /// `max_output_tokens` if the API needs a cap or the request has a `max_cost` or a budget.
     pub fn output_cap(&self, request: &ChatRequest) -> Option<u32> {
         self.cap(request, &self.own_fields(request))
     }
@@ -136,7 +136,8 @@ impl Endpoint {
 
     fn cap(&self, request: &ChatRequest, own: &Fields) -> Option<u32> {
         let (inner, dialect) = (&*self.0, self.api().dialect());
-        let needed = dialect.needs_cap() || request.options().max_cost.is_some();
+        let options = request.options();
+        let needed = dialect.needs_cap() || options.max_cost.is_some() || options.needs_output_cap;
         if !needed
             && inner
                 .drop_params

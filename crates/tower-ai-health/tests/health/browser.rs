@@ -212,12 +212,7 @@ async fn simulate_an_outage(health: &Health) {
                             tokio::time::sleep(Duration::from_millis(output * 8)).await;
                             let cost = (input + 4 * output) as f64 * price / 1e6;
                             let outcome = used(input, output, Some(cost));
-                            health.record_spend(
-                                model,
-                                Some(tenant),
-                                outcome.usage().unwrap(),
-                                false,
-                            );
+                            health.record_spend(model, Some(tenant), outcome.usage().unwrap());
                             completer.complete(outcome);
                         });
                         return Ok(reply);

@@ -11,10 +11,12 @@ fn costing(cost: Option<f64>) -> Usage {
 #[test]
 fn spend_is_summed_by_model_and_tenant_and_marks_what_is_not_known() {
     let health = Health::new();
-    health.record_spend("fast", Some(MARKUP_NAME), costing(Some(0.25)), false);
-    health.record_spend("fast", None, costing(None), false);
-    health.record_spend("fast", None, costing(Some(f64::NAN)), false);
-    health.record_spend("smart", Some(MARKUP_NAME), costing(Some(2.0)), true);
+    health.record_spend("fast", Some(MARKUP_NAME), costing(Some(0.25)));
+    health.record_spend("fast", None, costing(None));
+    health.record_spend("fast", None, costing(Some(f64::NAN)));
+    let mut estimate = costing(Some(2.0));
+    estimate.is_estimate = true;
+    health.record_spend("smart", Some(MARKUP_NAME), estimate);
     let status = health.status();
     let rows: Vec<_> = (status.models.iter().chain(&status.tenants))
         .map(|it| (&*it.name, it.requests, it.cost, it.estimated, it.unpriced))
@@ -46,7 +48,7 @@ fn labels_are_bounded_and_totals_stay_exact() {
         .into_iter()
         .chain((1..5000).map(|n| n.to_string()))
     {
-        health.record_spend("fast", Some(&tenant), costing(Some(0.5)), false);
+        health.record_spend("fast", Some(&tenant), costing(Some(0.5)));
     }
     let tenants = health.status().tenants;
     assert_eq!((tenants.len(), &*tenants[0].name), (100, "(other)"));

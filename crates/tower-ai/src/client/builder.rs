@@ -9,7 +9,8 @@ use tower_ai_retry::{HedgeDelay, RetryPolicyBuilder};
 use super::provider::Tune;
 use super::sharing::FleetChoice;
 use super::stack::Covers;
-use super::{Account, Client, Preset, Provider};
+use super::tab::Hook;
+use super::{Account, Client, Preset, Provider, Record, Tenant};
 
 /// The providers and settings of a [`Client`].
 #[derive(Clone)]
@@ -18,6 +19,8 @@ pub struct ClientBuilder {
     pub(super) accounts: Vec<Account>,
     pub(super) providers: Vec<Provider>,
     pub(super) models: Vec<(String, Vec<String>)>,
+    pub(super) tenants: Vec<Tenant>,
+    pub(super) on_record: Option<Hook>,
     pub(super) preset: Preset,
     pub(super) deadline: Duration,
     pub(super) has_rivals: bool,
@@ -41,6 +44,8 @@ impl ClientBuilder {
             accounts: Vec::new(),
             providers: Vec::new(),
             models: Vec::new(),
+            tenants: Vec::new(),
+            on_record: None,
             preset: Preset::Default,
             deadline: Duration::from_secs(120),
             has_rivals: true,
@@ -79,6 +84,21 @@ impl ClientBuilder {
     ) -> Self {
         let chain = providers.into_iter().map(Into::into).collect();
         self.models.push((name.into(), chain));
+        self
+    }
+
+    /// Adds a tenant's limits. A request for a tenant that was not added has none.
+    pub fn tenant(mut self, tenant: Tenant) -> Self {
+        self.tenants.push(tenant);
+        self
+    }
+
+    /// Gives `hook` one [`Record`] for each request, when it has ended or been dropped.
+    ///
+    /// It runs on the task that ends the request, so send slow work to a channel. A reload keeps the
+    /// hook unless its settings have another.
+    pub fn on_record(mut self, hook: impl Fn(&Record) + Send + Sync + 'static) -> Self {
+        self.on_record = Some(Arc::new(hook));
         self
     }
 
@@ -163,7 +183,8 @@ impl ClientBuilder {
 
     /// The most that one request may cost in dollars, across all its attempts and hedges.
     ///
-    /// A provider whose worst case does not fit is skipped. Every provider needs a price.
+    /// A provider whose worst case does not fit is skipped, with an
+    /// [`OverCap`](crate::budget::OverCap). Every provider needs a price.
     pub fn max_cost(mut self, dollars: f64) -> Self {
         self.max_cost = Some(dollars);
         self

@@ -5,17 +5,22 @@ use ai_http_service::{
     RequestOptions, StreamRequest,
 };
 use tower::util::BoxCloneSyncService;
+use tower_ai_budget::Purse;
 use tower_ai_core::{Error, Priority, Usage};
 use tower_ai_fallback::Route;
 
-use super::spending::Purse;
+use super::meter::{Bill, Metered};
+use super::tab::Tab;
 use super::usable::{Answer, Demands};
 
 #[derive(Clone)]
 pub(super) struct Call<R> {
     pub(super) request: R,
     pub(super) route: Route,
+    pub(super) tab: Tab,
     pub(super) purse: Option<Purse>,
+    /// One attempt's own, if there is a purse to pay it from.
+    pub(super) bill: Option<Bill>,
     pub(super) demands: Demands,
 }
 
@@ -23,7 +28,7 @@ pub(super) type Stack<R> = BoxCloneSyncService<Call<R>, <R as Operation>::Reply,
 
 /// A kind of request: chat, streamed chat or embeddings.
 pub(super) trait Operation: Clone + Send + Sync + 'static {
-    type Reply: Answer;
+    type Reply: Answer + Metered;
 
     /// OpenTelemetry's name for it.
     const NAME: &str;
@@ -111,8 +116,8 @@ impl Operation for EmbeddingRequest {
     }
 
     fn worst_case(&self, endpoint: &Endpoint) -> Usage {
-        let mut usage = Usage::new(self.estimated_tokens(), 0);
-        usage.cost = endpoint.price().map(|price| price.cost(&usage));
+        let mut usage = Usage::new(self.most_tokens(), 0);
+        usage.cost = endpoint.price().map(|it| it.most(usage.input_tokens, 0));
         usage
     }
 

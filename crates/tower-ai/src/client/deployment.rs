@@ -1,10 +1,13 @@
 //! One model on an account, and its part of the stack:
-//! maintenance → validation → cost cap → breaker → limiter → health → latency → endpoint.
+//! maintenance → validation → cap and budget → breaker → limiter → health → meter → latency → endpoint.
+
+use std::sync::Arc;
 
 use ai_http_service::{Ai, Api, Endpoint};
 use tower::util::BoxCloneSyncService;
 use tower::{Layer, Service, ServiceBuilder};
 use tower_ai_breaker::BreakerLayer;
+use tower_ai_budget::SpendLayer;
 use tower_ai_core::latency::{Latency, LatencyLayer};
 use tower_ai_core::{Classify, Error};
 use tower_ai_fallback::{Rivals, ValidateLayer};
@@ -15,7 +18,7 @@ use tower_ai_retry::{RetryLayer, RetryPolicy, TimeoutLayer};
 use super::call::{Call, Operation, Stack};
 use super::lasting::{Circuit, Share};
 use super::maintenance::{InService, Maintenance};
-use super::spending::{CountLosses, WithinMeans};
+use super::meter::{Bill, Meter, Tariff};
 use super::waits::Waits;
 
 /// A chat model or an embedding model at one provider, with its circuit and all that is learned of it.
@@ -43,12 +46,23 @@ impl Deployment {
         self.endpoint.name()
     }
 
-    pub(super) fn maintenance(&self) -> &std::sync::Arc<Maintenance> {
+    pub(super) fn maintenance(&self) -> &Arc<Maintenance> {
         &self
             .chat_circuit
             .as_ref()
             .unwrap_or(&self.circuit)
             .maintenance
+    }
+
+    /// OpenTelemetry's name for who runs it. A host that we do not know goes by the API it speaks.
+    fn vendor(&self) -> &str {
+        match (self.endpoint.host(), self.endpoint.api()) {
+            (_, Api::Anthropic) => "anthropic",
+            (Some("google"), _) | (_, Api::Gemini) => "gcp.gemini",
+            (Some("azure"), _) => "azure.ai.openai",
+            (Some("mistral"), _) => "mistral_ai",
+            (host, _) => host.unwrap_or("openai"),
+        }
     }
 
     fn latency<R: Operation>(&self) -> Latency {
@@ -70,12 +84,25 @@ impl Deployment {
         let (reserve, endpoint) = (self.share.reserve.clone(), self.endpoint.clone());
         let cost = move |call: &Call<R>| reserve.cost(&call.request, &endpoint);
         let reserve = self.share.reserve.clone();
-        let system = match self.endpoint.api() {
-            Api::Anthropic => "anthropic",
-            Api::Gemini => "gcp.gemini",
-            _ => "openai",
+        let endpoint = self.endpoint.clone();
+        let charge = move |call: &Call<R>| {
+            let (purse, bill) = (call.purse.as_ref()?, call.bill.clone()?);
+            let worst = call.request.worst_case(&endpoint).cost;
+            let charge = purse.charge(worst.unwrap_or(f64::INFINITY));
+            Some(charge.billed_by(move || bill.total()))
         };
+        let tariff = Arc::new(Tariff {
+            endpoint: self.endpoint.clone(),
+            model: self.model.clone(),
+            typical: self.share.typical.clone(),
+            latency: self.latency::<R>(),
+        });
         let inner = ServiceBuilder::new()
+            .map_request(|call: Call<R>| Call {
+                bill: call.purse.as_ref().map(|_| Bill::default()),
+                ..call
+            })
+            .layer(SpendLayer::new(charge).classifier(Ai))
             .layer(BreakerLayer::new(self.circuit.breaker.clone()).classifier(Ai))
             .layer(
                 RateLimitLayer::new(self.share.limiter.clone())
@@ -85,11 +112,11 @@ impl Deployment {
             .layer(
                 HealthLayer::new(self.monitor.clone())
                     .classifier(Ai)
-                    .gen_ai(R::NAME, system, &self.model),
+                    .gen_ai(R::NAME, self.vendor(), &self.model),
             )
-            .layer_fn(|inner| CountLosses {
+            .layer_fn(|inner| Meter {
                 inner,
-                endpoint: self.endpoint.clone(),
+                tariff: Arc::clone(&tariff),
             })
             .layer(LatencyLayer::new(self.latency::<R>()).classifier(Ai))
             // The endpoint has its own timeouts. This one lets the breaker see a missed deadline.
@@ -104,10 +131,7 @@ impl Deployment {
         let vet = ValidateLayer::new(move |call: &Call<R>, reply: R::Reply| {
             call.demands.vet(reply, asks_others)
         });
-        let inner = vet.classifier(Ai).layer(WithinMeans {
-            inner,
-            endpoint: self.endpoint.clone(),
-        });
+        let inner = vet.classifier(Ai).layer(inner);
         let stack = BoxCloneSyncService::new(InService {
             inner,
             maintenance: self.maintenance().clone(),

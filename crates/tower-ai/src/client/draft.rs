@@ -15,6 +15,7 @@ use super::builder::ClientBuilder;
 use super::is_valid_cost;
 use super::provider::{Provider, tuned};
 use super::stale::AnswerCache;
+use super::tenant::Tenant;
 
 pub(super) struct Draft {
     /// Each account's name and quota, those of the providers that are their own included.
@@ -36,6 +37,8 @@ impl Draft {
     pub(super) fn new(client: &ClientBuilder) -> Result<Self, SettingError> {
         check_settings(client)?;
         check_names(client)?;
+        Tenant::check_all(&client.tenants)?;
+        let has_budget = client.tenants.iter().any(|it| it.budget.is_some());
         let mut accounts = Vec::new();
         let mut open = |account: &Account| {
             let within = |error: SettingError| error.within(&account.name);
@@ -60,9 +63,16 @@ impl Draft {
                 None => open(&provider.own_account())?,
             };
             let chat = Blueprint::chat(provider, endpoint.clone(), client)?;
-            let is_checkable = client.max_cost.is_none() || chat.endpoint.price().is_some();
-            let problem = "is needed to check `max_cost` against";
-            SettingError::check(is_checkable, "price", problem).map_err(within)?;
+            for (is_set, problem) in [
+                (
+                    client.max_cost.is_some(),
+                    "is needed to check `max_cost` against",
+                ),
+                (has_budget, "is needed to check a tenant's `budget` against"),
+            ] {
+                let is_checkable = !is_set || chat.endpoint.price().is_some();
+                SettingError::check(is_checkable, "price", problem).map_err(within)?;
+            }
             providers.push(ProviderDraft {
                 account,
                 chat,

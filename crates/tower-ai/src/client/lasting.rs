@@ -1,4 +1,4 @@
-//! What outlives a reload: circuits, spent quota and health, each by its name.
+//! What outlives a reload: circuits, spent quota, budgets and health, each by its name.
 //!
 //! Nothing is ever taken out. A provider that one reload drops and the next brings back must not
 //! come back with a fresh quota, and [`Client`](super::Client) lends out references to these.
@@ -15,12 +15,15 @@ use tower_ai_retry::RetryPolicy;
 use super::maintenance::Maintenance;
 use super::reserve::Reserve;
 use super::sharing::Sharing;
+use super::tenant::Usages;
+use super::typical::Typical;
 
 pub(super) struct Lasting {
     pub(super) health: Health,
     pub(super) sharing: Sharing,
     /// It holds the retry budget.
     pub(super) retry: RetryPolicy,
+    pub(super) tenants: Usages,
     circuits: boxcar::Vec<Circuit>,
     shares: boxcar::Vec<Share>,
 }
@@ -41,6 +44,7 @@ pub(super) struct Share {
     deployment: String,
     pub(super) limiter: Limiter,
     pub(super) reserve: Reserve,
+    pub(super) typical: Typical,
 }
 
 impl Lasting {
@@ -49,6 +53,7 @@ impl Lasting {
             health,
             sharing,
             retry,
+            tenants: Usages::default(),
             circuits: boxcar::Vec::new(),
             shares: boxcar::Vec::new(),
         }
@@ -111,6 +116,7 @@ impl Lasting {
     fn add_share(&self, deployment: &str, limiter: Limiter) -> &Share {
         &self.shares[self.shares.push(Share {
             deployment: deployment.to_owned(),
+            typical: Typical::default(),
             reserve: Reserve::new(limiter.clone()),
             limiter,
         })]

@@ -7,14 +7,18 @@ mod deployment;
 mod draft;
 mod lasting;
 mod maintenance;
+mod meter;
 mod preset;
 mod provider;
+mod record;
 mod reserve;
 mod setup;
 mod sharing;
-mod spending;
 mod stack;
 mod stale;
+mod tab;
+mod tenant;
+mod typical;
 mod usable;
 mod waits;
 
@@ -28,6 +32,7 @@ use ai_http_service::{
 use futures_util::future::BoxFuture;
 use tower::{Service, service_fn};
 use tower_ai_breaker::Breaker;
+use tower_ai_budget::Budget;
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, SettingError};
 use tower_ai_fallback::Queue;
@@ -43,9 +48,11 @@ use draft::Draft;
 use lasting::Lasting;
 pub use preset::Preset;
 pub use provider::Provider;
+pub use record::{Record, RecordedAttempt};
 use setup::{Reply, Setup};
 use sharing::Sharing;
 use stack::ChainEntry;
+pub use tenant::Tenant;
 use usable::Demands;
 
 /// Chat, streams and embeddings that keep answering when a provider does not. Clones share it all.
@@ -178,6 +185,18 @@ impl Client {
         let setup = self.setup();
         let account = setup.deployment(provider)?.share.limiter.name();
         Some(&self.0.lasting.share(account, provider)?.limiter)
+    }
+
+    /// A tenant's budget, to watch or to change, if it has one.
+    pub fn budget(&self, tenant: &str) -> Option<Budget> {
+        self.setup().tenants.get(tenant)?.budget.clone()
+    }
+
+    /// Counts a record from before a restart against its tenant's budget. See [`Budget::restore`].
+    pub fn restore(&self, record: &Record) {
+        if let Some(budget) = record.tenant.as_ref().and_then(|name| self.budget(name)) {
+            budget.restore(record.at, record.usage.cost.unwrap_or(0.0));
+        }
     }
 
     /// Takes a provider out of service, or puts it back. Its calls in flight finish.

@@ -79,6 +79,13 @@ impl Reserve {
         tenant.map_or(cost, |tenant| cost.tenant(tenant))
     }
 
+    /// For a quota of our own, which counts input and output alike.
+    pub(super) fn tokens(&self, prompt: u64, most_output: u64) -> Cost {
+        let room = tightest(self.0.limiter.limits().token_quotas()).saturating_sub(prompt);
+        let output = most_output.min(self.likely_output(room));
+        Cost::tokens(prompt.saturating_add(output)).at_least(prompt / 2)
+    }
+
     /// A guess must not make a request that fits in `room` look as if it never could.
     fn likely_output(&self, room: u64) -> u64 {
         match self.0.output.load(Relaxed) {
@@ -103,7 +110,7 @@ impl Reserve {
         }
     }
 
-    fn learn(&self, outcome: &Outcome) {
+    pub(super) fn learn(&self, outcome: &Outcome) {
         let Some(usage) = outcome.usage() else {
             return;
         };

@@ -1,11 +1,14 @@
 //! A client as one set of settings makes it. It never changes: a reload makes the next, and the
 //! requests that began with this one end with it.
 
+use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ai_http_service::{Api, ChatReply, ChatRequest, EmbeddingRequest, StreamRequest};
 use futures_util::future::BoxFuture;
 use tower::ServiceExt;
+use tower_ai_budget::Purse;
 use tower_ai_core::{BoxError, Deadline, Error, Outcome, SettingError, Verdict};
 
 use super::builder::ClientBuilder;
@@ -14,9 +17,10 @@ use super::choice;
 use super::deployment::Deployment;
 use super::draft::Draft;
 use super::lasting::Lasting;
-use super::spending::Purse;
 use super::stack::{ChainEntry, Stacks};
 use super::stale::AnswerCache;
+use super::tab::{Books, Tab};
+use super::tenant::Terms;
 use super::usable::{Demands, or_empty};
 use super::{Provider, deployments, is_valid_cost, named};
 
@@ -33,6 +37,8 @@ pub(super) struct Setup {
     embedders: Vec<ChainEntry>,
     cache: Option<AnswerCache>,
     cache_settings: (u64, Option<Duration>),
+    pub(super) tenants: HashMap<String, Terms>,
+    books: Arc<Books>,
     deadline: Duration,
     max_cost: Option<f64>,
 }
@@ -98,6 +104,11 @@ impl Setup {
             let chain = chain.iter().filter_map(entry).cloned().collect();
             Ok((name.clone(), Model::new(chain, &stacks)?))
         });
+        let tenants = (client.tenants.iter()).map(|it| lasting.tenants.keep(it, &lasting.sharing));
+        let books = Books {
+            health: lasting.health.clone(),
+            hook: (client.on_record.clone()).or_else(|| previous?.books.hook.clone()),
+        };
         let setup = Self {
             models: models.collect::<Result<_, SettingError>>()?,
             everyone: Model::new(entries, &stacks)?,
@@ -105,6 +116,8 @@ impl Setup {
             embedders,
             cache: stacks.cache,
             cache_settings,
+            tenants: tenants.collect::<Result<_, _>>()?,
+            books: Arc::new(books),
             deadline: client.deadline,
             max_cost: client.max_cost,
         };
@@ -150,14 +163,14 @@ impl Setup {
     ) -> Reply<R> {
         match choice::model(self, request.settings()) {
             Ok(model) => self.send(stack(model), &model.entries, request, demands),
-            Err(unknown) => refuse::<R>(unknown),
+            Err(unknown) => self.refuse(&request, unknown),
         }
     }
 
     pub(super) fn send_embeddings(&self, mut request: EmbeddingRequest) -> Reply<EmbeddingRequest> {
         match choice::space(self, request.settings()) {
             Ok(space) => self.send(&space.stack, &space.entries, request, Demands::default()),
-            Err(unknown) => refuse::<EmbeddingRequest>(unknown),
+            Err(unknown) => self.refuse(&request, unknown),
         }
     }
 
@@ -189,21 +202,42 @@ impl Setup {
         };
         let route = match mistake.map_or_else(|| choice::route(entries, options), Err) {
             Ok(route) => route,
-            Err(mistake) => return refuse::<R>(mistake),
+            Err(mistake) => return self.refuse(&request, mistake),
         };
-        let purse = options.max_cost.map(Purse::new);
-        Box::pin(deadline.scope(stack.clone().oneshot(Call {
+        let terms = options.tenant.as_ref().and_then(|it| self.tenants.get(it));
+        terms.inspect(|terms| terms.apply(options));
+        let budget = terms.and_then(|terms| terms.budget.clone());
+        let has_limit = options.max_cost.is_some() || budget.is_some();
+        let purse = has_limit.then(|| Purse::new(options.max_cost, budget));
+        let model = options.model.clone();
+        let tab = Tab::open(&self.books, &request, model);
+        let admission = terms.map(|terms| Box::pin(terms.admit(&request, entries, purse.clone())));
+        let reply = stack.clone().oneshot(Call {
             request,
             route,
+            tab: tab.clone(),
             purse,
+            bill: None,
             demands,
-        })))
+        });
+        Box::pin(deadline.scope(async move {
+            let admitted = async {
+                if let Some(admission) = admission {
+                    tab.settle_later(admission.await?);
+                }
+                reply.await
+            };
+            let result = admitted.await;
+            tab.conclude(&result);
+            result
+        }))
     }
-}
 
-fn refuse<R: Operation>(mistake: impl Into<BoxError>) -> Reply<R> {
-    let error = Error::new(Outcome::new(Verdict::Invalid).unsent(), mistake);
-    Box::pin(std::future::ready(Err(error)))
+    fn refuse<R: Operation>(&self, request: &R, mistake: impl Into<BoxError>) -> Reply<R> {
+        Tab::open(&self.books, request, None).end(Some(Verdict::Invalid));
+        let error = Error::new(Outcome::new(Verdict::Invalid).unsent(), mistake);
+        Box::pin(std::future::ready(Err(error)))
+    }
 }
 
 impl Model {

@@ -1,6 +1,7 @@
 //! A client's part in a fleet of replicas. Without the `redis` feature it has none.
 
 use tower_ai_breaker::Breaker;
+use tower_ai_budget::Budget;
 use tower_ai_core::SettingError;
 use tower_ai_ratelimit::{Limiter, LimiterBuilder};
 #[cfg(feature = "redis")]
@@ -47,6 +48,13 @@ impl Sharing {
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
             fleet.share_breaker(breaker);
+        }
+    }
+
+    pub(super) fn budget(&self, budget: &Budget) {
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = &self.fleet {
+            fleet.share_budget(budget);
         }
     }
 

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use ai_http_service::{Api, Price, TransportBuilder};
+use ai_http_service::{Api, TransportBuilder};
 use tower_ai_core::{SettingError, Verdict};
 use tower_ai_retry::RetryPolicyBuilder;
 
+use super::money;
 use super::schema::{self, Time};
 use crate::client::BELONGS_ON_ACCOUNT;
 use crate::{Account, Client, ClientBuilder, Preset, Provider};
 
-trait Optionally: Sized {
+pub(super) trait Optionally: Sized {
     /// Calls `setter` if the file gave a value.
     fn set<T>(self, value: Option<T>, setter: impl FnOnce(Self, T) -> Self) -> Self {
         match value {
@@ -27,7 +28,7 @@ trait Optionally: Sized {
 impl<B> Optionally for B {}
 
 /// The choice that `given` names, in any letter case, or the first if it names none.
-fn choose<T: Copy>(
+pub(super) fn choose<T: Copy>(
     setting: &str,
     given: Option<&str>,
     choices: &[(&str, T)],
@@ -73,6 +74,9 @@ pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> 
     }
     for keys in file.model {
         client = client.model(keys.name, keys.providers);
+    }
+    for keys in file.tenant {
+        client = client.tenant(money::tenant(keys)?);
     }
     for keys in file.provider {
         let name = keys.name.clone();
@@ -235,11 +239,7 @@ fn provider(keys: schema::Provider) -> Result<Provider, SettingError> {
         .set(keys.output_cap_field, Provider::output_cap_field)
         .set(keys.weight, Provider::weight)
         .set(keys.maintenance, Provider::maintenance)
-        .set(
-            keys.price
-                .map(|price| Price::per_million(price.input, price.output)),
-            Provider::price,
-        )
+        .set(keys.price.map(money::price), Provider::price)
         .set(keys.embedding_model, Provider::embedding_model)
         .set(keys.embedding_space, Provider::embedding_space)
         .set(keys.embedding_price, Provider::embedding_price)

@@ -1,5 +1,6 @@
 mod apply;
 mod mistake;
+mod money;
 mod schema;
 
 use std::path::Path;

@@ -7,6 +7,8 @@ use std::time::Duration;
 use humantime_serde::Serde;
 use serde::Deserialize;
 
+use super::money::{Price, Tenant};
+
 /// Written as `"30s"`, `"1h 30m"` or `"250ms"`.
 pub(super) type Time = Option<Serde<Duration>>;
 
@@ -30,6 +32,7 @@ pub(super) struct File {
     pub(super) account: Vec<Account>,
     pub(super) provider: Vec<Provider>,
     pub(super) model: Vec<Model>,
+    pub(super) tenant: Vec<Tenant>,
 }
 
 /// A table with an account's keys beside its own. `serde(flatten)` would let unknown keys pass.
@@ -100,13 +103,6 @@ with_account_keys! {
 pub(super) struct Model {
     pub(super) name: String,
     pub(super) providers: Vec<String>,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(super) struct Price {
-    pub(super) input: f64,
-    pub(super) output: f64,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]

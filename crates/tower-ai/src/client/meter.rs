@@ -1,0 +1,270 @@
+//! Puts each call to a provider on its request's tab, with its stated cost or an estimate.
+
+use std::sync::{Arc, Mutex};
+use std::task::{Context, Poll};
+
+use ai_http_service::{Ai, ChatReply, ChatStream, EmbeddingReply, Endpoint, Price, ProviderError};
+use futures_util::future::BoxFuture;
+use tokio::time::Instant;
+use tower::Service;
+use tower_ai_core::kit::{Loss, lock};
+use tower_ai_core::latency::Latency;
+use tower_ai_core::{Classify, Completion, Error, Outcome, Report, TimedOut, Usage, Verdict};
+use tracing::Span;
+
+use super::call::{Call, Operation};
+use super::record::RecordedAttempt;
+use super::tab::Tab;
+use super::typical::{Sums, Typical};
+
+/// Where the meter leaves a call's cost, for the cap and the budget above it.
+#[derive(Clone, Default)]
+pub(super) struct Bill(Arc<Mutex<Usage>>);
+
+impl Bill {
+    /// A call that never reached the meter, or that the provider refused, cost nothing.
+    pub(super) fn total(&self) -> Usage {
+        let mut usage = *lock(&self.0);
+        usage.cost.get_or_insert(0.0);
+        usage
+    }
+}
+
+/// What the meter reads in every kind of reply.
+pub(super) trait Metered {
+    fn usage(&self) -> Option<Usage>;
+    fn model(&self) -> &str;
+    fn request_id(&self) -> Option<&str>;
+    fn report(&self) -> &Report;
+
+    /// A stream's late verdict.
+    fn completion(&self) -> Option<&Completion> {
+        None
+    }
+
+    /// The bytes that the model wrote, in a whole reply.
+    fn written(&self) -> usize {
+        0
+    }
+
+    /// Tells a stream what to go by if its provider never states its usage.
+    fn assume(&mut self, _prompt: Usage, _price: Option<Price>) {}
+}
+
+macro_rules! metered {
+    ($reply:ty { $($more:item)* }) => {
+        impl Metered for $reply {
+            fn usage(&self) -> Option<Usage> {
+                self.usage()
+            }
+
+            fn model(&self) -> &str {
+                self.model()
+            }
+
+            fn request_id(&self) -> Option<&str> {
+                self.request_id()
+            }
+
+            fn report(&self) -> &Report {
+                self.report()
+            }
+
+            $($more)*
+        }
+    };
+}
+
+metered!(EmbeddingReply {});
+metered!(ChatReply {
+    fn written(&self) -> usize {
+        let calls = self.tool_calls().iter().map(|it| it.name().len() + it.arguments().len());
+        self.text().len() + self.reasoning().map_or(0, str::len) + calls.sum::<usize>()
+    }
+});
+metered!(ChatStream {
+    fn completion(&self) -> Option<&Completion> {
+        Classify::<(), _>::completion(&Ai, self)
+    }
+
+    fn assume(&mut self, prompt: Usage, price: Option<Price>) {
+        self.assume(prompt, price);
+    }
+});
+
+/// What is known of the provider whose calls are metered.
+pub(super) struct Tariff {
+    pub(super) endpoint: Endpoint,
+    pub(super) model: String,
+    pub(super) typical: Typical,
+    pub(super) latency: Latency,
+}
+
+#[derive(Clone)]
+pub(super) struct Meter<S> {
+    pub(super) inner: S,
+    pub(super) tariff: Arc<Tariff>,
+}
+
+impl<S, R> Service<Call<R>> for Meter<S>
+where
+    S: Service<Call<R>, Response = R::Reply, Error = Error, Future: Send + 'static>,
+    R: Operation,
+{
+    type Response = R::Reply;
+    type Error = Error;
+    type Future = BoxFuture<'static, Result<R::Reply, Error>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx)
+    }
+
+    fn call(&mut self, call: Call<R>) -> Self::Future {
+        let mut running = Running::start(&self.tariff, &call);
+        let reply = self.inner.call(call);
+        Box::pin(async move {
+            match reply.await {
+                Ok(reply) => Ok(running.answered(reply)),
+                Err(error) => Err(running.failed(error)),
+            }
+        })
+    }
+}
+
+/// A call under way. Dropping it puts the call on the tab.
+struct Running<R: Operation> {
+    tariff: Arc<Tariff>,
+    request: R,
+    tab: Tab,
+    bill: Option<Bill>,
+    span: Span,
+    sent: Instant,
+    verdict: Option<Verdict>,
+    /// `None` until the call has ended.
+    usage: Option<Usage>,
+    model: Option<String>,
+    request_id: Option<String>,
+    lost_to_rival: bool,
+}
+
+impl<R: Operation> Running<R> {
+    fn start(tariff: &Arc<Tariff>, call: &Call<R>) -> Self {
+        // If health's span is filtered out, the current one is the user's own.
+        let is_ours = |span: &Span| span.metadata().is_some_and(|it| it.name() == "gen_ai");
+        let span = Some(Span::current())
+            .filter(is_ours)
+            .unwrap_or_else(Span::none);
+        span.record("tenant", call.request.standing().1);
+        Self {
+            tariff: Arc::clone(tariff),
+            request: call.request.clone(),
+            tab: call.tab.clone(),
+            bill: call.bill.clone(),
+            span,
+            sent: Instant::now(),
+            verdict: None,
+            usage: None,
+            model: None,
+            request_id: None,
+            lost_to_rival: false,
+        }
+    }
+
+    fn answered(mut self, mut reply: R::Reply) -> R::Reply {
+        self.span.record("gen_ai.response.model", reply.model());
+        self.model = Some(reply.model().to_owned());
+        self.identify(reply.request_id());
+        let guessed = self.request.prompt_tokens();
+        if R::IS_STREAM {
+            let typical = self.tariff.typical.now();
+            reply.assume(typical.prompt(guessed), typical.price());
+        }
+        match reply.completion() {
+            Some(stream) => stream.on_billed(move |outcome, usage| {
+                self.end(outcome.map(Outcome::verdict), usage, guessed);
+            }),
+            None => {
+                let estimate = || self.estimate(|_| reply.written().div_ceil(4) as u64);
+                let usage = reply.usage().unwrap_or_else(estimate);
+                self.end(Some(Verdict::Success), Some(usage), guessed);
+            }
+        }
+        reply
+    }
+
+    fn end(&mut self, verdict: Option<Verdict>, usage: Option<Usage>, guessed: u64) {
+        (self.verdict, self.usage) = (verdict, usage);
+        if let Some(usage) = usage.filter(|it| verdict == Some(Verdict::Success) && !it.is_estimate)
+        {
+            self.tariff.typical.learn(guessed, &usage);
+        }
+    }
+
+    fn failed(&mut self, error: Error) -> Error {
+        let (outcome, complaint) = (error.outcome(), error.downcast_ref::<ProviderError>());
+        self.identify(complaint.and_then(ProviderError::request_id));
+        self.verdict = Some(outcome.verdict());
+        self.lost_to_rival = error.downcast_ref::<Loss>().is_some();
+        // A gateway's timeout says nothing of the model behind it, which may have run on.
+        let is_refusal = |status| status >= 400 && !matches!(status, 408 | 504 | 524);
+        let status = complaint.and_then(ProviderError::status);
+        let is_free = !outcome.was_sent()
+            || outcome.verdict() != Verdict::Transient
+            || status.is_some_and(|status| is_refusal(status.as_u16()));
+        if is_free || outcome.usage().is_some() {
+            self.usage = Some(outcome.usage().unwrap_or_default());
+            return error;
+        }
+        // A call that we ended runs on without us. One that broke early was not being answered.
+        let is_ours = self.lost_to_rival || error.downcast_ref::<TimedOut>().is_some();
+        let usual_time = self.tariff.latency.quantile(0.5);
+        let usage = match is_ours || usual_time.is_some_and(|it| self.sent.elapsed() >= it / 2) {
+            true => self.estimate_unseen(),
+            false => self.estimate(|_| 0),
+        };
+        self.usage = Some(usage);
+        error.with_usage(usage)
+    }
+
+    fn identify(&mut self, request_id: Option<&str>) {
+        self.span.record("request_id", request_id);
+        self.request_id = request_id.map(String::from);
+    }
+
+    /// For a call of which nothing came. Closing a stream stops the model, unlike closing any other.
+    fn estimate_unseen(&self) -> Usage {
+        self.estimate(|typical| match R::IS_STREAM {
+            true => 0,
+            false => (typical.output()).min(self.request.most_output(&self.tariff.endpoint)),
+        })
+    }
+
+    fn estimate(&self, output: impl FnOnce(&Sums) -> u64) -> Usage {
+        let typical = self.tariff.typical.now();
+        let mut usage = typical.prompt(self.request.prompt_tokens());
+        (usage.output_tokens, usage.is_estimate) = (output(&typical), true);
+        let price = self.tariff.endpoint.price().or(typical.price());
+        usage.cost = price.map(|price| price.cost(&usage));
+        usage
+    }
+}
+
+impl<R: Operation> Drop for Running<R> {
+    fn drop(&mut self) {
+        let usage = self.usage.unwrap_or_else(|| self.estimate_unseen());
+        if let Some(bill) = &self.bill {
+            *lock(&bill.0) = usage;
+        }
+        self.tab.add(RecordedAttempt {
+            provider: self.tariff.endpoint.name().to_owned(),
+            model: self
+                .model
+                .take()
+                .unwrap_or_else(|| self.tariff.model.clone()),
+            verdict: self.verdict,
+            lost_to_rival: self.lost_to_rival,
+            request_id: self.request_id.take(),
+            usage,
+        });
+    }
+}

@@ -1,0 +1,145 @@
+//! What one request came to, for bills and logs.
+
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+use tower_ai_core::{Usage, Verdict};
+
+/// What one request came to. It holds no prompt, no answer and no error's text.
+///
+/// Each request gives exactly one to [`on_record`](super::ClientBuilder::on_record), when it has
+/// ended or been dropped. Written as JSON, it can be read back to
+/// [restore](super::Client::restore) a budget.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Record {
+    /// When the request ended.
+    #[serde(with = "humantime_serde")]
+    pub at: SystemTime,
+    /// Whom it was for.
+    pub tenant: Option<String>,
+    /// `chat` or `embeddings`.
+    pub operation: String,
+    /// The name that it asked for, or the default. `None` in a client with no
+    /// [models](super::ClientBuilder::model).
+    pub model: Option<String>,
+    /// How it ended, or `None` if the caller dropped it or its stream.
+    #[serde(with = "verdict")]
+    pub verdict: Option<Verdict>,
+    /// Who answered: a provider's name, `cache` or `static`.
+    pub source: Option<String>,
+    /// That provider's id for the call, or else the id of the last call that has one.
+    pub request_id: Option<String>,
+    /// How long it took, to its stream's end if it had one.
+    #[serde(rename = "seconds", with = "seconds")]
+    pub elapsed: Duration,
+    /// The tokens and cost of all its attempts. The cost is `None` if none of those used has a price.
+    #[serde(with = "UsageFields")]
+    pub usage: Usage,
+    /// The calls to providers, in the order that they ended. A provider that was skipped has none.
+    pub attempts: Vec<RecordedAttempt>,
+}
+
+/// One call to a provider, in a [`Record`].
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct RecordedAttempt {
+    /// The provider's name.
+    pub provider: String,
+    /// The model that the provider named, or else the one that it was asked for.
+    pub model: String,
+    /// How it ended, or `None` if it was dropped.
+    #[serde(with = "verdict")]
+    pub verdict: Option<Verdict>,
+    /// Whether it was cancelled because it lost a race.
+    pub lost_to_rival: bool,
+    /// The provider's id for the call.
+    pub request_id: Option<String>,
+    /// Its tokens and cost.
+    #[serde(with = "UsageFields")]
+    pub usage: Usage,
+}
+
+/// [`Usage`] as it is written, since core does not depend on serde.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct UsageFields {
+    input_tokens: u64,
+    output_tokens: u64,
+    cached_tokens: u64,
+    cache_write_tokens: u64,
+    long_cache_write_tokens: u64,
+    reasoning_tokens: u64,
+    cost: Option<f64>,
+    is_estimate: bool,
+}
+
+macro_rules! convert_fields {
+    ($($field:ident),+) => {
+        impl UsageFields {
+            fn serialize<S: serde::Serializer>(usage: &Usage, to: S) -> Result<S::Ok, S::Error> {
+                Serialize::serialize(&Self { $($field: usage.$field),+ }, to)
+            }
+
+            fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Usage, D::Error> {
+                let (fields, mut usage): (Self, _) = (Deserialize::deserialize(from)?, Usage::default());
+                $(usage.$field = fields.$field;)+
+                Ok(usage)
+            }
+        }
+    };
+}
+
+convert_fields!(
+    input_tokens,
+    output_tokens,
+    cached_tokens,
+    cache_write_tokens,
+    long_cache_write_tokens,
+    reasoning_tokens,
+    cost,
+    is_estimate
+);
+
+mod verdict {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+    use tower_ai_core::Verdict::{self, *};
+
+    const DROPPED: &str = "dropped";
+
+    pub(super) fn serialize<S: Serializer>(
+        verdict: &Option<Verdict>,
+        to: S,
+    ) -> Result<S::Ok, S::Error> {
+        to.serialize_str(verdict.map_or(DROPPED, Verdict::as_str))
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Option<Verdict>, D::Error> {
+        let name = String::deserialize(from)?;
+        let all = [
+            Success, Transient, Throttled, Unusable, Unfit, Invalid, Rejected,
+        ];
+        match all.into_iter().find(|verdict| verdict.as_str() == name) {
+            None if name != DROPPED => Err(Error::custom(format!("`{name}` is not a verdict"))),
+            found => Ok(found),
+        }
+    }
+}
+
+mod seconds {
+    use std::time::Duration;
+
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub(super) fn serialize<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_f64(time.as_secs_f64())
+    }
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+        Duration::try_from_secs_f64(f64::deserialize(from)?).map_err(Error::custom)
+    }
+}

@@ -1,0 +1,80 @@
+//! The keys for prices and tenants.
+
+use std::time::Duration;
+
+use humantime_serde::Serde;
+use serde::Deserialize;
+use tower_ai_core::{Priority, SettingError};
+
+use super::apply::{Optionally, choose};
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Price {
+    input: f64,
+    output: f64,
+    cache_read: Option<f64>,
+    cache_write: Option<f64>,
+    long_cache_write: Option<f64>,
+    above: Option<Tier>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tier {
+    tokens: u64,
+    input: f64,
+    output: f64,
+    cache_read: Option<f64>,
+    cache_write: Option<f64>,
+    long_cache_write: Option<f64>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Tenant {
+    name: String,
+    requests_per_minute: Option<u64>,
+    tokens_per_minute: Option<u64>,
+    budget: Option<Budget>,
+    priority: Option<String>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Budget {
+    dollars: f64,
+    per: Serde<Duration>,
+}
+
+/// The rates in a price's keys, or in its tier's.
+macro_rules! rates {
+    ($keys:ident) => {
+        crate::Price::per_million($keys.input, $keys.output)
+            .set($keys.cache_read, crate::Price::cache_read)
+            .set($keys.cache_write, crate::Price::cache_write)
+            .set($keys.long_cache_write, crate::Price::long_cache_write)
+    };
+}
+
+pub(super) fn price(keys: Price) -> crate::Price {
+    rates!(keys).set(keys.above, |price, tier| {
+        price.above(tier.tokens, rates!(tier))
+    })
+}
+
+pub(super) fn tenant(keys: Tenant) -> Result<crate::Tenant, SettingError> {
+    let priorities = [
+        ("background", Priority::Background),
+        ("normal", Priority::Normal),
+        ("high", Priority::High),
+    ];
+    let priority = (keys.priority).map(|name| choose("priority", Some(&name), &priorities));
+    let priority =
+        (priority.transpose()).map_err(|error| error.within(&keys.name).within("tenant"))?;
+    Ok(crate::Tenant::new(keys.name)
+        .set(keys.requests_per_minute, crate::Tenant::requests_per_minute)
+        .set(keys.tokens_per_minute, crate::Tenant::tokens_per_minute)
+        .set(keys.budget, |tenant, it| tenant.budget(it.dollars, *it.per))
+        .set(priority, crate::Tenant::priority))
+}

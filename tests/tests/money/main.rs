@@ -1,0 +1,61 @@
+//! What `Client`'s requests cost, and who may spend it, on paused time.
+
+mod chaos;
+mod records;
+mod spans;
+mod tenants;
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tower_ai::{Api, ChatRequest, Client, ClientBuilder, Price, Provider, Record};
+use tower_ai_testkit::MockProvider;
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+const fn millis(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+/// A tenth of a cent for a thousand tokens in, and a cent for a thousand out, which is also the cap.
+fn priced(api: Api, name: &str, mock: &MockProvider) -> Provider {
+    Provider::new(name, api, "http://127.0.0.1/v1", format!("model-{name}"))
+        .http_service(mock.clone())
+        .max_output_tokens(1000)
+        .price(Price::per_million(1.0, 10.0))
+}
+
+fn two(a: &MockProvider, b: &MockProvider) -> ClientBuilder {
+    let [a, b] = [("a", a), ("b", b)].map(|(name, mock)| priced(Api::OpenAi, name, mock));
+    Client::builder().provider(a).provider(b)
+}
+
+fn from(tenant: &str) -> ChatRequest {
+    ChatRequest::from("When is low tide?").tenant(tenant)
+}
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<Record>>>);
+
+impl Log {
+    fn of(client: ClientBuilder) -> (Client, Self) {
+        let log = Self::default();
+        let records = Arc::clone(&log.0);
+        let client = client.on_record(move |record| records.lock().unwrap().push(record.clone()));
+        (client.build().unwrap(), log)
+    }
+
+    fn take(&self) -> Vec<Record> {
+        std::mem::take(&mut self.0.lock().unwrap())
+    }
+
+    #[track_caller]
+    fn take_one(&self) -> Record {
+        let [record] = self.take().try_into().expect("exactly one record");
+        record
+    }
+}
+
+fn total<'a>(records: impl IntoIterator<Item = &'a Record>) -> f64 {
+    records.into_iter().map(|it| it.usage.cost.unwrap()).sum()
+}
