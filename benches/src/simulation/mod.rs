@@ -6,6 +6,6 @@ mod subjects;
 pub mod sweep;
 mod world;
 
-pub use run::{Request, Run, simulate};
+pub use run::{Request, Run, simulate, watch};
 pub use scenario::{Crowd, Fault, Latency, Scenario, minutes, seconds};
 pub use subjects::{OPEN_PERIOD, Subject};

@@ -1,10 +1,12 @@
 //! One scenario's traffic, and the figures that come of it.
 
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
-use tokio::time::{Instant, sleep, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
+use tower_ai::health::Health;
 
 use super::subjects::{Delivery, SPEED, Subject};
 use super::world::{self, ANSWER, Prompt};
@@ -67,11 +69,37 @@ fn arrivals(scenario: &Scenario, rng: &mut Rng) -> Vec<(Duration, Prompt)> {
 /// Sends the scenario's traffic through `subject`.
 #[tokio::main(flavor = "current_thread", start_paused = true)]
 pub async fn simulate(scenario: &Scenario, subject: Subject, seed: u64) -> Result<Run> {
+    drive(scenario, subject, seed, &Health::new()).await
+}
+
+/// Sends the scenario's traffic through `Client`, and takes a `look` at its health at each time.
+#[tokio::main(flavor = "current_thread", start_paused = true)]
+pub async fn watch<T>(
+    scenario: &Scenario,
+    seed: u64,
+    times: &[Duration],
+    look: impl Fn(&Health) -> T,
+) -> Result<Vec<T>> {
+    let (start, health, mut seen) = (Instant::now(), Health::new(), Vec::new());
+    let mut traffic = pin!(async {
+        drive(scenario, Subject::Ours, seed, &health).await?;
+        std::future::pending::<Result<()>>().await
+    });
+    for &time in times {
+        timeout_at(start + time, &mut traffic)
+            .await
+            .unwrap_or(Ok(()))?;
+        seen.push(look(&health));
+    }
+    Ok(seen)
+}
+
+async fn drive(scenario: &Scenario, subject: Subject, seed: u64, health: &Health) -> Result<Run> {
     let (start, mut rng) = (Instant::now(), Rng::with_seed(seed));
     let arrivals = arrivals(scenario, &mut rng.fork());
     let providers = world::providers(scenario, start, &mut rng);
     let mocks = providers.iter().map(|it| it.mock.clone()).collect();
-    let ask = subject.build(scenario, mocks, seed)?;
+    let ask = subject.build(scenario, mocks, seed, health)?;
     if subject == Subject::Resilience {
         tokio::spawn(pace());
     }

@@ -10,6 +10,7 @@ use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tower::util::BoxCloneSyncService;
 use tower::{Service, ServiceBuilder, ServiceExt, service_fn};
+use tower_ai::health::Health;
 use tower_ai::{Client, Provider};
 use tower_ai_testkit::{MockBody, MockProvider};
 use tower_resilience::circuitbreaker::CircuitBreakerLayer;
@@ -67,10 +68,11 @@ impl Subject {
         scenario: &Scenario,
         mocks: Vec<MockProvider>,
         seed: u64,
+        health: &Health,
     ) -> Result<Ask> {
         let streams = scenario.streams;
         let service = match self {
-            Self::Ours => return ours(scenario, mocks, seed),
+            Self::Ours => return ours(scenario, mocks, seed, health),
             Self::Resilience => resilience(scenario.fault, mocks, streams)?,
             Self::HandWritten => hand_written(plain(mocks[0].clone(), streams)),
             Self::None => plain(mocks[0].clone(), streams),
@@ -91,7 +93,7 @@ impl Subject {
     }
 }
 
-fn ours(scenario: &Scenario, mocks: Vec<MockProvider>, seed: u64) -> Result<Ask> {
+fn ours(scenario: &Scenario, mocks: Vec<MockProvider>, seed: u64, health: &Health) -> Result<Ask> {
     let &Scenario {
         fault,
         streams,
@@ -100,6 +102,7 @@ fn ours(scenario: &Scenario, mocks: Vec<MockProvider>, seed: u64) -> Result<Ask>
     } = scenario;
     let mut client = Client::builder()
         .preset(preset)
+        .health(health.clone())
         .retry(move |retry| retry.seed(seed));
     for (number, mock) in mocks.into_iter().enumerate() {
         let mut provider =

@@ -77,7 +77,7 @@ impl Monitor {
         let Link { hub, subject } = &*self.0;
         let now = Instant::now();
         subject.set_maintenance(now, in_maintenance, &hub.outbox);
-        hub.sweep(now);
+        hub.sum_circuits(now);
     }
 
     pub(crate) fn is_overall(&self) -> bool {

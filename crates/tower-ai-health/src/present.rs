@@ -80,11 +80,13 @@ pub(crate) struct Present {
     epoch: Epoch,
     /// A ring of seconds, each with its number, so that stale ones need no clearing.
     seconds: Box<[(u64, Counts)]>,
-    /// The calls since the last answer, and when the earliest of them began.
+    /// The misses that no later call has been answered after, and when the first of them began.
     pub(crate) run: Counts,
     pub(crate) run_began: Option<Instant>,
     answers_in_a_row: u64,
-    pub(crate) last_answer: Option<Ending>,
+    pub(crate) last_answer: Option<Instant>,
+    /// When the newest of the answered calls began. Older ones may go on ending well in an outage.
+    pub(crate) answered_up_to: Option<Instant>,
     pub(crate) last_miss: Option<Ending>,
     /// Since the start.
     pub(crate) misses: u64,
@@ -99,6 +101,7 @@ impl Present {
             run_began: None,
             answers_in_a_row: 0,
             last_answer: None,
+            answered_up_to: None,
             last_miss: None,
             misses: 0,
         }
@@ -111,9 +114,13 @@ impl Present {
         }
         slot.1[ending.got] += ending.calls;
         if ending.got == Got::Answer {
-            self.end_run();
+            // A call that began before the run may end well in the midst of an outage.
+            if self.run_began <= Some(ending.began) {
+                self.end_run();
+            }
             self.answers_in_a_row += 1;
-            self.last_answer = Some(ending);
+            self.last_answer = Some(ending.at);
+            self.answered_up_to = self.answered_up_to.max(Some(ending.began));
         } else {
             self.run[ending.got] += ending.calls;
             self.run_began.get_or_insert(ending.began);

@@ -113,7 +113,7 @@ pub enum Condition {
     Up,
     /// There is some [`Trouble`], an alert is firing, a circuit is half-open, or the last call failed.
     Degraded,
-    /// Nobody is being served: a circuit has cut calls off, the last five had no live answer, or
+    /// Nobody is being served: a circuit has cut calls off, five or more in a row had no live answer, or
     /// they are at a standstill.
     Down,
     /// It has had no calls for a minute, or is a failing backup that is no longer tried.

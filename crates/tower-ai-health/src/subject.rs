@@ -48,7 +48,7 @@ fn quota_left(limiter: &Limiter) -> QuotaLeft {
         tokens: status.tokens_left,
         in_flight: status.in_flight,
         queued: status.queued as u64,
-        longest_wait: None,
+        longest_wait: status.longest_wait,
         paused_for: status.paused_for,
     }
 }

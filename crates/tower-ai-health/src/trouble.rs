@@ -82,7 +82,7 @@ pub(crate) struct Evidence {
     pub(crate) is_provider: bool,
     /// The calls of the last few seconds.
     pub(crate) window: Counts,
-    /// The calls since the last answer.
+    /// The latest misses in a row.
     pub(crate) run: Counts,
     pub(crate) max_error_rate: f64,
     /// A circuit has opened, and no call begun since then has been answered.
@@ -90,13 +90,17 @@ pub(crate) struct Evidence {
     pub(crate) has_open_circuit: bool,
     pub(crate) opened_on_silence: bool,
     pub(crate) is_paused: bool,
-    /// For callers: every provider in service is down.
+    /// For callers: every provider in service is down, and newer calls have long gone unanswered.
     pub(crate) has_nobody_to_ask: bool,
+    pub(crate) has_failed_lately: bool,
+    pub(crate) has_just_answered: bool,
     /// There has been no answer for some seconds.
     pub(crate) is_dry: bool,
     /// Without earlier answers, a long wait may be ordinary.
     pub(crate) knows_usual_wait: bool,
     pub(crate) waiting: u64,
+    /// The part of `waiting` that is over `max_p95`, and the part that is far over the usual too.
+    pub(crate) slow: u64,
     pub(crate) late: u64,
     pub(crate) streaming: u64,
     /// The calls in a queue that is slow to move.
@@ -120,7 +124,10 @@ impl Evidence {
         let total = self.total().map(|it| (it, Extent::Total));
         let partial = || self.partial().map(|it| (it, Extent::Partial));
         let slight = || self.slight().map(|it| (it, Extent::Slight));
-        total.or_else(partial).or_else(slight)
+        let (trouble, extent) = total.or_else(partial).or_else(slight)?;
+        // A circuit that opened on errors turns away far more calls than fail.
+        let is_errors = self.is_provider && trouble == Trouble::Refused && self.has_failed_lately;
+        Some((if is_errors { Trouble::Failing } else { trouble }, extent))
     }
 
     /// A provider that refuses a bad request is doing its job, and is not down.
@@ -134,14 +141,14 @@ impl Evidence {
     fn total(&self) -> Option<Trouble> {
         let run = self.blamed(self.run);
         let is_stalled = self.is_dry && self.knows_usual_wait && self.late >= ENOUGH;
-        let is_failing = self.is_cut_off || run.unserved() >= ENOUGH;
+        let is_chance = self.has_just_answered && run.unserved() < self.window[Got::Answer];
+        let is_failing = self.is_cut_off || (run.unserved() >= ENOUGH && !is_chance);
         if self.is_provider {
             let is_silent = self.opened_on_silence || run[Got::Nothing] > run[Got::Failure];
             return match is_failing {
                 false => is_stalled.then_some(Trouble::Silent),
                 true if is_silent => Some(Trouble::Silent),
                 true if self.is_paused => Some(Trouble::Paused),
-                true if run[Got::Failure] > 0 => Some(Trouble::Failing),
                 true => Some(Trouble::Refused),
             };
         }
@@ -151,8 +158,7 @@ impl Evidence {
         } else if self.is_dry && self.queued >= ENOUGH {
             Some(Trouble::Queueing)
         } else {
-            let is_hopeless = self.has_nobody_to_ask && self.waiting > 0;
-            (is_stalled || is_hopeless).then_some(Trouble::Waiting)
+            (is_stalled || self.has_nobody_to_ask).then_some(Trouble::Waiting)
         }
     }
 
@@ -181,8 +187,9 @@ impl Evidence {
 
     /// A queue that moves is a limit being kept.
     fn slight(&self) -> Option<Trouble> {
+        let is_held_up = self.window.total() == 0 && self.slow >= ENOUGH;
         match self.queued {
-            0 => self.has_many_late().then_some(Trouble::Waiting),
+            0 => (is_held_up || self.has_many_late()).then_some(Trouble::Waiting),
             _ => Some(Trouble::Queueing),
         }
     }

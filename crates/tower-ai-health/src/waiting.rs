@@ -87,6 +87,12 @@ impl Census {
         older.map(|(_, calls)| calls).sum()
     }
 
+    /// The longest wait that is no longer than `seconds`.
+    pub(crate) fn longest_within(&self, seconds: u64) -> Option<u64> {
+        let mut ages = self.ages.iter().map(|&(age, _)| age);
+        ages.find(|&age| age <= seconds)
+    }
+
     pub(crate) fn longest_seconds(&self) -> Option<u64> {
         self.ages.first().map(|&(age, _)| age)
     }

@@ -147,7 +147,7 @@ impl Ledger {
         let has_better = self.own_words_at.is_some_and(|at| now - at < IDLE);
         if call.message.is_some() && (call.has_own_words || !has_better) {
             self.cause = Some(failure());
-            self.own_words_at = call.has_own_words.then_some(now);
+            self.own_words_at = call.has_own_words.then_some(now).or(self.own_words_at);
         }
         if call.tally == Tally::Failed || call.degraded {
             self.last_failure = Some(failure());

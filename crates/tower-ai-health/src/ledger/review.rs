@@ -24,6 +24,10 @@ pub(super) const FORGOTTEN: Duration = Duration::from_secs(300);
 /// How long without any answer makes a backlog a standstill.
 const DRY: Duration = Duration::from_secs(5);
 
+/// Errors come at once and answers take seconds, so in a brownout errors often end many in a row.
+/// A run of them is no outage while there has been an answer this lately.
+const JUST_NOW: Duration = Duration::from_secs(2);
+
 /// What a review needs from outside the ledger.
 pub(crate) struct Surroundings {
     pub(crate) census: Census,
@@ -79,7 +83,7 @@ impl Ledger {
                 .map_or(0, |(_, misses)| misses)
                 .max(self.present.run.unserved()),
             are_giving_up: window[Got::Nothing] * 5 > window.total(),
-            last_answer: self.present.last_answer.map(|answer| answer.at),
+            last_answer: self.present.last_answer,
         }
     }
 
@@ -166,7 +170,15 @@ impl Ledger {
     /// When a call was last answered, or a stream began.
     fn last_answer(&self, census: &Census) -> Option<Instant> {
         let content = (census.streaming > 0).then(|| self.epoch.start_of(census.last_content));
-        content.max(self.present.last_answer.map(|answer| answer.at))
+        content.max(self.present.last_answer)
+    }
+
+    /// The longest wait among the calls begun since the newest that was answered. An older call's
+    /// wait may be an ordinary one, which began well before any trouble.
+    fn unanswered_for(&self, now: Instant, census: &Census) -> Duration {
+        let answered = (self.present.answered_up_to).map_or(0, |at| self.epoch.second(at));
+        let longest = census.longest_within(self.epoch.second(now).saturating_sub(answered));
+        Duration::from_secs(longest.unwrap_or(0))
     }
 
     /// How long nothing has been going on.
@@ -189,8 +201,7 @@ impl Ledger {
         let usual = self.recent.usual_wait();
         let patience = self.settings.max_p95.max(usual.unwrap_or_default() * 2);
         let patience = patience.as_secs_f64().ceil() as u64;
-        // Calls that began before a circuit opened may go on ending well for a long time.
-        let answer_began = self.present.last_answer.map(|answer| answer.began);
+        let answer_began = self.present.answered_up_to;
         let is_cut_off = self
             .gates
             .troubled(now, IDLE)
@@ -209,7 +220,11 @@ impl Ledger {
                 .troubled(now, IDLE)
                 .any(|gate| gate.opened_on_silence),
             is_paused: around.is_paused,
-            has_nobody_to_ask: around.has_nobody_to_ask,
+            has_nobody_to_ask: around.has_nobody_to_ask
+                && self.unanswered_for(now, &around.census) >= DRY,
+            has_failed_lately: self.own_words_at.is_some_and(|at| now - at < FORGOTTEN),
+            has_just_answered: last_answer.is_some_and(|at| now - at < JUST_NOW),
+            slow: around.census.older_than(self.settings.max_p95.as_secs()),
             is_dry: last_answer.is_none_or(|at| now - at >= DRY),
             knows_usual_wait: usual.is_some(),
             waiting,
@@ -237,15 +252,11 @@ impl Ledger {
             .present
             .spell(self.epoch.second(now))
             .filter(|_| has_misses);
-        // An ordinary wait may have begun well before the trouble did.
-        let longest_late = around
-            .census
-            .longest_seconds()
-            .filter(|_| evidence.late > 0);
-        let longest_wait = around
-            .queued
-            .1
-            .max(Duration::from_secs(longest_late.unwrap_or(0)));
+        let longest_wait = match trouble {
+            Trouble::Queueing | Trouble::Paused => around.queued.1,
+            _ if extent == Extent::Total => self.unanswered_for(now, &around.census),
+            _ => Duration::from_secs(around.census.longest_seconds().unwrap_or(0)),
+        };
         let starts = [
             spell.map(|(second, _)| self.epoch.start_of(second)),
             self.present.run_began,

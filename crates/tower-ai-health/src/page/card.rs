@@ -46,7 +46,7 @@ pub(super) fn card(
     let is_idle = summary.condition == Condition::Idle;
     let untried = summary.last_call.filter(|_| is_idle);
     let recent = if is_idle {
-        "of the last calls"
+        "of last calls"
     } else {
         "of recent calls"
     };

@@ -55,6 +55,8 @@ async fn json_has_null_for_no_data_seconds_for_durations_and_dates_for_times() {
         ("/error_rate", json!(0.45)),
         ("/last_failure/verdict", json!("transient")),
         ("/circuits/0/history/0/to", json!("open")),
+        ("/now/failed", json!(9)),
+        ("/trouble", json!("failing")),
         ("/quota/requests", json!(60)),
         ("/alerts/0/kind", json!("error_rate")),
     ] {
@@ -87,6 +89,8 @@ async fn metrics_match_the_calls() {
         r#"tower_ai_provider_circuit_state{provider="a",circuit="chat"} 2"#,
         r#"tower_ai_provider_quota_left{provider="a",quota="requests"} 60"#,
         r#"tower_ai_provider_alert_firing{provider="a",alert="error_rate"} 1"#,
+        r#"tower_ai_provider_condition{provider="a",condition="down"} 1"#,
+        r#"tower_ai_provider_condition{provider="a",condition="up"} 0"#,
         r#"tower_ai_provider_availability_ratio{provider="a"} 0"#,
     ] {
         assert!(

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use tokio::time::timeout;
-use tower::ServiceExt;
+use tower::{ServiceBuilder, ServiceExt};
 use tower_ai_breaker::Breaker;
 use tower_ai_core::kit::Loss;
 use tower_ai_core::{Completion, Error, Rejection, Source, Verdict};
 use tower_ai_health::{Condition, Health, HealthLayer, Monitor, Trouble};
+use tower_ai_ratelimit::{Limiter, Quota, RateLimitLayer};
 
 use crate::support::*;
 
@@ -116,6 +117,32 @@ async fn ordinary_life_is_no_trouble() {
     .await;
     assert_eq!(health.status().headline.text, "Most calls are succeeding");
     assert_eq!(heard(), []);
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_answers_neither_hide_an_outage_nor_make_one_of_a_brownout() {
+    let (health, a) = watched();
+    feed(&a, 20, 9000, ok).await;
+    let (service, mut count) = (scripted(HealthLayer::new(a.clone())), 0);
+    for _ in 0..20 {
+        traffic(1, || {
+            count += 1;
+            let script = if count % 30 < 6 {
+                (0, fail("no"))
+            } else {
+                (9000, ok())
+            };
+            service.clone().oneshot(script)
+        })
+        .await;
+        assert_ne!(first(&health).condition, Condition::Down, "at {count}");
+    }
+    feed(&a, 20, 4000, ok).await;
+    // Answers are still coming as the failures outnumber them.
+    feed(&a, 2, 9000, ok).await;
+    feed(&a, 8, 0, || fail("no")).await;
+    assert!(first(&health).now.waiting > 0);
+    assert_eq!(first(&health).condition, Condition::Down);
 }
 
 #[tokio::test(start_paused = true)]
@@ -233,4 +260,41 @@ async fn a_broken_stream_leaves_its_words() {
         first(&health).last_failure.unwrap().message.unwrap(),
         "Overloaded"
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_who_queue_for_a_spent_quota_are_seen_with_their_wait() {
+    let recorder = metrics_exporter_prometheus::PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let (health, a) = watched();
+    let limiter = Limiter::new("a", Quota::per_minute(50));
+    a.watch_limiter(&limiter);
+    let service = ServiceBuilder::new()
+        .layer(HealthLayer::new(health.overall()))
+        .layer(RateLimitLayer::new(limiter))
+        .service(scripted(HealthLayer::new(a)));
+    traffic(13, || service.clone().oneshot((50, ok()))).await;
+
+    let status = health.status();
+    assert_eq!(
+        status.headline.text,
+        "Callers are waiting in a queue; a is at its limit"
+    );
+    let quota = status.providers[0].quota.unwrap();
+    assert_eq!(quota.longest_wait, Some(Duration::from_secs(8)));
+    assert_eq!(status.incidents[0].length, Duration::from_secs(8));
+    assert!(health.page().contains("longest wait 8 s"));
+    let text = recorder.handle().render();
+    for line in [
+        r#"tower_ai_overall_condition{condition="down"} 1"#,
+        r#"tower_ai_overall_alert_firing{alert="incident"} 1"#,
+        "tower_ai_overall_incidents_total 1",
+        r#"tower_ai_provider_queue_wait_seconds{provider="a"} 8"#,
+        &format!(
+            r#"tower_ai_overall_open_calls{{state="waiting"}} {}"#,
+            quota.queued
+        ),
+    ] {
+        assert!(text.lines().any(|it| it == line), "no {line} in {text}");
+    }
 }
