@@ -2,6 +2,7 @@
 //!
 //! It uses the handles and not the layers, since a layer would need the function to be `Clone`.
 
+use std::pin::pin;
 use std::sync::Mutex;
 use std::task::{Context, Poll};
 
@@ -31,11 +32,14 @@ impl<C> Shield<C> {
         // Attempts take turns, but only a lock can prove that to the compiler.
         let function = Mutex::new(function);
         let call = || lock(&function)();
-        let attempt = || {
-            let classifier = self.classifier.clone();
-            self.breaker.run_with(classifier, self.limited(call))
+        // Each future is pinned where it is made. Handing it on by value would copy it at every level.
+        let attempt = || async {
+            let limited = pin!(self.limited(call));
+            self.breaker
+                .run_with(self.classifier.clone(), limited)
+                .await
         };
-        let attempts = self.retry.run_with(self.classifier.clone(), attempt);
+        let attempts = pin!(self.retry.run_with(self.classifier.clone(), attempt));
         let mut deadline = DeadlineLayer::new(self.deadline.get()).layer(Awaiting);
         deadline.call(attempts).await.map_err(Failure::of)
     }
@@ -79,8 +83,8 @@ impl<C> Shield<C> {
     {
         let permit = self.limiter.acquire(0).await?;
         let mut timeout = TimeoutLayer::new(self.timeout.get()).layer(Awaiting);
-        let result = timeout.call(async { call().await.map_err(Error::adopt) });
-        let judged = Judged::new(&self.classifier, result.await);
+        let call = pin!(async { call().await.map_err(Error::adopt) });
+        let judged = Judged::new(&self.classifier, timeout.call(call).await);
         permit.record(judged.outcome);
         judged.result
     }

@@ -1,7 +1,9 @@
 //! The parts in their order. Each story is told of a function and of a service.
 
 use std::future::{pending, ready};
+use std::pin::pin;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::task::{Context, Poll, Waker};
 
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt, service_fn};
@@ -150,4 +152,23 @@ async fn a_call_that_borrows_can_be_spawned() {
             async move { tower::Service::call(&mut service.ready_oneshot().await?, ()).await },
         );
     assert_eq!(task.await.unwrap().unwrap(), 7);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_healthy_call_allocates_nothing() {
+    let shield = db()
+        .deadline(secs(9))
+        .timeout(secs(2))
+        .limits(Quota::per_second(1000));
+    let service = shield.layer(service_fn(|()| ready(Ok::<_, DbError>(7))));
+    let mut context = Context::from_waker(Waker::noop());
+    let allocations = allocation_counter::measure(|| {
+        for _ in 0..200 {
+            let function = pin!(shield.run(|| ready(Ok::<_, DbError>(7)))).poll(&mut context);
+            assert!(matches!(function, Poll::Ready(Ok(7))));
+            let layer = pin!(service.clone().oneshot(())).poll(&mut context);
+            assert!(matches!(layer, Poll::Ready(Ok(7))));
+        }
+    });
+    assert_eq!(allocations.count_total, 0);
 }
