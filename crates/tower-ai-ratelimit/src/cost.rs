@@ -27,7 +27,16 @@ pub struct Cost {
     pub(crate) counted_as: u32,
     pub(crate) tenant: u32,
     pub(crate) priority: Priority,
-    pub(crate) has_free_cache_reads: bool,
+    pub(crate) cache_reads: CacheReads,
+}
+
+/// Four bytes wide, so that a cost has no padding. Copying that took a third of an admission's time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(u32)]
+pub(crate) enum CacheReads {
+    #[default]
+    Counted,
+    Free,
 }
 
 const fn narrow(tokens: u64) -> u32 {
@@ -49,7 +58,7 @@ impl Cost {
             counted_as: narrow(tokens),
             tenant: 0,
             priority: Priority::Normal,
-            has_free_cache_reads: false,
+            cache_reads: CacheReads::Counted,
         }
     }
 
@@ -75,7 +84,7 @@ impl Cost {
 
     /// Says that tokens read from the service's cache do not count against limits on input.
     pub const fn free_cache_reads(mut self) -> Self {
-        self.has_free_cache_reads = true;
+        self.cache_reads = CacheReads::Free;
         self
     }
 

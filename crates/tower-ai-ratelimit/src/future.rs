@@ -73,15 +73,14 @@ where
             return Poll::Ready(Err(this.rejection.take().expect("polled after completion")));
         };
         let judged = Judged::new(this.classifier, ready!(inner.poll(cx)));
-        let completion = judged.completion(this.classifier);
-        // Otherwise the permit stays where it is, since moving it costs as much as all the rest.
-        let is_needed =
-            |permit: &mut Permit| completion.is_some() || permit.has_use_for(&judged.outcome);
-        if let Some(permit) = this.permit.take_if(is_needed) {
-            match completion {
-                Some(completion) => permit.record_on(&judged.outcome, completion),
-                None => permit.record(judged.outcome),
+        if let Some(completion) = judged.completion(this.classifier) {
+            if let Some(permit) = this.permit.take() {
+                permit.record_on(&judged.outcome, completion);
             }
+        } else if let Some(permit) = this.permit
+            && permit.has_use_for(&judged.outcome)
+        {
+            permit.finish(&judged.outcome);
         }
         Poll::Ready(judged.result)
     }

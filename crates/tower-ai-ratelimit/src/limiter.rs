@@ -1,6 +1,6 @@
 use std::fmt;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -81,7 +81,7 @@ impl Limiter {
     /// Waits in line for one request and `cost` tokens. Dropping the future gives up the place.
     pub async fn acquire(&self, cost: impl Into<Cost>) -> Result<Permit, Error> {
         let cost = cost.into();
-        match self.admit(cost) {
+        match self.admit(cost, |permit| permit) {
             Some(permit) => Ok(permit),
             None => {
                 Place::take(self.core.local(), self.branch, cost, Deadline::current())?
@@ -117,27 +117,33 @@ impl Limiter {
 
     /// Admits a call that need not join the line. With a store to ask, every call must.
     #[inline(always)]
-    pub(crate) fn admit(&self, cost: Cost) -> Option<Permit> {
+    pub(crate) fn admit<T>(&self, cost: Cost, then: impl FnOnce(Option<Permit>) -> T) -> T {
         if self.core.store.is_some() {
-            return None;
+            return then(None);
         }
         let core = self.core.local();
         // Read first, since it takes longer than all that is done under the lock.
         let now = Instant::now();
         let mut state = lock(&self.core.state);
-        let receipt =
-            if state.is_clear && self.branch == TRUNK && state.machine.is_plainly_free(&cost) {
-                state.machine.admit_plain(now, cost)
-            } else {
-                self.admit_if_free(&mut state, now, cost)?
-            };
-        state.admitted += 1;
-        drop(state);
-        Some(Permit::new(core, receipt))
+        if state.is_clear && self.branch == TRUNK && state.machine.is_plainly_free(now, &cost) {
+            let receipt = state.machine.admit_plain(now, cost);
+            state.admitted += 1;
+            drop(state);
+            return then(Some(Permit::new(core, receipt)));
+        }
+        let receipt = self.admit_if_free(state, now, cost);
+        then(receipt.map(|receipt| Permit::new(core, receipt)))
     }
 
-    fn admit_if_free(&self, state: &mut State, now: Instant, cost: Cost) -> Option<Receipt> {
+    #[inline(never)]
+    fn admit_if_free(
+        &self,
+        mut state: MutexGuard<'_, State>,
+        now: Instant,
+        cost: Cost,
+    ) -> Option<Receipt> {
         let is_free = state.is_clear && state.machine.is_free(now, self.branch, &cost);
+        state.admitted += u64::from(is_free);
         is_free.then(|| state.machine.admit(now, self.branch, cost, false))
     }
 

@@ -1,7 +1,8 @@
+use tokio::time::Instant;
 use tower_ai_core::kit::Local;
 use tower_ai_core::{Allowances, Completion, Deadline, Error, Outcome, Verdict};
 
-use crate::machine::{Receipt, Settlement, tokens_used};
+use crate::machine::{Machine, Receipt, Settlement, tokens_used};
 use crate::queue::Place;
 use crate::state::{Core, update};
 use crate::store::{Reservation, Tokens};
@@ -11,10 +12,21 @@ use crate::store::{Reservation, Tokens};
 pub struct Permit {
     core: Local<Core>,
     receipt: Receipt,
-    reservation: Option<Box<dyn Reservation>>,
-    settlement: Settlement,
+    /// Boxed again to be one word. A permit of over 128 bytes takes a call to `memcpy` to move.
+    share: Option<Box<FleetShare>>,
+    stage: Stage,
+}
+
+struct FleetShare(Box<dyn Reservation>);
+
+/// What dropping a permit means.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Unsent,
+    Sent,
     /// It waited in line and was sent by the layer, so a drop before any outcome is a caller leaving.
-    is_awaited: bool,
+    Awaited,
+    Closed,
 }
 
 tower_ai_core::opaque_debug!(Permit);
@@ -26,15 +38,14 @@ impl Permit {
         Self {
             core,
             receipt,
-            reservation: None,
-            settlement: Settlement::Keep,
-            is_awaited: false,
+            share: None,
+            stage: Stage::Sent,
         }
     }
 
     /// Has the store's share settled along with this one.
     pub(crate) fn sharing(mut self, reservation: Option<Box<dyn Reservation>>) -> Self {
-        self.reservation = reservation;
+        self.share = reservation.map(|reservation| Box::new(FleetShare(reservation)));
         self
     }
 
@@ -43,29 +54,33 @@ impl Permit {
     /// Tokens are set to the real usage on success. For a request that the service refused outright
     /// they are refunded, but for any usage that it states. A call that was never sent gets everything back.
     pub fn record(mut self, outcome: impl Into<Outcome>) {
-        let outcome = outcome.into();
-        self.learn(&outcome);
-        self.heed(&outcome);
-        self.settle(&outcome);
+        self.finish(&outcome.into());
+    }
+
+    /// As [`record`](Self::record), but the permit stays where it is, since moving it takes time.
+    pub(crate) fn finish(&mut self, outcome: &Outcome) {
+        // First, or the place that this call frees would go to a call that the pause should stop.
+        self.heed(outcome);
+        self.close(self.settlement(outcome), Some(outcome));
     }
 
     /// Whether recording `outcome` would do more than dropping the permit does.
     #[inline]
     pub(crate) fn has_use_for(&self, outcome: &Outcome) -> bool {
         self.receipt.is_watched()
-            || self.is_timed(outcome)
+            || states_figures(outcome)
             || !outcome.is_success()
             || !outcome.was_sent()
     }
 
-    #[inline]
-    fn is_timed(&self, outcome: &Outcome) -> bool {
-        self.receipt.tracked || outcome.allowances() != Allowances::default()
-    }
-
     /// Learns from a stream's headers now, and settles when its body ends.
     pub(crate) fn record_on(mut self, head: &Outcome, completion: &Completion) {
-        self.learn(head);
+        self.stage = Stage::Sent;
+        if self.has_use_for(head) {
+            update(&self.core, |state, now| {
+                learn(&self.core, &mut state.machine, now, &mut self.receipt, head);
+            });
+        }
         if head.is_success() {
             self.heed(head);
         }
@@ -74,46 +89,35 @@ impl Permit {
                 if outcome.verdict() == Verdict::Throttled {
                     self.heed(outcome);
                 }
-                self.settle(outcome);
+                self.close(self.settlement(outcome), None);
             }
         });
     }
 
-    fn learn(&mut self, outcome: &Outcome) {
-        self.is_awaited = false;
-        if self.has_use_for(outcome) {
-            let is_timed = outcome.is_success() && self.is_timed(outcome);
-            update(&self.core, |state, now| {
-                let branch = state.machine.branch(self.receipt.branch);
-                if is_timed {
-                    branch.time(now, &mut self.receipt);
-                }
-                if self.core.learns() {
-                    branch.learn(now, &self.receipt, outcome);
-                }
-            });
-        }
-    }
-
-    fn settle(mut self, outcome: &Outcome) {
-        let used = outcome
-            .usage()
-            .map(|usage| tokens_used(&self.receipt.cost, &usage));
-        self.settlement = match (outcome.verdict(), used) {
+    #[inline]
+    fn settlement(&self, outcome: &Outcome) -> Settlement {
+        let used = || (outcome.usage()).map(|usage| tokens_used(&self.receipt.cost, &usage));
+        match outcome.verdict() {
             _ if !outcome.was_sent() => Settlement::Cancel,
-            (Verdict::Success, Some(used)) => Settlement::Used(used),
-            (Verdict::Unusable | Verdict::Unfit | Verdict::Invalid, used) => {
-                Settlement::Used(used.unwrap_or(Tokens::from(0)))
+            Verdict::Success => used().map_or(Settlement::Keep, Settlement::Used),
+            Verdict::Unusable | Verdict::Unfit | Verdict::Invalid => {
+                Settlement::Used(used().unwrap_or(Tokens::from(0)))
             }
             _ => Settlement::Keep,
-        };
+        }
     }
 
+    #[inline]
     fn heed(&self, outcome: &Outcome) {
-        let receipt = &self.receipt;
-        if !self.core.learns() || !(receipt.is_scout || outcome.verdict() == Verdict::Throttled) {
-            return;
+        if (self.receipt.is_scout || outcome.verdict() == Verdict::Throttled) && self.core.learns()
+        {
+            self.change_pause(outcome);
         }
+    }
+
+    #[cold]
+    fn change_pause(&self, outcome: &Outcome) {
+        let receipt = &self.receipt;
         let news = update(&self.core, |state, now| {
             state
                 .machine
@@ -134,12 +138,7 @@ impl Permit {
 
     /// While the call is not yet sent, dropping the permit gives everything back.
     pub(crate) fn set_sent(&mut self, sent: bool) {
-        self.is_awaited = sent;
-        self.settlement = if sent {
-            Settlement::Keep
-        } else {
-            Settlement::Cancel
-        };
+        self.stage = if sent { Stage::Awaited } else { Stage::Unsent };
     }
 
     /// Moves the charge to now, for a call that was held up. False if it no longer fits.
@@ -156,26 +155,66 @@ impl Permit {
         Place::take(core, branch, cost, deadline)
     }
 
-    fn close(&mut self) {
-        match (self.reservation.take(), self.settlement) {
-            (Some(reservation), Settlement::Used(used)) => reservation.settle_each(used),
-            (Some(reservation), Settlement::Cancel) => reservation.cancel(),
+    #[inline(never)]
+    fn close_unrecorded(&mut self) {
+        match self.stage {
+            Stage::Unsent => self.close(Settlement::Cancel, None),
+            _ => self.close(Settlement::Keep, None),
+        }
+    }
+
+    fn close(&mut self, settlement: Settlement, outcome: Option<&Outcome>) {
+        let stage = std::mem::replace(&mut self.stage, Stage::Closed);
+        match (self.share.take(), settlement) {
+            (Some(share), Settlement::Used(used)) => share.0.settle_each(used),
+            (Some(share), Settlement::Cancel) => share.0.cancel(),
             _ => {}
         }
         update(&self.core, |state, now| {
-            if self.is_awaited {
-                state.queue(now).abandoned(&self.receipt);
+            match outcome {
+                Some(outcome) => learn(
+                    &self.core,
+                    &mut state.machine,
+                    now,
+                    &mut self.receipt,
+                    outcome,
+                ),
+                None if stage == Stage::Awaited => state.queue(now).abandoned(&self.receipt),
+                None => {}
             }
-            state.machine.settle(now, &self.receipt, self.settlement);
+            state.machine.settle(now, &self.receipt, settlement);
         });
+    }
+}
+
+#[inline]
+fn states_figures(outcome: &Outcome) -> bool {
+    outcome.allowances() != Allowances::default()
+}
+
+#[inline]
+fn learn(
+    core: &Core,
+    machine: &mut Machine,
+    now: Instant,
+    receipt: &mut Receipt,
+    outcome: &Outcome,
+) {
+    let branch = machine.branch(receipt.branch);
+    if outcome.is_success() && (receipt.tracked || states_figures(outcome)) {
+        branch.time(now, receipt);
+    }
+    if core.learns() {
+        branch.learn(now, receipt, outcome);
     }
 }
 
 impl Drop for Permit {
     #[inline]
     fn drop(&mut self) {
-        if self.receipt.tracked || self.settlement == Settlement::Cancel {
-            self.close();
+        // A permit is only ever unsent after a wait in line, and so it is tracked.
+        if self.receipt.tracked && self.stage != Stage::Closed {
+            self.close_unrecorded();
         }
     }
 }

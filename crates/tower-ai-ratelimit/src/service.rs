@@ -31,13 +31,17 @@ where
     S: Service<Req, Error: Into<BoxError>> + Clone,
     C: Classify<Req, S::Response>,
 {
-    match limiter.admit(cost) {
-        Some(permit) => ResponseFuture::called(inner.call(request), permit, classifier),
-        None => {
-            let unsent = Unsent::join(inner, limiter, cost, &classifier, request);
-            ResponseFuture::unsent(unsent, classifier)
-        }
-    }
+    limiter.admit(
+        cost,
+        #[inline(always)]
+        |permit| match permit {
+            Some(permit) => ResponseFuture::called(inner.call(request), permit, classifier),
+            None => {
+                let unsent = Unsent::join(inner, limiter, cost, &classifier, request);
+                ResponseFuture::unsent(unsent, classifier)
+            }
+        },
+    )
 }
 
 /// As [`call`], with what [`Limiters::get`](crate::Limiters::get) gave.

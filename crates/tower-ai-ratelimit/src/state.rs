@@ -73,6 +73,8 @@ impl State {
     }
 
     pub(crate) fn queue(&mut self, now: Instant) -> Queue<'_> {
+        // Until the line has been served and found empty again.
+        self.is_clear = false;
         Queue {
             line: self.line.get_or_insert_default(),
             machine: &mut self.machine,
@@ -147,7 +149,7 @@ pub(crate) fn update<T>(core: &Local<Core>, change: impl FnOnce(&mut State, Inst
     let mut state = lock(&core.state);
     let now = Instant::now();
     let output = change(&mut state, now);
-    if state.line.is_some() {
+    if !state.is_clear {
         serve(core, state, now);
     }
     output

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_core::kit::scale;
-use tower_ai_core::{Outcome, Verdict};
+use tower_ai_core::{Allowances, Outcome, Verdict};
 
 use super::concurrency::Concurrency;
 use super::gate::{Answered, Gate};
@@ -43,9 +43,8 @@ pub(crate) struct Branch {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Mark {
     pub(super) call: u64,
-    sent: Totals,
+    sent_before: Totals,
     sent_before_burst: Totals,
-    pub(super) starts_burst: bool,
 }
 
 /// What a reply did to the pause, which other processes should hear of.
@@ -102,6 +101,10 @@ impl Branch {
         self.gates.iter_mut().flat_map(|gates| &mut **gates)
     }
 
+    pub(super) fn is_free(&mut self, now: Instant, cost: &Cost) -> bool {
+        !self.has_learned() || (self.has_place() && self.wait(now, cost).is_zero())
+    }
+
     /// How long until a call may go, if nothing goes before it.
     pub(crate) fn wait(&mut self, now: Instant, cost: &Cost) -> Duration {
         let held = self.pause.wait(now).max(self.throttles.wait(now));
@@ -124,22 +127,23 @@ impl Branch {
         })
     }
 
+    /// Also says whether the call starts a burst.
     #[inline(always)]
-    pub(super) fn mark(&mut self, now: Instant, cost: &Cost) -> Mark {
+    pub(super) fn mark(&mut self, now: Instant, cost: &Cost) -> (Mark, bool) {
         self.calls += 1;
         let starts_burst = self.burst_ends.is_none_or(|end| now >= end);
         if starts_burst {
             (self.burst_ends, self.sent_before_burst) = (Some(now + BURST), self.sent);
         }
+        let mark = Mark {
+            call: self.calls,
+            sent_before: self.sent,
+            sent_before_burst: self.sent_before_burst,
+        };
         for (total, amount) in self.sent.iter_mut().zip(stated(cost)) {
             *total = total.wrapping_add(amount);
         }
-        Mark {
-            call: self.calls,
-            sent: self.sent,
-            sent_before_burst: self.sent_before_burst,
-            starts_burst,
-        }
+        (mark, starts_burst)
     }
 
     /// Counts the call that was just marked against what was learned. Says whether it is a scout.
@@ -156,10 +160,17 @@ impl Branch {
     }
 
     /// Takes in what a reply says of the service's limits.
+    #[inline]
     pub(crate) fn learn(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) {
         if outcome.is_success() {
             self.throttles.succeeded(now);
         }
+        if self.gates.is_some() || outcome.allowances() != Allowances::default() {
+            self.read_figures(now, receipt, outcome);
+        }
+    }
+
+    fn read_figures(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) {
         let said = outcome.allowances();
         let said = [
             said.requests,
@@ -167,9 +178,7 @@ impl Branch {
             said.input_tokens,
             said.output_tokens,
         ];
-        if said.iter().any(Option::is_some) {
-            self.gates.get_or_insert_default();
-        }
+        self.gates.get_or_insert_default();
         let Receipt { cost, mark, .. } = receipt;
         // Only a success is sure to have been charged, and a stream's usage is not yet known.
         let used = match outcome.usage().map(|usage| tokens_used(cost, &usage)) {
@@ -180,7 +189,7 @@ impl Branch {
         let (sent, alone) = (self.sent, self.in_flight == u64::from(receipt.tracked));
         for (unit, gate) in self.gates().enumerate() {
             let reserved = stated(cost)[unit];
-            let in_burst = mark.sent[unit].wrapping_sub(mark.sent_before_burst[unit]);
+            let before = mark.sent_before[unit];
             let call = Answered {
                 number: mark.call,
                 trip: Trip {
@@ -188,8 +197,11 @@ impl Branch {
                     replied: now,
                 },
                 reserved: reserved.into(),
-                sent_since: sent[unit].wrapping_sub(mark.sent[unit]).into(),
-                just_before: in_burst.wrapping_sub(reserved).into(),
+                sent_since: sent[unit]
+                    .wrapping_sub(before)
+                    .wrapping_sub(reserved)
+                    .into(),
+                just_before: before.wrapping_sub(mark.sent_before_burst[unit]).into(),
                 charged: used[unit].min(reserved.into()),
                 alone,
             };
@@ -242,7 +254,15 @@ impl Branch {
         }
     }
 
+    #[inline]
     pub(super) fn settle(&mut self, now: Instant, receipt: &Receipt, settlement: Settlement) {
+        if self.has_learned() {
+            self.end_call(now, receipt, settlement);
+        }
+        self.in_flight -= u64::from(receipt.tracked);
+    }
+
+    fn end_call(&mut self, now: Instant, receipt: &Receipt, settlement: Settlement) {
         let (call, was_sent) = (receipt.mark.call, settlement != Settlement::Cancel);
         if let Some(concurrency) = self.concurrency.as_mut().filter(|_| !receipt.is_timed) {
             let took = if was_sent {
@@ -252,7 +272,6 @@ impl Branch {
             };
             concurrency.ended(call, took, false, self.in_flight);
         }
-        self.in_flight -= u64::from(receipt.tracked);
         self.pause.end_scout(now, call, was_sent);
         for (gate, amount) in self.gates().zip(stated(&receipt.cost)) {
             gate.end_call(call);

@@ -77,11 +77,11 @@ impl Meters {
         self.0.is_empty()
     }
 
-    /// A quick check that may say no when [`wait`](Self::wait) would be zero.
-    #[inline]
-    pub(super) fn has_room(&self, amount: u64) -> bool {
-        let has_room = |(_, meter): &(_, Meter)| matches!(meter, Meter::Window(window) if window.has_room(amount));
-        self.0.iter().all(has_room)
+    /// Whether [`wait`](Self::wait) would be zero.
+    #[inline(always)]
+    pub(super) fn has_room(&mut self, now: Instant, amount: u64) -> bool {
+        let is_plain = |(_, meter): &(_, Meter)| matches!(meter, Meter::Window(window) if window.has_room(amount));
+        self.0.iter().all(is_plain) || self.wait(now, amount).is_zero()
     }
 
     pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {

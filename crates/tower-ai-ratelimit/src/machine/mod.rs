@@ -17,6 +17,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tower_ai_core::{Priority, Usage};
 
+use crate::cost::CacheReads;
 use crate::store::Tokens;
 use crate::{Cost, Limits, Quota, Status};
 use branch::{Branch, Mark};
@@ -37,6 +38,8 @@ pub(crate) struct Machine {
     /// The largest amounts that can ever fit. All are zero if no request can.
     capacity: Amounts,
     meters: [Meters; 4],
+    /// Most limiters have no quota on input or output alone, and need not look at those meters.
+    is_split: bool,
     /// Requests are all that is limited, so a call's tokens and its end do not matter.
     counts_only_requests: bool,
     /// The cap on calls in flight, and the one to use when the limits have none.
@@ -62,13 +65,14 @@ pub(crate) struct Receipt {
     pub(crate) tracked: bool,
     pub(crate) is_scout: bool,
     is_timed: bool,
+    starts_burst: bool,
 }
 
 impl Receipt {
     /// Whether even a plain success is of interest. That holds for at least one call of each burst.
     #[inline]
     pub(crate) fn is_watched(&self) -> bool {
-        self.tracked || self.mark.starts_burst
+        self.tracked || self.starts_burst
     }
 }
 
@@ -93,7 +97,7 @@ fn amounts(cost: &Cost) -> Amounts {
 }
 
 pub(crate) fn tokens_used(cost: &Cost, usage: &Usage) -> Tokens {
-    let free = usage.cached_tokens * u64::from(cost.has_free_cache_reads);
+    let free = usage.cached_tokens * u64::from(cost.cache_reads == CacheReads::Free);
     Tokens {
         total: usage.total_tokens(),
         input: usage.input_tokens.saturating_sub(free),
@@ -128,6 +132,7 @@ impl Machine {
                 0
             };
         }
+        self.is_split = !self.meters[2..].iter().all(Meters::is_empty);
         self.places = limits.in_flight.or(self.default_places);
         self.counts_only_requests =
             is_valid && self.places.is_none() && self.meters[1..].iter().all(Meters::is_empty);
@@ -172,43 +177,64 @@ impl Machine {
         units.find(|(amount, capacity)| amount > capacity)
     }
 
+    #[inline]
     pub(crate) fn has_place(&self) -> bool {
         self.places.is_none_or(|cap| self.in_flight < cap)
     }
 
-    /// Whether a call is so plainly within the limits that [`admit_plain`](Self::admit_plain) will do.
+    /// A quick check that may say no when [`is_free`](Self::is_free) would say yes.
     #[inline(always)]
-    pub(crate) fn is_plainly_free(&self, cost: &Cost) -> bool {
-        self.counts_only_requests
+    pub(crate) fn is_plainly_free(&mut self, now: Instant, cost: &Cost) -> bool {
+        let [requests, tokens, ..] = &mut self.meters;
+        let has_room = self.counts_only_requests
+            || (!self.is_split
+                && cost.tokens <= self.capacity[1]
+                && self.capacity[0] > 0
+                && self.places.is_none_or(|cap| self.in_flight < cap)
+                && tokens.has_room(now, cost.tokens));
+        has_room
             && cost.priority != Priority::Background
             && !self.trunk.has_learned()
-            && self.meters[0].has_room(1)
+            && requests.has_room(now, 1)
     }
 
+    /// Admits a call to the trunk that is [plainly free](Self::is_plainly_free).
     #[inline(always)]
     pub(crate) fn admit_plain(&mut self, now: Instant, cost: Cost) -> Receipt {
         self.meters[0].charge(now, 1);
+        let tracked = !self.counts_only_requests;
+        if tracked {
+            self.meters[1].charge(now, cost.tokens);
+            self.track(TRUNK, &cost);
+        }
+        let (mark, starts_burst) = self.trunk.mark(now, &cost);
         Receipt {
             at: now,
-            mark: self.trunk.mark(now, &cost),
             cost,
             branch: TRUNK,
-            tracked: false,
+            mark,
+            tracked,
             is_scout: false,
             is_timed: false,
+            starts_burst,
         }
+    }
+
+    #[inline(always)]
+    fn track(&mut self, branch: BranchId, cost: &Cost) {
+        self.branch(branch).in_flight += 1;
+        self.in_flight += 1;
+        self.refundable = self.refundable.saturating_add(cost.tokens - cost.least);
     }
 
     /// Whether a call may go now, if nobody is ahead of it.
     pub(crate) fn is_free(&mut self, now: Instant, branch: BranchId, cost: &Cost) -> bool {
         let is_paced = cost.priority == Priority::Background;
-        let mut units = self.meters.iter().zip(amounts(cost));
-        let has_room = units.all(|(meters, amount)| meters.has_room(amount));
-        let has_room = has_room && !self.branch(branch).has_learned();
         self.misfit(cost).is_none()
+            && (self.meters.iter_mut().zip(amounts(cost)))
+                .all(|(meters, amount)| meters.has_room(now, amount))
             && self.has_place()
-            && self.branch(branch).has_place()
-            && (has_room || self.wait(now, branch, cost).is_zero())
+            && self.branch(branch).is_free(now, cost)
             && (!is_paced || self.even_wait(now, branch, Duration::MAX).is_zero())
     }
 
@@ -292,13 +318,11 @@ impl Machine {
         self.charge(now, &cost);
         let tracked = has_waited || !self.counts_only_requests;
         let branch = self.branch(id);
-        let mark = branch.mark(now, &cost);
+        let (mark, starts_burst) = branch.mark(now, &cost);
         let is_scout = branch.has_learned() && branch.spend(now, &cost);
         let tracked = tracked || is_scout || branch.follows_calls();
         if tracked {
-            branch.in_flight += 1;
-            self.in_flight += 1;
-            self.refundable = self.refundable.saturating_add(cost.tokens - cost.least);
+            self.track(id, &cost);
         }
         Receipt {
             at: now,
@@ -308,6 +332,7 @@ impl Machine {
             tracked,
             is_scout,
             is_timed: false,
+            starts_burst,
         }
     }
 
@@ -325,6 +350,7 @@ impl Machine {
         wait.is_zero() && !self.is_stopped(now, receipt)
     }
 
+    #[inline]
     pub(crate) fn settle(&mut self, now: Instant, receipt: &Receipt, settlement: Settlement) {
         let cost = &receipt.cost;
         if receipt.tracked {
@@ -337,7 +363,8 @@ impl Machine {
             Settlement::Keep => {}
             Settlement::Cancel => self.refund(now, receipt),
             Settlement::Used(used) => {
-                for (unit, used) in [(1, used.total), (2, used.input), (3, used.output)] {
+                let units = [(1, used.total), (2, used.input), (3, used.output)];
+                for &(unit, used) in &units[..if self.is_split { 3 } else { 1 }] {
                     let (meters, reserved) = (&mut self.meters[unit], amounts(cost)[unit]);
                     match used.checked_sub(reserved) {
                         // A reply's word is capped, so that one absurd figure costs only a window.
