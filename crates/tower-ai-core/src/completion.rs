@@ -6,6 +6,10 @@ use crate::{Outcome, Usage};
 
 type Callback = Box<dyn FnOnce(Option<&Outcome>, Option<Usage>) + Send>;
 
+#[allow(
+    clippy::large_enum_variant,
+    reason = "every state ends, so a box would only add an allocation"
+)]
 enum State {
     Running {
         on_end: Vec<Callback>,
