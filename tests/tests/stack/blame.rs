@@ -104,7 +104,9 @@ async fn a_young_outage_is_waited_out_and_an_old_one_refuses_at_once() {
         });
         let results = join_all((0..100).map(|_| ai.chat("1"))).await;
         let answered = results.iter().filter(|it| it.is_ok()).count();
-        assert_eq!(answered, if is_answered { 100 } else { 0 });
+        // A caller who is picked as the probe three times has no attempts left.
+        let expected = if is_answered { 96..=100 } else { 0..=0 };
+        assert!(expected.contains(&answered), "{answered}");
         assert!(start.elapsed() < secs(15));
         if !is_answered {
             // The first may be a probe.
