@@ -9,7 +9,7 @@
 //! async fn ask(key: &str) -> Result<String, BoxError> {
 //!     let guard = GuardLayer::new("openai").limiter(Quota::per_minute(60));
 //!     let openai = OpenAIConfig::new(key).connect(Layered::new(reqwest::Client::new(), guard));
-//!     Ok(openai.chat("gpt-4.1").call("When is low tide?").await?.text())
+//!     Ok(openai.chat("MODEL").call("When is low tide?").await?.text())
 //! }
 //! ```
 //!

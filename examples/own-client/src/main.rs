@@ -16,7 +16,7 @@ use tower_ai::reqwest::Layered;
 use tower_ai::{BoxError, GuardLayer};
 use tower_ai_testkit::{MockProvider, Reply};
 
-const MODEL: &str = "gpt-4.1";
+const MODEL: &str = "any-model";
 const KEY: &str = "example-key";
 const PROMPT: &str = "When is low tide?";
 
