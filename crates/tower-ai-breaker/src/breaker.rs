@@ -6,8 +6,8 @@ use tower_ai_core::kit::Shared;
 use tower_ai_core::latency::Latency;
 use tower_ai_core::{BoxError, Classify, Error, Plain, SettingError};
 
-use crate::circuit::Circuit;
-use crate::tuning::Tuning;
+use crate::circuit::BreakerInner;
+use crate::tuning::BreakerTuning;
 use crate::{BreakerBuilder, Cause, Permit, ResponseFuture, Settings, State, Status, Transition};
 
 /// One circuit. Clones share it, and it works with or without tower.
@@ -28,7 +28,7 @@ use crate::{BreakerBuilder, Cause, Permit, ResponseFuture, Settings, State, Stat
 /// ```
 #[derive(Clone)]
 pub struct Breaker {
-    pub(crate) circuit: Shared<Circuit>,
+    pub(crate) circuit: Shared<BreakerInner>,
 }
 
 impl Breaker {
@@ -45,9 +45,13 @@ impl Breaker {
         BreakerBuilder::new(name.into())
     }
 
-    pub(crate) fn from_settings(name: Arc<str>, settings: Tuning, latencies: Vec<Latency>) -> Self {
+    pub(crate) fn from_settings(
+        name: Arc<str>,
+        settings: BreakerTuning,
+        latencies: Vec<Latency>,
+    ) -> Self {
         Self {
-            circuit: Shared::new(Circuit::new(name, settings, latencies)),
+            circuit: Shared::new(BreakerInner::new(name, settings, latencies)),
         }
     }
 
@@ -95,7 +99,7 @@ impl Breaker {
     /// It runs on the task that caused the transition, outside any lock, and may use the breaker.
     /// No timer runs, so the end of the open time is announced by the next call or status read.
     pub fn on_transition(&self, listener: impl Fn(&Transition) + Send + Sync + 'static) {
-        // What has happened already is announced first, and not to this listener.
+        // Reading the state announces any transition that is due, so this listener hears only later ones.
         self.state();
         self.circuit.listeners.add(listener);
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 use tower_ai_core::SettingError;
 use tower_ai_core::latency::Latency;
 
-use crate::rules::Rules;
-use crate::tuning::Tuning;
+use crate::rules::TripRules;
+use crate::tuning::BreakerTuning;
 use crate::{Breaker, Settings, Window};
 
 /// The settings of a [`Breaker`].
@@ -34,14 +34,14 @@ use crate::{Breaker, Settings, Window};
 #[must_use]
 pub struct BreakerBuilder {
     name: Arc<str>,
-    settings: Tuning,
+    settings: BreakerTuning,
     latencies: Vec<Latency>,
 }
 
 impl BreakerBuilder {
     pub(crate) fn new(name: Arc<str>) -> Self {
-        let settings = Tuning {
-            rules: Rules::default(),
+        let settings = BreakerTuning {
+            rules: TripRules::default(),
             open_on_unusable: false,
             open_for: None,
             max_open_for: None,

@@ -9,7 +9,7 @@ use tower_ai_core::kit::Past;
 pub(crate) struct Ended {
     /// Calls are numbered in the order that they began.
     pub(crate) number: u64,
-    pub(crate) ending: Ending,
+    pub(crate) ending: CallEnd,
     /// How long it took to respond. Zero unless a setting needs it, since the clock is slow to read.
     pub(crate) took: Duration,
     /// It is a stream whose first content has counted toward closing the circuit already.
@@ -17,18 +17,18 @@ pub(crate) struct Ended {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ending {
+pub(crate) enum CallEnd {
     Succeeded,
     /// The service itself turned the request down, which shows that it is alive.
     Refused,
-    Failed(Failure, Past),
+    Failed(FailureKind, Past),
     /// The caller stopped waiting.
     Dropped,
     Neutral,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Failure {
+pub(crate) enum FailureKind {
     /// An error or a timeout.
     Fault,
     /// No connection could be made.
@@ -41,7 +41,7 @@ pub(crate) enum Failure {
     Unusable,
 }
 
-impl Failure {
+impl FailureKind {
     /// Whether other replicas may be well, having their own keys and their own network.
     pub(crate) fn may_be_local(self) -> bool {
         !matches!(self, Self::Fault | Self::Break)

@@ -8,12 +8,12 @@ use tower_ai_core::kit::{Counter, Listeners, Signs, Situation};
 use tower_ai_core::latency::Latency;
 use tower_ai_core::{Deadline, Error, Patience, Rejection};
 
-use crate::call::{Ended, Ending};
-use crate::machine::{Admission, Caller, Denial, Machine, Now};
-use crate::meters::Meters;
+use crate::call::{CallEnd, Ended};
+use crate::machine::{Admission, Applicant, BreakerMachine, Denial, Moment};
+use crate::meters::BreakerMeters;
 use crate::rules::Successes;
 use crate::sync::{AtomicU64, Mutex, lock};
-use crate::tuning::Tuning;
+use crate::tuning::BreakerTuning;
 use crate::{State, Status, Transition};
 
 /// Flags for what may skip the lock.
@@ -22,10 +22,10 @@ const IGNORES_SUCCESS: u64 = 0b010;
 const NEEDS_TIMES: u64 = 0b100;
 const OPENS_ON_UNUSABLE: u64 = 0b1000;
 
-pub(crate) struct Circuit {
+pub(crate) struct BreakerInner {
     pub(crate) name: Arc<str>,
     pub(crate) listeners: Listeners<Transition>,
-    meters: Meters,
+    meters: BreakerMeters,
     latencies: Box<[Latency]>,
     /// The flags, written under the lock and read without it.
     summary: AtomicU64,
@@ -48,8 +48,8 @@ struct Order {
 }
 
 pub(crate) struct Guarded {
-    pub(crate) machine: Machine,
-    pub(crate) as_built: Tuning,
+    pub(crate) machine: BreakerMachine,
+    pub(crate) as_built: BreakerTuning,
     failed: u64,
     neutral: u64,
     last_failure: Option<Instant>,
@@ -58,10 +58,10 @@ pub(crate) struct Guarded {
     pub(crate) failures_in_last_run: u64,
 }
 
-impl Circuit {
-    pub(crate) fn new(name: Arc<str>, settings: Tuning, latencies: Vec<Latency>) -> Self {
+impl BreakerInner {
+    pub(crate) fn new(name: Arc<str>, settings: BreakerTuning, latencies: Vec<Latency>) -> Self {
         let guarded = Guarded {
-            machine: Machine::new(settings),
+            machine: BreakerMachine::new(settings),
             as_built: settings,
             failed: 0,
             neutral: 0,
@@ -70,7 +70,7 @@ impl Circuit {
             failures_in_last_run: 0,
         };
         Self {
-            meters: Meters::new(&name),
+            meters: BreakerMeters::new(&name),
             name,
             listeners: Listeners::default(),
             latencies: latencies.into(),
@@ -82,15 +82,15 @@ impl Circuit {
         }
     }
 
-    fn now(&self) -> Now {
-        Now {
+    fn now(&self) -> Moment {
+        Moment {
             at: Instant::now(),
             next_call: self.order.begun.load(Relaxed),
         }
     }
 
     /// Runs `change` under the lock, then announces any transitions outside it.
-    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Guarded, Now) -> T) -> T {
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Guarded, Moment) -> T) -> T {
         let mut guarded = lock(&self.guarded);
         let now = self.now();
         guarded.machine.advance(now);
@@ -242,10 +242,10 @@ impl Circuit {
 
     #[inline]
     fn record_at(&self, mark: &std::sync::atomic::AtomicU64, call: Ended) {
-        if matches!(call.ending, Ending::Succeeded | Ending::Refused) {
+        if matches!(call.ending, CallEnd::Succeeded | CallEnd::Refused) {
             self.mark(mark);
         }
-        if call.ending == Ending::Succeeded {
+        if call.ending == CallEnd::Succeeded {
             self.succeeded.increment();
             self.meters.succeeded.increment();
             if self.has(IGNORES_SUCCESS) {
@@ -258,20 +258,22 @@ impl Circuit {
     #[cold]
     fn record_locked(&self, call: Ended) {
         match call.ending {
-            Ending::Succeeded => {}
-            Ending::Failed(..) => self.meters.failed.increment(),
-            Ending::Refused | Ending::Dropped | Ending::Neutral => self.meters.neutral.increment(),
+            CallEnd::Succeeded => {}
+            CallEnd::Failed(..) => self.meters.failed.increment(),
+            CallEnd::Refused | CallEnd::Dropped | CallEnd::Neutral => {
+                self.meters.neutral.increment()
+            }
         }
         self.update(|guarded, now| {
             // A success is part of no run, and adding up the count reads every thread's memory.
             let successes = match call.ending {
-                Ending::Succeeded => Successes::default(),
+                CallEnd::Succeeded => Successes::default(),
                 _ => self.successes(),
             };
             match call.ending {
-                Ending::Succeeded => {}
-                Ending::Refused | Ending::Dropped | Ending::Neutral => guarded.neutral += 1,
-                Ending::Failed(..) => {
+                CallEnd::Succeeded => {}
+                CallEnd::Refused | CallEnd::Dropped | CallEnd::Neutral => guarded.neutral += 1,
+                CallEnd::Failed(..) => {
                     guarded.failures_in_last_run =
                         guarded.consecutive_failures(successes.count) + 1;
                     guarded.succeeded_at_last_failure = successes.count;
@@ -320,10 +322,10 @@ impl Circuit {
     }
 }
 
-fn caller() -> Caller {
+fn caller() -> Applicant {
     let situation = Situation::current();
     let has_choice = Deadline::current().is_some_and(|it| it.patience() < Patience::Full);
-    Caller {
+    Applicant {
         past: situation.past,
         is_last_resort: !has_choice && !situation.has_stand_in,
     }

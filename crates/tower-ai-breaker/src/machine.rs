@@ -6,10 +6,10 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tower_ai_core::kit::{Past, after, scale};
 
-use crate::call::{Ended, Ending, Failure};
-use crate::outage::{Ground, LEAST_OUTLASTING, MERIT_OF_SUCCESS, Outage};
+use crate::call::{CallEnd, Ended, FailureKind};
+use crate::outage::{Ground, LEAST_OUTLASTING, MERIT_OF_SUCCESS, OpenCircuit};
 use crate::rules::{Evidence, Successes};
-use crate::tuning::Tuning;
+use crate::tuning::BreakerTuning;
 use crate::{Cause, State, Transition};
 
 const HISTORY: usize = 64;
@@ -18,16 +18,16 @@ const HISTORY: usize = 64;
 /// their slots expire.
 const PROBE_WAIT: Duration = Duration::from_secs(1);
 
-/// The time, and how far the numbering of calls has come.
+/// The time, and the number that the next call will get.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Now {
+pub(crate) struct Moment {
     pub(crate) at: Instant,
     pub(crate) next_call: u64,
 }
 
 /// Who asks to make a call.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Caller {
+pub(crate) struct Applicant {
     pub(crate) past: Past,
     /// It has no other service to ask, and no cached or static answer.
     pub(crate) is_last_resort: bool,
@@ -54,7 +54,7 @@ enum Phase {
         first_call: u64,
     },
     Down {
-        outage: Box<Outage>,
+        outage: Box<OpenCircuit>,
         /// `None` while half-open.
         open_until: Option<Instant>,
     },
@@ -63,8 +63,8 @@ enum Phase {
 }
 
 #[derive(Debug)]
-pub(crate) struct Machine {
-    settings: Tuning,
+pub(crate) struct BreakerMachine {
+    settings: BreakerTuning,
     phase: Phase,
     announced_state: State,
     evidence: Evidence,
@@ -73,8 +73,8 @@ pub(crate) struct Machine {
     unannounced: Vec<Transition>,
 }
 
-impl Machine {
-    pub(crate) fn new(settings: Tuning) -> Self {
+impl BreakerMachine {
+    pub(crate) fn new(settings: BreakerTuning) -> Self {
         Self {
             settings,
             phase: Phase::Closed { first_call: 0 },
@@ -88,18 +88,18 @@ impl Machine {
         }
     }
 
-    pub(crate) fn settings(&self) -> &Tuning {
+    pub(crate) fn settings(&self) -> &BreakerTuning {
         &self.settings
     }
 
-    pub(crate) fn retune(&mut self, now: Now, settings: Tuning) {
+    pub(crate) fn retune(&mut self, now: Moment, settings: BreakerTuning) {
         let old = std::mem::replace(&mut self.settings, settings);
         self.evidence
             .change_rules(&old.rules, &settings.rules, now.next_call);
     }
 
     /// Applies what time alone changes. Call it before anything else.
-    pub(crate) fn advance(&mut self, now: Now) {
+    pub(crate) fn advance(&mut self, now: Moment) {
         if let Phase::Down { outage, open_until } = &mut self.phase
             && let Some(until) = open_until.take_if(|until| now.at >= *until)
         {
@@ -121,7 +121,7 @@ impl Machine {
     }
 
     /// Whether a call would be admitted now.
-    pub(crate) fn check(&self, now: Instant, caller: Caller) -> Result<Admission, Denial> {
+    pub(crate) fn check(&self, now: Instant, caller: Applicant) -> Result<Admission, Denial> {
         let settings = &self.settings;
         let (outage, open_until) = match &self.phase {
             Phase::Closed { .. } | Phase::ForcedClosed => return Ok(Admission::Ordinary),
@@ -167,7 +167,7 @@ impl Machine {
         past != Past::Clean && self.settings.rules.are_unset()
     }
 
-    pub(crate) fn record(&mut self, now: Now, call: &Ended, successes: Successes) {
+    pub(crate) fn record(&mut self, now: Moment, call: &Ended, successes: Successes) {
         match &self.phase {
             Phase::Closed { first_call } if call.number >= *first_call => {
                 self.record_closed(now, call, successes);
@@ -186,41 +186,41 @@ impl Machine {
     /// Counts a stream's first content as a good probe, and says whether it did.
     ///
     /// It proves nothing of a service whose trouble is that its streams break.
-    pub(crate) fn record_first_content(&mut self, now: Now, call: &Ended) -> bool {
+    pub(crate) fn record_first_content(&mut self, now: Moment, call: &Ended) -> bool {
         let Phase::Down { outage, .. } = &self.phase else {
             return false;
         };
-        let counts = outage.ground != Ground::Failed(Failure::Break);
+        let counts = outage.ground != Ground::Failed(FailureKind::Break);
         if counts {
             self.record(now, call, Successes::default());
         }
         counts
     }
 
-    fn record_closed(&mut self, now: Now, call: &Ended, successes: Successes) {
+    fn record_closed(&mut self, now: Moment, call: &Ended, successes: Successes) {
         let failure = match call.ending {
-            Ending::Failed(failure, _) => failure,
-            _ => Failure::Fault,
+            CallEnd::Failed(failure, _) => failure,
+            _ => FailureKind::Fault,
         };
         let rules = &self.settings.rules;
         let cause = match self.evidence.record(rules, now.at, call, successes) {
-            _ if failure == Failure::Unusable => Cause::Unusable,
-            Some(_) if failure == Failure::MaybeUnusable => Cause::Unusable,
+            _ if failure == FailureKind::Unusable => Cause::Unusable,
+            Some(_) if failure == FailureKind::MaybeUnusable => Cause::Unusable,
             Some(cause) => cause,
             None => return,
         };
         self.open(now, Ground::Failed(failure), call.took, cause);
     }
 
-    fn record_probe(&mut self, now: Now, call: &Ended) {
+    fn record_probe(&mut self, now: Moment, call: &Ended) {
         let (failure, past) = match call.ending {
-            Ending::Failed(failure, past) => (Some(failure), past),
+            CallEnd::Failed(failure, past) => (Some(failure), past),
             _ if self.settings.rules.is_slow(call) && !call.was_credited => {
-                (Some(Failure::Fault), Past::Clean)
+                (Some(FailureKind::Fault), Past::Clean)
             }
             _ => (None, Past::Clean),
         };
-        let is_poor = self.is_poor(past) && failure != Some(Failure::Unusable);
+        let is_poor = self.is_poor(past) && failure != Some(FailureKind::Unusable);
         let (settings, early) = (self.settings, self.settings.probes_early());
         let Phase::Down { outage, open_until } = &mut self.phase else {
             return;
@@ -228,12 +228,12 @@ impl Machine {
         outage.end_probe(call.number);
         let Some(failure) = failure else {
             match call.ending {
-                Ending::Succeeded if !call.was_credited => {
+                CallEnd::Succeeded if !call.was_credited => {
                     outage.note_life(now.at, MERIT_OF_SUCCESS);
-                    // The gap was drawn from an age that no longer holds.
+                    // The wait for a probe grew with the outage's age, which has just been reset.
                     *open_until = open_until.map(|_| now.at);
                 }
-                Ending::Refused if settings.rules.consecutive_failures.is_none() => {
+                CallEnd::Refused if settings.rules.consecutive_failures.is_none() => {
                     outage.note_life(now.at, 1);
                 }
                 _ => {}
@@ -244,7 +244,7 @@ impl Machine {
             return self.advance(now);
         };
         outage.note_unanswered(call.took);
-        if failure != Failure::Unusable
+        if failure != FailureKind::Unusable
             && (open_until.is_some() || early && outage.looks_over(now.at))
         {
             return;
@@ -264,13 +264,13 @@ impl Machine {
     }
 
     /// Opens a closed circuit whose calls have gone unanswered for this long.
-    pub(crate) fn open_for_silence(&mut self, now: Now, silent_for: Duration) {
+    pub(crate) fn open_for_silence(&mut self, now: Moment, silent_for: Duration) {
         self.open(now, Ground::Silent(silent_for), silent_for, Cause::Silent);
     }
 
-    fn open(&mut self, now: Now, ground: Ground, took: Duration, cause: Cause) {
+    fn open(&mut self, now: Moment, ground: Ground, took: Duration, cause: Cause) {
         self.phase = Phase::Down {
-            outage: Box::new(Outage::new(now.at, now.next_call, ground, took)),
+            outage: Box::new(OpenCircuit::new(now.at, now.next_call, ground, took)),
             open_until: None,
         };
         self.stay_open(now.at, cause);
@@ -296,11 +296,16 @@ impl Machine {
 
     /// Keeps the circuit open for at least `time`: for the user, or for another replica that opened
     /// its own for `gap`.
-    pub(crate) fn trip(&mut self, now: Now, time: Duration, gap: Option<Duration>) {
+    pub(crate) fn trip(&mut self, now: Moment, time: Duration, gap: Option<Duration>) {
         if let Phase::Closed { .. } = self.phase {
-            let ground = Ground::Failed(Failure::Fault);
+            let ground = Ground::Failed(FailureKind::Fault);
             self.phase = Phase::Down {
-                outage: Box::new(Outage::new(now.at, now.next_call, ground, Duration::ZERO)),
+                outage: Box::new(OpenCircuit::new(
+                    now.at,
+                    now.next_call,
+                    ground,
+                    Duration::ZERO,
+                )),
                 open_until: None,
             };
         }
@@ -314,22 +319,22 @@ impl Machine {
         }
     }
 
-    pub(crate) fn force_open(&mut self, now: Now) {
+    pub(crate) fn force_open(&mut self, now: Moment) {
         self.phase = Phase::ForcedOpen;
         self.note_transition(now.at, Cause::Manual);
     }
 
-    pub(crate) fn force_closed(&mut self, now: Now) {
+    pub(crate) fn force_closed(&mut self, now: Moment) {
         self.phase = Phase::ForcedClosed;
         self.note_transition(now.at, Cause::Manual);
     }
 
-    pub(crate) fn reset(&mut self, now: Now) {
+    pub(crate) fn reset(&mut self, now: Moment) {
         self.evidence.forget_rate();
         self.close(now, Cause::Manual);
     }
 
-    pub(crate) fn close(&mut self, now: Now, cause: Cause) {
+    pub(crate) fn close(&mut self, now: Moment, cause: Cause) {
         self.phase = Phase::Closed {
             first_call: now.next_call,
         };

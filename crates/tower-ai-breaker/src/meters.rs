@@ -13,7 +13,7 @@ const OPENINGS: Metric = (
 );
 const STATE: Metric = ("tower_ai_breaker_state", "0 closed, 1 half-open or 2 open.");
 
-pub(crate) struct Meters {
+pub(crate) struct BreakerMeters {
     pub(crate) succeeded: Meter,
     pub(crate) failed: Meter,
     pub(crate) rejected: Meter,
@@ -22,7 +22,7 @@ pub(crate) struct Meters {
     state: Meter,
 }
 
-impl Meters {
+impl BreakerMeters {
     pub(crate) fn new(name: &Arc<str>) -> Self {
         let calls = |result| Meter::new(CALLS, name, &[("result", result)]);
         let meters = Self {

@@ -18,7 +18,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::call::Failure;
+use crate::call::FailureKind;
 
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
 const AGE_PER_GAP: u32 = 10;
@@ -34,7 +34,7 @@ pub(crate) const MERIT_OF_SUCCESS: u32 = 4;
 /// Why the service is held to be down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Ground {
-    Failed(Failure),
+    Failed(FailureKind),
     /// Calls have gone unanswered for this long, and none has failed yet. They may all be answered.
     Silent(Duration),
     /// The user tripped the circuit.
@@ -48,9 +48,9 @@ struct Probe {
 }
 
 #[derive(Debug)]
-pub(crate) struct Outage {
+pub(crate) struct OpenCircuit {
     pub(crate) ground: Ground,
-    /// The first call that can speak of this outage.
+    /// Calls with lower numbers began too early to say whether the service has recovered.
     pub(crate) first_call: u64,
     /// What probes have earned toward closing the circuit.
     pub(crate) merit: u32,
@@ -58,14 +58,14 @@ pub(crate) struct Outage {
     pub(crate) poor_probes_after: Instant,
     since: Instant,
     age: Duration,
-    /// The age, if poor probes are believed.
+    /// The outage's age, counting also the failures of requests that had failed before.
     poor_age: Duration,
     slowest_failure: Duration,
     /// Those still running, oldest first.
     probes: VecDeque<Probe>,
 }
 
-impl Outage {
+impl OpenCircuit {
     pub(crate) fn new(now: Instant, first_call: u64, ground: Ground, took: Duration) -> Self {
         Self {
             ground,
@@ -110,10 +110,10 @@ impl Outage {
         self.slowest_failure = self.slowest_failure.max(took);
     }
 
-    pub(crate) fn note_failure(&mut self, now: Instant, failure: Failure, took: Duration) {
+    pub(crate) fn note_failure(&mut self, now: Instant, failure: FailureKind, took: Duration) {
         self.ground = match self.ground {
             // A quick error says nothing of the calls that are taking long.
-            Ground::Silent(silent_for) if took < silent_for && failure != Failure::Unusable => {
+            Ground::Silent(silent_for) if took < silent_for && failure != FailureKind::Unusable => {
                 self.ground
             }
             _ => Ground::Failed(failure),
@@ -158,7 +158,7 @@ impl Outage {
     /// The time to the next probe, up to `longest`.
     pub(crate) fn gap(&self, is_poor: bool, longest: Duration) -> Duration {
         match self.ground {
-            Ground::Failed(Failure::Unusable) => longest,
+            Ground::Failed(FailureKind::Unusable) => longest,
             _ => (self.age(is_poor) / AGE_PER_GAP)
                 .max(SHORTEST_GAP)
                 .min(longest),
@@ -174,7 +174,7 @@ impl Outage {
     pub(crate) fn is_young(&self, now: Instant, is_poor: bool) -> bool {
         let can_heal = !matches!(
             self.ground,
-            Ground::Manual | Ground::Failed(Failure::Unusable | Failure::MaybeUnusable)
+            Ground::Manual | Ground::Failed(FailureKind::Unusable | FailureKind::MaybeUnusable)
         );
         can_heal && self.age(is_poor).max(self.oldest_probe_for(now)) < YOUNG
     }

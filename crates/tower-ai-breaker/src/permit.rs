@@ -5,14 +5,14 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Local, Past, Situation};
 use tower_ai_core::{Completion, Outcome, Verdict};
 
-use crate::call::{Ended, Ending, Failure};
-use crate::circuit::Circuit;
+use crate::call::{CallEnd, Ended, FailureKind};
+use crate::circuit::BreakerInner;
 
 /// Leave for one call. Dropping it unrecorded is neutral, and frees a probe's slot.
 #[must_use = "record how the call went"]
 pub struct Permit {
     /// Taken when the call is recorded.
-    circuit: Option<Local<Circuit>>,
+    circuit: Option<Local<BreakerInner>>,
     number: u64,
     /// Kept only where a setting needs it, since reading the clock costs more than all the rest.
     started: Option<Instant>,
@@ -22,7 +22,7 @@ tower_ai_core::opaque_debug!(Permit);
 
 impl Permit {
     #[inline]
-    pub(crate) fn new(circuit: Local<Circuit>, number: u64) -> Self {
+    pub(crate) fn new(circuit: Local<BreakerInner>, number: u64) -> Self {
         Self {
             started: circuit.needs_times().then(Instant::now),
             circuit: Some(circuit),
@@ -40,7 +40,7 @@ impl Permit {
     #[inline(always)]
     pub(crate) fn end(&mut self, outcome: Option<&Outcome>) {
         if let Some(circuit) = self.circuit.take() {
-            let ending = outcome.map_or(Ending::Dropped, |outcome| ending(&circuit, outcome));
+            let ending = outcome.map_or(CallEnd::Dropped, |outcome| ending(&circuit, outcome));
             circuit.record(self.ended(ending));
         }
     }
@@ -53,7 +53,7 @@ impl Permit {
         let Some(circuit) = self.circuit.take() else {
             return;
         };
-        let mut call = self.ended(Ending::Succeeded);
+        let mut call = self.ended(CallEnd::Succeeded);
         // Set at the first content, to whether that counted as a good probe.
         let content = Arc::new(OnceLock::new());
         completion.on_content({
@@ -62,12 +62,12 @@ impl Permit {
         });
         completion.on_end(move |outcome| {
             call.was_credited = content.get() == Some(&true);
-            let ending = outcome.map_or(Ending::Dropped, |outcome| ending(&circuit, outcome));
+            let ending = outcome.map_or(CallEnd::Dropped, |outcome| ending(&circuit, outcome));
             call.ending = match (ending, content.get()) {
-                (Ending::Dropped, Some(_)) if outcome.is_none() => Ending::Succeeded,
+                (CallEnd::Dropped, Some(_)) if outcome.is_none() => CallEnd::Succeeded,
                 // It is not tried again, so no other failure stands for this request.
-                (Ending::Failed(Failure::Fault, _), Some(_)) => {
-                    Ending::Failed(Failure::Break, Past::Clean)
+                (CallEnd::Failed(FailureKind::Fault, _), Some(_)) => {
+                    CallEnd::Failed(FailureKind::Break, Past::Clean)
                 }
                 _ => ending,
             };
@@ -81,7 +81,7 @@ impl Permit {
     }
 
     #[inline]
-    fn ended(&self, ending: Ending) -> Ended {
+    fn ended(&self, ending: CallEnd) -> Ended {
         Ended {
             number: self.number,
             ending,
@@ -92,20 +92,20 @@ impl Permit {
 }
 
 #[inline]
-fn ending(circuit: &Circuit, outcome: &Outcome) -> Ending {
+fn ending(circuit: &BreakerInner, outcome: &Outcome) -> CallEnd {
     let failure = match outcome.verdict() {
-        Verdict::Success => return Ending::Succeeded,
-        Verdict::Transient if !outcome.is_fault() => return Ending::Dropped,
-        Verdict::Transient if outcome.was_sent() => Failure::Fault,
-        Verdict::Transient => Failure::Unreachable,
+        Verdict::Success => return CallEnd::Succeeded,
+        Verdict::Transient if !outcome.is_fault() => return CallEnd::Dropped,
+        Verdict::Transient if outcome.was_sent() => FailureKind::Fault,
+        Verdict::Transient => FailureKind::Unreachable,
         Verdict::Unusable if circuit.opens_on_unusable() => match outcome.is_tentative() {
-            true => Failure::MaybeUnusable,
-            false => Failure::Unusable,
+            true => FailureKind::MaybeUnusable,
+            false => FailureKind::Unusable,
         },
-        Verdict::Invalid | Verdict::Unfit if outcome.was_sent() => return Ending::Refused,
-        _ => return Ending::Neutral,
+        Verdict::Invalid | Verdict::Unfit if outcome.was_sent() => return CallEnd::Refused,
+        _ => return CallEnd::Neutral,
     };
-    Ending::Failed(failure, Situation::current().past)
+    CallEnd::Failed(failure, Situation::current().past)
 }
 
 impl Drop for Permit {

@@ -5,13 +5,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 use tower_ai_core::kit::Past;
 
-use crate::call::{Ended, Ending, Failure};
+use crate::call::{CallEnd, Ended, FailureKind};
 use crate::run::{FailureRate, Run, Runs};
-use crate::window::{Recent, Tally};
+use crate::window::{CallCounts, RecentCalls};
 use crate::{Cause, Window};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Rules {
+pub(crate) struct TripRules {
     pub(crate) consecutive_failures: Option<u32>,
     pub(crate) failure_rate: Option<f64>,
     pub(crate) slow_call_rate: Option<f64>,
@@ -20,7 +20,7 @@ pub(crate) struct Rules {
     pub(crate) min_calls: Option<u32>,
 }
 
-impl Rules {
+impl TripRules {
     pub(crate) fn has_rate(&self) -> bool {
         self.failure_rate.or(self.slow_call_rate).is_some()
     }
@@ -31,11 +31,11 @@ impl Rules {
     }
 
     pub(crate) fn is_slow(&self, call: &Ended) -> bool {
-        !matches!(call.ending, Ending::Neutral | Ending::Refused)
+        !matches!(call.ending, CallEnd::Neutral | CallEnd::Refused)
             && self.slow_after.is_some_and(|limit| call.took >= limit)
     }
 
-    fn broken_by(&self, tally: Tally) -> Option<Cause> {
+    fn broken_by(&self, tally: CallCounts) -> Option<Cause> {
         let min_calls = self.min_calls.unwrap_or(match self.window {
             Some(Window::Calls(calls)) => calls.min(20),
             _ => 20,
@@ -69,23 +69,23 @@ pub(crate) struct Evidence {
     unanswered: Runs,
     /// Those and broken streams, which only a whole answer refutes.
     unfinished: Runs,
-    recent: Option<Recent>,
+    recent: Option<RecentCalls>,
 }
 
 impl Evidence {
-    pub(crate) fn new(rules: &Rules) -> Self {
+    pub(crate) fn new(rules: &TripRules) -> Self {
         Self {
             rate: FailureRate::default(),
             unanswered: Runs::default(),
             unfinished: Runs::default(),
-            recent: rules.has_rate().then(|| Recent::new(rules.window)),
+            recent: rules.has_rate().then(|| RecentCalls::new(rules.window)),
         }
     }
 
     /// Counts a call, and names the rule that it breaks, if any.
     pub(crate) fn record(
         &mut self,
-        rules: &Rules,
+        rules: &TripRules,
         now: Instant,
         call: &Ended,
         successes: Successes,
@@ -99,11 +99,11 @@ impl Evidence {
         }
         let slow = rules.is_slow(call);
         let tally = match call.ending {
-            Ending::Succeeded => Tally::of(false, slow),
-            Ending::Failed(..) => Tally::of(true, slow),
-            Ending::Refused if rules.failure_rate.is_some() => Tally::of(false, false),
-            Ending::Dropped if slow => Tally::of(false, true),
-            Ending::Refused | Ending::Dropped | Ending::Neutral => Tally::default(),
+            CallEnd::Succeeded => CallCounts::of(false, slow),
+            CallEnd::Failed(..) => CallCounts::of(true, slow),
+            CallEnd::Refused if rules.failure_rate.is_some() => CallCounts::of(false, false),
+            CallEnd::Dropped if slow => CallCounts::of(false, true),
+            CallEnd::Refused | CallEnd::Dropped | CallEnd::Neutral => CallCounts::default(),
         };
         let recent = self.recent.as_mut()?;
         recent.record(now, call.number, tally, |tally| rules.broken_by(tally))
@@ -112,8 +112,8 @@ impl Evidence {
     /// The failures in this call's run, where the user set a number and every attempt counts.
     fn count_run(&mut self, call: &Ended, successes: Successes) -> u32 {
         let run = match call.ending {
-            Ending::Succeeded => return 0,
-            Ending::Failed(..) => Run::failure(call.number, 0.0),
+            CallEnd::Succeeded => return 0,
+            CallEnd::Failed(..) => Run::failure(call.number, 0.0),
             _ => Run::neutral(call.number),
         };
         self.unfinished.add(successes.count, run).failures
@@ -122,8 +122,8 @@ impl Evidence {
     /// Whether this call's run is too long for chance.
     fn weigh_run(&mut self, call: &Ended, successes: Successes) -> bool {
         let run = match call.ending {
-            Ending::Succeeded | Ending::Refused => return false,
-            Ending::Failed(_, past) if past != Past::Retried => {
+            CallEnd::Succeeded | CallEnd::Refused => return false,
+            CallEnd::Failed(_, past) if past != Past::Retried => {
                 Run::failure(call.number, self.rate.add(call.number))
             }
             _ => Run::neutral(call.number),
@@ -132,19 +132,19 @@ impl Evidence {
         let extend = |runs: &mut Runs, begun: u64| {
             call.number >= begun && runs.add(begun, run).is_beyond_chance()
         };
-        let is_break = matches!(call.ending, Ending::Failed(Failure::Break, _));
+        let is_break = matches!(call.ending, CallEnd::Failed(FailureKind::Break, _));
         extend(&mut self.unfinished, successes.begun_at_finish)
             || !is_break && extend(&mut self.unanswered, successes.begun_at_answer)
     }
 
     /// Keeps what the new rules can still read. `next` numbers the next call.
-    pub(crate) fn change_rules(&mut self, old: &Rules, new: &Rules, next: u64) {
+    pub(crate) fn change_rules(&mut self, old: &TripRules, new: &TripRules, next: u64) {
         if (old.has_rate(), old.window) != (new.has_rate(), new.window) {
-            self.recent = new.has_rate().then(|| Recent::new(new.window));
+            self.recent = new.has_rate().then(|| RecentCalls::new(new.window));
             self.recent.iter_mut().for_each(|it| it.clear(next));
         }
         // Counted runs and weighed runs are ended by different things.
-        let kind = |rules: &Rules| (rules.are_unset(), rules.consecutive_failures.is_some());
+        let kind = |rules: &TripRules| (rules.are_unset(), rules.consecutive_failures.is_some());
         if kind(old) != kind(new) {
             self.unanswered.clear();
             self.unfinished.clear();

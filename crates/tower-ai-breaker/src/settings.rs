@@ -1,8 +1,8 @@
 use std::time::Duration;
 
 use crate::Window;
-use crate::rules::Rules;
-use crate::tuning::Tuning;
+use crate::rules::TripRules;
+use crate::tuning::BreakerTuning;
 
 /// A breaker's settings as data, to read from a file with the `serde` feature or to change while running.
 ///
@@ -53,10 +53,10 @@ pub struct Settings {
 
 impl Settings {
     /// `base`, with what is set laid over it.
-    pub(crate) fn over(&self, base: Tuning) -> Tuning {
+    pub(crate) fn over(&self, base: BreakerTuning) -> BreakerTuning {
         let rules = base.rules;
-        Tuning {
-            rules: Rules {
+        BreakerTuning {
+            rules: TripRules {
                 consecutive_failures: self.consecutive_failures.or(rules.consecutive_failures),
                 failure_rate: self.failure_rate.or(rules.failure_rate),
                 slow_call_rate: self.slow_call_rate.or(rules.slow_call_rate),
@@ -84,14 +84,14 @@ impl<'de> serde::Deserialize<'de> for Window {
             untagged,
             expecting = "must be a number of calls, or a duration such as \"60s\""
         )]
-        enum Written {
+        enum WrittenWindow {
             Calls(u32),
             Time(#[serde(with = "humantime_serde")] Duration),
         }
 
-        Ok(match Written::deserialize(deserializer)? {
-            Written::Calls(calls) => Self::Calls(calls),
-            Written::Time(time) => Self::Time(time),
+        Ok(match WrittenWindow::deserialize(deserializer)? {
+            WrittenWindow::Calls(calls) => Self::Calls(calls),
+            WrittenWindow::Time(time) => Self::Time(time),
         })
     }
 }

@@ -3,13 +3,13 @@ use std::time::Duration;
 use tower_ai_core::SettingError;
 
 use crate::Window;
-use crate::rules::Rules;
+use crate::rules::TripRules;
 use crate::window::DEFAULT_CALLS;
 
 /// What was set. `None` is kept apart from any value, since an unset one may be wiser.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Tuning {
-    pub(crate) rules: Rules,
+pub(crate) struct BreakerTuning {
+    pub(crate) rules: TripRules,
     pub(crate) open_on_unusable: bool,
     pub(crate) open_for: Option<Duration>,
     pub(crate) max_open_for: Option<Duration>,
@@ -22,7 +22,7 @@ pub(crate) struct Tuning {
     pub(crate) seed: Option<u64>,
 }
 
-impl Tuning {
+impl BreakerTuning {
     pub(crate) fn probes_early(&self) -> bool {
         self.longest_gap.is_some() && self.open_for.or(self.max_open_for).is_none()
     }

@@ -35,14 +35,14 @@ pub enum Window {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Tally {
+pub(crate) struct CallCounts {
     pub(crate) ended: u32,
     pub(crate) running: u32,
     pub(crate) failed: u32,
     pub(crate) slow: u32,
 }
 
-impl Tally {
+impl CallCounts {
     const RUNNING: Self = Self {
         ended: 0,
         running: 1,
@@ -77,23 +77,23 @@ impl Tally {
 
 /// One call, or in a time window all that were read within one step.
 #[derive(Debug)]
-struct Step {
+struct WindowStep {
     first: u64,
     read_at: Instant,
-    tally: Tally,
+    tally: CallCounts,
 }
 
 #[derive(Debug)]
-pub(crate) struct Recent {
+pub(crate) struct RecentCalls {
     window: Option<Window>,
-    steps: VecDeque<Step>,
-    total: Tally,
+    steps: VecDeque<WindowStep>,
+    total: CallCounts,
     next_unread: u64,
     /// How many of the oldest steps have no call running.
     settled: usize,
 }
 
-impl Recent {
+impl RecentCalls {
     /// It reserves room for the window and as much again, so that healthy calls allocate nothing.
     pub(crate) fn new(window: Option<Window>) -> Self {
         let steps = match window {
@@ -103,7 +103,7 @@ impl Recent {
         Self {
             window,
             steps: VecDeque::with_capacity((steps + steps.min(1000)) as usize),
-            total: Tally::default(),
+            total: CallCounts::default(),
             next_unread: 0,
             settled: 0,
         }
@@ -112,7 +112,7 @@ impl Recent {
     /// Forgets every call before the one numbered `next`.
     pub(crate) fn clear(&mut self, next: u64) {
         self.steps.clear();
-        (self.total, self.next_unread, self.settled) = (Tally::default(), next, 0);
+        (self.total, self.next_unread, self.settled) = (CallCounts::default(), next, 0);
     }
 
     /// Counts a call, with an empty tally if it is neutral, and asks `judge` about its window.
@@ -122,18 +122,18 @@ impl Recent {
         &mut self,
         now: Instant,
         number: u64,
-        call: Tally,
-        judge: impl Fn(Tally) -> Option<T>,
+        call: CallCounts,
+        judge: impl Fn(CallCounts) -> Option<T>,
     ) -> Option<T> {
         self.read_up_to(now, number);
         let at = self.steps.partition_point(|step| step.first <= number);
         let at = at.checked_sub(1)?;
         for tally in [&mut self.steps[at].tally, &mut self.total] {
-            tally.remove(Tally::RUNNING);
+            tally.remove(CallCounts::RUNNING);
             tally.add(call);
         }
         let mut verdict = None;
-        if self.steps[at].tally == Tally::default() && self.length().is_some() {
+        if self.steps[at].tally == CallCounts::default() && self.length().is_some() {
             self.steps.remove(at);
             self.settled -= usize::from(at < self.settled);
         } else if call.ended > 0 && self.total.failed + self.total.slow > 0 {
@@ -163,26 +163,26 @@ impl Recent {
 
     fn read_up_to(&mut self, now: Instant, number: u64) {
         for first in self.next_unread..=number {
-            self.total.add(Tally::RUNNING);
+            self.total.add(CallCounts::RUNNING);
             match (self.window, self.steps.back_mut()) {
                 (Some(Window::Time(time)), Some(step)) if now - step.read_at < time / STEPS => {
-                    step.tally.add(Tally::RUNNING);
+                    step.tally.add(CallCounts::RUNNING);
                     self.settled = self.settled.min(self.steps.len() - 1);
                 }
-                _ => self.steps.push_back(Step {
+                _ => self.steps.push_back(WindowStep {
                     first,
                     read_at: now,
-                    tally: Tally::RUNNING,
+                    tally: CallCounts::RUNNING,
                 }),
             }
         }
         self.next_unread = self.next_unread.max(number + 1);
     }
 
-    fn judge_window_at<T>(&self, at: usize, judge: impl Fn(Tally) -> Option<T>) -> Option<T> {
+    fn judge_window_at<T>(&self, at: usize, judge: impl Fn(CallCounts) -> Option<T>) -> Option<T> {
         // A long window is costly to add up, and seldom trips even if given every failure known.
         if let Some(length) = self.length().filter(|length| *length <= at + 1) {
-            judge(Tally {
+            judge(CallCounts {
                 ended: length as u32,
                 running: 0,
                 ..self.total
@@ -192,7 +192,7 @@ impl Recent {
         let has_ended = |&next: &usize| self.steps[next].tally.running == 0 && self.spans(at, next);
         let last = (at + 1..self.steps.len()).take_while(has_ended).last();
         let last = last.unwrap_or(at);
-        let mut tally = Tally::default();
+        let mut tally = CallCounts::default();
         for step in (0..=last).rev().take_while(|&step| self.spans(step, last)) {
             tally.add(self.steps[step].tally);
         }

@@ -17,9 +17,9 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Within, after, lock};
 use tower_ai_core::{Deadline, Error, Patience, SettingError};
 
-use crate::ledger::{Ledger, MOST_DOLLARS, Nanos, dollars, nanos};
+use crate::ledger::{MOST_DOLLARS, Nanos, SpendLog, dollars, nanos};
 use crate::refusal::{BudgetSpent, busy};
-use crate::sharing::Sharing;
+use crate::sharing::SharingState;
 use crate::{Charge, Purse};
 
 const MAX_WAITERS: usize = 10_000;
@@ -34,29 +34,29 @@ const MAX_WAIT: Duration = Duration::from_secs(120);
 /// memory, so a restart forgets what was spent unless you [`restore`](Self::restore) it or share it
 /// through `tower-ai-redis`.
 #[derive(Clone)]
-pub struct Budget(pub(crate) Arc<Inner>);
+pub struct Budget(pub(crate) Arc<BudgetInner>);
 
-pub(crate) struct Inner {
+pub(crate) struct BudgetInner {
     name: Arc<str>,
-    pub(crate) state: Mutex<State>,
+    pub(crate) state: Mutex<BudgetState>,
 }
 
-pub(crate) struct State {
+pub(crate) struct BudgetState {
     pub(crate) limit: Nanos,
-    pub(crate) ledger: Ledger,
+    pub(crate) ledger: SpendLog,
     /// The worst cases of this process's calls in flight.
     pub(crate) held: Nanos,
-    pub(crate) waiters: VecDeque<Waiter>,
-    pub(crate) sharing: Option<Sharing>,
+    pub(crate) waiters: VecDeque<BudgetWaiter>,
+    pub(crate) sharing: Option<SharingState>,
 }
 
-pub(crate) struct Waiter {
+pub(crate) struct BudgetWaiter {
     pub(crate) worst: Nanos,
-    pub(crate) answer: oneshot::Sender<Result<Share, Error>>,
+    pub(crate) answer: oneshot::Sender<Result<SetAside, Error>>,
 }
 
 /// Answers to waiters. They are sent outside the lock, since one that nobody takes locks it again.
-pub(crate) type Answers = Vec<(Waiter, Result<Share, Error>)>;
+pub(crate) type WaiterReplies = Vec<(BudgetWaiter, Result<SetAside, Error>)>;
 
 /// A snapshot of a [`Budget`], in dollars.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -80,15 +80,15 @@ impl Budget {
         per: Duration,
     ) -> Result<Self, SettingError> {
         Self::check(dollars, per)?;
-        let state = Mutex::new(State {
+        let state = Mutex::new(BudgetState {
             limit: nanos(dollars),
-            ledger: Ledger::new(per),
+            ledger: SpendLog::new(per),
             held: 0,
             waiters: VecDeque::new(),
             sharing: None,
         });
         let name = name.into();
-        Ok(Self(Arc::new(Inner { name, state })))
+        Ok(Self(Arc::new(BudgetInner { name, state })))
     }
 
     fn check(dollars: f64, per: Duration) -> Result<(), SettingError> {
@@ -147,7 +147,7 @@ impl Budget {
         &self,
         worst: Nanos,
         deadline: Option<Deadline>,
-    ) -> Result<Share, Error> {
+    ) -> Result<SetAside, Error> {
         let (answer, answered) = oneshot::channel();
         let (has_joined, is_shared) = self.update(|state, _| {
             if state.waiters.len() >= MAX_WAITERS {
@@ -156,7 +156,7 @@ impl Budget {
             let has_room = state.waiters.len() < MAX_WAITERS;
             state
                 .waiters
-                .extend(has_room.then_some(Waiter { worst, answer }));
+                .extend(has_room.then_some(BudgetWaiter { worst, answer }));
             (has_room, state.sharing.is_some())
         });
         if !has_joined {
@@ -177,7 +177,7 @@ impl Budget {
     }
 
     /// Changes the state, and then answers the waiters who can be answered.
-    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut State, Instant) -> T) -> T {
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut BudgetState, Instant) -> T) -> T {
         let (now, mut state) = (Instant::now(), lock(&self.0.state));
         let output = change(&mut state, now);
         let answers = self.serve(&mut state, now);
@@ -189,8 +189,8 @@ impl Budget {
         output
     }
 
-    pub(crate) fn serve(&self, state: &mut State, now: Instant) -> Answers {
-        let mut answers = Answers::new();
+    pub(crate) fn serve(&self, state: &mut BudgetState, now: Instant) -> WaiterReplies {
+        let mut answers = WaiterReplies::new();
         while let Some(waiter) = state.waiters.pop_front() {
             if waiter.answer.is_closed() {
                 continue;
@@ -207,10 +207,10 @@ impl Budget {
     /// The answer for the next in line, unless it has to wait.
     fn decide(
         &self,
-        state: &mut State,
+        state: &mut BudgetState,
         now: Instant,
         worst: Nanos,
-    ) -> Option<Result<Share, Error>> {
+    ) -> Option<Result<SetAside, Error>> {
         let (spent, limit) = (state.ledger.spent(now), state.limit);
         let has_room = match &state.sharing {
             // What is known here may be out of date, even as to being spent: only the store can say.
@@ -228,16 +228,16 @@ impl Budget {
         has_room.then(|| Ok(self.grant(state, worst)))
     }
 
-    pub(crate) fn grant(&self, state: &mut State, worst: Nanos) -> Share {
+    pub(crate) fn grant(&self, state: &mut BudgetState, worst: Nanos) -> SetAside {
         state.held += worst;
-        Share {
+        SetAside {
             budget: self.clone(),
             worst,
             cost: 0,
         }
     }
 
-    pub(crate) fn refusal(&self, state: &State, now: Instant) -> Error {
+    pub(crate) fn refusal(&self, state: &BudgetState, now: Instant) -> Error {
         let spent = BudgetSpent {
             name: Arc::clone(&self.0.name),
             limit: dollars(state.limit),
@@ -246,7 +246,7 @@ impl Budget {
     }
 }
 
-pub(crate) fn deliver(answers: Answers) {
+pub(crate) fn deliver(answers: WaiterReplies) {
     for (waiter, answer) in answers {
         let _ = waiter.answer.send(answer);
     }
@@ -260,13 +260,13 @@ impl fmt::Debug for Budget {
 }
 
 /// What is set aside for one call. Dropping it pays `cost` and frees the rest.
-pub(crate) struct Share {
+pub(crate) struct SetAside {
     budget: Budget,
     pub(crate) worst: Nanos,
     pub(crate) cost: Nanos,
 }
 
-impl Drop for Share {
+impl Drop for SetAside {
     fn drop(&mut self) {
         self.budget.update(|state, now| {
             state.held -= self.worst;

@@ -30,7 +30,7 @@ pub(crate) fn dollars(nanos: Nanos) -> f64 {
     nanos as f64 / 1e9
 }
 
-pub(crate) struct Ledger {
+pub(crate) struct SpendLog {
     period: Duration,
     /// When each slot stops counting, and what it holds. The soonest is first.
     slots: VecDeque<(Instant, Nanos)>,
@@ -38,7 +38,7 @@ pub(crate) struct Ledger {
     spent: u128,
 }
 
-impl Ledger {
+impl SpendLog {
     pub(crate) fn new(period: Duration) -> Self {
         Self {
             period,

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Deadline, Error, Outcome, Usage, Verdict, opaque_debug};
 
-use crate::budget::Share;
+use crate::budget::SetAside;
 use crate::ledger::nanos;
 use crate::{Budget, OverCap};
 
@@ -28,9 +28,9 @@ const SLACK: f64 = 1e-12;
 /// # }
 /// ```
 #[derive(Clone)]
-pub struct Purse(Arc<Inner>);
+pub struct Purse(Arc<PurseInner>);
 
-struct Inner {
+struct PurseInner {
     max_cost: Option<f64>,
     budget: Option<Budget>,
     balance: Mutex<Balance>,
@@ -43,7 +43,7 @@ struct Balance {
     /// How many of them hold money or wait for it.
     open_calls: usize,
     /// A share of the budget that no call has spent. The next takes it, and so need not queue.
-    spare: Option<Share>,
+    spare: Option<SetAside>,
     spent_on: Option<String>,
 }
 
@@ -59,7 +59,7 @@ pub struct Charge {
 #[must_use = "dropping it spends the worst case"]
 pub struct Hold {
     charge: Charge,
-    share: Option<Share>,
+    share: Option<SetAside>,
     /// What the call cost. `None` stands for the worst case.
     cost: Option<f64>,
     failure: Option<String>,
@@ -72,7 +72,7 @@ opaque_debug!(Hold);
 impl Purse {
     /// For a request that may cost `max_cost` dollars, paid from `budget`. Either may be absent.
     pub fn new(max_cost: Option<f64>, budget: Option<Budget>) -> Self {
-        Self(Arc::new(Inner {
+        Self(Arc::new(PurseInner {
             max_cost,
             budget,
             balance: Mutex::default(),
@@ -137,7 +137,7 @@ impl Charge {
         Ok(hold)
     }
 
-    fn take_from_cap(&self) -> Result<Option<Share>, Error> {
+    fn take_from_cap(&self) -> Result<Option<SetAside>, Error> {
         let (purse, worst) = (&*self.purse.0, self.worst);
         let mut balance = lock(&purse.balance);
         let max_cost = purse.max_cost.unwrap_or(f64::MAX);

@@ -12,13 +12,13 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{after, lock};
 
 use crate::Budget;
-use crate::budget::{Answers, Waiter, deliver};
-use crate::ledger::{Ledger, Nanos};
+use crate::budget::{BudgetWaiter, WaiterReplies, deliver};
+use crate::ledger::{Nanos, SpendLog};
 
 /// How many waiters one report speaks for.
 const BATCH: usize = 256;
 
-pub(crate) struct Sharing {
+pub(crate) struct SharingState {
     pub(crate) news: Arc<Notify>,
     /// All that this process has ever paid, and how much of that the store is known to have.
     pub(crate) paid: Nanos,
@@ -35,7 +35,7 @@ pub enum Outage {
     Refuse,
 }
 
-impl Sharing {
+impl SharingState {
     pub(crate) fn is_cut_off(&self) -> bool {
         self.outage.is_some()
     }
@@ -75,7 +75,7 @@ pub struct Report {
     pub counted: u64,
     /// What it has set aside.
     pub held: u64,
-    waiters: Vec<Waiter>,
+    waiters: Vec<BudgetWaiter>,
 }
 
 tower_ai_core::opaque_debug!(Report);
@@ -101,7 +101,7 @@ impl Shared {
     pub fn new(budget: &Budget) -> Option<Self> {
         let (mut state, news) = (lock(&budget.0.state), Arc::<Notify>::default());
         state.sharing.is_none().then(|| {
-            state.sharing = Some(Sharing {
+            state.sharing = Some(SharingState {
                 news: Arc::clone(&news),
                 paid: 0,
                 acknowledged: 0,
@@ -146,12 +146,12 @@ impl Shared {
         let (budget, now) = (&self.budget, Instant::now());
         let mut guard = lock(&budget.0.state);
         let state = &mut *guard;
-        let (mut asked, mut answers) = (report.waiters.into_iter(), Answers::new());
+        let (mut asked, mut answers) = (report.waiters.into_iter(), WaiterReplies::new());
         if let Some(sharing) = &mut state.sharing {
             sharing.outage = answer.as_ref().err().copied();
             if let Ok(Answer { granted, spent }) = answer {
                 sharing.acknowledged = report.paid;
-                state.ledger = Ledger::new(state.ledger.period());
+                state.ledger = SpendLog::new(state.ledger.period());
                 for (left, amount) in spent {
                     state.ledger.push(after(now, left), amount);
                 }

@@ -38,9 +38,9 @@ pub mod cache;
 mod chain;
 mod degrade;
 mod erased;
+mod outcomes;
 pub mod pair;
 pub mod queue;
-mod tour;
 pub mod validate;
 
 pub use answer::AnswerLayer;

@@ -10,7 +10,7 @@ use tower_ai_core::{BoxError, Classify, Error, Plain};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use crate::tour::Tour;
+use crate::outcomes::Outcomes;
 
 /// Sends a request to a second service when the inner one fails.
 ///
@@ -131,7 +131,7 @@ tower_ai_core::opaque_debug!(ResponseFuture<F, B, G, C, Req, Res>);
 
 struct Second<B, G, Req, Res> {
     call: Pin<Box<ReadyCall<B, Req, G>>>,
-    tour: Tour<Res>,
+    outcomes: Outcomes<Res>,
 }
 
 impl<F, B, G, C, Req, Res, E, E2> Future for ResponseFuture<F, B, G, C, Req, Res>
@@ -156,18 +156,19 @@ where
                 return Poll::Ready(judged.result);
             }
             this.first.set(None);
-            let mut tour = Tour::new();
+            let mut outcomes = Outcomes::new();
             if let Some(result) =
-                tour.visit(classifier, request, &Arc::from("primary"), true, judged)
+                outcomes.visit(classifier, request, &Arc::from("primary"), true, judged)
             {
                 return Poll::Ready(result);
             }
             let call = Box::pin(ReadyCall::new(this.backup.get(), request.clone()));
-            *this.second = Some(Box::new(Second { call, tour }));
+            *this.second = Some(Box::new(Second { call, outcomes }));
         }
-        let Second { call, tour } = &mut **this.second.as_mut().expect("polled after completion");
+        let Second { call, outcomes } =
+            &mut **this.second.as_mut().expect("polled after completion");
         let judged = Judged::new(classifier, ready!(call.as_mut().poll(cx)));
-        let result = tour.visit(classifier, request, &Arc::from("fallback"), false, judged);
-        Poll::Ready(result.unwrap_or_else(|| tour.end(classifier)))
+        let result = outcomes.visit(classifier, request, &Arc::from("fallback"), false, judged);
+        Poll::Ready(result.unwrap_or_else(|| outcomes.end(classifier)))
     }
 }

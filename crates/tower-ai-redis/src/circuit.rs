@@ -1,6 +1,14 @@
 //! Keeps a breaker in step with the fleet's circuit. The breaker itself never waits for this.
+//!
+//! Left alone, each replica would find an outage by failing its own callers, and all would probe at
+//! once. So a replica reports each opening and closing, and in each round asks `circuit.lua` what the
+//! fleet's circuit is doing and whether it is this replica's turn to probe.
+//!
+//! Say A opens for 30 s. B and C follow within a round. After 30 s one of them may probe, and the
+//! others are held open. If it has no callers to probe with, another may 7.5 s later. The first to
+//! close its circuit closes them all.
 
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::Duration;
 
 use redis::Script;
@@ -8,9 +16,8 @@ use tokio::time::Instant;
 use tower_ai_breaker::{Breaker, State, Transition};
 use tower_ai_core::kit::{after, lock};
 
-use crate::link::Link;
+use crate::link::{IS_WORKER, Link, LiveLink, TICK};
 use crate::meter::micros;
-use crate::worker::{self, TICK, Worker};
 
 /// A replica that waits for its turn to probe is held open this long at a time, so that it is soon
 /// on its own if Redis goes down.
@@ -31,27 +38,31 @@ pub(crate) struct SharedCircuit {
 #[derive(Default)]
 struct Known {
     /// What happened here that the fleet has not been told.
-    news: Option<News>,
+    news: Option<CircuitNews>,
     /// The fleet's opening that this replica is following.
-    round: Option<Round>,
+    round: Option<Opening>,
 }
 
 #[derive(Clone, Copy)]
-enum News {
+enum CircuitNews {
     Opened { until: Instant },
     Closed,
 }
 
 #[derive(Clone, Copy)]
-struct Round {
+struct Opening {
     id: u64,
     until: Instant,
     may_probe: bool,
 }
 
-pub(crate) fn share(worker: Arc<Worker>, breaker: &Breaker) {
+pub(crate) fn share(
+    live: Arc<LiveLink>,
+    circuits: &Mutex<Vec<Weak<SharedCircuit>>>,
+    breaker: &Breaker,
+) {
     let circuit = Arc::new(SharedCircuit {
-        key: worker.link.settings.key("circuit", breaker.name()),
+        key: live.link.settings.key("circuit", breaker.name()),
         breaker: Box::new(breaker.downgrade()),
         known: Mutex::default(),
     });
@@ -59,20 +70,20 @@ pub(crate) fn share(worker: Arc<Worker>, breaker: &Breaker) {
     let is_local = status.history.last().is_some_and(|it| it.may_be_local);
     if let Some(time) = status.open_for.filter(|_| !is_local) {
         let until = after(Instant::now(), time);
-        lock(&circuit.known).news = Some(News::Opened { until });
+        lock(&circuit.known).news = Some(CircuitNews::Opened { until });
     }
-    lock(&worker.link.circuits).push(Arc::downgrade(&circuit));
-    worker.link.news.notify_one();
+    lock(circuits).push(Arc::downgrade(&circuit));
+    live.link.news.notify_one();
     breaker.on_transition(move |transition| {
         // What the worker does to a breaker came from the fleet, and must not echo back.
-        if let Some(news) = News::of(transition).filter(|_| !worker::is_current_thread()) {
+        if let Some(news) = CircuitNews::of(transition).filter(|_| !IS_WORKER.get()) {
             lock(&circuit.known).news = Some(news);
-            worker.link.news.notify_one();
+            live.link.news.notify_one();
         }
     });
 }
 
-impl News {
+impl CircuitNews {
     fn of(transition: &Transition) -> Option<Self> {
         match transition.to {
             State::Open if transition.may_be_local => None,
@@ -94,8 +105,8 @@ impl SharedCircuit {
         };
         let now = Instant::now();
         let (event, time) = match news {
-            Some(News::Opened { until }) if until > now => ("opened", until - now),
-            Some(News::Closed) => ("closed", Duration::ZERO),
+            Some(CircuitNews::Opened { until }) if until > now => ("opened", until - now),
+            Some(CircuitNews::Closed) => ("closed", Duration::ZERO),
             _ => ("", Duration::ZERO),
         };
         let mut script = SYNC.key(&self.key);
@@ -115,7 +126,7 @@ impl SharedCircuit {
             return;
         };
         let [left, gap] = [left, gap].map(Duration::from_micros);
-        known.round = (state == "open").then(|| Round {
+        known.round = (state == "open").then(|| Opening {
             id,
             until: after(Instant::now(), left),
             may_probe,
@@ -126,7 +137,7 @@ impl SharedCircuit {
         }
         if state == "unknown" {
             // If Redis lost an opening that still holds, tell it again.
-            known.news = round.map(|Round { until, .. }| News::Opened { until });
+            known.news = round.map(|Opening { until, .. }| CircuitNews::Opened { until });
         }
         drop(known);
 

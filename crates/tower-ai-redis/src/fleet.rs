@@ -6,9 +6,10 @@ use tower_ai_budget::Budget;
 use tower_ai_core::SettingError;
 use tower_ai_ratelimit::store::Store;
 
-use crate::builder::Settings;
+use crate::link::LiveLink;
+use crate::settings::FleetSettings;
 use crate::store::FleetStore;
-use crate::worker::Worker;
+use crate::worker::{self, Followed};
 use crate::{FleetBuilder, circuit, spending};
 
 /// This replica's membership of a fleet. Clones share it; make one for each process.
@@ -17,7 +18,8 @@ use crate::{FleetBuilder, circuit, spending};
 /// thread ends when the fleet, its stores, breakers and budgets have all been dropped.
 #[derive(Clone)]
 pub struct Fleet {
-    worker: Arc<Worker>,
+    live: Arc<LiveLink>,
+    followed: Arc<Followed>,
 }
 
 /// A snapshot of a fleet.
@@ -43,11 +45,16 @@ impl Fleet {
         FleetBuilder::new(url.into())
     }
 
-    pub(crate) fn start(client: redis::Client, settings: Settings) -> Result<Self, SettingError> {
-        let worker = Worker::start(client, settings)
+    pub(crate) fn start(
+        client: redis::Client,
+        settings: FleetSettings,
+    ) -> Result<Self, SettingError> {
+        let followed = Arc::default();
+        let live = worker::start(client, settings, Arc::clone(&followed))
             .map_err(|error| SettingError::new("url", format!("cannot be used: {error}")))?;
         Ok(Self {
-            worker: Arc::new(worker),
+            live: Arc::new(live),
+            followed,
         })
     }
 
@@ -57,25 +64,25 @@ impl Fleet {
     ///
     /// [`LimiterBuilder::store`]: tower_ai_ratelimit::LimiterBuilder::store
     pub fn store(&self, name: &str) -> impl Store + use<> {
-        FleetStore::new(Arc::clone(&self.worker), name)
+        FleetStore::new(Arc::clone(&self.live), &self.followed.quotas, name)
     }
 
     /// Opens and closes `breaker` together with those of its name in the other replicas, and has
     /// them take turns to probe. Call it once for each breaker.
     pub fn share_breaker(&self, breaker: &Breaker) {
-        circuit::share(Arc::clone(&self.worker), breaker);
+        circuit::share(Arc::clone(&self.live), &self.followed.circuits, breaker);
     }
 
     /// Has `budget` count what those of its name spend in every replica, and outlive them all.
     ///
     /// Call it before the budget is used. The name is part of a Redis key, so it must hold no secret.
     pub fn share_budget(&self, budget: &Budget) {
-        spending::share(&self.worker, budget);
+        spending::share(&self.live, budget);
     }
 
     /// Whether Redis is answering, and how many replicas there are.
     pub fn status(&self) -> Status {
-        let link = &self.worker.link;
+        let link = &self.live.link;
         Status {
             connected: link.is_connected(),
             replicas: link.replicas(),

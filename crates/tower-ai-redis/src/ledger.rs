@@ -1,5 +1,20 @@
-//! What a replica knows of one shared limiter: what Redis last said, what Redis has yet to be told,
-//! and the local share. It is handed `now` and does no I/O.
+//! What a replica knows of one shared limiter. It is handed `now` and does no I/O.
+//!
+//! Redis holds the fleet's count, but it can go away, and come back empty. Calls must go on meanwhile,
+//! without the fleet as a whole passing its quota. So each replica keeps three things.
+//!
+//! - What Redis last said. From that it can put back a key that Redis lost.
+//! - A *local share* for outages: an equal part of what the fleet had left. No replica needs to hear
+//!   from another, and the parts add up to the whole.
+//! - An *outbox* of what Redis has yet to be told. When it is unknown whether a message arrived, a
+//!   charge is sent again and a refund is not, so that a mistake wastes quota and never overspends it.
+//!
+//! A replica that has never reached Redis cannot count the others, and guesses four. That is safe for
+//! a small fleet, and leaves a lone replica enough to work with. A larger fleet should set `replicas`.
+//!
+//! Say three replicas share 600 a minute, and 300 are spent when Redis dies. Each may make 100 more
+//! calls, and more as the 300 age out. Redis restarts empty. The first replica back restores the 300,
+//! and each then adds what its outbox holds.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -7,7 +22,7 @@ use std::time::Duration;
 use tower_ai_core::Allowance;
 use tower_ai_ratelimit::store::{Claim, Refusal};
 
-use crate::meter::{Charge, Meter, Micros, rate};
+use crate::meter::{Micros, QuotaCharge, ShareMeter, rate};
 
 /// The replicas assumed by one that has never reached Redis, and was not told.
 pub(crate) const GUESSED_REPLICAS: u32 = 4;
@@ -16,15 +31,15 @@ pub(crate) const GUESSED_REPLICAS: u32 = 4;
 const SCOUT_EVERY: Micros = 60_000_000;
 
 /// One step of `quota.lua`.
-pub(crate) type Step = [String; 5];
+pub(crate) type ScriptStep = [String; 5];
 
 #[derive(Default)]
-pub(crate) struct Ledger {
+pub(crate) struct QuotaLedger {
     /// The hash as Redis last returned it.
     seen: HashMap<String, String>,
     /// How far the server's clock was ahead of ours then.
     ahead: Micros,
-    local_share: HashMap<String, Meter>,
+    local_share: HashMap<String, ShareMeter>,
     /// When this replica first knew of the present pause.
     paused_since: Option<Micros>,
     pub(crate) outbox: Outbox,
@@ -33,9 +48,9 @@ pub(crate) struct Ledger {
 /// What Redis has yet to be told.
 #[derive(Default)]
 pub(crate) struct Outbox {
-    spent: HashMap<String, Meter>,
+    spent: HashMap<String, ShareMeter>,
     /// Each is for one call that Redis granted, so these do not pile up while it is down.
-    refunds: Vec<Step>,
+    refunds: Vec<ScriptStep>,
     pause_until: Micros,
     resumes: bool,
 }
@@ -49,7 +64,7 @@ pub(crate) struct Grant {
     pub(crate) by_server: Option<Micros>,
 }
 
-fn step(action: &str, field: &str, numbers: [f64; 3]) -> Step {
+fn step(action: &str, field: &str, numbers: [f64; 3]) -> ScriptStep {
     let [amount, detail, rate] = numbers.map(|number| number.to_string());
     [action.into(), field.into(), amount, detail, rate]
 }
@@ -58,7 +73,7 @@ pub(crate) fn duration(time: Micros) -> Duration {
     Duration::from_micros(time.max(0) as u64)
 }
 
-impl Ledger {
+impl QuotaLedger {
     pub(crate) fn epoch(&self) -> String {
         self.seen.get("epoch").cloned().unwrap_or_default()
     }
@@ -91,8 +106,8 @@ impl Ledger {
         &self,
         now: Micros,
         claim: Claim,
-        charges: &[Charge],
-    ) -> impl Iterator<Item = Step> {
+        charges: &[QuotaCharge],
+    ) -> impl Iterator<Item = ScriptStep> {
         let kind = match claim {
             _ if claim.ignores_pause => "apart",
             _ if claim.is_scout => "scout",
@@ -103,7 +118,7 @@ impl Ledger {
             kind,
             [self.first_scout_in(now) as f64, SCOUT_EVERY as f64, 0.0],
         );
-        let take = |charge: &Charge| {
+        let take = |charge: &QuotaCharge| {
             let (amount, capacity) = (charge.amount as f64, charge.capacity() as f64);
             step(
                 "take",
@@ -134,7 +149,7 @@ impl Ledger {
     }
 
     /// Puts back a key that Redis lost. Any number of replicas may, since the largest figure wins.
-    pub(crate) fn restoration(&self) -> Vec<Step> {
+    pub(crate) fn restoration(&self) -> Vec<ScriptStep> {
         let fields = self
             .seen
             .iter()
@@ -146,8 +161,8 @@ impl Ledger {
     }
 
     /// What the fleet has left of a quota by Redis's last word, and how long until it has one more.
-    pub(crate) fn allowance(&self, now: Micros, charge: &Charge) -> Allowance {
-        let mut meter = Meter::new(now, charge.quota, 1);
+    pub(crate) fn allowance(&self, now: Micros, charge: &QuotaCharge) -> Allowance {
+        let mut meter = ShareMeter::new(now, charge.quota, 1);
         if let Some(stored) = self.seen.get(&charge.field) {
             meter.inherit(stored, self.ahead);
         }
@@ -176,7 +191,7 @@ impl Ledger {
     pub(crate) fn take_local_share(
         &mut self,
         now: Micros,
-        charges: &[Charge],
+        charges: &[QuotaCharge],
         replicas: Option<u32>,
     ) -> Result<(), Refusal> {
         let shares = replicas.unwrap_or(GUESSED_REPLICAS);
@@ -192,7 +207,7 @@ impl Ledger {
                 .local_share
                 .entry(charge.field.clone())
                 .or_insert_with(|| {
-                    let mut meter = Meter::new(now, charge.quota, shares);
+                    let mut meter = ShareMeter::new(now, charge.quota, shares);
                     if let Some(stored) = self.seen.get(&charge.field) {
                         meter.inherit(stored, self.ahead);
                     }
@@ -216,7 +231,7 @@ impl Ledger {
         &mut self,
         now: Micros,
         at: Micros,
-        charge: &Charge,
+        charge: &QuotaCharge,
         amount: u64,
     ) {
         if let Some(meter) = self.local_share.get_mut(&charge.field) {
@@ -229,7 +244,7 @@ impl Ledger {
         &mut self,
         now: Micros,
         grant: Grant,
-        charge: &Charge,
+        charge: &QuotaCharge,
         used: u64,
         replicas: Option<u32>,
     ) {
@@ -266,18 +281,18 @@ impl Outbox {
     pub(crate) fn spend(
         &mut self,
         now: Micros,
-        charge: &Charge,
+        charge: &QuotaCharge,
         amount: u64,
         replicas: Option<u32>,
     ) {
-        let new = || Meter::new(now, charge.quota, replicas.unwrap_or(GUESSED_REPLICAS));
+        let new = || ShareMeter::new(now, charge.quota, replicas.unwrap_or(GUESSED_REPLICAS));
         let meter = self.spent.entry(charge.field.clone()).or_insert_with(new);
         meter.charge(now, amount as f64);
     }
 
     /// The steps that tell Redis. The refunds leave for good: one that is sent twice would let the
     /// fleet overspend, and one that is lost only wastes some quota.
-    pub(crate) fn steps(&mut self, now: Micros) -> Vec<Step> {
+    pub(crate) fn steps(&mut self, now: Micros) -> Vec<ScriptStep> {
         let mut steps = std::mem::take(&mut self.refunds);
         for (field, meter) in &mut self.spent {
             let rate = rate(meter.quota);

@@ -33,12 +33,14 @@ mod fleet;
 mod ledger;
 mod link;
 mod meter;
+mod settings;
 mod spending;
 mod store;
 mod worker;
 
-pub use builder::{FleetBuilder, WhenDown};
+pub use builder::FleetBuilder;
 pub use fleet::{Fleet, Status};
+pub use settings::WhenDown;
 pub use tower_ai_breaker as breaker;
 pub use tower_ai_budget as budget;
 pub use tower_ai_core::SettingError;

@@ -1,22 +1,32 @@
-//! The state of the connection, and what is shared over it.
+//! The state of the connection to Redis. It knows nothing of what is shared over it.
 
-use std::collections::BTreeMap;
+use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use redis::{FromRedisValue, ScriptInvocation};
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, watch};
+use tokio::sync::{Notify, oneshot, watch};
 use tower_ai_core::kit::lock;
 
-use crate::builder::Settings;
-use crate::circuit::SharedCircuit;
 use crate::connection::{Connection, describe};
-use crate::store::Account;
+use crate::settings::FleetSettings;
+
+/// The longest gap between two of the worker's rounds.
+pub(crate) const TICK: Duration = Duration::from_millis(250);
+
+thread_local!(pub(crate) static IS_WORKER: Cell<bool> = const { Cell::new(false) });
+
+/// A link, with a hold on the thread that serves it. Dropping this ends the thread.
+pub(crate) struct LiveLink {
+    pub(crate) link: Arc<Link>,
+    pub(crate) _stop: oneshot::Sender<()>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Phase {
+pub(crate) enum LinkPhase {
     /// The first connection is being made, and callers wait for it.
     Starting,
     Down,
@@ -26,14 +36,12 @@ pub(crate) enum Phase {
 }
 
 pub(crate) struct Link {
-    pub(crate) settings: Settings,
+    pub(crate) settings: FleetSettings,
     /// Tells this replica from the others.
     pub(crate) id: String,
-    pub(crate) phase: watch::Sender<Phase>,
+    pub(crate) phase: watch::Sender<LinkPhase>,
     /// The replicas last counted in Redis, or zero.
     pub(crate) counted: AtomicU32,
-    pub(crate) accounts: Mutex<BTreeMap<String, Weak<Account>>>,
-    pub(crate) circuits: Mutex<Vec<Weak<SharedCircuit>>>,
     /// Tells the worker not to wait for its next round.
     pub(crate) news: Notify,
     runtime: Handle,
@@ -44,16 +52,14 @@ pub(crate) struct Link {
 }
 
 impl Link {
-    pub(crate) fn new(settings: Settings, runtime: Handle) -> Self {
+    pub(crate) fn new(settings: FleetSettings, runtime: Handle) -> Self {
         // std seeds this from the system, so replicas that start in the same instant still differ.
         let id = RandomState::new().hash_one(());
         Self {
             settings,
             id: format!("{id:016x}"),
-            phase: watch::Sender::new(Phase::Starting),
+            phase: watch::Sender::new(LinkPhase::Starting),
             counted: AtomicU32::new(0),
-            accounts: Mutex::default(),
-            circuits: Mutex::default(),
             news: Notify::new(),
             runtime,
             session: Mutex::default(),
@@ -62,12 +68,12 @@ impl Link {
         }
     }
 
-    pub(crate) fn phase(&self) -> Phase {
+    pub(crate) fn phase(&self) -> LinkPhase {
         *self.phase.borrow()
     }
 
     pub(crate) fn is_connected(&self) -> bool {
-        matches!(self.phase(), Phase::Rejoining | Phase::Up)
+        matches!(self.phase(), LinkPhase::Rejoining | LinkPhase::Up)
     }
 
     pub(crate) fn replicas(&self) -> Option<u32> {
@@ -92,7 +98,7 @@ impl Link {
     /// Drops the connection. The worker makes a new one.
     pub(crate) fn fail(&self, cause: &str) {
         *lock(&self.session) = None;
-        self.phase.send_replace(Phase::Down);
+        self.phase.send_replace(LinkPhase::Down);
         if !self.is_explained.swap(true, Relaxed) {
             let policy = self.settings.when_down;
             tracing::warn!(cause, ?policy, "Redis is unavailable; sharing has stopped");

@@ -24,7 +24,7 @@ pub(crate) fn micros(time: Duration) -> Micros {
 
 /// What one call takes from one quota.
 #[derive(Clone, Debug)]
-pub(crate) struct Charge {
+pub(crate) struct QuotaCharge {
     /// The quota's field in Redis. It leaves out the limit, so that changing one keeps what is spent.
     pub(crate) field: String,
     pub(crate) quota: Quota,
@@ -33,7 +33,7 @@ pub(crate) struct Charge {
     pub(crate) amount_of: fn(Tokens) -> u64,
 }
 
-impl Charge {
+impl QuotaCharge {
     pub(crate) fn all(limits: &Limits, tokens: Tokens) -> Vec<Self> {
         let mut charges: Vec<Self> = Vec::new();
         for (unit, quotas, amount_of) in [
@@ -77,7 +77,7 @@ pub(crate) fn rate(quota: Quota) -> f64 {
 
 /// What is spent of one of several equal shares of a quota.
 #[derive(Debug)]
-pub(crate) struct Meter {
+pub(crate) struct ShareMeter {
     pub(crate) quota: Quota,
     shares: f64,
     /// Charges from before this are not counted here, so they cannot be refunded here.
@@ -86,7 +86,7 @@ pub(crate) struct Meter {
     spent: BTreeMap<Micros, f64>,
 }
 
-impl Meter {
+impl ShareMeter {
     pub(crate) fn new(now: Micros, quota: Quota, shares: u32) -> Self {
         Self {
             quota,

@@ -10,8 +10,7 @@ use tower_ai_budget::sharing::{Answer, Outage, Report, Shared};
 
 use crate::WhenDown;
 use crate::ledger::GUESSED_REPLICAS;
-use crate::link::{Link, Phase};
-use crate::worker::{TICK, Worker};
+use crate::link::{Link, LinkPhase, LiveLink, TICK};
 
 /// Nothing announces that another replica's call has ended, so waiters ask this often.
 const ASK_AGAIN: Duration = Duration::from_millis(50);
@@ -21,20 +20,20 @@ const REFRESH: Duration = Duration::from_secs(5);
 
 static SYNC: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/budget.lua")));
 
-pub(crate) fn share(worker: &Arc<Worker>, budget: &Budget) {
+pub(crate) fn share(live: &Arc<LiveLink>, budget: &Budget) {
     let Some(shared) = Shared::new(budget) else {
         return;
     };
-    let key = worker.link.settings.key("budget", budget.name());
+    let key = live.link.settings.key("budget", budget.name());
     // The task keeps the worker alive, so that the last costs are reported after all else is dropped.
-    let kept = Arc::clone(worker);
-    (worker.link).spawn(async move { follow(&kept.link, &key, &shared).await });
+    let kept = Arc::clone(live);
+    (live.link).spawn(async move { follow(&kept.link, &key, &shared).await });
 }
 
 async fn follow(link: &Link, key: &str, shared: &Shared) {
     let mut phase = link.phase.subscribe();
-    let _ = phase.wait_for(|it| *it != Phase::Starting).await;
-    let mut exchange = Exchange {
+    let _ = phase.wait_for(|it| *it != LinkPhase::Starting).await;
+    let mut exchange = BudgetExchange {
         link,
         key,
         id: format!("{}-{:08x}", link.id, fastrand::u32(..)),
@@ -62,7 +61,7 @@ fn outage(link: &Link) -> Outage {
     }
 }
 
-struct Exchange<'a> {
+struct BudgetExchange<'a> {
     link: &'a Link,
     key: &'a str,
     /// Each `Budget` counts what it has paid from zero, so two of one name in a process must differ.
@@ -71,7 +70,7 @@ struct Exchange<'a> {
     seen: String,
 }
 
-impl Exchange<'_> {
+impl BudgetExchange<'_> {
     async fn run(&mut self, report: &Report) -> Option<Answer> {
         let period = u64::try_from(report.period.as_millis()).ok()?;
         let mut script = SYNC.key(self.key);

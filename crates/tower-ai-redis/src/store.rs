@@ -1,6 +1,6 @@
 //! A limiter's quotas in Redis, and what stands in for them while it is down.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::Duration;
@@ -14,10 +14,9 @@ use tower_ai_ratelimit::Limits;
 use tower_ai_ratelimit::store::{Claim, Refusal, Reservation, Reserving, Store, Tokens};
 
 use crate::WhenDown;
-use crate::ledger::{Grant, Ledger, Step, duration};
-use crate::link::{Link, Phase};
-use crate::meter::{Charge, Micros, micros};
-use crate::worker::{TICK, Worker};
+use crate::ledger::{Grant, QuotaLedger, ScriptStep, duration};
+use crate::link::{Link, LinkPhase, LiveLink, TICK};
+use crate::meter::{Micros, QuotaCharge, micros};
 
 static QUOTA: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/quota.lua")));
 
@@ -29,17 +28,21 @@ const GOOD_BATCH: usize = 48;
 const LONGEST_GATHERING: Duration = Duration::from_millis(5);
 
 pub(crate) struct FleetStore {
-    account: Arc<Account>,
-    _worker: Arc<Worker>,
+    quota: Arc<SharedQuota>,
+    _live: Arc<LiveLink>,
 }
 
-/// One name's quotas. Stores of the same name have one account, and so one local share.
-pub(crate) struct Account {
+pub(crate) type QuotasByKey = Mutex<BTreeMap<String, Weak<SharedQuota>>>;
+
+/// One name's quotas. Stores of the same name use the same one, and so have one local share.
+pub(crate) struct SharedQuota {
     link: Arc<Link>,
+    /// Where it is listed, under `key`, until it is dropped.
+    listed_in: Arc<QuotasByKey>,
     key: String,
     /// The zero of the ledger's clock.
     opened: Instant,
-    ledger: Mutex<Ledger>,
+    ledger: Mutex<QuotaLedger>,
     /// Held for an exchange with Redis, so that a refund arrives before the next reservation.
     turn: tokio::sync::Mutex<()>,
     sync_is_due: AtomicBool,
@@ -50,36 +53,31 @@ pub(crate) struct Account {
 
 struct Ask {
     claim: Claim,
-    charges: Vec<Charge>,
-    answer: oneshot::Sender<Result<Share, Refusal>>,
+    charges: Vec<QuotaCharge>,
+    answer: oneshot::Sender<Result<FleetReservation, Refusal>>,
 }
 
 impl FleetStore {
-    pub(crate) fn new(worker: Arc<Worker>, name: &str) -> Self {
-        let key = worker.link.settings.key("quota", name);
-        let mut accounts = lock(&worker.link.accounts);
-        let account = accounts
-            .get(&key)
-            .and_then(Weak::upgrade)
-            .unwrap_or_else(|| {
-                let account = Arc::new(Account {
-                    link: Arc::clone(&worker.link),
-                    key: key.clone(),
-                    opened: Instant::now(),
-                    ledger: Mutex::default(),
-                    turn: tokio::sync::Mutex::default(),
-                    sync_is_due: AtomicBool::new(false),
-                    waiting: Mutex::default(),
-                    last_batch: AtomicUsize::new(0),
-                });
-                accounts.insert(key, Arc::downgrade(&account));
-                account
+    pub(crate) fn new(live: Arc<LiveLink>, listed_in: &Arc<QuotasByKey>, name: &str) -> Self {
+        let key = live.link.settings.key("quota", name);
+        let mut quotas = lock(listed_in);
+        let quota = quotas.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let quota = Arc::new(SharedQuota {
+                link: Arc::clone(&live.link),
+                listed_in: Arc::clone(listed_in),
+                key: key.clone(),
+                opened: Instant::now(),
+                ledger: Mutex::default(),
+                turn: tokio::sync::Mutex::default(),
+                sync_is_due: AtomicBool::new(false),
+                waiting: Mutex::default(),
+                last_batch: AtomicUsize::new(0),
             });
-        drop(accounts);
-        Self {
-            account,
-            _worker: worker,
-        }
+            quotas.insert(key, Arc::downgrade(&quota));
+            quota
+        });
+        drop(quotas);
+        Self { quota, _live: live }
     }
 }
 
@@ -92,24 +90,24 @@ impl Store for FleetStore {
 
     fn claim<'a>(&'a self, limits: &'a Limits, claim: Claim) -> Reserving<'a> {
         Box::pin(async move {
-            let link = &self.account.link;
-            if link.phase() == Phase::Starting {
+            let link = &self.quota.link;
+            if link.phase() == LinkPhase::Starting {
                 let mut phase = link.phase.subscribe();
-                let _ = phase.wait_for(|&phase| phase != Phase::Starting).await;
+                let _ = phase.wait_for(|&phase| phase != LinkPhase::Starting).await;
             }
-            let charges = Charge::all(limits, claim.tokens);
+            let charges = QuotaCharge::all(limits, claim.tokens);
             let mut share = if link.is_connected() {
                 // The exchange runs to its end even if this caller leaves, and the share that
                 // nobody claims then gives itself back.
                 let (answer, answered) = oneshot::channel();
-                self.account.ask_soon(Ask {
+                self.quota.ask_soon(Ask {
                     claim,
                     charges,
                     answer,
                 });
                 answered.await.unwrap_or(Err(Refusal::Unavailable))?
             } else {
-                self.account.reserve_alone(charges, claim)?
+                self.quota.reserve_alone(charges, claim)?
             };
             share.is_kept = true;
             Ok(Box::new(share) as Box<dyn Reservation>)
@@ -117,25 +115,25 @@ impl Store for FleetStore {
     }
 
     fn pause(&self, time: Duration) {
-        self.account
+        self.quota
             .update(|ledger, now| ledger.pause(now, micros(time)));
-        self.account.sync_soon();
+        self.quota.sync_soon();
     }
 
     fn resume(&self) {
-        self.account.update(|ledger, _| ledger.resume());
-        self.account.sync_soon();
+        self.quota.update(|ledger, _| ledger.resume());
+        self.quota.sync_soon();
     }
 
     fn has_resumed(&self) -> bool {
-        self.account
+        self.quota
             .update(|ledger, now| ledger.check_pause(now).is_ok())
     }
 
     fn request_allowances(&self, limits: &Limits) -> Vec<Allowance> {
-        let charges = Charge::all(limits, Tokens::default());
+        let charges = QuotaCharge::all(limits, Tokens::default());
         let requests = charges.iter().take(limits.request_quotas().len());
-        self.account.update(|ledger, now| {
+        self.quota.update(|ledger, now| {
             requests
                 .map(|charge| ledger.allowance(now, charge))
                 .collect()
@@ -143,8 +141,8 @@ impl Store for FleetStore {
     }
 }
 
-impl Account {
-    fn update<T>(&self, change: impl FnOnce(&mut Ledger, Micros) -> T) -> T {
+impl SharedQuota {
+    fn update<T>(&self, change: impl FnOnce(&mut QuotaLedger, Micros) -> T) -> T {
         let mut ledger = lock(&self.ledger);
         change(&mut ledger, micros(self.opened.elapsed()))
     }
@@ -182,7 +180,7 @@ impl Account {
         self.last_batch.store(asks.len(), SeqCst);
         // What looks free just after an outage may be the share of a replica that is not yet back.
         let keeps_to_share =
-            link.phase() != Phase::Up && link.settings.when_down == WhenDown::LocalShare;
+            link.phase() != LinkPhase::Up && link.settings.when_down == WhenDown::LocalShare;
         let (at, steps, over_share) = self.update(|ledger, now| {
             let is_over_share = |ask: &mut Ask| {
                 keeps_to_share
@@ -233,9 +231,9 @@ impl Account {
 
     fn reserve_alone(
         self: &Arc<Self>,
-        charges: Vec<Charge>,
+        charges: Vec<QuotaCharge>,
         claim: Claim,
-    ) -> Result<Share, Refusal> {
+    ) -> Result<FleetReservation, Refusal> {
         let (policy, replicas) = (self.link.settings.when_down, self.link.replicas());
         let at = self.update(|ledger, now| {
             ledger.check_claim(now, claim)?;
@@ -253,9 +251,9 @@ impl Account {
         Ok(self.share(charges, Grant { at, by_server }))
     }
 
-    fn share(self: &Arc<Self>, charges: Vec<Charge>, grant: Grant) -> Share {
-        Share {
-            account: Arc::clone(self),
+    fn share(self: &Arc<Self>, charges: Vec<QuotaCharge>, grant: Grant) -> FleetReservation {
+        FleetReservation {
+            quota: Arc::clone(self),
             charges,
             grant,
             is_kept: false,
@@ -265,8 +263,8 @@ impl Account {
     fn sync_soon(self: &Arc<Self>) {
         let has_news = !lock(&self.ledger).outbox.is_empty();
         if has_news && self.link.is_connected() && !self.sync_is_due.swap(true, SeqCst) {
-            let account = Arc::clone(self);
-            self.link.spawn(async move { account.sync().await });
+            let quota = Arc::clone(self);
+            self.link.spawn(async move { quota.sync().await });
         }
     }
 
@@ -279,7 +277,7 @@ impl Account {
 
     /// Sends the outbox and `calls`. Gives the server's time for each that was granted, and nothing
     /// if Redis did not say.
-    async fn exchange(&self, calls: Vec<Step>) -> Vec<Result<Micros, Refusal>> {
+    async fn exchange(&self, calls: Vec<ScriptStep>) -> Vec<Result<Micros, Refusal>> {
         if !self.link.is_attached() {
             return Vec::new();
         }
@@ -299,7 +297,7 @@ impl Account {
                 return Vec::new();
             };
             ledger.see(now, hash, server_now - now);
-            if self.link.phase() == Phase::Up {
+            if self.link.phase() == LinkPhase::Up {
                 ledger.end_local_share();
             }
             let answer = |wait| match wait {
@@ -311,7 +309,7 @@ impl Account {
         })
     }
 
-    async fn run(&self, epoch: &str, steps: &[Step]) -> Option<Reply> {
+    async fn run(&self, epoch: &str, steps: &[ScriptStep]) -> Option<QuotaReply> {
         let mut script = QUOTA.key(&self.key);
         script.arg(epoch).arg(steps.as_flattened());
         self.link.run(&script).await.ok()
@@ -319,41 +317,41 @@ impl Account {
 }
 
 /// What `quota.lua` returns: its answer, each call's wait, the time and the hash.
-type Reply = (String, Vec<Micros>, Micros, HashMap<String, String>);
+type QuotaReply = (String, Vec<Micros>, Micros, HashMap<String, String>);
 
-impl Drop for Account {
+impl Drop for SharedQuota {
     fn drop(&mut self) {
-        let mut accounts = lock(&self.link.accounts);
-        // A new account may have taken the name already.
-        if accounts
+        let mut quotas = lock(&self.listed_in);
+        // A new store may have taken the name already.
+        if quotas
             .get(&self.key)
-            .is_some_and(|account| account.strong_count() == 0)
+            .is_some_and(|quota| quota.strong_count() == 0)
         {
-            accounts.remove(&self.key);
+            quotas.remove(&self.key);
         }
     }
 }
 
-struct Share {
-    account: Arc<Account>,
-    charges: Vec<Charge>,
+struct FleetReservation {
+    quota: Arc<SharedQuota>,
+    charges: Vec<QuotaCharge>,
     grant: Grant,
     is_kept: bool,
 }
 
-impl Share {
-    fn change(&self, used: impl Fn(&Charge) -> u64) {
-        let replicas = self.account.link.replicas();
-        self.account.update(|ledger, now| {
+impl FleetReservation {
+    fn change(&self, used: impl Fn(&QuotaCharge) -> u64) {
+        let replicas = self.quota.link.replicas();
+        self.quota.update(|ledger, now| {
             for charge in &self.charges {
                 ledger.settle(now, self.grant, charge, used(charge), replicas);
             }
         });
-        self.account.sync_soon();
+        self.quota.sync_soon();
     }
 }
 
-impl Reservation for Share {
+impl Reservation for FleetReservation {
     fn settle(self: Box<Self>, tokens: u64) {
         self.settle_each(tokens.into());
     }
@@ -367,7 +365,7 @@ impl Reservation for Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for FleetReservation {
     fn drop(&mut self) {
         if !self.is_kept {
             self.change(|_| 0);

@@ -10,12 +10,12 @@ pub(crate) const DEFAULT_DELAYS: (Duration, Duration) =
 
 /// How long to wait before each retry, when the service gave no hint.
 #[derive(Clone)]
-pub struct Backoff(Shape);
+pub struct Backoff(BackoffCurve);
 
 tower_ai_core::opaque_debug!(Backoff);
 
 #[derive(Clone)]
-enum Shape {
+enum BackoffCurve {
     Exponential { base: Duration, cap: Duration },
     Constant(Duration),
     Custom(Arc<dyn Fn(u32) -> Duration + Send + Sync>),
@@ -37,7 +37,7 @@ pub enum Jitter {
 impl Backoff {
     /// `base_delay` before the first retry, doubling each time up to `max_delay`.
     pub const fn exponential(base_delay: Duration, max_delay: Duration) -> Self {
-        Self(Shape::Exponential {
+        Self(BackoffCurve::Exponential {
             base: base_delay,
             cap: max_delay,
         })
@@ -45,19 +45,19 @@ impl Backoff {
 
     /// The same delay before every retry.
     pub const fn constant(delay: Duration) -> Self {
-        Self(Shape::Constant(delay))
+        Self(BackoffCurve::Constant(delay))
     }
 
     /// Your own delays, from the number of attempts made so far: 1 before the first retry.
     pub fn custom(delay: impl Fn(u32) -> Duration + Send + Sync + 'static) -> Self {
-        Self(Shape::Custom(Arc::new(delay)))
+        Self(BackoffCurve::Custom(Arc::new(delay)))
     }
 
     /// Makes it exponential if either delay is given. The other is kept, or gives way.
     pub(crate) fn set_delays(&mut self, base: Option<Duration>, cap: Option<Duration>) {
         let (old_base, old_cap) = match self.0 {
             _ if base.or(cap).is_none() => return,
-            Shape::Exponential { base, cap } => (base, cap),
+            BackoffCurve::Exponential { base, cap } => (base, cap),
             _ => DEFAULT_DELAYS,
         };
         let base = base.unwrap_or(cap.map_or(old_base, |cap| old_base.min(cap)));
@@ -65,7 +65,7 @@ impl Backoff {
     }
 
     pub(crate) fn check(&self) -> Result<(), SettingError> {
-        let Shape::Exponential { base, cap } = self.0 else {
+        let BackoffCurve::Exponential { base, cap } = self.0 else {
             return Ok(());
         };
         SettingError::check(!base.is_zero(), "base_delay", "must be longer than zero")?;
@@ -75,12 +75,12 @@ impl Backoff {
     /// The delay after `attempts` attempts. `random` is at least 0 and below 1.
     pub(crate) fn delay(&self, attempts: u32, jitter: Jitter, random: f64) -> Duration {
         let (delay, cap) = match &self.0 {
-            &Shape::Exponential { base, cap } => (
+            &BackoffCurve::Exponential { base, cap } => (
                 scale(base, f64::from(attempts.saturating_sub(1)).exp2()).min(cap),
                 cap,
             ),
-            &Shape::Constant(delay) => (delay, Duration::MAX),
-            Shape::Custom(delay) => (delay(attempts), Duration::MAX),
+            &BackoffCurve::Constant(delay) => (delay, Duration::MAX),
+            BackoffCurve::Custom(delay) => (delay(attempts), Duration::MAX),
         };
         let (least, most) = match jitter {
             Jitter::None => return delay,

@@ -37,13 +37,13 @@ const BATCH: u64 = 64;
 /// What is left of a [`Budget`]. Its terms are atomic, since they can change under healthy calls
 /// that take no lock.
 #[derive(Debug, Default)]
-pub(crate) struct Account {
+pub(crate) struct BudgetBalance {
     balance: AtomicU64,
     per_request: AtomicU64,
     reserve: AtomicU64,
     cap: AtomicU64,
     is_limited: AtomicBool,
-    /// Only the default budget does.
+    /// Whether its size follows recent traffic, which is so only for the default budget.
     follows_traffic: AtomicBool,
     last_asked: Mutex<Option<Instant>>,
     started: Counter,
@@ -58,7 +58,7 @@ struct RecentRequests {
     updated: Option<Instant>,
 }
 
-impl Account {
+impl BudgetBalance {
     /// Changes the terms. What was spent of the reserve stays spent.
     pub(crate) fn set_terms(&self, budget: Budget) {
         let (ratio, reserve) = match budget {

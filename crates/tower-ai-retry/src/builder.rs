@@ -6,10 +6,10 @@ use tower_ai_core::{Error, Outcome, SettingError};
 use crate::backoff::DEFAULT_DELAYS;
 use crate::{Backoff, Budget, Jitter, RetryPolicy, Settings};
 
-type Condition = Arc<dyn Fn(&Outcome, Option<&Error>) -> bool + Send + Sync>;
+type RetryIf = Arc<dyn Fn(&Outcome, Option<&Error>) -> bool + Send + Sync>;
 
 #[derive(Clone)]
-pub(crate) struct Rules {
+pub(crate) struct RetryRules {
     pub(crate) name: Arc<str>,
     pub(crate) max_attempts: u32,
     pub(crate) backoff: Backoff,
@@ -17,11 +17,11 @@ pub(crate) struct Rules {
     pub(crate) max_wait: Duration,
     pub(crate) budget: Budget,
     pub(crate) wait_for_open_circuit: bool,
-    pub(crate) retry_if: Option<Condition>,
+    pub(crate) retry_if: Option<RetryIf>,
     pub(crate) seed: Option<u64>,
 }
 
-impl Default for Rules {
+impl Default for RetryRules {
     fn default() -> Self {
         Self {
             name: "retry".into(),
@@ -37,7 +37,7 @@ impl Default for Rules {
     }
 }
 
-impl Rules {
+impl RetryRules {
     pub(crate) fn check(&self) -> Result<(), SettingError> {
         SettingError::check(self.max_attempts > 0, "max_attempts", "must be at least 1")?;
         self.backoff.check()?;
@@ -52,7 +52,7 @@ impl Rules {
 /// The settings of a [`RetryPolicy`].
 #[derive(Clone)]
 #[must_use]
-pub struct RetryPolicyBuilder(pub(crate) Rules);
+pub struct RetryPolicyBuilder(pub(crate) RetryRules);
 
 tower_ai_core::opaque_debug!(RetryPolicyBuilder);
 

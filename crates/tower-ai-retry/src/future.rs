@@ -8,7 +8,7 @@ use tower_ai_core::{BoxError, Classify, Error};
 use tower_service::Service;
 
 use crate::progress::{Next, Progress};
-use crate::service::Parts;
+use crate::service::RetryParts;
 
 pin_project! {
     /// The response future of [`RetryService`](crate::RetryService).
@@ -20,7 +20,7 @@ pin_project! {
         later: Option<Box<Later<S, F, Req, Res>>>,
         is_counted: bool,
         request: Req,
-        parts: Local<Parts<S>>,
+        parts: Local<RetryParts<S>>,
         classifier: C,
     }
 }
@@ -29,17 +29,17 @@ tower_ai_core::opaque_debug!(ResponseFuture<S, F, C, Req, Res>);
 
 struct Later<S, F, Req, Res> {
     progress: Progress<Res>,
-    step: Step<S, F, Req>,
+    step: RetryStep<S, F, Req>,
 }
 
-enum Step<S, F, Req> {
+enum RetryStep<S, F, Req> {
     Sleeping(Pin<Box<Sleep>>),
     Calling(Pin<Box<Bounded<ReadyCall<S, Req, F>>>>),
 }
 
 impl<S, F, C, Req, Res> ResponseFuture<S, F, C, Req, Res> {
     #[inline]
-    pub(crate) fn new(first: F, request: Req, parts: Local<Parts<S>>, classifier: C) -> Self {
+    pub(crate) fn new(first: F, request: Req, parts: Local<RetryParts<S>>, classifier: C) -> Self {
         Self {
             first: Some(first),
             later: None,
@@ -82,7 +82,7 @@ where
             match progress.advance(policy, this.classifier, this.request, judged) {
                 Next::Return(result) => return Poll::Ready(result),
                 Next::Sleep(wait) => {
-                    let step = Step::Sleeping(Box::pin(sleep(wait)));
+                    let step = RetryStep::Sleeping(Box::pin(sleep(wait)));
                     *this.later = Some(Box::new(Later { progress, step }));
                 }
             }
@@ -101,22 +101,22 @@ where
 {
     fn poll(
         &mut self,
-        parts: &Parts<S>,
+        parts: &RetryParts<S>,
         classifier: &impl Classify<Req, Res>,
         request: &Req,
         cx: &mut Context<'_>,
     ) -> Poll<Result<Res, Error>> {
         loop {
             self.step = match &mut self.step {
-                Step::Sleeping(sleep) => {
+                RetryStep::Sleeping(sleep) => {
                     ready!(sleep.as_mut().poll(cx));
                     if let Some(result) = self.progress.stop_if_spent(classifier, request) {
                         return Poll::Ready(result);
                     }
                     let call = ReadyCall::new(parts.spare.get(), request.clone());
-                    Step::Calling(Box::pin(self.progress.bound(call)))
+                    RetryStep::Calling(Box::pin(self.progress.bound(call)))
                 }
-                Step::Calling(call) => {
+                RetryStep::Calling(call) => {
                     let judged = ready!(self.progress.poll_attempt(
                         &parts.policy,
                         classifier,
@@ -128,7 +128,7 @@ where
                         .advance(&parts.policy, classifier, request, judged)
                     {
                         Next::Return(result) => return Poll::Ready(result),
-                        Next::Sleep(wait) => Step::Sleeping(Box::pin(sleep(wait))),
+                        Next::Sleep(wait) => RetryStep::Sleeping(Box::pin(sleep(wait))),
                     }
                 }
             };

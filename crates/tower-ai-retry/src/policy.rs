@@ -7,10 +7,10 @@ use tokio::time::{Instant, sleep};
 use tower_ai_core::kit::{Judged, Situation, lock};
 use tower_ai_core::{BoxError, Classify, Error, Plain, SettingError};
 
-use crate::budget::Account;
-use crate::builder::Rules;
+use crate::budget::BudgetBalance;
+use crate::builder::RetryRules;
 use crate::progress::{Next, Progress};
-use crate::status::Journal;
+use crate::status::RetryJournal;
 use crate::{Event, RetryPolicyBuilder, Settings, Status};
 
 /// Retry's settings and budget. Clones share the budget, and it works with or without tower.
@@ -32,17 +32,17 @@ use crate::{Event, RetryPolicyBuilder, Settings, Status};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct RetryPolicy(Arc<Inner>);
+pub struct RetryPolicy(Arc<PolicyInner>);
 
 tower_ai_core::opaque_debug!(RetryPolicy);
 
-struct Inner {
-    as_built: Rules,
-    rules: Mutex<Arc<Rules>>,
+struct PolicyInner {
+    as_built: RetryRules,
+    rules: Mutex<Arc<RetryRules>>,
     /// A copy of the one rule that healthy calls read.
     max_attempts: AtomicU32,
-    budget: Account,
-    journal: Journal,
+    budget: BudgetBalance,
+    journal: RetryJournal,
     /// Set once retry credits the budget, so that a hedge in the same stack does not do so too.
     credited_by_retry: AtomicBool,
     jitter: Mutex<fastrand::Rng>,
@@ -51,24 +51,24 @@ struct Inner {
 impl RetryPolicy {
     /// 3 attempts, 1 s doubling to 30 s with jitter, and a budget of 10% of requests plus 10.
     pub fn new() -> Self {
-        Self::from_rules(Rules::default())
+        Self::from_rules(RetryRules::default())
     }
 
     /// Starts from the defaults of [`new`](Self::new).
     pub fn builder() -> RetryPolicyBuilder {
-        RetryPolicyBuilder(Rules::default())
+        RetryPolicyBuilder(RetryRules::default())
     }
 
-    pub(crate) fn from_rules(rules: Rules) -> Self {
+    pub(crate) fn from_rules(rules: RetryRules) -> Self {
         let jitter = rules
             .seed
             .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
-        let budget = Account::default();
+        let budget = BudgetBalance::default();
         budget.set_terms(rules.budget);
-        Self(Arc::new(Inner {
+        Self(Arc::new(PolicyInner {
             max_attempts: rules.max_attempts.into(),
             budget,
-            journal: Journal::new(&rules.name),
+            journal: RetryJournal::new(&rules.name),
             credited_by_retry: AtomicBool::new(false),
             jitter: Mutex::new(jitter),
             rules: Mutex::new(Arc::new(rules.clone())),
@@ -110,7 +110,7 @@ impl RetryPolicy {
         self.set_rules(rules);
     }
 
-    fn set_rules(&self, new: Arc<Rules>) {
+    fn set_rules(&self, new: Arc<RetryRules>) {
         let mut rules = lock(&self.0.rules);
         self.0.max_attempts.store(new.max_attempts, Relaxed);
         if new.budget != rules.budget {
@@ -124,7 +124,7 @@ impl RetryPolicy {
         self.rules_with(settings).map(drop)
     }
 
-    fn rules_with(&self, settings: &Settings) -> Result<Rules, SettingError> {
+    fn rules_with(&self, settings: &Settings) -> Result<RetryRules, SettingError> {
         let mut rules = self.0.as_built.clone();
         settings.apply(&mut rules);
         rules.check().map(|()| rules)
@@ -198,7 +198,7 @@ impl RetryPolicy {
         self.run_with(classifier, in_turn).await
     }
 
-    pub(crate) fn rules(&self) -> Arc<Rules> {
+    pub(crate) fn rules(&self) -> Arc<RetryRules> {
         Arc::clone(&lock(&self.0.rules))
     }
 

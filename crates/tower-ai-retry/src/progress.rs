@@ -9,7 +9,7 @@ use tower_ai_core::{
     BoxError, Classify, Deadline, Error, Outcome, Patience, Rejection, Repeat, Report, Verdict,
 };
 
-use crate::builder::Rules;
+use crate::builder::RetryRules;
 use crate::release::release_reply;
 use crate::{Event, Jitter, OutOf, RetryPolicy};
 
@@ -204,7 +204,7 @@ impl<Res> Progress<Res> {
     }
 
     /// Whether a wait that someone else imposes is better than what else the request could get.
-    fn is_worth_waiting_for(&self, rules: &Rules, outcome: &Outcome) -> bool {
+    fn is_worth_waiting_for(&self, rules: &RetryRules, outcome: &Outcome) -> bool {
         let has_choice = self.deadline.map(|it| it.patience()) == Some(Patience::Brief);
         match outcome.rejection() {
             Some(Rejection::CircuitOpen) => {
@@ -221,7 +221,7 @@ impl<Res> Progress<Res> {
     fn wait(
         &self,
         policy: &RetryPolicy,
-        rules: &Rules,
+        rules: &RetryRules,
         hint: Option<Duration>,
         least: Duration,
     ) -> Option<Duration> {

@@ -10,21 +10,21 @@ use crate::{ResponseFuture, RetryPolicy};
 #[derive(Clone)]
 pub struct RetryService<S, C = Plain> {
     inner: S,
-    parts: Shared<Parts<S>>,
+    parts: Shared<RetryParts<S>>,
     classifier: C,
 }
 
 tower_ai_core::opaque_debug!(RetryService<S, C>);
 
 /// What a call needs only if its first attempt fails.
-pub(crate) struct Parts<S> {
+pub(crate) struct RetryParts<S> {
     pub(crate) policy: RetryPolicy,
     pub(crate) spare: Spare<S>,
 }
 
 impl<S: Clone, C> RetryService<S, C> {
     pub(crate) fn new(inner: S, policy: RetryPolicy, classifier: C) -> Self {
-        let parts = Shared::new(Parts {
+        let parts = Shared::new(RetryParts {
             policy,
             spare: Spare::new(inner.clone()),
         });

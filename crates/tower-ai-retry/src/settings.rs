@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use crate::Jitter;
-use crate::builder::Rules;
+use crate::builder::RetryRules;
 
 /// A policy's settings as data, to read from a file with the `serde` feature or to change while running.
 ///
@@ -53,7 +53,7 @@ pub enum Budget {
 
 impl Settings {
     /// Lays what is set over `rules`.
-    pub(crate) fn apply(&self, rules: &mut Rules) {
+    pub(crate) fn apply(&self, rules: &mut RetryRules) {
         rules.max_attempts = self.max_attempts.unwrap_or(rules.max_attempts);
         rules.backoff.set_delays(self.base_delay, self.max_delay);
         rules.jitter = self.jitter.unwrap_or(rules.jitter);
@@ -84,16 +84,16 @@ impl<'de> serde::Deserialize<'de> for Budget {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(serde::Deserialize)]
         #[serde(untagged, deny_unknown_fields)]
-        enum Written {
+        enum WrittenBudget {
             Word(String),
             Fixed { ratio: f64, reserve: u32 },
         }
 
         let is = |word: &str, choice| word.trim().eq_ignore_ascii_case(choice);
-        match Written::deserialize(deserializer) {
-            Ok(Written::Fixed { ratio, reserve }) => Ok(Self::Fixed { ratio, reserve }),
-            Ok(Written::Word(word)) if is(&word, "default") => Ok(Self::Default),
-            Ok(Written::Word(word)) if is(&word, "unlimited") => Ok(Self::Unlimited),
+        match WrittenBudget::deserialize(deserializer) {
+            Ok(WrittenBudget::Fixed { ratio, reserve }) => Ok(Self::Fixed { ratio, reserve }),
+            Ok(WrittenBudget::Word(word)) if is(&word, "default") => Ok(Self::Default),
+            Ok(WrittenBudget::Word(word)) if is(&word, "unlimited") => Ok(Self::Unlimited),
             _ => Err(serde::de::Error::custom(
                 r#"must be "default", "unlimited", or a table of `ratio` and `reserve`"#,
             )),

@@ -87,10 +87,10 @@ pub struct Status {
     pub budget_left: Option<u64>,
 }
 
-pub(crate) struct Journal {
+pub(crate) struct RetryJournal {
     name: Arc<str>,
     pub(crate) listeners: Listeners<Event>,
-    /// The budget keeps their count.
+    /// Only for metrics: the status reads the count of requests from the budget.
     pub(crate) requests: Meter,
     retries: Tally,
     recovered: Tally,
@@ -101,7 +101,7 @@ pub(crate) struct Journal {
     hedges_won: Tally,
 }
 
-impl Journal {
+impl RetryJournal {
     pub(crate) fn new(name: &Arc<str>) -> Self {
         let tally = |event| Tally::new(EVENTS, name, &[("event", event)]);
         Self {

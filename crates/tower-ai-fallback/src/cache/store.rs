@@ -12,15 +12,15 @@ const OVERHEAD: usize = 64;
 
 /// The last good answer for each key, bounded in bytes and age. Clones share it.
 pub struct Cache<K, V> {
-    entries: Arc<Mutex<Entries<K, V>>>,
+    entries: Arc<Mutex<CacheEntries<K, V>>>,
     max_age: Duration,
 }
 
 tower_ai_core::opaque_debug!(Cache<K, V>);
 
-type Entries<K, V> = unsync::Cache<K, Arc<Entry<V>>, ByBytes>;
+type CacheEntries<K, V> = unsync::Cache<K, Arc<CacheEntry<V>>, ByBytes>;
 
-struct Entry<V> {
+struct CacheEntry<V> {
     value: V,
     bytes: usize,
     stored: Instant,
@@ -28,11 +28,11 @@ struct Entry<V> {
 
 struct ByBytes;
 
-impl<K, V> Weighter<K, Arc<Entry<V>>> for ByBytes {
-    fn weight(&self, _: &K, entry: &Arc<Entry<V>>) -> u64 {
+impl<K, V> Weighter<K, Arc<CacheEntry<V>>> for ByBytes {
+    fn weight(&self, _: &K, entry: &Arc<CacheEntry<V>>) -> u64 {
         entry
             .bytes
-            .saturating_add(size_of::<(K, Entry<V>)>() + OVERHEAD) as u64
+            .saturating_add(size_of::<(K, CacheEntry<V>)>() + OVERHEAD) as u64
     }
 }
 
@@ -70,7 +70,7 @@ impl<K: Hash + Eq, V: Clone> Cache<K, V> {
 
     /// Stores an answer that holds `bytes` on the heap, its key's included.
     pub fn insert(&self, key: K, value: V, bytes: usize) {
-        let entry = Arc::new(Entry {
+        let entry = Arc::new(CacheEntry {
             value,
             bytes,
             stored: Instant::now(),

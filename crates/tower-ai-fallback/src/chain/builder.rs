@@ -4,7 +4,7 @@ use tower_ai_core::kit::Spare;
 use tower_ai_core::{BoxError, Classify, Plain, SettingError};
 use tower_service::Service;
 
-use super::{Chain, Inner, Journal, Member, Rivals, Route, check_weight};
+use super::{Chain, ChainInner, ChainJournal, ChainMember, Rivals, Route, check_weight};
 
 /// The members and settings of a [`Chain`].
 ///
@@ -19,7 +19,7 @@ use super::{Chain, Inner, Journal, Member, Rivals, Route, check_weight};
 /// # Ok::<(), tower_ai_fallback::SettingError>(())
 /// ```
 #[must_use]
-pub struct ChainBuilder<Req, Res>(Inner<Req, Res>);
+pub struct ChainBuilder<Req, Res>(ChainInner<Req, Res>);
 
 tower_ai_core::opaque_debug!(ChainBuilder<Req, Res>);
 
@@ -27,8 +27,8 @@ impl<Req, Res> ChainBuilder<Req, Res> {
     pub(super) fn new() -> Self {
         let rng = Mutex::default();
         let name = "chain".into();
-        Self(Inner {
-            journal: Journal::new(&name, [].iter()),
+        Self(ChainInner {
+            journal: ChainJournal::new(&name, [].iter()),
             name,
             members: Vec::new(),
             classifier: Box::new(Plain),
@@ -54,7 +54,7 @@ impl<Req, Res> ChainBuilder<Req, Res> {
         Req: Send + 'static,
     {
         let (rank, service) = (self.0.members.len(), Box::new(Spare::new(service)));
-        self.0.members.push(Member {
+        self.0.members.push(ChainMember {
             name: name.into(),
             rank,
             weight: 1.into(),
@@ -131,12 +131,12 @@ impl<Req, Res> ChainBuilder<Req, Res> {
     pub fn build(mut self) -> Result<Chain<Req, Res>, SettingError> {
         let members = &self.0.members;
         SettingError::check(!members.is_empty(), "member", "must be given at least once")?;
-        for (at, member @ Member { name, .. }) in members.iter().enumerate() {
+        for (at, member @ ChainMember { name, .. }) in members.iter().enumerate() {
             let unique = members[..at].iter().all(|earlier| earlier.name != *name);
             SettingError::check(unique, "name", "is used twice").map_err(|it| it.within(name))?;
             check_weight(name, member.weight())?;
         }
-        self.0.journal = Journal::new(&self.0.name, members.iter().map(|it| &it.name));
+        self.0.journal = ChainJournal::new(&self.0.name, members.iter().map(|it| &it.name));
         Ok(Chain(Arc::new(self.0)))
     }
 }

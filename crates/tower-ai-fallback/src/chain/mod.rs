@@ -20,7 +20,7 @@ use crate::erased::{DynClassifier, Erased};
 pub use builder::ChainBuilder;
 pub use rivals::Rivals;
 pub use route::Route;
-use status::Journal;
+use status::ChainJournal;
 pub use status::{ChainEvent, ChainStatus, MemberStatus};
 
 /// Services in order of priority. Each request goes to the first that answers it.
@@ -35,21 +35,21 @@ pub use status::{ChainEvent, ChainStatus, MemberStatus};
 /// the error [lists](Error::failures) each one's reason.
 ///
 /// The chain itself is always ready: its members' backpressure is met in the response future.
-pub struct Chain<Req, Res>(Arc<Inner<Req, Res>>);
+pub struct Chain<Req, Res>(Arc<ChainInner<Req, Res>>);
 
 type RouteOf<Req> = Box<dyn Fn(&Req) -> Option<Route> + Send + Sync>;
 
-struct Inner<Req, Res> {
+struct ChainInner<Req, Res> {
     name: Arc<str>,
-    journal: Journal,
-    members: Vec<Member<Req, Res>>,
+    journal: ChainJournal,
+    members: Vec<ChainMember<Req, Res>>,
     classifier: Box<DynClassifier<Req, Res>>,
     route: Option<RouteOf<Req>>,
     seeks_second_opinion: bool,
     rng: Mutex<fastrand::Rng>,
 }
 
-struct Member<Req, Res> {
+struct ChainMember<Req, Res> {
     name: Arc<str>,
     /// Members of one rank are equals, and share traffic by weight.
     rank: usize,
@@ -59,7 +59,7 @@ struct Member<Req, Res> {
     service: Box<dyn Erased<Req, Res>>,
 }
 
-impl<Req, Res> Member<Req, Res> {
+impl<Req, Res> ChainMember<Req, Res> {
     fn weight(&self) -> u64 {
         self.weight.load(Relaxed).into()
     }
@@ -103,9 +103,9 @@ impl<Req, Res> Chain<Req, Res> {
     }
 }
 
-impl<Req, Res> Inner<Req, Res> {
+impl<Req, Res> ChainInner<Req, Res> {
     /// The order in which one request tries the members.
-    fn order(&self, preferred: Option<&str>) -> Vec<&Member<Req, Res>> {
+    fn order(&self, preferred: Option<&str>) -> Vec<&ChainMember<Req, Res>> {
         let mut order: Vec<_> = self.members.iter().collect();
         for equals in order
             .chunk_by_mut(|a, b| a.rank == b.rank)

@@ -12,9 +12,9 @@ use tower_ai_core::{Error, Repeat};
 
 use super::rivals::{Earning, Overdue};
 use super::runner::Runner;
-use super::walk::{Step, Walk};
-use super::{Member, Rivals};
-use crate::tour::attempts_of;
+use super::walk::{Walk, WalkStep};
+use super::{ChainMember, Rivals};
+use crate::outcomes::attempts_of;
 
 /// Nothing announces silence, so a waiting call looks for it this often, or for a slow member this
 /// many times in its usual latency.
@@ -36,7 +36,7 @@ struct Rival<'a, Req, Res> {
     answers_before: u64,
 }
 
-enum Event<Res> {
+enum RaceEvent<Res> {
     LeaderEnded(Result<Res, Error>),
     RivalEnded(Result<Res, Error>),
     TimeToLook,
@@ -44,7 +44,7 @@ enum Event<Res> {
 
 impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     /// Runs `leader` until it or a rival settles the request, or until all of them have failed.
-    pub(super) async fn race(&mut self, mut leader: Runner<'a, Req, Res>) -> Step<Res> {
+    pub(super) async fn race(&mut self, mut leader: Runner<'a, Req, Res>) -> WalkStep<Res> {
         let (mut rival, mut repeats) = (None::<Rival<'a, Req, Res>>, 0);
         let first_look = leader.began + LOOK_AGAIN;
         let first_look = leader
@@ -54,20 +54,20 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         loop {
             let event = poll_fn(|cx| {
                 if let Poll::Ready(result) = leader.poll(cx) {
-                    return Poll::Ready(Event::LeaderEnded(result));
+                    return Poll::Ready(RaceEvent::LeaderEnded(result));
                 }
                 if let Some(Poll::Ready(result)) = rival.as_mut().map(|it| it.runner.poll(cx)) {
-                    return Poll::Ready(Event::RivalEnded(result));
+                    return Poll::Ready(RaceEvent::RivalEnded(result));
                 }
                 // A call in a limiter's queue cannot become overdue until it is sent.
                 if leader.signs.sent.is_none() && !leader.terms.has_backup {
                     return Poll::Pending;
                 }
-                timer.as_mut().poll(cx).map(|()| Event::TimeToLook)
+                timer.as_mut().poll(cx).map(|()| RaceEvent::TimeToLook)
             });
             match (event.await, rival.take()) {
-                (Event::LeaderEnded(result), None) => return self.land(leader, result),
-                (Event::LeaderEnded(result), Some(rival)) => match self.land(leader, result) {
+                (RaceEvent::LeaderEnded(result), None) => return self.land(leader, result),
+                (RaceEvent::LeaderEnded(result), Some(rival)) => match self.land(leader, result) {
                     ControlFlow::Break(result) => {
                         return self.beat(result, rival.runner, Loss::Blameless);
                     }
@@ -76,7 +76,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                         leader = rival.runner;
                     }
                 },
-                (Event::RivalEnded(result), Some(rival)) => {
+                (RaceEvent::RivalEnded(result), Some(rival)) => {
                     let (source, earning) = (rival.source, rival.earning());
                     let loss = self.loss(rival.reason);
                     if let ControlFlow::Break(result) = self.land(rival.runner, result) {
@@ -140,10 +140,10 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     /// The next untried member, else one that may be asked again, else the leader's own.
     fn challenger(
         &mut self,
-        own: &'a Member<Req, Res>,
+        own: &'a ChainMember<Req, Res>,
         reason: Overdue,
         may_repeat: &mut impl FnMut() -> bool,
-    ) -> Option<(&'a Member<Req, Res>, Past)> {
+    ) -> Option<(&'a ChainMember<Req, Res>, Past)> {
         if let Some(member) = self.untried.pop_front() {
             return Some((member, self.past));
         }
@@ -158,7 +158,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                 return Some((benched.member, Past::Retried));
             }
         }
-        // A silent member outranks this reason, so it is never its own rival.
+        // A silent member's reason is `Silent`, never `TooLong`, so it is not sent a second call.
         let is_alone = self.benched.iter().all(|it| it.until > now + SOON);
         (reason == Overdue::TooLong && is_alone && may_repeat()).then_some((own, Past::Retried))
     }
@@ -193,7 +193,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         mut result: Result<Res, Error>,
         mut loser: Runner<'a, Req, Res>,
         loss: Loss,
-    ) -> Step<Res> {
+    ) -> WalkStep<Res> {
         let classifier = &*self.chain.classifier;
         let mut lost = Judged::new(classifier, Err::<Res, _>(loser.cancel(loss)));
         let attempts = attempts_of(classifier, &loser.member.name, &mut lost);

@@ -68,7 +68,7 @@ pub struct Rivals {
     after: Option<Duration>,
     share_of_deadline: f64,
     pay: Option<Pay>,
-    allowance: Arc<Mutex<Allowance>>,
+    allowance: Arc<Mutex<RivalAllowance>>,
 }
 
 tower_ai_core::opaque_debug!(Rivals);
@@ -85,13 +85,13 @@ pub(super) enum Overdue {
 /// What a rival earns for the allowance.
 #[derive(Clone, Copy)]
 pub(super) enum Earning {
-    /// It won, or never raced.
+    /// It won, or was never sent, so it only gets back what it cost.
     ItsPrice = 1,
     /// It showed that the member is at fault.
     Proof = 4,
 }
 
-struct Allowance {
+struct RivalAllowance {
     left: f64,
     updated: Option<Instant>,
     last_earning: Option<Instant>,
@@ -100,7 +100,7 @@ struct Allowance {
 impl Rivals {
     /// Goes by `latency`, which a [`LatencyLayer`](crate::latency::LatencyLayer) in the member feeds.
     pub fn new(latency: Latency) -> Self {
-        let allowance = Allowance {
+        let allowance = RivalAllowance {
             left: ALLOWANCE,
             updated: None,
             last_earning: None,

@@ -9,12 +9,12 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Bounded, Loss, Past, Signs, Situation};
 use tower_ai_core::{Deadline, Error, Patience, Rejection};
 
-use super::{Member, Route};
+use super::{ChainMember, Route};
 use crate::erased::{DynClassifier, IfUnready};
 
 /// The terms on which a member is asked.
 #[derive(Clone, Copy)]
-pub(super) struct Terms {
+pub(super) struct CallTerms {
     pub(super) deadline: Option<Deadline>,
     /// Another member has not been asked yet, so half of the time left is kept for it.
     pub(super) has_backup: bool,
@@ -24,8 +24,8 @@ pub(super) struct Terms {
 }
 
 pub(super) struct Runner<'a, Req, Res> {
-    pub(super) member: &'a Member<Req, Res>,
-    pub(super) terms: Terms,
+    pub(super) member: &'a ChainMember<Req, Res>,
+    pub(super) terms: CallTerms,
     pub(super) began: Instant,
     pub(super) signs: Signs,
     call: BoxFuture<'a, Result<Res, Error>>,
@@ -33,11 +33,11 @@ pub(super) struct Runner<'a, Req, Res> {
 
 impl<'a, Req: Send, Res: Send> Runner<'a, Req, Res> {
     pub(super) fn start(
-        member: &'a Member<Req, Res>,
+        member: &'a ChainMember<Req, Res>,
         classifier: &DynClassifier<Req, Res>,
         route: Option<&'a Route>,
         mut request: Req,
-        terms: Terms,
+        terms: CallTerms,
     ) -> Self {
         // A member with rivals is raced at that time, and any other is cut.
         let is_cut = terms.has_backup && member.rivals.is_none();

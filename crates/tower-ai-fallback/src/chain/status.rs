@@ -70,26 +70,26 @@ pub struct MemberStatus {
     pub rejected: u64,
 }
 
-pub(super) struct Journal {
+pub(super) struct ChainJournal {
     pub(super) listeners: Listeners<ChainEvent>,
-    members: Vec<Calls>,
+    members: Vec<MemberTallies>,
     fell_back: Tally,
     rivals: Tally,
     unanswered: Tally,
 }
 
-struct Calls {
+struct MemberTallies {
     member: Arc<str>,
     answered: Tally,
     failed: Tally,
     rejected: Tally,
 }
 
-impl Journal {
+impl ChainJournal {
     pub(super) fn new<'a>(name: &Arc<str>, members: impl Iterator<Item = &'a Arc<str>>) -> Self {
         let calls = |member: &Arc<str>| {
             let tally = |result| Tally::new(CALLS, name, &[("member", member), ("result", result)]);
-            Calls {
+            MemberTallies {
                 member: Arc::clone(member),
                 answered: tally("answered"),
                 failed: tally("failed"),
@@ -137,7 +137,7 @@ impl Journal {
     }
 
     pub(super) fn status(&self) -> ChainStatus {
-        let member = |calls: &Calls| MemberStatus {
+        let member = |calls: &MemberTallies| MemberStatus {
             name: Arc::clone(&calls.member),
             answered: calls.answered.get(),
             failed: calls.failed.get(),

@@ -19,42 +19,42 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Judged, Past, Situation, after};
 use tower_ai_core::{Deadline, Error, Outcome, Patience, Rejection, Verdict};
 
-use super::runner::{Runner, Terms};
-use super::{Inner, Member, Route};
-use crate::tour::Tour;
+use super::runner::{CallTerms, Runner};
+use super::{ChainInner, ChainMember, Route};
+use crate::outcomes::Outcomes;
 
 /// The least time before a member that gave no answer may be a rival.
 const BENCH_TIME: Duration = Duration::from_secs(1);
 
-/// The caller's result, or leave to go on.
-pub(super) type Step<Res> = ControlFlow<Result<Res, Error>>;
+/// `Break` holds the caller's result, and `Continue` means that the next member is to be asked.
+pub(super) type WalkStep<Res> = ControlFlow<Result<Res, Error>>;
 
 pub(super) struct Walk<'a, Req, Res> {
-    pub(super) chain: &'a Inner<Req, Res>,
+    pub(super) chain: &'a ChainInner<Req, Res>,
     pub(super) request: Req,
     pub(super) route: Option<&'a Route>,
     pub(super) deadline: Option<Deadline>,
     pub(super) past: Past,
-    pub(super) untried: VecDeque<&'a Member<Req, Res>>,
+    pub(super) untried: VecDeque<&'a ChainMember<Req, Res>>,
     /// Members that gave no answer, and might yet as a rival.
     pub(super) benched: Vec<Benched<'a, Req, Res>>,
     /// Members for the second pass, with the wait that each stated.
-    busy: Vec<(Option<Duration>, &'a Member<Req, Res>)>,
+    busy: Vec<(Option<Duration>, &'a ChainMember<Req, Res>)>,
     preferred: Option<&'a Arc<str>>,
-    tour: Tour<Res>,
+    outcomes: Outcomes<Res>,
     /// A member has just failed for the first time, and the retry layer may well have more luck.
     worth_a_retry: bool,
 }
 
 pub(super) struct Benched<'a, Req, Res> {
-    pub(super) member: &'a Member<Req, Res>,
+    pub(super) member: &'a ChainMember<Req, Res>,
     pub(super) until: Instant,
     /// It took the request and failed, so asking it again is a retry.
     pub(super) has_failed: bool,
 }
 
 pub(super) async fn walk<Req: Clone + Send, Res: Send>(
-    chain: &Inner<Req, Res>,
+    chain: &ChainInner<Req, Res>,
     request: Req,
     deadline: Option<Deadline>,
 ) -> Result<Res, Error> {
@@ -68,12 +68,12 @@ pub(super) async fn walk<Req: Clone + Send, Res: Send>(
     }
     let preferred = order.first().map(|member| &member.name);
     let doubted = preferred.filter(|_| chain.seeks_second_opinion);
-    let mut tour = doubted.map_or_else(Tour::new, Tour::with_second_opinion);
+    let mut outcomes = doubted.map_or_else(Outcomes::new, Outcomes::with_second_opinion);
     if let Some(route) = route {
         order.sort_by_key(|member| route.is_busy(&member.name));
         order.retain(|member| match route.objection(&member.name) {
             Some((error, at)) => {
-                tour.note(&member.name, error, at);
+                outcomes.note(&member.name, error, at);
                 false
             }
             None => true,
@@ -89,23 +89,23 @@ pub(super) async fn walk<Req: Clone + Send, Res: Send>(
         benched: Vec::new(),
         busy: Vec::new(),
         preferred,
-        tour,
+        outcomes,
         worth_a_retry: false,
     };
     match walk.run().await {
         ControlFlow::Break(result) => result,
         ControlFlow::Continue(()) => {
             let place = |name: &str| chain.members.iter().position(|it| *it.name == *name);
-            walk.tour
+            walk.outcomes
                 .sort_by_key(|name| (preferred.is_none_or(|it| **it != *name), place(name)));
             chain.journal.went_unanswered();
-            walk.tour.end(&*chain.classifier)
+            walk.outcomes.end(&*chain.classifier)
         }
     }
 }
 
 impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
-    async fn run(&mut self) -> Step<Res> {
+    async fn run(&mut self) -> WalkStep<Res> {
         while let Some(member) = self.untried.pop_front() {
             let has_choice =
                 !self.untried.is_empty() || !self.busy.is_empty() || self.worth_a_retry;
@@ -124,11 +124,11 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         ControlFlow::Continue(())
     }
 
-    async fn ask(&mut self, member: &'a Member<Req, Res>, has_choice: bool) -> Step<Res> {
+    async fn ask(&mut self, member: &'a ChainMember<Req, Res>, has_choice: bool) -> WalkStep<Res> {
         if let Some(deadline) = self.deadline.filter(|it| it.remaining().is_zero()) {
             // With no time to give, the member is not asked, and must not be blamed.
             let error = Deadline::after(deadline.length()).error();
-            self.tour.note(&member.name, error, deadline.instant());
+            self.outcomes.note(&member.name, error, deadline.instant());
             return ControlFlow::Continue(());
         }
         let mut runner = self.start(member, has_choice, self.past);
@@ -141,11 +141,11 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
 
     pub(super) fn start(
         &self,
-        member: &'a Member<Req, Res>,
+        member: &'a ChainMember<Req, Res>,
         has_choice: bool,
         past: Past,
     ) -> Runner<'a, Req, Res> {
-        let terms = Terms {
+        let terms = CallTerms {
             deadline: self.deadline,
             has_backup: !self.untried.is_empty(),
             has_choice,
@@ -160,7 +160,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         &mut self,
         runner: Runner<'a, Req, Res>,
         result: Result<Res, Error>,
-    ) -> Step<Res> {
+    ) -> WalkStep<Res> {
         let Runner { member, terms, .. } = runner;
         let (classifier, name) = (&*self.chain.classifier, &member.name);
         let judged = Judged::new(classifier, result);
@@ -170,7 +170,8 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             self.plan_return(member, &outcome, terms.has_choice);
             if outcome.verdict() == Verdict::Rejected {
                 if was_busy {
-                    // A rival may be turned away each second, which is no news.
+                    // A rival that a layer refused is tried again each second. Listing each
+                    // refusal would bury the real attempts.
                     return ControlFlow::Continue(());
                 }
             } else if let Some(route) = self.route {
@@ -186,13 +187,18 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         let is_preferred = self.preferred == Some(name);
         (self.chain.journal).call_ended(name, outcome.verdict(), is_preferred);
         let result = self
-            .tour
+            .outcomes
             .visit(classifier, &self.request, name, is_preferred, judged);
         result.map_or(ControlFlow::Continue(()), ControlFlow::Break)
     }
 
     /// Notes whether a member that gave no answer may be asked again in this walk.
-    fn plan_return(&mut self, member: &'a Member<Req, Res>, outcome: &Outcome, has_choice: bool) {
+    fn plan_return(
+        &mut self,
+        member: &'a ChainMember<Req, Res>,
+        outcome: &Outcome,
+        has_choice: bool,
+    ) {
         let wait = outcome.retry_after();
         self.busy.retain(|it| it.1.name != member.name);
         match outcome.rejection().filter(|_| has_choice) {

@@ -10,7 +10,7 @@ use tower_ai_core::{Attempt, Error, Report, Verdict};
 use super::Ticket;
 use crate::erased::DynClassifier;
 
-pub(super) struct Job<Req, Res> {
+pub(super) struct DeferredJob<Req, Res> {
     pub(super) id: u64,
     pub(super) request: Req,
     pub(super) expires: Instant,
@@ -22,7 +22,7 @@ pub(super) struct Job<Req, Res> {
     place: OwnedSemaphorePermit,
 }
 
-impl<Req, Res> Job<Req, Res> {
+impl<Req, Res> DeferredJob<Req, Res> {
     pub(super) fn new(
         id: u64,
         request: Req,
@@ -75,7 +75,7 @@ impl<Req, Res> Job<Req, Res> {
     }
 
     fn answer(self, result: Result<Res, Error>) {
-        // First, so that whoever holds the ticket finds the room it leaves.
+        // Free the place before answering, so that the ticket's holder can submit again at once.
         drop(self.place);
         let _ = self.reply.send(result);
     }

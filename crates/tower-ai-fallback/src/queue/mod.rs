@@ -20,7 +20,7 @@ use tower_service::Service;
 
 use crate::erased::{DynClassifier, Erased, IfUnready};
 pub use builder::QueueBuilder;
-use job::Job;
+use job::DeferredJob;
 pub use ticket::{Submitted, Ticket};
 pub use worker::Worker;
 
@@ -49,7 +49,7 @@ pub use worker::Worker;
 /// ```
 pub struct Queue<Req, Res> {
     backend: Arc<Backend<Req, Res>>,
-    jobs: mpsc::UnboundedSender<Job<Req, Res>>,
+    jobs: mpsc::UnboundedSender<DeferredJob<Req, Res>>,
 }
 
 tower_ai_core::opaque_debug!(Queue<Req, Res>);
@@ -125,7 +125,7 @@ impl<Req: Clone + Send + 'static, Res: Send + 'static> Queue<Req, Res> {
             return Err(full);
         };
         let id = backend.tickets.fetch_add(1, Relaxed);
-        let (mut job, ticket) = Job::new(id, request, backend.max_age, place);
+        let (mut job, ticket) = DeferredJob::new(id, request, backend.max_age, place);
         job.put_off(&*backend.classifier, judged);
         self.jobs.send(job).map_err(|_| ticket::shut_down())?;
         Ok(Submitted::Deferred(ticket))

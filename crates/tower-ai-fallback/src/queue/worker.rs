@@ -13,8 +13,8 @@ use tower_ai_core::{Deadline, Error, Verdict};
 
 use super::Backend;
 use super::backlog::Backlog;
-use super::job::Job;
-use super::pace::Pace;
+use super::job::DeferredJob;
+use super::pace::DrainPace;
 
 /// Runs a [`Queue`](super::Queue)'s deferred requests. Spawn its [`run`](Self::run).
 ///
@@ -24,14 +24,14 @@ use super::pace::Pace;
 #[must_use = "deferred requests run only while the worker does"]
 pub struct Worker<Req, Res> {
     pub(super) backend: Arc<Backend<Req, Res>>,
-    pub(super) inbox: mpsc::UnboundedReceiver<Job<Req, Res>>,
+    pub(super) inbox: mpsc::UnboundedReceiver<DeferredJob<Req, Res>>,
     pub(super) concurrency: usize,
 }
 
 tower_ai_core::opaque_debug!(Worker<Req, Res>);
 
-enum Event<Req, Res> {
-    Arrived(Job<Req, Res>),
+enum WorkerEvent<Req, Res> {
+    Arrived(DeferredJob<Req, Res>),
     Ran(u64, Option<Judged<Res>>),
     Stop,
 }
@@ -43,7 +43,7 @@ impl<Req: Clone, Res> Worker<Req, Res> {
     /// that were running, which may have reached the service.
     pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Vec<(u64, Req)> {
         let (backend, mut shutdown) = (Arc::clone(&self.backend), pin!(shutdown));
-        let (mut backlog, mut pace) = (Backlog::<Req, Res>::new(), Pace::new(Instant::now()));
+        let (mut backlog, mut pace) = (Backlog::<Req, Res>::new(), DrainPace::new(Instant::now()));
         let mut running = FuturesUnordered::new();
         loop {
             let now = Instant::now();
@@ -66,32 +66,32 @@ impl<Req: Clone, Res> Worker<Req, Res> {
             let is_idle = backlog.is_empty();
             let event = poll_fn(|cx| {
                 if shutdown.as_mut().poll(cx).is_ready() {
-                    return Poll::Ready(Event::Stop);
+                    return Poll::Ready(WorkerEvent::Stop);
                 }
                 if let Poll::Ready(Some((id, judged))) = running.poll_next_unpin(cx) {
-                    return Poll::Ready(Event::Ran(id, judged));
+                    return Poll::Ready(WorkerEvent::Ran(id, judged));
                 }
                 match self.inbox.poll_recv(cx) {
-                    Poll::Ready(Some(job)) => Poll::Ready(Event::Arrived(job)),
-                    Poll::Ready(None) if is_idle => Poll::Ready(Event::Stop),
+                    Poll::Ready(Some(job)) => Poll::Ready(WorkerEvent::Arrived(job)),
+                    Poll::Ready(None) if is_idle => Poll::Ready(WorkerEvent::Stop),
                     _ => Poll::Pending,
                 }
             });
             match Within::new(wake, event).await {
-                Some(Event::Stop) => break,
-                Some(Event::Arrived(job)) => {
+                Some(WorkerEvent::Stop) => break,
+                Some(WorkerEvent::Arrived(job)) => {
                     // Later arrivals leave the pace alone, or a stream of them would stall it.
                     if is_idle {
                         let now = Instant::now();
-                        pace = Pace::new(now);
+                        pace = DrainPace::new(now);
                         pace.slow_down(now, job.not_before.checked_duration_since(now));
                     }
                     backlog.push_back(job);
                 }
-                Some(Event::Ran(id, Some(judged))) => {
+                Some(WorkerEvent::Ran(id, Some(judged))) => {
                     self.settle(&mut backlog, &mut pace, id, judged);
                 }
-                Some(Event::Ran(_, None)) | None => {}
+                Some(WorkerEvent::Ran(_, None)) | None => {}
             }
         }
         self.inbox.close();
@@ -105,7 +105,7 @@ impl<Req: Clone, Res> Worker<Req, Res> {
     fn settle(
         &self,
         backlog: &mut Backlog<Req, Res>,
-        pace: &mut Pace,
+        pace: &mut DrainPace,
         id: u64,
         judged: Judged<Res>,
     ) {

@@ -12,10 +12,10 @@ const BATCH: usize = 20;
 
 /// How long a call runs before it is hedged. A `Duration` converts into a fixed one.
 #[derive(Clone, Debug)]
-pub struct HedgeDelay(Kind);
+pub struct HedgeDelay(DelayKind);
 
 #[derive(Clone, Debug)]
-enum Kind {
+enum DelayKind {
     Fixed(Duration),
     Observed(Arc<Mutex<Observed>>),
 }
@@ -41,7 +41,7 @@ impl HedgeDelay {
             unsorted: 0,
             delay: initial,
         };
-        Ok(Self(Kind::Observed(Arc::new(Mutex::new(observed)))))
+        Ok(Self(DelayKind::Observed(Arc::new(Mutex::new(observed)))))
     }
 
     /// The same setting with latencies of its own, for another kind of work.
@@ -49,23 +49,23 @@ impl HedgeDelay {
     #[must_use]
     pub fn apart(&self) -> Self {
         match &self.0 {
-            Kind::Fixed(_) => self.clone(),
-            Kind::Observed(observed) => {
+            DelayKind::Fixed(_) => self.clone(),
+            DelayKind::Observed(observed) => {
                 let observed = lock(observed).clone();
-                Self(Kind::Observed(Arc::new(Mutex::new(observed))))
+                Self(DelayKind::Observed(Arc::new(Mutex::new(observed))))
             }
         }
     }
 
     pub(super) fn get(&self) -> Duration {
         match &self.0 {
-            Kind::Fixed(delay) => *delay,
-            Kind::Observed(observed) => lock(observed).delay,
+            DelayKind::Fixed(delay) => *delay,
+            DelayKind::Observed(observed) => lock(observed).delay,
         }
     }
 
     pub(super) fn observe(&self, latency: Duration) {
-        let Kind::Observed(observed) = &self.0 else {
+        let DelayKind::Observed(observed) = &self.0 else {
             return;
         };
         let mut observed = lock(observed);
@@ -84,6 +84,6 @@ impl HedgeDelay {
 
 impl From<Duration> for HedgeDelay {
     fn from(delay: Duration) -> Self {
-        Self(Kind::Fixed(delay))
+        Self(DelayKind::Fixed(delay))
     }
 }

@@ -8,7 +8,7 @@ use tower_ai_core::kit::{Judged, after};
 use tower_ai_core::{BoxError, Classify, Error, Repeat, Verdict};
 use tower_service::Service;
 
-use super::Parts;
+use super::HedgeParts;
 use crate::Event;
 use crate::release::release_reply;
 
@@ -27,7 +27,7 @@ pin_project! {
         failed: Option<Box<Judged<Res>>>,
         request: Option<Req>,
         started: Instant,
-        parts: Arc<Parts<S>>,
+        parts: Arc<HedgeParts<S>>,
         classifier: C,
     }
 }
@@ -35,7 +35,7 @@ pin_project! {
 tower_ai_core::opaque_debug!(ResponseFuture<S, F, C, Req, Res>);
 
 impl<S, F, C, Req, Res> ResponseFuture<S, F, C, Req, Res> {
-    pub(super) fn new(first: F, request: Req, parts: Arc<Parts<S>>, classifier: C) -> Self {
+    pub(super) fn new(first: F, request: Req, parts: Arc<HedgeParts<S>>, classifier: C) -> Self {
         parts.policy.credit_for_hedge();
         Self {
             first: Some(first),

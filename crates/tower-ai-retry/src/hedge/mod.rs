@@ -80,7 +80,7 @@ impl<S: Clone, C: Clone> Layer<S> for HedgeLayer<C> {
             policy,
             classifier,
         } = self.clone();
-        let parts = Arc::new(Parts {
+        let parts = Arc::new(HedgeParts {
             delay,
             policy,
             spare: Spare::new(inner.clone()),
@@ -93,7 +93,7 @@ impl<S: Clone, C: Clone> Layer<S> for HedgeLayer<C> {
     }
 }
 
-struct Parts<S> {
+struct HedgeParts<S> {
     delay: HedgeDelay,
     policy: RetryPolicy,
     spare: Spare<S>,
@@ -103,7 +103,7 @@ struct Parts<S> {
 #[derive(Clone)]
 pub struct HedgeService<S, C = Plain> {
     inner: S,
-    parts: Arc<Parts<S>>,
+    parts: Arc<HedgeParts<S>>,
     classifier: C,
 }
 

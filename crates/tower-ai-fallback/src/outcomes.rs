@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use tower_ai_core::kit::Judged;
 use tower_ai_core::{Attempt, Classify, Error, Source, Verdict};
 
-pub(crate) struct Tour<Res> {
+pub(crate) struct Outcomes<Res> {
     failures: Vec<(Arc<str>, Error, Instant)>,
     attempts: Vec<Attempt>,
     /// A later member's reply that called the request invalid, to return if nobody answers.
@@ -16,7 +16,7 @@ pub(crate) struct Tour<Res> {
     doubted: Option<Arc<str>>,
 }
 
-impl<Res> Tour<Res> {
+impl<Res> Outcomes<Res> {
     pub(crate) fn new() -> Self {
         Self {
             failures: Vec::new(),
@@ -27,7 +27,7 @@ impl<Res> Tour<Res> {
         }
     }
 
-    /// A tour in which a tentative `Invalid` stands only if nobody shows it to be wrong.
+    /// With these, a tentative `Invalid` stands only if nobody shows it to be wrong.
     pub(crate) fn with_second_opinion(preferred: &Arc<str>) -> Self {
         Self {
             doubted: Some(Arc::clone(preferred)),
@@ -35,7 +35,7 @@ impl<Res> Tour<Res> {
         }
     }
 
-    /// Takes a member's result, and returns the caller's if the tour ends here.
+    /// Takes a member's result, and returns the caller's if no further member is to be asked.
     ///
     /// Only the preferred member's word that a request is invalid is final, since a later one may
     /// refuse what the first accepts.
