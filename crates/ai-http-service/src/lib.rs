@@ -28,6 +28,7 @@
 mod chat;
 mod classify;
 mod compact;
+mod credentials;
 mod dialect;
 mod embedding;
 mod endpoint;
@@ -50,6 +51,7 @@ pub use chat::{
     StreamRequest, ToolCall, ToolCallDelta, ToolChoice,
 };
 pub use classify::Ai;
+pub use credentials::{Credential, Credentials, Unsigned};
 pub use dialect::{Api, Counting};
 pub use embedding::{EmbeddingReply, EmbeddingRequest};
 pub use endpoint::{Endpoint, EndpointBuilder};

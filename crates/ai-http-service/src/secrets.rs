@@ -14,25 +14,31 @@ const DISTINCTIVE: usize = 8;
 
 const KEY_HEADERS: [&str; 4] = ["authorization", "api-key", "x-api-key", "x-goog-api-key"];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Secrets(Vec<String>);
 
 impl Secrets {
     /// The query's values, and those of the headers that carry keys or are marked sensitive.
     pub(crate) fn of(uri: &Uri, headers: &HeaderMap) -> Self {
         let mut secrets = Self::default();
+        for (_, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
+            secrets.add(&value);
+        }
+        for pair in uri.query().unwrap_or_default().split('&') {
+            secrets.add(pair.split_once('=').map_or(pair, |(_, value)| value));
+        }
+        secrets.and(headers)
+    }
+
+    /// These, and those in `headers`.
+    pub(crate) fn and(&self, headers: &HeaderMap) -> Self {
+        let mut secrets = self.clone();
         for (name, value) in headers {
             if value.is_sensitive() || KEY_HEADERS.contains(&name.as_str()) {
                 let value = String::from_utf8_lossy(value.as_bytes());
                 let scheme = ["Bearer ", "bearer ", "Basic "].iter();
                 secrets.add(scheme.fold(&*value, |value, scheme| value.trim_start_matches(scheme)));
             }
-        }
-        for (_, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
-            secrets.add(&value);
-        }
-        for pair in uri.query().unwrap_or_default().split('&') {
-            secrets.add(pair.split_once('=').map_or(pair, |(_, value)| value));
         }
         secrets
             .0

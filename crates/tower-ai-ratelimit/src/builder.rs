@@ -130,7 +130,9 @@ impl LimiterBuilder {
         limiter.configure(&Settings::default())
     }
 
-    fn check(&self) -> Result<(), SettingError> {
+    /// Says whether [`build`](Self::build) would succeed.
+    #[doc(hidden)]
+    pub fn check(&self) -> Result<(), SettingError> {
         self.tuning.check()?;
         let is_valid = self.default_in_flight != Some(0);
         SettingError::check(is_valid, "default_in_flight", "must be at least 1")

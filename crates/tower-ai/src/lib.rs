@@ -44,8 +44,8 @@ pub mod reqwest;
 pub mod rig;
 
 pub use ai_http_service::{
-    Api, ChatReply, ChatRequest, ChatStream, Delta, EmbeddingReply, EmbeddingRequest, FinishReason,
-    Price, SizeLimits, StreamRequest, Timeouts, ToolCall,
+    Api, ChatReply, ChatRequest, ChatStream, Credential, Credentials, Delta, EmbeddingReply,
+    EmbeddingRequest, FinishReason, Price, SizeLimits, StreamRequest, Timeouts, ToolCall,
 };
 pub use client::{
     Account, Client, ClientBuilder, Preset, Provider, Record, RecordedAttempt, Tenant, UnknownModel,

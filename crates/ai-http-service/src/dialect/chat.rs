@@ -26,6 +26,7 @@ pub(crate) struct Chat<'a> {
     pub(crate) cap: Option<u32>,
     pub(crate) cap_field: &'a str,
     pub(crate) stream: bool,
+    pub(crate) is_on_vertex: bool,
     pub(crate) notes: Notes,
 }
 

@@ -23,6 +23,7 @@ use crate::error::unsent;
 use crate::fields::Fields;
 use crate::read::document::Document;
 use crate::read::{Fault, Reader};
+pub(crate) use anthropic::vertex;
 pub(crate) use chat::{Chat, Notes};
 pub(crate) use openai::echoes;
 

@@ -9,15 +9,18 @@ use serde_json::Value;
 use tower_ai_core::{BoxError, SettingError, opaque_debug};
 use tower_service::Service;
 
-use super::key::Key;
+use super::key::{Key, Opened, header_value};
+use super::key_file::KeyFile;
 use super::own::{Answerer, answerer};
 use super::sender::{Sender, sender};
+use super::signing::Signer;
 use super::{Endpoint, Inner};
+use crate::dialect::vertex;
 use crate::fields::{CAP_NAMES, Fields};
 use crate::inspect::Rules;
 use crate::quirks::Host;
 use crate::secrets::Secrets;
-use crate::{Api, ChatReply, ChatRequest, Price, SizeLimits, Timeouts, Transport};
+use crate::{Api, ChatReply, ChatRequest, Credentials, Price, SizeLimits, Timeouts, Transport};
 
 /// The settings of an [`Endpoint`].
 #[derive(Clone)]
@@ -134,6 +137,19 @@ impl EndpointBuilder {
     /// Sets the key. By default none is sent, as suits a local server.
     pub fn key(mut self, key: impl Into<String>) -> Self {
         self.key = Some(Key::Given(key.into()));
+        self
+    }
+
+    /// Reads the key from this file: when the endpoint is built, every 5 s that it is in use, and
+    /// when the provider refuses the key. While the file is missing or empty, the last key is used.
+    pub fn key_from_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
+        self.key = Some(Key::File(KeyFile::new(path.into())));
+        self
+    }
+
+    /// Gets tokens or signatures from an async source, in place of a key.
+    pub fn credentials(mut self, credentials: Credentials) -> Self {
+        self.key = Some(Key::Source(credentials));
         self
     }
 
@@ -260,12 +276,13 @@ impl EndpointBuilder {
         self.rules.limits.check()?;
         self.rules.price.as_ref().map_or(Ok(()), Price::check)?;
 
-        let [chat, stream, embeddings] = self
-            .api
-            .dialect()
-            .paths(model, embedding_model)
-            .map(|path| self.uri(&path));
-        let (chat, headers) = (chat?, self.all_headers()?);
+        let paths = match self.is_on_vertex() {
+            true => vertex::paths(model),
+            false => self.api.dialect().paths(model, embedding_model),
+        };
+        let [chat, stream, embeddings] = paths.map(|path| self.uri(&path));
+        let (chat, mut headers) = (chat?, self.all_headers()?);
+        let signer = self.authorize(&mut headers)?;
         let host = match &self.host_rules {
             Some(name) => Host::named(name)?,
             None => Host::at(chat.host().unwrap_or_default()),
@@ -276,6 +293,8 @@ impl EndpointBuilder {
         Ok(Inner {
             host: host.map(|host| host.name),
             quirks: Mutex::new(quirks.unwrap_or_default().into()),
+            is_on_vertex: self.is_on_vertex(),
+            signer,
             base_has_operation: self.base_has_operation(),
             name: self.name.as_str().into(),
             api: self.api,
@@ -395,25 +414,40 @@ impl EndpointBuilder {
             let (name, value) = secret_header("headers", name, value.trim())?;
             headers.insert(name, value);
         }
-        if let Some(key) = &self.key {
-            let name = self
-                .key_header
-                .as_deref()
-                .unwrap_or(self.api.dialect().key_header());
-            let scheme = if name.eq_ignore_ascii_case("authorization") {
-                "Bearer "
-            } else {
-                ""
-            };
-            let (name, value) =
-                secret_header("key_header", name, &format!("{scheme}{}", key.read()?))?;
-            headers.insert(name, value);
-        }
         Ok(headers)
+    }
+
+    /// Puts a fixed key among `headers`, or returns what will add a changing one to each request.
+    fn authorize(&self, headers: &mut HeaderMap) -> Result<Option<Signer>, SettingError> {
+        let name = match &self.key_header {
+            Some(name) => name,
+            None if self.is_on_vertex() => "authorization",
+            None => self.api.dialect().key_header(),
+        };
+        let header = |key: &str| secret_header("key_header", name, &header_value(name, key));
+        match self.key.as_ref().map(Key::open).transpose()? {
+            Some(Opened::Changing(credentials)) => {
+                let (key_header, _) = header("")?;
+                return Ok(Some(Signer {
+                    credentials,
+                    key_header,
+                }));
+            }
+            Some(Opened::Fixed(key)) => {
+                let (name, value) = header(&key)?;
+                headers.insert(name, value);
+            }
+            None => {}
+        }
+        Ok(None)
+    }
+
+    fn is_on_vertex(&self) -> bool {
+        self.api == Api::Anthropic && vertex::is_at(&self.base_url)
     }
 }
 
-fn secret_header(
+pub(super) fn secret_header(
     setting: &str,
     name: &str,
     value: &str,

@@ -16,6 +16,7 @@ use crate::inspect::{Clock, Judge, Source};
 use crate::quirks::{Objection, Quirk};
 use crate::read::Reader;
 use crate::reasoning::Keeper;
+use crate::secrets::Secrets;
 use crate::{ChatRequest, EmbeddingRequest, ProviderError};
 
 /// Most servers name one fault at a time. This is enough for a stream from another provider's tool
@@ -30,9 +31,12 @@ pub(super) struct Accepted {
     pub(super) warnings: Vec<String>,
 }
 
+/// A response whose status is a success, or else why there is none.
+pub(super) type Sent = Result<(Judge, Source<ReplyBody>), Refused>;
+
 /// A failure, with the body that the server sent, if it sent one.
-struct Refused {
-    error: Error,
+pub(super) struct Refused {
+    pub(super) error: Error,
     body: Vec<u8>,
 }
 
@@ -146,30 +150,38 @@ impl Endpoint {
             cap: self.cap(request, own),
             cap_field: &self.0.cap_field,
             stream,
+            is_on_vertex: self.0.is_on_vertex,
             notes: Notes::default(),
         };
         Ok((self.api().chat(&chat)?, chat.notes))
     }
 
-    /// Sends a request, and returns the response if its status is a success.
-    async fn send(
-        &self,
-        uri: &Uri,
-        body: Bytes,
-        clock: Clock,
-    ) -> Result<(Judge, Source<ReplyBody>), Refused> {
-        let mut request = Request::new(Full::new(body));
+    async fn send(&self, uri: &Uri, body: Bytes, clock: Clock) -> Sent {
+        let mut request = Request::new(body);
         *request.method_mut() = Method::POST;
         *request.uri_mut() = uri.clone();
         *request.headers_mut() = self.0.headers.clone();
+        match &self.0.signer {
+            // Boxed, so that every other call's future stays small.
+            Some(signer) => Box::pin(self.send_signed(signer, request, clock)).await,
+            None => {
+                self.transmit(request, Arc::clone(&self.0.secrets), clock)
+                    .await
+            }
+        }
+    }
 
-        let response = clock.run((self.0.sender)(request)).await?;
-        let (head, body) = response
-            .map_err(|error| self.0.secrets.clean(error))?
-            .into_parts();
+    pub(super) async fn transmit(
+        &self,
+        request: Request<Bytes>,
+        secrets: Arc<Secrets>,
+        clock: Clock,
+    ) -> Sent {
+        let response = clock.run((self.0.sender)(request.map(Full::new))).await?;
+        let (head, body) = response.map_err(|error| secrets.clean(error))?.into_parts();
         let judge = Judge {
             rules: self.0.rules,
-            secrets: Arc::clone(&self.0.secrets),
+            secrets,
             status: head.status,
             headers: head.headers,
         };

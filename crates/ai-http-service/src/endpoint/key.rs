@@ -2,10 +2,20 @@ use std::env::{self, VarError};
 
 use tower_ai_core::SettingError;
 
+use super::key_file::KeyFile;
+use crate::Credentials;
+
 #[derive(Clone)]
 pub(super) enum Key {
     Given(String),
     FromEnv(String),
+    File(KeyFile),
+    Source(Credentials),
+}
+
+pub(super) enum Opened {
+    Fixed(String),
+    Changing(Credentials),
 }
 
 impl Key {
@@ -13,44 +23,57 @@ impl Key {
         match self {
             Self::Given(_) => "key",
             Self::FromEnv(_) => "api_key_env",
+            Self::File(_) => "api_key_file",
+            Self::Source(_) => "credentials",
         }
     }
 
-    pub(super) fn read(&self) -> Result<String, SettingError> {
-        let variable = match self {
-            Self::Given(key) => {
-                return tidy(key).map_err(|problem| SettingError::new("key", problem));
-            }
-            Self::FromEnv(variable) => variable,
-        };
-        // What does not look like a variable's name may be the key itself, so it is not quoted.
-        let is_name = variable
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
-        let is_mixed =
-            variable.contains(char::is_lowercase) && variable.contains(char::is_uppercase);
-        let key = match env::var(variable) {
-            Ok(key) => tidy(&key),
-            Err(VarError::NotUnicode(_)) => Err(MALFORMED),
-            Err(VarError::NotPresent) if is_name && !(is_mixed && variable.len() > 30) => {
-                Err("is not set")
-            }
-            Err(VarError::NotPresent) => {
-                return Err(SettingError::new(
-                    "api_key_env",
-                    "must name an environment variable, not hold a key",
-                ));
-            }
-        };
-        key.map_err(|problem| {
-            SettingError::new("api_key_env", format!("names {variable}, which {problem}"))
-        })
+    pub(super) fn open(&self) -> Result<Opened, SettingError> {
+        let malformed = |problem| SettingError::new("key", problem);
+        match self {
+            Self::Given(key) => tidy(key).map(Opened::Fixed).map_err(malformed),
+            Self::FromEnv(variable) => from_env(variable).map(Opened::Fixed),
+            Self::File(file) => file.open().map(Opened::Changing),
+            Self::Source(credentials) => Ok(Opened::Changing(credentials.clone())),
+        }
     }
+}
+
+/// A key as the header called `name` carries it.
+pub(super) fn header_value(name: &str, key: &str) -> String {
+    match name.eq_ignore_ascii_case("authorization") {
+        true => format!("Bearer {key}"),
+        false => key.to_owned(),
+    }
+}
+
+fn from_env(variable: &str) -> Result<String, SettingError> {
+    // What does not look like a variable's name may be the key itself, so it is not quoted.
+    let is_name = variable
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    let is_mixed = variable.contains(char::is_lowercase) && variable.contains(char::is_uppercase);
+    let key = match env::var(variable) {
+        Ok(key) => tidy(&key),
+        Err(VarError::NotUnicode(_)) => Err(MALFORMED),
+        Err(VarError::NotPresent) if is_name && !(is_mixed && variable.len() > 30) => {
+            Err("is not set")
+        }
+        Err(VarError::NotPresent) => {
+            return Err(SettingError::new(
+                "api_key_env",
+                "must name an environment variable, not hold a key",
+            ));
+        }
+    };
+    key.map_err(|problem| {
+        SettingError::new("api_key_env", format!("names {variable}, which {problem}"))
+    })
 }
 
 const MALFORMED: &str = "has a space, a quote or a character that is not printable ASCII";
 
-fn tidy(key: &str) -> Result<String, &'static str> {
+pub(super) fn tidy(key: &str) -> Result<String, &'static str> {
     match key.trim_start_matches('\u{feff}').trim() {
         "" => Err("is empty"),
         key if key

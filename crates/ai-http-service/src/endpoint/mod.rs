@@ -1,9 +1,11 @@
 mod builder;
 mod exchange;
 mod key;
+mod key_file;
 mod own;
 mod sender;
 mod service;
+mod signing;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -22,6 +24,7 @@ pub use builder::EndpointBuilder;
 use own::Answerer;
 pub(crate) use sender::ReplyBody;
 use sender::Sender;
+use signing::Signer;
 
 /// One provider as a service, with no resilience of its own. Clones share its connections.
 ///
@@ -41,6 +44,9 @@ struct Inner {
     stream: Uri,
     embeddings: Uri,
     headers: HeaderMap,
+    /// It adds a credential that can change. A fixed key is among the headers.
+    signer: Option<Signer>,
+    is_on_vertex: bool,
     params: Fields,
     drop_params: Vec<String>,
     host: Option<&'static str>,

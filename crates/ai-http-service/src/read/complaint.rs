@@ -175,7 +175,8 @@ impl Complaint {
             300..400 | 401..=404 | 501 => Verdict::Unusable,
             413 => Verdict::Unfit,
             429 | 498 => Verdict::Throttled,
-            408 | 409 => Verdict::Transient,
+            // Bedrock gives a 424 when the model itself fails.
+            408 | 409 | 424 => Verdict::Transient,
             400..500 => Verdict::Invalid,
             _ => Verdict::Transient,
         }

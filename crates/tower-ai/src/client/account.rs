@@ -77,6 +77,10 @@ macro_rules! account_settings {
             key_from_env(variable: impl Into<String>);
             /// Sets the key.
             key(key: impl Into<String>);
+            /// Reads the key from this file, and again as it changes or when the provider refuses it.
+            key_from_file(path: impl Into<std::path::PathBuf>);
+            /// Gets tokens or signatures from an async source, in place of a key.
+            credentials(credentials: $crate::Credentials);
             /// Sends the key in this header, such as Azure's `api-key`.
             key_header(name: impl Into<String>);
             /// Sets a header on every request. Its value is treated as a secret.
@@ -235,7 +239,8 @@ impl Account {
             return Ok(limiter);
         };
         capacity.check_none_repeated(settings)?;
-        Ok(limiter.settings(settings))
+        let limiter = limiter.settings(settings);
+        limiter.check().map(|()| limiter)
     }
 }
 

@@ -143,7 +143,14 @@ fn api(name: Option<&str>) -> Result<Api, SettingError> {
 /// Applies the keys that an account and a provider have in common, to either.
 macro_rules! apply_account_keys {
     ($keys:ident, $target:expr => $type:ident) => {{
+        let has_one_key = $keys.api_key_env.is_none() || $keys.api_key_file.is_none();
+        SettingError::check(
+            has_one_key,
+            "api_key_file",
+            "cannot be beside `api_key_env`",
+        )?;
         let target = $target
+            .set($keys.api_key_file, $type::key_from_file)
             .set($keys.api_key_env, $type::key_from_env)
             .set($keys.key_header, $type::key_header)
             .set($keys.host_rules, $type::host_rules)

@@ -53,8 +53,12 @@ impl Config {
         let schema::File {
             account, provider, ..
         } = &mut config.0;
-        let of_accounts = account.iter_mut().map(|it| [&mut it.extra_ca]);
-        let of_providers = provider.iter_mut().map(|it| [&mut it.extra_ca]);
+        let of_accounts = account
+            .iter_mut()
+            .map(|it| [&mut it.extra_ca, &mut it.api_key_file]);
+        let of_providers = provider
+            .iter_mut()
+            .map(|it| [&mut it.extra_ca, &mut it.api_key_file]);
         for file in of_accounts.chain(of_providers).flatten().flatten() {
             *file = path.with_file_name("").join(&file);
         }

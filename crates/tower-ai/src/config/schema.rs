@@ -45,6 +45,7 @@ macro_rules! with_account_keys {
             $($own)*
             pub(super) api: Option<String>,
             pub(super) api_key_env: Option<String>,
+            pub(super) api_key_file: Option<PathBuf>,
             pub(super) key_header: Option<String>,
             #[serde(default)]
             pub(super) headers: BTreeMap<String, String>,

@@ -2,6 +2,7 @@
 
 mod read;
 mod thinking;
+pub(crate) mod vertex;
 mod write;
 
 use super::{Chat, Dialect, Written, unfit};

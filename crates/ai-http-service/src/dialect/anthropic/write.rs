@@ -22,7 +22,10 @@ const MANNER: Manner = Manner {
 
 pub(super) fn chat(chat: &Chat<'_>) -> Written {
     let mut plan = Plan::new(chat, &MANNER)?;
-    let mut body = object! {"model": chat.model};
+    let mut body = match chat.is_on_vertex {
+        true => object! {"anthropic_version": super::vertex::VERSION},
+        false => object! {"model": chat.model},
+    };
     body.set("max_tokens", chat.cap.map(Value::from));
     body.set("stream", chat.stream.then_some(Value::Bool(true)));
     body.set("stop_sequences", plan.stop()?);

@@ -62,7 +62,7 @@ impl Dialect {
             "completions" if path.ends_with("/chat/completions") => (Self::OpenAi, Some(Job::Chat)),
             "embeddings" => (Self::OpenAi, Some(Job::Embed)),
             "responses" => (Self::Responses, Some(Job::Chat)),
-            "messages" => (Self::Anthropic, Some(Job::Chat)),
+            "messages" | "rawPredict" | "streamRawPredict" => (Self::Anthropic, Some(Job::Chat)),
             "generateContent" | "streamGenerateContent" => (Self::Gemini, Some(Job::Chat)),
             "embedContent" | "batchEmbedContents" => (Self::Gemini, Some(Job::Embed)),
             _ => (Self::OpenAi, None),
