@@ -4,20 +4,20 @@ use std::convert::Infallible;
 
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::JsonRejection;
-use axum::extract::{FromRequest, Request, State};
+use axum::extract::{FromRequest, Path, Request, State};
 use axum::http::HeaderValue;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
 use axum::response::{AppendHeaders, IntoResponse, Response};
-use axum::routing::post;
-use axum::{Extension, Json, Router};
+use axum::routing::{get, post};
+use axum::{Json, Router};
 use futures_util::StreamExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use tower_ai::ai::RequestOptions;
+use serde_json::{Value, json};
 use tower_ai::{ChatRequest, Client, EmbeddingRequest, Report};
 
-use crate::caller::Tenant;
 use crate::error::ApiError;
+use crate::options::Options;
 
 /// The fields that the gateway reads itself.
 #[derive(Deserialize)]
@@ -51,16 +51,19 @@ pub(crate) fn routes(client: Client) -> anyhow::Result<Router> {
     Ok(Router::new()
         .route("/v1/chat/completions", post(chat))
         .route("/v1/embeddings", post(embeddings))
+        .route("/v1/models", get(models))
+        .route("/v1/models/{*name}", get(model))
         .with_state(client))
 }
 
 async fn chat(
     State(client): State<Client>,
-    Extension(tenant): Extension<Tenant>,
+    Options(mut options): Options,
     http: Request,
 ) -> Result<Response, ApiError> {
     let (call, mut request) = read::<ChatRequest>(http).await?;
-    *request.options_mut() = options(&client, call.model, tenant);
+    options.model = call.model;
+    *request.options_mut() = options;
     if call.stream != Some(true) {
         let reply = client.chat(request).await?;
         return Ok(marked(
@@ -87,11 +90,12 @@ async fn chat(
 
 async fn embeddings(
     State(client): State<Client>,
-    Extension(tenant): Extension<Tenant>,
+    Options(mut options): Options,
     http: Request,
 ) -> Result<Response, ApiError> {
     let (call, mut request) = read::<EmbeddingRequest>(http).await?;
-    *request.options_mut() = options(&client, call.model, tenant);
+    options.model = call.model;
+    *request.options_mut() = options;
     let reply = client.embed(request).await?;
     Ok(marked(
         reply.report(),
@@ -100,17 +104,31 @@ async fn embeddings(
     ))
 }
 
-fn options(client: &Client, model: Option<String>, Tenant(tenant): Tenant) -> RequestOptions {
-    let mut options = RequestOptions::default();
-    options.prefer = model.filter(|model| client.providers().any(|name| name == model));
-    options.tenant = Some(tenant);
-    options
+async fn models(State(client): State<Client>) -> Json<Value> {
+    let models: Vec<_> = client.models().iter().map(|name| describe(name)).collect();
+    Json(json!({"object": "list", "data": models}))
+}
+
+async fn model(
+    State(client): State<Client>,
+    Path(name): Path<String>,
+) -> Result<Json<Value>, ApiError> {
+    let known = client
+        .models()
+        .contains(&name)
+        .then(|| Json(describe(&name)));
+    known.ok_or_else(ApiError::unknown_model)
+}
+
+fn describe(model: &str) -> Value {
+    json!({"id": model, "object": "model", "created": 0, "owned_by": "gateway"})
 }
 
 /// Says who answered, whether that was the cache or the static answer, and any warnings.
 fn marked(report: &Report, warnings: &[String], answer: impl IntoResponse) -> Response {
     let source = report.source.as_ref();
-    let source = source.map(|source| [("x-ai-source", source.as_str())]);
+    let source =
+        source.and_then(|it| Some([("x-ai-source", HeaderValue::from_str(it.as_str()).ok()?)]));
     let degraded = report.is_degraded().then_some([("x-ai-degraded", "true")]);
     // A warning may quote a provider or a caller, and a header takes only plain ASCII.
     let plain = |text: &String| text.replace(|c: char| !c.is_ascii_graphic(), " ");

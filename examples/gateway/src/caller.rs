@@ -1,49 +1,76 @@
-//! Who may call, and whose cached answers they get.
+//! Who may call, and which tenant each caller is.
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use sha2::{Digest, Sha256};
-use subtle::{Choice, ConstantTimeEq};
+use subtle::ConstantTimeEq;
 
 use crate::error::ApiError;
 
-/// A hash of the caller's `Authorization` header.
-#[derive(Clone)]
+/// The name that the caller's token was given, or else a hash of the token.
+#[derive(Clone, PartialEq)]
 pub(crate) struct Tenant(pub(crate) String);
 
+impl Tenant {
+    fn unnamed(token: &[u8]) -> Self {
+        Self(digest(token).map(|byte| format!("{byte:02x}")).concat())
+    }
+}
+
+fn digest(token: &[u8]) -> [u8; 32] {
+    Sha256::digest(token.trim_ascii()).into()
+}
+
 /// The accepted tokens, as digests so that comparing them hides their lengths too.
-#[derive(Clone)]
-pub(crate) struct Tokens(Arc<[[u8; 32]]>);
+#[derive(Clone, Default)]
+pub(crate) struct Tokens(Arc<Vec<([u8; 32], Tenant)>>);
 
 impl Tokens {
-    /// With no variables, anyone may call.
-    pub(crate) fn from_env(variables: &[String]) -> anyhow::Result<Self> {
-        let digests = variables.iter().map(|variable| {
+    /// Each of `flags` is `VARIABLE` or `TENANT=VARIABLE`. With none, anyone may call.
+    pub(crate) fn from_env(flags: &[String]) -> anyhow::Result<Self> {
+        let mut tokens = Self::default();
+        for flag in flags {
+            let (name, variable) = match flag.rsplit_once('=') {
+                Some((name, variable)) => (Some(name.trim()), variable.trim()),
+                None => (None, &**flag),
+            };
+            anyhow::ensure!(name != Some(""), "{variable} has an empty tenant's name");
             let token = std::env::var(variable).unwrap_or_default();
-            let token = token.trim();
+            let token = token.trim().as_bytes();
             anyhow::ensure!(!token.is_empty(), "{variable} holds no token");
-            Ok(Sha256::digest(token).into())
-        });
-        Ok(Self(digests.collect::<Result<_, _>>()?))
-    }
-
-    fn accept(&self, authorization: &[u8]) -> bool {
-        let token = match authorization.split_at_checked("bearer ".len()) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => token,
-            _ => &[],
-        };
-        self.0.is_empty() || self.has(token)
+            let tenant = name.map_or_else(|| Tenant::unnamed(token), |it| Tenant(it.into()));
+            let is_its_own = tokens.owner(token).is_none_or(|owner| *owner == tenant);
+            anyhow::ensure!(is_its_own, "{variable} holds another tenant's token");
+            Arc::make_mut(&mut tokens.0).push((digest(token), tenant));
+        }
+        Ok(tokens)
     }
 
     pub(crate) fn has(&self, token: &[u8]) -> bool {
-        let given = Sha256::digest(token.trim_ascii());
-        let matches = self.0.iter().map(|known| known.ct_eq(&given));
-        matches.fold(Choice::from(0), |any, one| any | one).into()
+        self.owner(token).is_some()
+    }
+
+    fn owner(&self, token: &[u8]) -> Option<&Tenant> {
+        let given = digest(token);
+        let mut tokens = self.0.iter();
+        tokens.find_map(|(known, tenant)| bool::from(known.ct_eq(&given)).then_some(tenant))
+    }
+
+    fn tenant(&self, authorization: &[u8]) -> Option<Tenant> {
+        let token = match authorization.split_at_checked("bearer ".len()) {
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => Some(token),
+            _ => None,
+        };
+        match self.0.is_empty() {
+            true => Some(Tenant::unnamed(token.unwrap_or(authorization))),
+            false => self.owner(token?).cloned(),
+        }
     }
 }
 
@@ -55,12 +82,10 @@ pub(crate) async fn admit(
 ) -> Response {
     let header = request.headers_mut().remove(AUTHORIZATION);
     let authorization = header.as_ref().map_or(&[][..], |value| value.as_bytes());
-    if !tokens.accept(authorization) {
+    let Some(tenant) = tokens.tenant(authorization) else {
         let error = ApiError::new(StatusCode::UNAUTHORIZED, "missing or wrong bearer token");
         return ([(WWW_AUTHENTICATE, "Bearer")], error).into_response();
-    }
-    let digest = Sha256::digest(authorization);
-    let hex = digest.iter().map(|byte| format!("{byte:02x}")).collect();
-    request.extensions_mut().insert(Tenant(hex));
-    next.run(request).await
+    };
+    request.extensions_mut().insert(tenant.clone());
+    (Extension(tenant), next.run(request).await).into_response()
 }

@@ -1,10 +1,14 @@
 //! An OpenAI-compatible server over the providers in a config file.
 
 mod api;
+mod bounds;
 mod caller;
 mod error;
+mod log;
 mod operator;
+mod options;
 mod server;
+mod settings;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -14,19 +18,20 @@ use anyhow::Context;
 use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::{Router, middleware};
-use clap::Parser;
-use tower_ai::Config;
+use clap::{Parser, value_parser};
 
+use bounds::Bodies;
 use caller::Tokens;
 use error::ApiError;
 use server::Server;
+use settings::Settings;
 
 /// Serves OpenAI's chat and embeddings API from the first provider that answers.
 ///
 /// Exits with 0 once drained, 1 if requests were cut off, and 2 if it cannot start.
 #[derive(Parser)]
 struct Args {
-    /// The providers, as TOML.
+    /// The providers, models and tenants, as TOML. SIGHUP reads it again.
     #[arg(long, value_name = "FILE")]
     config: PathBuf,
     /// Where to listen, such as 127.0.0.1:8000. Port 0 picks a free one.
@@ -36,7 +41,8 @@ struct Args {
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
     /// Require the bearer token in this environment variable. Repeat it for each caller.
-    #[arg(long, value_name = "VARIABLE")]
+    /// With a tenant's name, that tenant's limits in the config apply.
+    #[arg(long, value_name = "[TENANT=]VARIABLE")]
     token_env: Vec<String>,
     /// Require the token in this variable for the status page and metrics, in place of a caller's.
     /// A browser asks for it as a password. It opens nothing else.
@@ -45,6 +51,15 @@ struct Args {
     /// The largest request body.
     #[arg(long, value_name = "BYTES", default_value_t = 16 << 20)]
     max_body_bytes: usize,
+    /// The most that all request bodies may take together. It is at least the largest.
+    #[arg(long, value_name = "BYTES", default_value_t = 256 << 20)]
+    max_buffered_bytes: usize,
+    /// The most connections from callers. Others wait to be accepted.
+    #[arg(long, value_name = "COUNT", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..1 << 28))]
+    max_connections: u32,
+    /// How long a caller may take to send a head or a body, or go without reading its answer.
+    #[arg(long, value_name = "SECONDS", default_value_t = 75, value_parser = value_parser!(u32).range(1..))]
+    caller_timeout_seconds: u32,
     /// How long requests in flight may go on after SIGTERM or Ctrl-C.
     #[arg(long, value_name = "SECONDS", default_value_t = 25)]
     drain_seconds: u64,
@@ -59,8 +74,12 @@ async fn main() -> ExitCode {
         .init();
 
     let drain = Duration::from_secs(args.drain_seconds);
-    let (code, error) = match start(&args).await {
-        Ok(server) => match server.run(drain).await {
+    let patience = Duration::from_secs(args.caller_timeout_seconds.into());
+    let (code, error) = match start(&args, patience).await {
+        Ok(server) => match server
+            .run(args.max_connections as usize, patience, drain)
+            .await
+        {
             Ok(()) => return ExitCode::SUCCESS,
             Err(error) => (1, error),
         },
@@ -70,27 +89,31 @@ async fn main() -> ExitCode {
     ExitCode::from(code)
 }
 
-async fn start(args: &Args) -> anyhow::Result<Server> {
+async fn start(args: &Args, patience: Duration) -> anyhow::Result<Server> {
     let tokens = Tokens::from_env(&args.token_env)?;
-    let mut config = Config::load(&args.config)?;
-    if let Some(url) = &args.redis {
-        config = config.redis(url);
-    }
-    let client = config.build()?;
+    let (file, redis) = (args.config.clone(), args.redis.clone());
+    let settings = Settings { file, redis };
+    let client = settings.read()?.build()?;
+    settings.reload_on_signal(client.clone())?;
 
+    let bodies = Bodies::new(args.max_body_bytes, args.max_buffered_bytes, patience);
     let status = operator::routes(client.health().clone())?;
     let (for_callers, for_operators) = match &args.operator_token_env {
         Some(variable) => (Router::new(), operator::guard(status, variable, &tokens)?),
         None => (status, Router::new()),
     };
     let app = for_callers
-        .merge(api::routes(client)?)
+        .merge(
+            api::routes(client)?
+                .route_layer(middleware::from_fn_with_state(bodies, bounds::buffer)),
+        )
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route"))
         .method_not_allowed_fallback(async || {
             ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong method for the route")
         })
-        .layer(DefaultBodyLimit::max(args.max_body_bytes))
+        .layer(DefaultBodyLimit::disable())
         .layer(middleware::from_fn_with_state(tokens, caller::admit))
+        .layer(middleware::from_fn(log::turned_away))
         .merge(for_operators);
     let server = Server::bind(&args.listen, app).await;
     server.with_context(|| format!("cannot listen on {}", args.listen))

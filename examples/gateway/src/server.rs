@@ -1,15 +1,25 @@
-//! Listening, and draining on a signal.
+//! Listening, bounds on connections, and draining on a signal.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
 use axum::Router;
-use axum::serve::ListenerExt;
+use axum::serve::Listener;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
-use tokio::net::TcpListener;
-use tokio::time::sleep;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Semaphore;
+use tokio::time::timeout;
+use tokio_io_timeout::TimeoutStream;
+
+/// What a connection may buffer each way, and so the longest head of a request.
+const BUFFER_BYTES: usize = 64 << 10;
 
 pub(crate) struct Server {
     listener: TcpListener,
@@ -31,18 +41,48 @@ impl Server {
     }
 
     /// Serves until a signal, then gives the requests in flight `drain` to end.
-    pub(crate) async fn run(self, drain: Duration) -> anyhow::Result<()> {
-        let stop = self.stop.shared();
-        // Nagle's algorithm would hold a stream's small events back. They arrive either way.
-        let listener = self.listener.tap_io(|socket| _ = socket.set_nodelay(true));
-        let serving = axum::serve(listener, self.app).with_graceful_shutdown(stop.clone());
-        tokio::select! {
-            served = serving => served.context("cannot serve"),
-            () = stop.then(|()| sleep(drain)) => {
-                anyhow::bail!("requests were cut off after {drain:?}: see --drain-seconds")
-            }
+    ///
+    /// This is `axum::serve` with the bounds that it lacks.
+    pub(crate) async fn run(
+        mut self,
+        max_connections: usize,
+        patience: Duration,
+        drain: Duration,
+    ) -> anyhow::Result<()> {
+        let places = Arc::new(Semaphore::new(max_connections));
+        let connections = GracefulShutdown::new();
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new())
+            .header_read_timeout(patience)
+            .max_buf_size(BUFFER_BYTES);
+        loop {
+            // With no place free, newcomers wait in the system's backlog.
+            let accept = async {
+                let place = Arc::clone(&places).acquire_owned().await;
+                (place, Listener::accept(&mut self.listener).await.0)
+            };
+            let (place, socket) = tokio::select! {
+                accepted = accept => accepted,
+                () = &mut self.stop => break,
+            };
+            let service = TowerToHyperService::new(self.app.clone());
+            let connection = http.serve_connection(io(socket, patience), service);
+            tokio::spawn(connections.watch(connection).map(|_| drop(place)));
         }
+        drop(self.listener);
+        let drained = timeout(drain, connections.shutdown()).await.ok();
+        drained
+            .with_context(|| format!("requests were cut off after {drain:?}: see --drain-seconds"))
     }
+}
+
+/// A caller that stops reading would otherwise keep its place in flight at the provider.
+fn io(socket: TcpStream, patience: Duration) -> impl hyper::rt::Read + hyper::rt::Write + Unpin {
+    // Nagle's algorithm would hold a stream's small events back. They arrive either way.
+    _ = socket.set_nodelay(true);
+    let mut socket = TimeoutStream::new(socket);
+    socket.set_write_timeout(Some(patience));
+    TokioIo::new(Box::pin(socket))
 }
 
 #[cfg(unix)]

@@ -17,7 +17,7 @@ fn retry_after(response: &Response) -> u64 {
 async fn a_malformed_request_is_refused_in_openais_shape() {
     let (mock, server) = mock(Reply::echo()).await;
     let gateway = Gateway::over(&server, "static_answer = 'Busy.'", "", &[]).await;
-    refusal(send(gateway.get("/v1/models")).await, 404).await;
+    refusal(send(gateway.get("/v1/files")).await, 404).await;
     refusal(send(gateway.get(CHAT)).await, 405).await;
     refusal(send(gateway.post("/metrics")).await, 405).await;
     // Any web page can make a browser post this, without asking first.

@@ -2,12 +2,15 @@
 #![cfg(unix)]
 
 mod answers;
+mod bounds;
 mod callers;
 mod errors;
 mod lifecycle;
+mod models;
 mod operator;
 mod python;
 mod replicas;
 #[cfg(target_os = "linux")]
 mod soak;
 mod support;
+mod tenants;

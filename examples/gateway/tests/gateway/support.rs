@@ -51,13 +51,14 @@ pub(crate) fn http() -> reqwest::Client {
 pub(crate) struct Gateway {
     pub(crate) address: String,
     process: Child,
+    config: NamedTempFile,
     log: NamedTempFile,
     http: reqwest::Client,
 }
 
 impl Gateway {
     pub(crate) async fn start(config: &str, args: &[&str]) -> Self {
-        let (mut command, _file) = command(config, "127.0.0.1:0");
+        let (mut command, config) = command(config, "127.0.0.1:0");
         let log = NamedTempFile::new().unwrap();
         command.stdout(Stdio::piped()).stderr(log.reopen().unwrap());
         let mut process = command.args(args).spawn().unwrap();
@@ -68,6 +69,7 @@ impl Gateway {
         Self {
             address: line.strip_prefix("listening on http://").unwrap().into(),
             process,
+            config,
             log,
             http: http(),
         }
@@ -110,6 +112,15 @@ impl Gateway {
     pub(crate) fn signal(&self, signal: Signal) {
         let id = Pid::from_raw(self.id().try_into().unwrap()).unwrap();
         kill_process(id, signal).unwrap();
+    }
+
+    /// Rewrites the config, and waits until the gateway has taken or refused it.
+    pub(crate) async fn reload(&self, config: &str) {
+        let reloads = || self.log().matches(" config").count();
+        let before = reloads();
+        std::fs::write(&self.config, config).unwrap();
+        self.signal(Signal::HUP);
+        until("it reloads", async || reloads() > before).await;
     }
 
     pub(crate) async fn exit_code(&mut self) -> Option<i32> {
