@@ -24,6 +24,7 @@ manual! {
     architecture: "docs/architecture.md",
     commands: "docs/commands.md",
     configuration: "docs/configuration.md",
+    costs: "docs/costs.md",
     decisions: "docs/decisions.md",
     credentials: "docs/credentials.md",
     dialects: "docs/dialects.md",

@@ -8,11 +8,12 @@ use tokio::process::{Child, Command};
 use tokio::time::{sleep, timeout};
 use tower::ServiceExt;
 use tower_ai::breaker::State;
+use tower_ai::budget::BudgetSpent;
 use tower_ai::http::Http;
 use tower_ai::ratelimit::server::{Caller, CallerLimitLayer, Callers};
 use tower_ai::ratelimit::{Limiter, Limiters, Quota};
 use tower_ai::redis::Fleet;
-use tower_ai::{Client, Config, Error, Verdict};
+use tower_ai::{ChatRequest, Client, Config, Error, Verdict};
 use tower_ai_core::Rejection;
 use tower_ai_testkit::{MockProvider, Reply};
 
@@ -94,6 +95,39 @@ async fn two_clients_from_one_config_share_a_quota_and_a_circuit() {
         assert_eq!(refusal.rejection(), Some(Rejection::QuotaSpent));
     }
     assert_eq!(mock.calls(), 10);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_tenant_s_budget_outlives_the_client_that_spent_it() {
+    let (_redis, port) = start_redis();
+    let mock = MockProvider::new(Reply::echo().usage(0, 1000));
+    let provider = mock.listen().await.unwrap();
+    let config = format!(
+        "redis = 'redis://127.0.0.1:{port}'
+        redis_when_down = 'reject'
+        tenant = [{{ name = 'search', budget = {{ dollars = 3, per = '30d' }} }}]
+
+        [[provider]]
+        name = 'api'
+        base_url = '{}'
+        model = 'm'
+        price = {{ input = 0, output = 1000 }}",
+        provider.url()
+    );
+    let start = || config.parse::<Config>().unwrap().build().unwrap();
+    let request = || ChatRequest::from("hello").tenant("search");
+    for _ in 0..3 {
+        let ai = start();
+        until("it is paid for", async || ai.chat(request()).await.is_ok()).await;
+    }
+    let ai = start();
+    until("the budget is spent", async || {
+        let error = ai.chat(request()).await.unwrap_err();
+        error.downcast_ref::<BudgetSpent>().is_some()
+    })
+    .await;
+    assert_eq!(mock.calls(), 3);
 }
 
 #[tokio::test]

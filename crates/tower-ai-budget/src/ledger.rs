@@ -32,6 +32,8 @@ pub(crate) fn dollars(nanos: Nanos) -> f64 {
 
 pub(crate) struct SpendLog {
     period: Duration,
+    /// Where the slots are counted from.
+    origin: Option<Instant>,
     /// When each slot stops counting, and what it holds. The soonest is first.
     slots: VecDeque<(Instant, Nanos)>,
     /// Their sum.
@@ -42,6 +44,7 @@ impl SpendLog {
     pub(crate) fn new(period: Duration) -> Self {
         Self {
             period,
+            origin: None,
             slots: VecDeque::new(),
             spent: 0,
         }
@@ -73,14 +76,14 @@ impl SpendLog {
         let Some(left) = self.period.checked_sub(age).filter(|_| amount > 0) else {
             return;
         };
-        let (earliest, latest) = (after(now, left), after(now, left + self.period / SLOTS));
-        let at = self.slots.partition_point(|(expiry, _)| *expiry < earliest);
-        if self
-            .slots
-            .get(at)
-            .is_none_or(|(expiry, _)| *expiry > latest)
-        {
-            self.slots.insert(at, (latest, 0));
+        // On a grid, so that costs which are restored out of order share slots too.
+        let (earliest, length) = (after(now, left), self.period / SLOTS);
+        let origin = *self.origin.get_or_insert(now);
+        let into_slot = (earliest - origin).as_nanos() % length.as_nanos();
+        let expiry = earliest + (length - Duration::from_nanos(into_slot as u64));
+        let at = self.slots.partition_point(|slot| slot.0 < expiry);
+        if self.slots.get(at).is_none_or(|slot| slot.0 > expiry) {
+            self.slots.insert(at, (expiry, 0));
         }
         let slot = &mut self.slots[at].1;
         let amount = amount.min(Nanos::MAX - *slot);
@@ -102,5 +105,19 @@ impl SpendLog {
             spent < limit.into()
         };
         self.slots.iter().find(frees_enough).map(|slot| slot.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn costs_restored_newest_first_share_slots() {
+        let (now, mut ledger) = (Instant::now(), SpendLog::new(Duration::from_secs(10_000)));
+        for age in 0..10_000 {
+            ledger.add(now, Duration::from_secs(age), 1);
+        }
+        assert_eq!((ledger.slots.len(), ledger.spent(now)), (201, 10_000));
     }
 }

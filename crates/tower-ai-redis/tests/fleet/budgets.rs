@@ -27,6 +27,7 @@ fn stored(server: &Server) -> f64 {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_thousand_calls_on_four_replicas_spend_one_budget() {
     let server = Server::new(&[]).await;
     let budgets = server.fleets::<4>().await.map(|fleet| dollar(&fleet));
@@ -45,6 +46,7 @@ async fn a_thousand_calls_on_four_replicas_spend_one_budget() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_budget_outlives_its_process_and_the_server_s_memory() {
     let server = Server::new(&[]).await;
     pay(&dollar(&server.builder().build().unwrap()), 0.9, 0.75)
@@ -62,6 +64,7 @@ async fn a_budget_outlives_its_process_and_the_server_s_memory() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn what_a_dead_replica_set_aside_is_freed_and_what_it_paid_is_not() {
     let server = Server::new(&[]).await;
     let (seconds, _): (u64, u64) = server.query(&["TIME"]);
@@ -77,6 +80,7 @@ async fn what_a_dead_replica_set_aside_is_freed_and_what_it_paid_is_not() {
 }
 
 #[tokio::test]
+#[ignore = "needs redis-server"]
 async fn an_outage_follows_the_policy_and_its_costs_are_reported_afterwards() {
     for (policy, calls) in [
         (WhenDown::LocalShare, 4),
