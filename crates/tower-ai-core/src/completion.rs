@@ -10,16 +10,16 @@ type Callback = Box<dyn FnOnce(Option<&Outcome>, Option<Usage>) + Send>;
     clippy::large_enum_variant,
     reason = "every state ends, so a box would only add an allocation"
 )]
-enum State {
+enum CompletionState {
     Running {
         on_end: Vec<Callback>,
         /// `None` once there has been content.
         on_content: Option<Vec<Box<dyn FnOnce() + Send>>>,
     },
-    Ended(Ending),
+    Ended(LateVerdict),
 }
 
-struct Ending {
+struct LateVerdict {
     outcome: Option<Outcome>,
     /// The outcome's, or an estimate.
     usage: Option<Usage>,
@@ -41,7 +41,7 @@ struct Ending {
 /// assert_eq!(verdicts.try_recv(), Ok(Some(Verdict::Transient)));
 /// ```
 #[derive(Clone)]
-pub struct Completion(Arc<Mutex<State>>);
+pub struct Completion(Arc<Mutex<CompletionState>>);
 
 /// Ends a [`Completion`]. Dropping it says that the caller abandoned the body.
 #[derive(Debug)]
@@ -61,7 +61,10 @@ impl Completion {
 
     fn start(on_content: Option<Vec<Box<dyn FnOnce() + Send>>>) -> (Completer, Self) {
         let on_end = Vec::new();
-        let completion = Self(Arc::new(Mutex::new(State::Running { on_end, on_content })));
+        let completion = Self(Arc::new(Mutex::new(CompletionState::Running {
+            on_end,
+            on_content,
+        })));
         (Completer(completion.clone()), completion)
     }
 
@@ -69,12 +72,12 @@ impl Completion {
     #[doc(hidden)]
     pub fn on_content(&self, callback: impl FnOnce() + Send + 'static) {
         match &mut *lock(&self.0) {
-            State::Running {
+            CompletionState::Running {
                 on_content: Some(callbacks),
                 ..
             } => return callbacks.push(Box::new(callback)),
-            State::Running { .. } => {}
-            State::Ended(..) => return,
+            CompletionState::Running { .. } => {}
+            CompletionState::Ended(..) => return,
         }
         callback();
     }
@@ -91,8 +94,8 @@ impl Completion {
         callback: impl FnOnce(Option<&Outcome>, Option<Usage>) + Send + 'static,
     ) {
         let (outcome, usage) = match &mut *lock(&self.0) {
-            State::Running { on_end, .. } => return on_end.push(Box::new(callback)),
-            State::Ended(ending) => (ending.outcome, ending.usage),
+            CompletionState::Running { on_end, .. } => return on_end.push(Box::new(callback)),
+            CompletionState::Ended(ending) => (ending.outcome, ending.usage),
         };
         callback(outcome.as_ref(), usage);
     }
@@ -100,19 +103,19 @@ impl Completion {
     /// What went wrong, in words, if the body has ended with [`Completer::fail`].
     pub fn failure(&self) -> Option<String> {
         match &*lock(&self.0) {
-            State::Running { .. } => None,
-            State::Ended(ending) => ending.failure.clone(),
+            CompletionState::Running { .. } => None,
+            CompletionState::Ended(ending) => ending.failure.clone(),
         }
     }
 
     fn end(&self, outcome: Option<Outcome>, estimate: Option<Usage>, failure: Option<String>) {
         let usage = outcome.and_then(|it| it.usage()).or(estimate);
         let mut state = lock(&self.0);
-        let State::Running { on_end, .. } = &mut *state else {
+        let CompletionState::Running { on_end, .. } = &mut *state else {
             return;
         };
         let callbacks = std::mem::take(on_end);
-        *state = State::Ended(Ending {
+        *state = CompletionState::Ended(LateVerdict {
             outcome,
             usage,
             failure,
@@ -128,8 +131,8 @@ impl Completer {
     #[cfg(feature = "grpc")]
     pub(crate) fn note_content(&self) {
         let callbacks = match &mut *lock(&self.0.0) {
-            State::Running { on_content, .. } => on_content.take(),
-            State::Ended(..) => None,
+            CompletionState::Running { on_content, .. } => on_content.take(),
+            CompletionState::Ended(..) => None,
         };
         callbacks.into_iter().flatten().for_each(|it| it());
     }

@@ -21,7 +21,7 @@ use tower_ai_core::Priority;
 pub struct Cost {
     pub(crate) tokens: u64,
     pub(crate) least: u64,
-    // These three are narrow because every call carries them.
+    // 32 bits each, to keep small a struct that every call copies.
     pub(crate) input: u32,
     pub(crate) output: u32,
     pub(crate) counted_as: u32,

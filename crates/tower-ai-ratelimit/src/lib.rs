@@ -30,7 +30,7 @@
 //!   they are then released over about 2 s.
 //! - Throttles with no hint slow the flow by their share, for as long as that makes them rarer. With
 //!   no success in the last 10 s, or after 40 in a row, each pauses all callers for 1 s.
-//! - What the service says remains is a further gate. Once that is spent, each call's share comes
+//! - What the service says remains is a further quota. Once that is spent, each call's share comes
 //!   back at the reset that its own reply stated. If that frees nothing, one caller goes ahead at
 //!   the last stated reset to learn the new figure.
 //! - In a learned wait of over a minute, one call goes each minute as a scout. Its success ends the wait.

@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Shared, lock};
 use tower_ai_core::{Deadline, Error, SettingError};
 
-use crate::machine::{BranchId, Receipt, TRUNK};
-use crate::queue::Place;
+use crate::machine::{AdmissionRecord, BranchId, TRUNK};
+use crate::queue::PlaceInLine;
 use crate::state::{Core, State, update};
 use crate::store::Store;
 use crate::{Cost, LimiterBuilder, Limits, Permit, Quota, Settings, Status};
@@ -84,7 +84,7 @@ impl Limiter {
         match self.admit(cost, |permit| permit) {
             Some(permit) => Ok(permit),
             None => {
-                Place::take(self.core.local(), self.branch, cost, Deadline::current())?
+                PlaceInLine::take(self.core.local(), self.branch, cost, Deadline::current())?
                     .wait()
                     .await
             }
@@ -141,7 +141,7 @@ impl Limiter {
         mut state: MutexGuard<'_, State>,
         now: Instant,
         cost: Cost,
-    ) -> Option<Receipt> {
+    ) -> Option<AdmissionRecord> {
         let is_free = state.is_clear && state.machine.is_free(now, self.branch, &cost);
         state.admitted += u64::from(is_free);
         is_free.then(|| state.machine.admit(now, self.branch, cost, false))

@@ -2,8 +2,8 @@ use tokio::time::Instant;
 use tower_ai_core::kit::Local;
 use tower_ai_core::{Allowances, Completion, Deadline, Error, Outcome, Verdict};
 
-use crate::machine::{Machine, Receipt, Settlement, tokens_used};
-use crate::queue::Place;
+use crate::machine::{AdmissionRecord, Machine, Settlement, tokens_used};
+use crate::queue::PlaceInLine;
 use crate::state::{Core, update};
 use crate::store::{Reservation, Tokens};
 
@@ -11,7 +11,7 @@ use crate::store::{Reservation, Tokens};
 #[must_use = "the place in flight is freed when this is dropped"]
 pub struct Permit {
     core: Local<Core>,
-    receipt: Receipt,
+    receipt: AdmissionRecord,
     /// Boxed again to be one word. A permit of over 128 bytes takes a call to `memcpy` to move.
     share: Option<Box<FleetShare>>,
     stage: Stage,
@@ -33,7 +33,7 @@ tower_ai_core::opaque_debug!(Permit);
 
 impl Permit {
     #[inline]
-    pub(crate) fn new(core: Local<Core>, receipt: Receipt) -> Self {
+    pub(crate) fn new(core: Local<Core>, receipt: AdmissionRecord) -> Self {
         core.admitted.increment();
         Self {
             core,
@@ -149,10 +149,10 @@ impl Permit {
     }
 
     /// Gives the share back and takes a new place in the queue.
-    pub(crate) fn requeue(self, deadline: Option<Deadline>) -> Result<Place, Error> {
-        let (core, Receipt { branch, cost, .. }) = (self.core.clone(), self.receipt);
+    pub(crate) fn requeue(self, deadline: Option<Deadline>) -> Result<PlaceInLine, Error> {
+        let (core, AdmissionRecord { branch, cost, .. }) = (self.core.clone(), self.receipt);
         drop(self);
-        Place::take(core, branch, cost, deadline)
+        PlaceInLine::take(core, branch, cost, deadline)
     }
 
     #[inline(never)]
@@ -197,7 +197,7 @@ fn learn(
     core: &Core,
     machine: &mut Machine,
     now: Instant,
-    receipt: &mut Receipt,
+    receipt: &mut AdmissionRecord,
     outcome: &Outcome,
 ) {
     let branch = machine.branch(receipt.branch);

@@ -9,25 +9,25 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Local, Within, lock};
 use tower_ai_core::{Deadline, Error};
 
-use crate::line::{Ticket, Waiter};
-use crate::machine::{BranchId, Receipt, TRUNK};
-use crate::refusal::Refused;
+use crate::line::{Waiter, WaiterId};
+use crate::machine::{AdmissionRecord, BranchId, TRUNK};
+use crate::refusal::Denial;
 use crate::state::{Core, update};
 use crate::store::{Claim, Refusal, Reservation, Store, Tokens};
 use crate::{Cost, Limits, Permit};
 
 /// A place in line, given up on drop. It is counted at once, and can be served from its first poll.
-pub(crate) struct Place {
+pub(crate) struct PlaceInLine {
     core: Local<Core>,
-    ticket: Ticket,
+    ticket: WaiterId,
     waiter: Waiter,
     expiry: Instant,
     /// This process's share, while the store is asked for the fleet's.
-    unconfirmed: Option<Receipt>,
+    unconfirmed: Option<AdmissionRecord>,
     has_left: bool,
 }
 
-impl Place {
+impl PlaceInLine {
     pub(crate) fn take(
         core: Local<Core>,
         branch: BranchId,
@@ -40,7 +40,7 @@ impl Place {
             let (ticket, waiter) = queue.join(branch, cost, deadline)?;
             Ok((ticket, queue.expiry(&waiter), waiter))
         });
-        let (ticket, expiry, waiter) = joined.map_err(|refused: Refused| core.refuse(refused))?;
+        let (ticket, expiry, waiter) = joined.map_err(|refused: Denial| core.refuse(refused))?;
         Ok(Self {
             core,
             ticket,
@@ -82,7 +82,7 @@ impl Place {
     }
 
     /// Waits until this process's own quotas allow the call.
-    async fn turn(&self) -> Result<Receipt, Refused> {
+    async fn turn(&self) -> Result<AdmissionRecord, Denial> {
         let (ticket, waiter) = (self.ticket, &self.waiter);
         let mut timer = pin!(Within::new(Some(self.expiry), std::future::pending::<()>()));
         poll_fn(|cx| {
@@ -102,9 +102,9 @@ impl Place {
 async fn ask(
     core: &Core,
     store: &dyn Store,
-    receipt: &Receipt,
+    receipt: &AdmissionRecord,
 ) -> Result<Box<dyn Reservation>, Refusal> {
-    let Receipt {
+    let AdmissionRecord {
         cost,
         branch,
         is_scout,
@@ -132,7 +132,7 @@ async fn ask(
     store.claim(&limits, claim).await
 }
 
-impl Drop for Place {
+impl Drop for PlaceInLine {
     fn drop(&mut self) {
         if !self.has_left {
             update(&self.core, |state, now| match &self.unconfirmed {

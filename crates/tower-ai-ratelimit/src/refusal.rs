@@ -9,7 +9,7 @@ use tower_ai_core::{Error, Outcome, Rejection, Verdict};
 const SOON: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Refused {
+pub(crate) enum Denial {
     NeverFits {
         tokens: u64,
         capacity: u64,
@@ -24,7 +24,7 @@ pub(crate) enum Refused {
     NoStore,
 }
 
-impl Refused {
+impl Denial {
     pub(crate) fn into_error(self, name: &Arc<str>) -> Error {
         let rejected = |rejection, wait: Duration| {
             Error::rejected(

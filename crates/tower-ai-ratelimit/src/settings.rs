@@ -43,7 +43,7 @@ pub struct Settings {
     /// How long a caller may wait for a place in flight while none is freed.
     #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
     pub max_in_flight_stall: Option<Duration>,
-    /// Whether to take no pause and no gate from replies.
+    /// Whether to learn no pause and no quota from replies.
     pub ignore_hints: Option<bool>,
 }
 
@@ -82,14 +82,14 @@ impl<'de> serde::Deserialize<'de> for Quota {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         #[derive(serde::Deserialize)]
         #[serde(deny_unknown_fields, expecting = "a table of `limit` and `per`")]
-        struct Written {
+        struct WrittenQuota {
             limit: u64,
             #[serde(with = "humantime_serde")]
             per: Duration,
             burst: Option<u64>,
         }
 
-        let Written { limit, per, burst } = Written::deserialize(deserializer)?;
+        let WrittenQuota { limit, per, burst } = WrittenQuota::deserialize(deserializer)?;
         let quota = Self::new(limit, per);
         Ok(burst.map_or(quota, |size| quota.burst(size)))
     }

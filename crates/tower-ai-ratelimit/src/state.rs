@@ -13,9 +13,9 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use tower_ai_core::Error;
 use tower_ai_core::kit::{Local, Meter, Metric, Tally, lock};
 
-use crate::line::{Line, Queue, Recall, Rules, Ticket};
+use crate::line::{Dispatcher, Line, Recall, WaitRules, WaiterId};
 use crate::machine::{BranchId, Machine, SCOUT_EVERY, TRUNK};
-use crate::refusal::Refused;
+use crate::refusal::Denial;
 use crate::store::Store;
 use crate::tuning::Tuning;
 
@@ -36,7 +36,7 @@ pub(crate) struct Core {
 
 pub(crate) struct State {
     pub(crate) machine: Machine,
-    pub(crate) rules: Rules,
+    pub(crate) rules: WaitRules,
     pub(crate) as_built: Tuning,
     pub(crate) admitted: u64,
     /// Made when the first caller has to wait.
@@ -52,7 +52,7 @@ pub(crate) struct State {
 
 struct Alarm {
     at: Instant,
-    ticket: Ticket,
+    ticket: WaiterId,
     /// `None` for the moment that it takes to set, which is done outside the lock.
     sleep: Option<Pin<Box<Sleep>>>,
 }
@@ -72,10 +72,10 @@ impl State {
         }
     }
 
-    pub(crate) fn queue(&mut self, now: Instant) -> Queue<'_> {
-        // Until the line has been served and found empty again.
+    pub(crate) fn queue(&mut self, now: Instant) -> Dispatcher<'_> {
+        // Whoever asks for the line may join it, so no call may skip it until it is found empty again.
         self.is_clear = false;
-        Queue {
+        Dispatcher {
             line: self.line.get_or_insert_default(),
             machine: &mut self.machine,
             rules: &self.rules,
@@ -105,7 +105,7 @@ impl Core {
     }
 
     /// Counts a refusal, and gives the error that tells the caller.
-    pub(crate) fn refuse(&self, refused: Refused) -> Error {
+    pub(crate) fn refuse(&self, refused: Denial) -> Error {
         self.rejected.increment();
         refused.into_error(&self.name)
     }
@@ -200,7 +200,7 @@ fn set_alarm(core: &Local<Core>, recall: Recall) -> bool {
     if sleep.is_elapsed() {
         return Instant::now() < at;
     }
-    let ring = Waker::from(Arc::new(Ring {
+    let ring = Waker::from(Arc::new(AlarmWaker {
         core: core.clone(),
         at,
         ticket,
@@ -219,13 +219,13 @@ fn set_alarm(core: &Local<Core>, recall: Recall) -> bool {
     true
 }
 
-struct Ring {
+struct AlarmWaker {
     core: Local<Core>,
     at: Instant,
-    ticket: Ticket,
+    ticket: WaiterId,
 }
 
-impl Wake for Ring {
+impl Wake for AlarmWaker {
     fn wake(self: Arc<Self>) {
         self.core.follow_stores();
         let is_this = |alarm: &mut Alarm| (alarm.at, alarm.ticket) == (self.at, self.ticket);

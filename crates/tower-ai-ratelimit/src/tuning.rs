@@ -3,13 +3,13 @@ use std::time::Duration;
 use tower_ai_core::SettingError;
 
 use crate::Limits;
-use crate::line::Rules;
+use crate::line::WaitRules;
 
 /// All that can be set on a limiter and changed while it runs.
 #[derive(Clone)]
 pub(crate) struct Tuning {
     pub(crate) limits: Limits,
-    pub(crate) rules: Rules,
+    pub(crate) rules: WaitRules,
     pub(crate) sheds: Option<bool>,
     pub(crate) finds_concurrency: bool,
     pub(crate) ignores_hints: bool,
@@ -17,7 +17,7 @@ pub(crate) struct Tuning {
 
 impl Tuning {
     pub(crate) fn new(limits: Limits) -> Self {
-        let rules = Rules {
+        let rules = WaitRules {
             max_queue: 10_000,
             max_wait: Duration::from_secs(120),
             max_in_flight_wait: Duration::MAX,
@@ -34,8 +34,8 @@ impl Tuning {
         }
     }
 
-    pub(crate) fn line_rules(&self) -> Rules {
-        Rules {
+    pub(crate) fn line_rules(&self) -> WaitRules {
+        WaitRules {
             sheds: self.sheds.unwrap_or(self.finds_concurrency),
             ..self.rules
         }

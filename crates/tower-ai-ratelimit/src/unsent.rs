@@ -6,7 +6,7 @@ use std::task::{Context, Poll, ready};
 use tower_ai_core::{BoxError, Classify, Deadline, Error};
 use tower_service::Service;
 
-use crate::queue::Place;
+use crate::queue::PlaceInLine;
 use crate::{Cost, Limiter, Permit};
 
 pub(crate) struct Unsent<S, Req> {
@@ -30,7 +30,7 @@ impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Unsent<S, Req> {
         // Waiting or rejecting while the inner service is ready would starve its other callers.
         *service = service.clone();
         let deadline = Deadline::effective(classifier.deadline(&request));
-        let place = Place::take(limiter.core.local(), limiter.branch, cost, deadline)?;
+        let place = PlaceInLine::take(limiter.core.local(), limiter.branch, cost, deadline)?;
         Ok(Box::new(Self {
             service: service.clone(),
             request,

@@ -9,7 +9,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Cause, Error};
+use super::{Error, ErrorCause};
 use crate::DynError;
 
 /// What a guarded function may fail with: any `std::error::Error`; `anyhow::Error`, `eyre::Report` or
@@ -67,9 +67,9 @@ trait Kept: Send + Sync {
     fn slot(&mut self) -> &mut dyn Any;
 }
 
-struct Slot<E, Kind>(Option<E>, PhantomData<fn(Kind)>);
+struct ErrorSlot<E, Kind>(Option<E>, PhantomData<fn(Kind)>);
 
-impl<E: ServiceError<Kind>, Kind> Kept for Slot<E, Kind> {
+impl<E: ServiceError<Kind>, Kind> Kept for ErrorSlot<E, Kind> {
     fn as_error(&self) -> Option<&DynError> {
         self.0.as_ref()?.as_error()
     }
@@ -96,13 +96,13 @@ impl Error {
     /// assert!(Error::adopt(failure()).downcast_ref::<io::Error>().is_some());
     /// ```
     pub fn adopt<Kind: 'static>(error: impl ServiceError<Kind>) -> Self {
-        Self::wrap(Adopted(Box::new(Slot(Some(error), PhantomData))))
+        Self::wrap(Adopted(Box::new(ErrorSlot(Some(error), PhantomData))))
     }
 
     /// Takes out what was given to [`adopt`](Self::adopt), if that was an `E`.
     #[doc(hidden)]
     pub fn into_adopted<E: 'static>(mut self) -> Result<E, Self> {
-        let (Cause::Leaf(error) | Cause::Fixed(error)) = &mut self.0.cause else {
+        let (ErrorCause::Leaf(error) | ErrorCause::Fixed(error)) = &mut self.0.cause else {
             return Err(self);
         };
         let slot = error.downcast_mut().map(|Adopted(kept)| kept.slot());

@@ -4,11 +4,11 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Cause, Error};
+use super::{Error, ErrorCause};
 use crate::{Outcome, Rejection, Verdict};
 
 #[derive(Debug)]
-pub(super) struct Member {
+pub(super) struct MemberFailure {
     pub(super) name: Arc<str>,
     pub(super) error: Error,
     /// How long before the chain gave up this failure came. Its hint is that much shorter.
@@ -23,9 +23,9 @@ impl Error {
     pub fn all_failed(failures: impl IntoIterator<Item = (Arc<str>, Self, Duration)>) -> Self {
         let members: Vec<_> = failures
             .into_iter()
-            .map(|(name, error, age)| Member { name, error, age })
+            .map(|(name, error, age)| MemberFailure { name, error, age })
             .collect();
-        Self::from_parts(outcome(&members), Cause::Chain(members))
+        Self::from_parts(outcome(&members), ErrorCause::Chain(members))
     }
 
     /// An open circuit's refusal that the circuit may soon take back.
@@ -41,8 +41,8 @@ impl Error {
     pub fn overrule(&mut self, verdict: Verdict) {
         self.0.outcome = Outcome::new(verdict).with_usage(self.0.outcome.usage());
         // No classifier further out may judge it afresh.
-        self.0.cause = match std::mem::replace(&mut self.0.cause, Cause::Chain(Vec::new())) {
-            Cause::Leaf(error, ..) => Cause::Fixed(error),
+        self.0.cause = match std::mem::replace(&mut self.0.cause, ErrorCause::Chain(Vec::new())) {
+            ErrorCause::Leaf(error, ..) => ErrorCause::Fixed(error),
             other => other,
         };
     }
@@ -57,13 +57,13 @@ impl Error {
     /// which still has the service's own status and code.
     #[doc(hidden)]
     pub fn take_recalled_from(&mut self, earlier: &mut Self) {
-        let (Cause::Chain(members), Cause::Chain(earlier)) =
+        let (ErrorCause::Chain(members), ErrorCause::Chain(earlier)) =
             (&mut self.0.cause, &mut earlier.0.cause)
         else {
             return;
         };
         for member in members {
-            if matches!(&member.error.0.cause, Cause::Fixed(cause) if cause.is::<Recalled>())
+            if matches!(&member.error.0.cause, ErrorCause::Fixed(cause) if cause.is::<Recalled>())
                 && let Some(real) = earlier.iter_mut().find(|it| it.name == member.name)
             {
                 std::mem::swap(&mut member.error.0.cause, &mut real.error.0.cause);
@@ -84,7 +84,7 @@ impl fmt::Display for Recalled {
 impl std::error::Error for Recalled {}
 
 /// The index of the member whose failure speaks for the chain.
-pub(super) fn lead(members: &[Member]) -> Option<usize> {
+pub(super) fn lead(members: &[MemberFailure]) -> Option<usize> {
     let rank = |outcome: Outcome| match (outcome.verdict(), outcome.rejection()) {
         (Verdict::Invalid, _) => 0,
         (Verdict::Transient, _) if outcome.is_fault() => 1,
@@ -99,11 +99,12 @@ pub(super) fn lead(members: &[Member]) -> Option<usize> {
     (0..members.len()).min_by_key(|&at| rank(members[at].error.outcome()))
 }
 
-pub(super) fn outcome(members: &[Member]) -> Outcome {
+pub(super) fn outcome(members: &[MemberFailure]) -> Outcome {
     let Some(lead) = lead(members).map(|at| &members[at]) else {
         return Outcome::new(Verdict::Unusable).unsent();
     };
-    let wait = |member: &Member| Some(member.error.retry_after()?.saturating_sub(member.age));
+    let wait =
+        |member: &MemberFailure| Some(member.error.retry_after()?.saturating_sub(member.age));
     let retryable = || {
         members
             .iter()
@@ -117,7 +118,7 @@ pub(super) fn outcome(members: &[Member]) -> Outcome {
         let rejection = member.error.rejection();
         rejection != Some(Rejection::CircuitOpen) || rejection == lead.error.rejection()
     });
-    let may_close_soon = |member: &Member| {
+    let may_close_soon = |member: &MemberFailure| {
         let outcome = member.error.outcome();
         outcome.rejection() == Some(Rejection::CircuitOpen) && outcome.is_tentative()
     };
@@ -140,24 +141,24 @@ pub(super) fn outcome(members: &[Member]) -> Outcome {
 }
 
 pub(super) fn downcast<E: std::error::Error + 'static>(
-    mut members: Vec<Member>,
-) -> Result<Box<E>, Vec<Member>> {
+    mut members: Vec<MemberFailure>,
+) -> Result<Box<E>, Vec<MemberFailure>> {
     let Some(at) = lead(&members) else {
         return Err(members);
     };
-    let Member { name, error, age } = members.remove(at);
+    let MemberFailure { name, error, age } = members.remove(at);
     error.downcast().map(Box::new).map_err(|error| {
-        members.insert(at, Member { name, error, age });
+        members.insert(at, MemberFailure { name, error, age });
         members
     })
 }
 
-pub(super) fn describe(members: &[Member], f: &mut fmt::Formatter<'_>) -> fmt::Result {
+pub(super) fn describe(members: &[MemberFailure], f: &mut fmt::Formatter<'_>) -> fmt::Result {
     f.write_str("no provider answered")?;
     members
         .iter()
         .enumerate()
-        .try_for_each(|(at, Member { name, error, .. })| {
+        .try_for_each(|(at, MemberFailure { name, error, .. })| {
             let separator = if at == 0 { ':' } else { ';' };
             write!(f, "{separator} {name} ({}): {error}", error.verdict())
         })

@@ -6,12 +6,12 @@
 
 use std::sync::Once;
 
-use super::{Cause, Error, Inner, adopted, chain, shortage};
+use super::{Error, ErrorCause, ErrorInner, adopted, chain, shortage};
 use crate::{DynError, Outcome};
 
 /// Who has judged a service's error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Judge {
+pub(crate) enum JudgedBy {
     Nobody,
     /// A layer that was given no classifier.
     Default,
@@ -20,17 +20,17 @@ pub(crate) enum Judge {
 
 impl Error {
     /// Lets `classify` decide what the services' own errors mean.
-    pub(crate) fn classify(&mut self, judge: Judge, classify: &dyn Fn(&DynError) -> Outcome) {
-        let Inner {
+    pub(crate) fn classify(&mut self, judge: JudgedBy, classify: &dyn Fn(&DynError) -> Outcome) {
+        let ErrorInner {
             outcome,
             cause,
             report,
             judged_by,
         } = &mut *self.0;
         match cause {
-            Cause::Leaf(error) if judge >= *judged_by => {
+            ErrorCause::Leaf(error) if judge >= *judged_by => {
                 let judged = classify(adopted::own(&**error));
-                if *judged_by == Judge::Default && !judged.is_fault() {
+                if *judged_by == JudgedBy::Default && !judged.is_fault() {
                     warn_of_missing_classifier(&judged);
                 }
                 *judged_by = judge;
@@ -41,7 +41,7 @@ impl Error {
                     .with_retry_after(judged.retry_after().max(outcome.retry_after()))
                     .with_sent(judged.was_sent() || sent_before);
             }
-            Cause::Chain(members) => {
+            ErrorCause::Chain(members) => {
                 let mut changed = false;
                 for member in members.iter_mut() {
                     let before = member.error.outcome();
@@ -52,7 +52,7 @@ impl Error {
                     *outcome = chain::outcome(members);
                 }
             }
-            Cause::Leaf(_) | Cause::Fixed(_) | Cause::Rejected(..) => {}
+            ErrorCause::Leaf(_) | ErrorCause::Fixed(_) | ErrorCause::Rejected(..) => {}
         }
     }
 }

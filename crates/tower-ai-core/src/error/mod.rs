@@ -11,8 +11,8 @@ use std::time::Duration;
 use crate::kit::causes;
 use crate::{Attempt, BoxError, Outcome, Rejection, Report, Verdict};
 pub use adopted::ServiceError;
-use chain::Member;
-pub(crate) use judge::Judge;
+use chain::MemberFailure;
+pub(crate) use judge::JudgedBy;
 
 /// The error of every layer, in any order.
 ///
@@ -27,23 +27,23 @@ pub(crate) use judge::Judge;
 /// assert_eq!(error.verdict(), Verdict::Transient);
 /// assert!(error.downcast_ref::<io::Error>().is_some());
 /// ```
-pub struct Error(Box<Inner>);
+pub struct Error(Box<ErrorInner>);
 
-struct Inner {
+struct ErrorInner {
     outcome: Outcome,
-    cause: Cause,
+    cause: ErrorCause,
     report: Report,
-    judged_by: Judge,
+    judged_by: JudgedBy,
 }
 
 #[derive(Debug)]
-enum Cause {
+enum ErrorCause {
     /// The innermost service's error, which each layer's classifier judges afresh.
     Leaf(BoxError),
     /// An error with a fixed verdict.
     Fixed(BoxError),
     Rejected(Arc<str>, Rejection),
-    Chain(Vec<Member>),
+    Chain(Vec<MemberFailure>),
 }
 
 impl Error {
@@ -51,7 +51,7 @@ impl Error {
     pub fn new(outcome: impl Into<Outcome>, cause: impl Into<BoxError>) -> Self {
         let cause = cause.into();
         let outcome = shortage::excuse(outcome.into(), &*cause);
-        Self::from_parts(outcome, Cause::Fixed(cause))
+        Self::from_parts(outcome, ErrorCause::Fixed(cause))
     }
 
     /// A service's own error, left for classifiers to judge. An `Error` is returned as it is.
@@ -64,15 +64,15 @@ impl Error {
         };
         // Foreign middleware between two layers must not hide what the inner one decided.
         let Some(hidden) = find_cause::<Self>(&*leaf) else {
-            return Self::from_parts(Verdict::Transient.into(), Cause::Leaf(leaf));
+            return Self::from_parts(Verdict::Transient.into(), ErrorCause::Leaf(leaf));
         };
         let (outcome, report) = (hidden.0.outcome, hidden.0.report.clone());
         let judged_by = hidden.0.judged_by;
         let cause = match hidden.0.cause {
-            Cause::Leaf(_) => Cause::Leaf(leaf),
-            _ => Cause::Fixed(leaf),
+            ErrorCause::Leaf(_) => ErrorCause::Leaf(leaf),
+            _ => ErrorCause::Fixed(leaf),
         };
-        Self(Box::new(Inner {
+        Self(Box::new(ErrorInner {
             outcome,
             cause,
             report,
@@ -83,21 +83,21 @@ impl Error {
     /// A refusal by the breaker, limiter or queue called `name`.
     pub fn rejected(name: Arc<str>, rejection: Rejection, retry_after: Option<Duration>) -> Self {
         let outcome = Outcome::rejected(rejection).with_retry_after(retry_after);
-        Self::from_parts(outcome, Cause::Rejected(name, rejection))
+        Self::from_parts(outcome, ErrorCause::Rejected(name, rejection))
     }
 
     #[inline]
-    fn from_parts(outcome: Outcome, cause: Cause) -> Self {
+    fn from_parts(outcome: Outcome, cause: ErrorCause) -> Self {
         // Allocated first, so that a rejection is written in place and not copied there.
         let place = Box::new_uninit();
         let report = Report::default();
         Self(Box::write(
             place,
-            Inner {
+            ErrorInner {
                 outcome,
                 cause,
                 report,
-                judged_by: Judge::Nobody,
+                judged_by: JudgedBy::Nobody,
             },
         ))
     }
@@ -141,7 +141,7 @@ impl Error {
     /// Each member's name and failure, in the order asked, if a chain or fallback failed.
     pub fn failures(&self) -> impl Iterator<Item = (&str, &Self)> {
         let members = match &self.0.cause {
-            Cause::Chain(members) => members.as_slice(),
+            ErrorCause::Chain(members) => members.as_slice(),
             _ => &[],
         };
         members.iter().map(|member| (&*member.name, &member.error))
@@ -154,7 +154,7 @@ impl Error {
 
     /// Takes out the service's own error, if it is an `E`.
     pub fn downcast<E: StdError + 'static>(self) -> Result<E, Self> {
-        let Inner {
+        let ErrorInner {
             outcome,
             cause,
             report,
@@ -164,13 +164,13 @@ impl Error {
             Err(error) => *error.0,
         };
         let cause = match cause {
-            Cause::Leaf(error) => error.downcast().map_err(Cause::Leaf),
-            Cause::Fixed(error) => error.downcast().map_err(Cause::Fixed),
-            Cause::Chain(members) => chain::downcast(members).map_err(Cause::Chain),
-            rejected @ Cause::Rejected(..) => Err(rejected),
+            ErrorCause::Leaf(error) => error.downcast().map_err(ErrorCause::Leaf),
+            ErrorCause::Fixed(error) => error.downcast().map_err(ErrorCause::Fixed),
+            ErrorCause::Chain(members) => chain::downcast(members).map_err(ErrorCause::Chain),
+            rejected @ ErrorCause::Rejected(..) => Err(rejected),
         };
         cause.map(|error| *error).map_err(|cause| {
-            Self(Box::new(Inner {
+            Self(Box::new(ErrorInner {
                 outcome,
                 cause,
                 report,
@@ -201,9 +201,9 @@ pub(crate) fn find_cause<'a, E: StdError + 'static>(
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0.cause {
-            Cause::Leaf(error) | Cause::Fixed(error) => fmt::Display::fmt(error, f),
-            Cause::Chain(members) => chain::describe(members, f),
-            Cause::Rejected(name, rejection) => {
+            ErrorCause::Leaf(error) | ErrorCause::Fixed(error) => fmt::Display::fmt(error, f),
+            ErrorCause::Chain(members) => chain::describe(members, f),
+            ErrorCause::Rejected(name, rejection) => {
                 write!(f, "the `{name}` {rejection}")?;
                 self.retry_after()
                     .map_or(Ok(()), |wait| write!(f, "; try again in {wait:.1?}"))
@@ -226,9 +226,9 @@ impl fmt::Debug for Error {
 impl StdError for Error {
     fn source(&self) -> Option<&(dyn StdError + 'static)> {
         match &self.0.cause {
-            Cause::Leaf(error) | Cause::Fixed(error) => Some(adopted::own(&**error)),
-            Cause::Chain(members) => chain::lead(members).map(|at| &members[at].error as _),
-            Cause::Rejected(..) => None,
+            ErrorCause::Leaf(error) | ErrorCause::Fixed(error) => Some(adopted::own(&**error)),
+            ErrorCause::Chain(members) => chain::lead(members).map(|at| &members[at].error as _),
+            ErrorCause::Rejected(..) => None,
         }
     }
 }

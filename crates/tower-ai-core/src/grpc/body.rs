@@ -14,19 +14,19 @@ pin_project! {
     pub struct AttemptBody<B> {
         #[pin]
         inner: B,
-        ending: Ending,
+        ending: TrailerWatch,
     }
 }
 
 crate::opaque_debug!(AttemptBody<B>);
 
 #[derive(Default)]
-struct Ending {
+struct TrailerWatch {
     completer: Option<Completer>,
     deadline: Option<Deadline>,
 }
 
-impl Ending {
+impl TrailerWatch {
     fn report(&mut self, outcome: Outcome) {
         if let Some(completer) = self.completer.take() {
             let late = self.deadline.as_ref().is_some_and(timeout::has_passed);
@@ -48,7 +48,7 @@ impl<B: Body> AttemptBody<B> {
             response.extensions_mut().insert(completion);
             completer
         });
-        let mut ending = Ending {
+        let mut ending = TrailerWatch {
             completer,
             deadline,
         };

@@ -102,10 +102,10 @@ pub struct ReplayBody {
 
 crate::opaque_debug!(ReplayBody);
 
-type Polled = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
+type PolledFrame = Poll<Option<Result<Frame<Bytes>, BoxError>>>;
 
 struct Recording {
-    source: Pin<Box<dyn Source>>,
+    source: Pin<Box<dyn OriginalBody>>,
     frames: Vec<Recorded>,
     frames_taken: usize,
     ended: bool,
@@ -152,7 +152,7 @@ impl ReplayBody {
 }
 
 impl Recording {
-    fn poll_frame(&mut self, index: usize, cx: &Context<'_>) -> Polled {
+    fn poll_frame(&mut self, index: usize, cx: &Context<'_>) -> PolledFrame {
         if let Some(frame) = self.frames.get(index) {
             return Poll::Ready(Some(Ok(match frame.clone() {
                 Recorded::Data(data) => Frame::data(data),
@@ -216,7 +216,7 @@ impl Body for ReplayBody {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         let next = ready!(lock(&self.recording).poll_frame(self.frames_read, cx));
         if let Some(Ok(frame)) = &next {
             self.frames_read += 1;
@@ -241,13 +241,13 @@ impl Body for ReplayBody {
 }
 
 /// The original body, with its type erased.
-trait Source: Send {
-    fn poll_source(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled;
+trait OriginalBody: Send {
+    fn poll_source(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame;
     fn has_ended(&self) -> bool;
 }
 
-impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send> Source for B {
-    fn poll_source(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Polled {
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send> OriginalBody for B {
+    fn poll_source(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
         // An upload that breaks is the caller's doing, and says nothing of the service.
         self.poll_frame(cx)
             .map_err(|error| Error::new(Verdict::Invalid, error).into())

@@ -66,8 +66,8 @@ where
 
     fn call(&mut self, request: Request<A>) -> Self::Future {
         let state = match self.unready.clone() {
-            Some(error) => State::Unready { error },
-            None => State::Called {
+            Some(error) => RespondState::Unready { error },
+            None => RespondState::Called {
                 future: self.inner.call(request),
             },
         };
@@ -80,13 +80,13 @@ pin_project! {
     #[must_use = "futures do nothing unless polled"]
     pub struct RespondFuture<F> {
         #[pin]
-        state: State<F>,
+        state: RespondState<F>,
     }
 }
 
 pin_project! {
     #[project = Projected]
-    enum State<F> {
+    enum RespondState<F> {
         Called { #[pin] future: F },
         Unready { error: Arc<Error> },
     }

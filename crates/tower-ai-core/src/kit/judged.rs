@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use crate::error::Judge;
+use crate::error::JudgedBy;
 use crate::{Attempt, BoxError, Classify, Completion, Error, Outcome, Report};
 
 /// An inner service's result, with its error flattened and its outcome decided.
@@ -38,9 +38,9 @@ impl<Res> Judged<Res> {
             Err(error) => {
                 let mut error = Error::wrap(error);
                 let judge = if classifier.is_default() {
-                    Judge::Default
+                    JudgedBy::Default
                 } else {
-                    Judge::Chosen
+                    JudgedBy::Chosen
                 };
                 error.classify(judge, &|leaf| classifier.error(leaf));
                 Self {

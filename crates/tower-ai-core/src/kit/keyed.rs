@@ -15,11 +15,11 @@ pub struct Keyed<K, V> {
 
 struct Table<K, V> {
     positions: HashMap<K, usize>,
-    entries: Vec<Entry<K, V>>,
+    entries: Vec<KeyedValue<K, V>>,
     hand: usize,
 }
 
-struct Entry<K, V> {
+struct KeyedValue<K, V> {
     key: K,
     value: V,
     reused: bool,
@@ -58,7 +58,7 @@ impl<K: Hash + Eq + Clone, V: Clone> Keyed<K, V> {
         if let Some(raced) = table.touch(key) {
             return Ok(raced);
         }
-        let entry = Entry {
+        let entry = KeyedValue {
             key: key.clone(),
             value: value.clone(),
             reused: false,

@@ -156,10 +156,10 @@ impl<T> Deref for Local<T> {
 
 /// A count that threads add to without contending.
 #[derive(Debug, Default)]
-pub struct Counter([Padded<Counts>; STRIPES]);
+pub struct Counter([Padded<SplitCount>; STRIPES]);
 
 #[derive(Debug, Default)]
-struct Counts {
+struct SplitCount {
     /// Only one thread writes this, so it needs no atomic addition, which costs ten times as much.
     by_owner: AtomicU64,
     by_guests: AtomicU64,

@@ -37,9 +37,9 @@ pub enum Loss {
 }
 
 /// Puts the outer signs back, even if the poll panics.
-struct Restore<'a>(&'a mut Signs, Signs);
+struct RestoreSigns<'a>(&'a mut Signs, Signs);
 
-impl Drop for Restore<'_> {
+impl Drop for RestoreSigns<'_> {
     fn drop(&mut self) {
         *self.0 = WATCHED.replace(self.1);
     }
@@ -57,7 +57,7 @@ impl Signs {
     /// Runs `poll`, and gathers the signs that it leaves.
     pub fn watch<T>(&mut self, poll: impl FnOnce() -> T) -> T {
         let outer = WATCHED.replace(*self);
-        let _restore = Restore(self, outer);
+        let _restore = RestoreSigns(self, outer);
         poll()
     }
 

@@ -33,9 +33,9 @@ pub struct Situation {
 }
 
 /// Puts the outer situation back, even if the poll panics.
-struct Restore(Situation);
+struct RestoreSituation(Situation);
 
-impl Drop for Restore {
+impl Drop for RestoreSituation {
     #[inline]
     fn drop(&mut self) {
         CURRENT.set(self.0);
@@ -74,7 +74,7 @@ impl Situation {
     /// Runs `poll` in this situation.
     #[inline]
     pub fn enter<T>(self, poll: impl FnOnce() -> T) -> T {
-        let _restore = Restore(CURRENT.replace(self));
+        let _restore = RestoreSituation(CURRENT.replace(self));
         poll()
     }
 }

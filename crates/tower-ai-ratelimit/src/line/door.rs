@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::Ticket;
+use super::WaiterId;
 
 /// How many may ask a store at once, at first and at most.
 const FIRST_ASKERS: u32 = 64;
@@ -30,7 +30,7 @@ pub(super) struct Door {
     askers_lapse: Option<Instant>,
     /// When to ask the store again, and when it said that it would have room.
     spent: Option<(Instant, Instant)>,
-    latecomer: Option<(Ticket, Instant)>,
+    latecomer: Option<(WaiterId, Instant)>,
 }
 
 impl Default for Door {
@@ -69,12 +69,12 @@ impl Door {
     }
 
     /// Without this, callers who are all slow to be polled would keep taking each other's shares.
-    pub(super) fn hold_for(&mut self, now: Instant, ticket: Ticket) {
+    pub(super) fn hold_for(&mut self, now: Instant, ticket: WaiterId) {
         self.latecomer = Some((ticket, now + LATECOMER));
     }
 
     /// A caller has its share, or has given it back.
-    pub(super) fn passed(&mut self, ticket: Ticket, has_share: bool) {
+    pub(super) fn passed(&mut self, ticket: WaiterId, has_share: bool) {
         self.latecomer.take_if(|(held_for, _)| *held_for == ticket);
         self.asking = self.asking.saturating_sub(1);
         self.may_ask = (self.may_ask + u32::from(has_share)).min(MOST_ASKERS);

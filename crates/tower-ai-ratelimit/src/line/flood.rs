@@ -49,11 +49,11 @@ impl Flow {
 #[derive(Debug, Default)]
 pub(super) struct Flood {
     flow: Flow,
-    state: State,
+    state: FloodState,
 }
 
 #[derive(Debug, Default)]
-enum State {
+enum FloodState {
     #[default]
     Calm,
     Losing {
@@ -70,7 +70,7 @@ enum State {
 
 /// What the end of a round calls for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Round {
+pub(super) enum RoundEnd {
     GoesOn,
     StartCounting,
     RefuseStale,
@@ -78,17 +78,17 @@ pub(super) enum Round {
 
 impl Flood {
     pub(super) fn is_flooded(&self) -> bool {
-        matches!(self.state, State::Flooded { .. })
+        matches!(self.state, FloodState::Flooded { .. })
     }
 
     /// Counts a newcomer, and ends a flood that has left the queue empty for a while.
     pub(super) fn came(&mut self, now: Instant, queued: usize) {
         self.flow.came += 1;
-        if let State::Flooded { last_busy, .. } = &mut self.state {
+        if let FloodState::Flooded { last_busy, .. } = &mut self.state {
             if queued > 0 {
                 *last_busy = now;
             } else if now - *last_busy > STALE {
-                self.state = State::Calm;
+                self.state = FloodState::Calm;
             }
         }
     }
@@ -96,8 +96,8 @@ impl Flood {
     /// Counts a caller who left or was turned away, and who had `patience`.
     pub(super) fn lost(&mut self, now: Instant, patience: Duration, queued: usize) {
         match &mut self.state {
-            State::Flooded { last_busy, .. } => *last_busy = now,
-            State::Losing {
+            FloodState::Flooded { last_busy, .. } => *last_busy = now,
+            FloodState::Losing {
                 first,
                 last,
                 losses,
@@ -114,7 +114,7 @@ impl Flood {
             }
             _ => {
                 self.flow = Flow::default();
-                self.state = State::Losing {
+                self.state = FloodState::Losing {
                     first: now,
                     last: now,
                     losses: 0,
@@ -123,28 +123,28 @@ impl Flood {
         }
     }
 
-    pub(super) fn served(&mut self, now: Instant) -> Round {
+    pub(super) fn served(&mut self, now: Instant) -> RoundEnd {
         self.flow.served += 1;
-        let State::Flooded {
+        let FloodState::Flooded {
             round_began,
             is_counted,
             ..
         } = self.state
         else {
-            return Round::GoesOn;
+            return RoundEnd::GoesOn;
         };
         if self.flow.served < ROUND_CALLS || now - round_began < STALE {
-            return Round::GoesOn;
+            return RoundEnd::GoesOn;
         }
         if is_counted && !self.flow.is_outrun() {
-            self.state = State::Calm;
+            self.state = FloodState::Calm;
         } else {
             self.start_round(now, !is_counted);
         }
         if is_counted {
-            Round::RefuseStale
+            RoundEnd::RefuseStale
         } else {
-            Round::StartCounting
+            RoundEnd::StartCounting
         }
     }
 
@@ -155,7 +155,7 @@ impl Flood {
 
     fn start_round(&mut self, now: Instant, is_counted: bool) {
         self.flow = Flow::default();
-        self.state = State::Flooded {
+        self.state = FloodState::Flooded {
             round_began: now,
             is_counted,
             last_busy: now,

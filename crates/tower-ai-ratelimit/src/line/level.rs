@@ -13,8 +13,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::flood::{Flood, Flow, Round, STALE};
-use super::{Ticket, Waiter};
+use super::flood::{Flood, Flow, RoundEnd, STALE};
+use super::{Waiter, WaiterId};
 use crate::Cost;
 use crate::machine::Ahead;
 
@@ -27,10 +27,10 @@ const LANE_LOSSES: u32 = 3;
 #[derive(Debug, Default)]
 pub(super) struct Level {
     /// Oldest first, as tickets are given out in order.
-    waiters: BTreeMap<Ticket, Waiter>,
+    waiters: BTreeMap<WaiterId, Waiter>,
     lanes: HashMap<u32, Lane>,
     /// The lanes with someone to serve, by when they are due.
-    turns: BTreeSet<Turn>,
+    turns: BTreeSet<LaneTurn>,
     clock: u64,
     tokens: u128,
     mean_tokens: f64,
@@ -41,14 +41,14 @@ pub(super) struct Level {
 }
 
 /// A due time, a ticket that breaks ties, and the tenant.
-type Turn = (u64, Ticket, u32);
+type LaneTurn = (u64, WaiterId, u32);
 
 #[derive(Debug, Default)]
 struct Lane {
     /// Those who have been polled. The others are only counted.
-    present: BTreeSet<Ticket>,
+    present: BTreeSet<WaiterId>,
     all: Ahead,
-    turn: Option<Turn>,
+    turn: Option<LaneTurn>,
     flow: Flow,
     losses: u32,
 }
@@ -71,11 +71,11 @@ impl Level {
         }
     }
 
-    pub(super) fn get(&mut self, ticket: Ticket) -> Option<&mut Waiter> {
+    pub(super) fn get(&mut self, ticket: WaiterId) -> Option<&mut Waiter> {
         self.waiters.get_mut(&ticket)
     }
 
-    pub(super) fn oldest(&self) -> Option<(Ticket, &Waiter)> {
+    pub(super) fn oldest(&self) -> Option<(WaiterId, &Waiter)> {
         self.waiters
             .first_key_value()
             .map(|(&ticket, waiter)| (ticket, waiter))
@@ -113,7 +113,7 @@ impl Level {
         }
     }
 
-    pub(super) fn insert(&mut self, ticket: Ticket, waiter: Waiter) {
+    pub(super) fn insert(&mut self, ticket: WaiterId, waiter: Waiter) {
         let Cost {
             tenant,
             least,
@@ -129,7 +129,7 @@ impl Level {
     }
 
     /// Lets a waiter be served. One that nobody polls yet would only sit on its share.
-    pub(super) fn present(&mut self, ticket: Ticket, tenant: u32) {
+    pub(super) fn present(&mut self, ticket: WaiterId, tenant: u32) {
         if let Some(lane) = self.lanes.get_mut(&tenant)
             && lane.present.insert(ticket)
             && lane.turn.is_none()
@@ -157,14 +157,14 @@ impl Level {
         }
     }
 
-    fn next_of(&self, lane: &Lane) -> Option<Ticket> {
+    fn next_of(&self, lane: &Lane) -> Option<WaiterId> {
         match self.is_freshest_first(lane) {
             true => lane.present.last().copied(),
             false => lane.present.first().copied(),
         }
     }
 
-    pub(super) fn next(&self) -> Option<(Ticket, &Waiter)> {
+    pub(super) fn next(&self) -> Option<(WaiterId, &Waiter)> {
         let (.., tenant) = match self.flood.is_flooded() && self.is_crowd() {
             true => self.turns.last()?,
             false => self.turns.first()?,
@@ -173,7 +173,7 @@ impl Level {
         Some((ticket, &self.waiters[&ticket]))
     }
 
-    pub(super) fn remove(&mut self, ticket: Ticket) -> Option<Waiter> {
+    pub(super) fn remove(&mut self, ticket: WaiterId) -> Option<Waiter> {
         let waiter = self.waiters.remove(&ticket)?;
         let Cost { tenant, least, .. } = waiter.cost;
         self.tokens -= u128::from(least);
@@ -194,8 +194,8 @@ impl Level {
     pub(super) fn serve(
         &mut self,
         now: Instant,
-        ticket: Ticket,
-        stale: &mut Vec<Ticket>,
+        ticket: WaiterId,
+        stale: &mut Vec<WaiterId>,
     ) -> Option<Waiter> {
         let tenant = self.waiters.get(&ticket)?.cost.tenant;
         let lane = self.lanes.get(&tenant)?;
@@ -211,21 +211,21 @@ impl Level {
             lane.flow.served += 1;
         }
         match self.flood.served(now) {
-            Round::GoesOn => {}
-            Round::StartCounting => {
+            RoundEnd::GoesOn => {}
+            RoundEnd::StartCounting => {
                 (self.lanes.values_mut()).for_each(|lane| lane.flow = Flow::default())
             }
-            Round::RefuseStale => self.review_lanes(now, is_crowd, stale),
+            RoundEnd::RefuseStale => self.review_lanes(now, is_crowd, stale),
         }
         self.give_turn(tenant);
         waiter
     }
 
-    fn stale_in<'a>(&'a self, now: Instant, lane: &'a Lane) -> impl Iterator<Item = Ticket> + 'a {
+    fn stale_in<'a>(&'a self, now: Instant, lane: &'a Lane) -> impl Iterator<Item = WaiterId> + 'a {
         (lane.present.iter().copied()).filter(move |ticket| self.waiters[ticket].is_stale(now))
     }
 
-    fn review_lanes(&mut self, now: Instant, is_crowd: bool, stale: &mut Vec<Ticket>) {
+    fn review_lanes(&mut self, now: Instant, is_crowd: bool, stale: &mut Vec<WaiterId>) {
         let is_alone = self.lanes.len() == 1;
         let mut lanes = std::mem::take(&mut self.lanes);
         for lane in lanes.values_mut() {
@@ -242,7 +242,7 @@ impl Level {
     }
 
     /// The waiter who should make room in a full queue, if a lane is longer than `than`.
-    pub(super) fn most_dispensable(&self, than: usize) -> Option<Ticket> {
+    pub(super) fn most_dispensable(&self, than: usize) -> Option<WaiterId> {
         let lanes = self.lanes.values().filter(|lane| lane.present.len() > than);
         let lane = lanes.max_by_key(|lane| (lane.present.len(), lane.present.last()))?;
         match self.is_freshest_first(lane) {

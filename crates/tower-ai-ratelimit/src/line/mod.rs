@@ -1,4 +1,11 @@
-//! The callers who wait, as a list that can be served in any order. It is handed `now` and does no I/O.
+//! The callers who wait for quota. It is handed `now` and does no I/O.
+//!
+//! A semaphore's queue has one order, and moves only when the task at its head runs. Here waiters are
+//! a plain list, so the order is a choice, and any caller's task can serve the others.
+//!
+//! Higher priority goes first. Within a priority, tenants [take turns](level). Within a
+//! tenant the oldest goes first, unless there is a [flood](flood). Those modules have
+//! worked examples, and [`serve`] has the rules for joining and leaving.
 
 mod door;
 mod flood;
@@ -15,21 +22,21 @@ use tokio::time::Instant;
 use tower_ai_core::Priority;
 
 use crate::Cost;
-use crate::machine::{Ahead, BranchId, Receipt};
-use crate::refusal::Refused;
+use crate::machine::{AdmissionRecord, Ahead, BranchId};
+use crate::refusal::Denial;
 use door::Door;
 use level::Level;
-pub(crate) use serve::{Queue, Recall};
+pub(crate) use serve::{Dispatcher, Recall};
 
 /// A waiter's number, in the order of arrival.
-pub(crate) type Ticket = u64;
+pub(crate) type WaiterId = u64;
 
 /// Levels sort in the order that they are served.
 type LevelKey = (Reverse<Priority>, BranchId);
 
 /// How a limiter's callers may wait.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Rules {
+pub(crate) struct WaitRules {
     pub(crate) max_queue: usize,
     pub(crate) max_wait: Duration,
     pub(crate) max_in_flight_wait: Duration,
@@ -66,10 +73,10 @@ impl Waiter {
 #[derive(Debug, Default)]
 pub(crate) struct Line {
     levels: BTreeMap<LevelKey, Level>,
-    last_ticket: Ticket,
+    last_ticket: WaiterId,
     queued: usize,
     /// What was decided for waiters who are yet to be polled again.
-    decided: HashMap<Ticket, Result<Receipt, Refused>>,
+    decided: HashMap<WaiterId, Result<AdmissionRecord, Denial>>,
     /// To be woken once the lock is released.
     pub(crate) woken: Vec<Waker>,
     /// When the front of the line last stopped waiting for a rate, or will.
@@ -122,24 +129,29 @@ impl Line {
         self.levels.entry(key).or_default()
     }
 
-    fn insert(&mut self, ticket: Ticket, waiter: Waiter) {
+    fn insert(&mut self, ticket: WaiterId, waiter: Waiter) {
         self.queued += 1;
         self.level(waiter.level()).insert(ticket, waiter);
     }
 
-    fn remove(&mut self, key: LevelKey, ticket: Ticket) -> Option<Waiter> {
+    fn remove(&mut self, key: LevelKey, ticket: WaiterId) -> Option<Waiter> {
         let waiter = self.level(key).remove(ticket)?;
         self.queued -= 1;
         Some(waiter)
     }
 
-    fn tell(&mut self, ticket: Ticket, waiter: Waiter, decision: Result<Receipt, Refused>) {
+    fn tell(
+        &mut self,
+        ticket: WaiterId,
+        waiter: Waiter,
+        decision: Result<AdmissionRecord, Denial>,
+    ) {
         self.decided.insert(ticket, decision);
         self.woken.extend(waiter.waker);
     }
 
     /// In a full queue, finds a waiter with less claim to a place than `newcomer`.
-    fn most_dispensable(&self, newcomer: &Waiter) -> Option<(LevelKey, Ticket)> {
+    fn most_dispensable(&self, newcomer: &Waiter) -> Option<(LevelKey, WaiterId)> {
         let own = newcomer.level();
         self.levels.iter().rev().find_map(|(&key, level)| {
             let longer_than = match key.0.cmp(&own.0) {

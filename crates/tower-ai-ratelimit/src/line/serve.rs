@@ -10,10 +10,10 @@ use tower_ai_core::kit::after;
 use tower_ai_core::{Deadline, Patience, Priority};
 
 use super::door::ASK_AGAIN;
-use super::{LevelKey, Line, Rules, Ticket, Waiter};
+use super::{LevelKey, Line, WaitRules, Waiter, WaiterId};
 use crate::Cost;
-use crate::machine::{Ahead, BranchId, Machine, Receipt, SCOUT_EVERY, Settlement};
-use crate::refusal::Refused;
+use crate::machine::{AdmissionRecord, Ahead, BranchId, Machine, SCOUT_EVERY, Settlement};
+use crate::refusal::Denial;
 use crate::store::Refusal;
 
 /// How long a caller waits when another service could answer instead.
@@ -32,36 +32,36 @@ const LATE: Duration = Duration::from_millis(5);
 const FLOOD_WINDOW: Duration = Duration::from_secs(65);
 
 /// A line and the accounts that it waits on, for the length of one lock.
-pub(crate) struct Queue<'a> {
+pub(crate) struct Dispatcher<'a> {
     pub(crate) line: &'a mut Line,
     pub(crate) machine: &'a mut Machine,
-    pub(crate) rules: &'a Rules,
+    pub(crate) rules: &'a WaitRules,
     pub(crate) now: Instant,
 }
 
 /// When the line should be served again if nothing else happens, and on whose timers.
 pub(crate) struct Recall {
     pub(crate) at: Instant,
-    pub(crate) ticket: Ticket,
+    pub(crate) ticket: WaiterId,
     pub(crate) runtime: Option<Handle>,
 }
 
-enum Turn {
+enum Decision {
     Go,
-    Refuse(Refused),
+    Refuse(Denial),
     /// Only the waiter's own branch is held up, so others may pass it.
     BranchWaits(Instant),
     AllWait(Instant),
 }
 
-impl Queue<'_> {
+impl Dispatcher<'_> {
     /// Takes a place in line, or says why there is none.
     pub(crate) fn join(
         &mut self,
         branch: BranchId,
         cost: Cost,
         deadline: Option<Deadline>,
-    ) -> Result<(Ticket, Waiter), Refused> {
+    ) -> Result<(WaiterId, Waiter), Denial> {
         let (now, waiter) = (self.now, self.newcomer(branch, cost, deadline));
         self.check_fit(&cost)?;
         if waiter.is_committed {
@@ -70,7 +70,7 @@ impl Queue<'_> {
         let ahead = self.line.ahead_of(&waiter);
         let soonest = self.soonest(&waiter, ahead);
         let refused = if after(now, soonest) > waiter.give_up {
-            Refused::QuotaSpent(soonest)
+            Denial::QuotaSpent(soonest)
         } else if self.line.queued < self.rules.max_queue || self.make_room(&waiter) {
             // Too rough a guess to refuse anyone on, but it shows a flood a whole wait sooner.
             if self.machine.branch(branch).time_to_place(ahead.calls) > waiter.patience() {
@@ -80,7 +80,7 @@ impl Queue<'_> {
             self.line.insert(self.line.last_ticket, waiter.clone());
             return Ok((self.line.last_ticket, waiter));
         } else {
-            Refused::QueueFull(soonest)
+            Denial::QueueFull(soonest)
         };
         self.count_loss(&waiter);
         Err(refused)
@@ -116,14 +116,14 @@ impl Queue<'_> {
     }
 
     /// Why a call that will not wait cannot go now.
-    pub(crate) fn refuse_at_once(&mut self, branch: BranchId, cost: Cost) -> Refused {
+    pub(crate) fn refuse_at_once(&mut self, branch: BranchId, cost: Cost) -> Denial {
         let waiter = self.newcomer(branch, cost, None);
         (self.check_fit(&cost).err()).unwrap_or_else(|| self.why_not(&waiter))
     }
 
-    fn check_fit(&self, cost: &Cost) -> Result<(), Refused> {
+    fn check_fit(&self, cost: &Cost) -> Result<(), Denial> {
         match self.machine.misfit(cost) {
-            Some((tokens, capacity)) => Err(Refused::NeverFits { tokens, capacity }),
+            Some((tokens, capacity)) => Err(Denial::NeverFits { tokens, capacity }),
             None => Ok(()),
         }
     }
@@ -131,7 +131,7 @@ impl Queue<'_> {
     fn make_room(&mut self, newcomer: &Waiter) -> bool {
         let dispensable = self.line.most_dispensable(newcomer);
         if let Some((key, ticket)) = dispensable {
-            self.refuse(key, ticket, Refused::QueueFull(Duration::ZERO));
+            self.refuse(key, ticket, Denial::QueueFull(Duration::ZERO));
         }
         dispensable.is_some()
     }
@@ -154,10 +154,10 @@ impl Queue<'_> {
     /// What was decided for a waiter. If its time is up, that decides it.
     pub(crate) fn poll(
         &mut self,
-        ticket: Ticket,
+        ticket: WaiterId,
         waiter: &Waiter,
         waker: &Waker,
-    ) -> Poll<Result<Receipt, Refused>> {
+    ) -> Poll<Result<AdmissionRecord, Denial>> {
         let level = self.line.level(waiter.level());
         if let Some(listed) = level.get(ticket) {
             // It is running, so a decision made now need not wake it.
@@ -179,7 +179,7 @@ impl Queue<'_> {
     }
 
     /// Takes a waiter out, and gives back a share that it has not collected.
-    pub(crate) fn leave(&mut self, ticket: Ticket, waiter: &Waiter) {
+    pub(crate) fn leave(&mut self, ticket: WaiterId, waiter: &Waiter) {
         if self.line.remove(waiter.level(), ticket).is_some() {
             self.count_loss(waiter);
         } else if let Some(Ok(receipt)) = self.line.decided.remove(&ticket) {
@@ -188,7 +188,7 @@ impl Queue<'_> {
     }
 
     /// A caller left after its call was sent. Behind a stale queue, that is the queue's doing.
-    pub(crate) fn abandoned(&mut self, receipt: &Receipt) {
+    pub(crate) fn abandoned(&mut self, receipt: &AdmissionRecord) {
         let level = self
             .line
             .level((Reverse(receipt.cost.priority), receipt.branch));
@@ -198,7 +198,7 @@ impl Queue<'_> {
         }
     }
 
-    pub(crate) fn give_back(&mut self, ticket: Ticket, receipt: &Receipt) {
+    pub(crate) fn give_back(&mut self, ticket: WaiterId, receipt: &AdmissionRecord) {
         self.line.door.passed(ticket, false);
         self.machine.settle(self.now, receipt, Settlement::Cancel);
     }
@@ -206,9 +206,9 @@ impl Queue<'_> {
     /// Says whether a share that is about to be used still holds. If not, the waiter is back in line.
     pub(crate) fn confirm(
         &mut self,
-        ticket: Ticket,
+        ticket: WaiterId,
         waiter: &Waiter,
-        receipt: &mut Receipt,
+        receipt: &mut AdmissionRecord,
     ) -> bool {
         let holds = match self.now - receipt.at > LATE {
             true => self.machine.renew(self.now, receipt),
@@ -226,7 +226,7 @@ impl Queue<'_> {
         holds
     }
 
-    fn put_back(&mut self, ticket: Ticket, waiter: Waiter, receipt: &Receipt) {
+    fn put_back(&mut self, ticket: WaiterId, waiter: Waiter, receipt: &AdmissionRecord) {
         self.give_back(ticket, receipt);
         self.line.level(waiter.level()).flood.unserve();
         self.line.insert(ticket, waiter);
@@ -235,9 +235,9 @@ impl Queue<'_> {
     /// Takes in a store's refusal of a call that this process's own quotas allowed.
     pub(crate) fn store_refused(
         &mut self,
-        ticket: Ticket,
+        ticket: WaiterId,
         waiter: &Waiter,
-        receipt: &Receipt,
+        receipt: &AdmissionRecord,
         refusal: Refusal,
     ) {
         let now = self.now;
@@ -256,9 +256,9 @@ impl Queue<'_> {
                 has_room if has_room <= waiter.give_up => {
                     self.line.door.store_is_spent(now, has_room)
                 }
-                _ => self.refuse(waiter.level(), ticket, Refused::QuotaSpent(wait)),
+                _ => self.refuse(waiter.level(), ticket, Denial::QuotaSpent(wait)),
             },
-            Refusal::Unavailable => self.refuse(waiter.level(), ticket, Refused::NoStore),
+            Refusal::Unavailable => self.refuse(waiter.level(), ticket, Denial::NoStore),
         }
     }
 
@@ -286,16 +286,16 @@ impl Queue<'_> {
                 continue;
             };
             let (at, blocks_all) = match self.turn(&waiter) {
-                Turn::Go => {
+                Decision::Go => {
                     self.admit(key, ticket);
                     return Ok(());
                 }
-                Turn::Refuse(refused) => {
+                Decision::Refuse(refused) => {
                     self.refuse(key, ticket, refused);
                     return Ok(());
                 }
-                Turn::BranchWaits(until) => (until, false),
-                Turn::AllWait(until) => (until, true),
+                Decision::BranchWaits(until) => (until, false),
+                Decision::AllWait(until) => (until, true),
             };
             if recall.as_ref().is_none_or(|sooner| at < sooner.at) {
                 let runtime = waiter.runtime;
@@ -313,13 +313,13 @@ impl Queue<'_> {
         Err(recall)
     }
 
-    fn turn(&mut self, waiter: &Waiter) -> Turn {
+    fn turn(&mut self, waiter: &Waiter) -> Decision {
         let (now, cost) = (self.now, &waiter.cost);
         if let Err(refused) = self.check_fit(cost) {
-            return Turn::Refuse(refused);
+            return Decision::Refuse(refused);
         }
         if now > after(self.expiry(waiter), 2 * LATE) {
-            return Turn::Refuse(self.why_not(waiter));
+            return Decision::Refuse(self.why_not(waiter));
         }
         let (has_room_in, ask_again_in) = self.line.door.spent(now);
         let own = self
@@ -333,7 +333,7 @@ impl Queue<'_> {
         if !wait.is_zero() {
             let soonest = self.soonest(waiter, Ahead::default());
             if now >= waiter.give_up || after(now, soonest) > waiter.give_up {
-                return Turn::Refuse(Refused::QuotaSpent(wait.max(soonest)));
+                return Decision::Refuse(Denial::QuotaSpent(wait.max(soonest)));
             }
             self.line.level(waiter.level()).lacks_tokens =
                 self.machine.lacks_tokens(now, waiter.branch, cost);
@@ -348,9 +348,9 @@ impl Queue<'_> {
                 },
             );
             return if own.is_zero() {
-                Turn::AllWait(until)
+                Decision::AllWait(until)
             } else {
-                Turn::BranchWaits(until)
+                Decision::BranchWaits(until)
             };
         }
         self.line.rate_freed = self.line.rate_freed.map(|freed| freed.min(now));
@@ -360,7 +360,7 @@ impl Queue<'_> {
         self.line
             .door
             .held_until(now)
-            .map_or(Turn::Go, Turn::AllWait)
+            .map_or(Decision::Go, Decision::AllWait)
     }
 
     /// Order alone cannot help anyone once a strict window is spent, so those who could spend it
@@ -375,7 +375,7 @@ impl Queue<'_> {
     }
 
     /// Refuses all who have waited as long as they may for a place in flight, `next` last.
-    fn wait_for_place(&mut self, next: &Waiter) -> Turn {
+    fn wait_for_place(&mut self, next: &Waiter) -> Decision {
         let blocks_all = !self.machine.has_place();
         let mut until = self.stops_waiting_for_place(next);
         let keys: Vec<_> = self.line.levels.keys().copied().collect();
@@ -392,13 +392,13 @@ impl Queue<'_> {
                     until = until.min(stops);
                     break;
                 }
-                self.refuse(key, ticket, Refused::NoPlace(waited));
+                self.refuse(key, ticket, Denial::NoPlace(waited));
             }
         }
         match blocks_all {
-            _ if until <= self.now => Turn::Refuse(Refused::NoPlace(self.now - next.joined)),
-            true => Turn::AllWait(until),
-            false => Turn::BranchWaits(until),
+            _ if until <= self.now => Decision::Refuse(Denial::NoPlace(self.now - next.joined)),
+            true => Decision::AllWait(until),
+            false => Decision::BranchWaits(until),
         }
     }
 
@@ -416,7 +416,7 @@ impl Queue<'_> {
             .min(waiter.give_up)
     }
 
-    fn admit(&mut self, key: LevelKey, ticket: Ticket) {
+    fn admit(&mut self, key: LevelKey, ticket: WaiterId) {
         let (now, mut stale) = (self.now, Vec::new());
         if let Some(waiter) = self.line.level(key).serve(now, ticket, &mut stale) {
             self.line.queued -= 1;
@@ -433,14 +433,14 @@ impl Queue<'_> {
             if let Some(waiter) = self.line.remove(key, ticket) {
                 let waited = now - waiter.joined;
                 self.line
-                    .tell(ticket, waiter, Err(Refused::Overloaded(waited)));
+                    .tell(ticket, waiter, Err(Denial::Overloaded(waited)));
             }
         }
     }
 
-    fn refuse(&mut self, key: LevelKey, ticket: Ticket, refused: Refused) {
+    fn refuse(&mut self, key: LevelKey, ticket: WaiterId, refused: Denial) {
         if let Some(waiter) = self.line.remove(key, ticket) {
-            if !matches!(refused, Refused::NeverFits { .. } | Refused::NoStore) {
+            if !matches!(refused, Denial::NeverFits { .. } | Denial::NoStore) {
                 self.count_loss(&waiter);
             }
             self.line.tell(ticket, waiter, Err(refused));
@@ -457,7 +457,7 @@ impl Queue<'_> {
     }
 
     /// The reason to give a caller who can wait no longer.
-    fn why_not(&mut self, waiter: &Waiter) -> Refused {
+    fn why_not(&mut self, waiter: &Waiter) -> Denial {
         let (now, waited) = (self.now, self.now - waiter.joined);
         let wait = (self.soonest(waiter, self.line.ahead_of(waiter)))
             .max(self.machine.wait(now, waiter.branch, &waiter.cost))
@@ -468,9 +468,9 @@ impl Queue<'_> {
             .rate_freed
             .map_or(Duration::ZERO, |freed| freed - now);
         match wait.max(front_waits) {
-            _ if wait.is_zero() && !has_place => Refused::NoPlace(waited),
-            Duration::ZERO if self.rules.asks_store => Refused::SlowStore(waited),
-            wait => Refused::QuotaSpent(wait),
+            _ if wait.is_zero() && !has_place => Denial::NoPlace(waited),
+            Duration::ZERO if self.rules.asks_store => Denial::SlowStore(waited),
+            wait => Denial::QuotaSpent(wait),
         }
     }
 }

@@ -7,11 +7,11 @@ use tower_ai_core::kit::scale;
 use tower_ai_core::{Allowances, Outcome, Verdict};
 
 use super::concurrency::Concurrency;
-use super::gate::{Answered, Gate};
+use super::learned::{Answered, LearnedQuota};
 use super::pause::{MAX_PAUSE, Pause, SCOUT_EVERY};
-use super::returns::Trip;
+use super::returns::RoundTrip;
 use super::throttles::Throttles;
-use super::{Amounts, Receipt, Settlement, tokens_used};
+use super::{AdmissionRecord, Amounts, Settlement, tokens_used};
 use crate::Cost;
 
 /// Calls sent within this time of each other may reach the service in any order.
@@ -28,7 +28,7 @@ pub(crate) struct Branch {
     pub(crate) pause: Pause,
     throttles: Throttles,
     /// One for each unit, from the first reply that states a figure.
-    gates: Option<Box<[Gate; 4]>>,
+    learned: Option<Box<[LearnedQuota; 4]>>,
     pub(super) concurrency: Option<Box<Concurrency>>,
     calls: u64,
     sent: Totals,
@@ -41,7 +41,7 @@ pub(crate) struct Branch {
 
 /// Where a call stands in the running totals, which are kept even before there is a figure.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Mark {
+pub(super) struct CallMark {
     pub(super) call: u64,
     sent_before: Totals,
     sent_before_burst: Totals,
@@ -49,7 +49,7 @@ pub(super) struct Mark {
 
 /// What a reply did to the pause, which other processes should hear of.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct News {
+pub(crate) struct PauseNews {
     pub(crate) resumed: bool,
     pub(crate) paused_for: Option<Duration>,
 }
@@ -63,7 +63,7 @@ fn stated(cost: &Cost) -> Totals {
 impl Branch {
     #[inline]
     pub(super) fn has_learned(&self) -> bool {
-        self.gates.is_some()
+        self.learned.is_some()
             || self.pause.is_active()
             || self.throttles.is_active()
             || self.concurrency.is_some()
@@ -73,10 +73,10 @@ impl Branch {
     pub(super) fn follows_calls(&self) -> bool {
         self.concurrency.is_some()
             || self
-                .gates
+                .learned
                 .iter()
-                .flat_map(|gates| &**gates)
-                .any(Gate::is_active)
+                .flat_map(|learned| &**learned)
+                .any(LearnedQuota::is_active)
     }
 
     pub(crate) fn has_place(&self) -> bool {
@@ -97,8 +97,8 @@ impl Branch {
         !self.pause.left(now).is_zero()
     }
 
-    fn gates(&mut self) -> impl Iterator<Item = &mut Gate> {
-        self.gates.iter_mut().flat_map(|gates| &mut **gates)
+    fn learned(&mut self) -> impl Iterator<Item = &mut LearnedQuota> {
+        self.learned.iter_mut().flat_map(|learned| &mut **learned)
     }
 
     pub(super) fn is_free(&mut self, now: Instant, cost: &Cost) -> bool {
@@ -108,34 +108,34 @@ impl Branch {
     /// How long until a call may go, if nothing goes before it.
     pub(crate) fn wait(&mut self, now: Instant, cost: &Cost) -> Duration {
         let held = self.pause.wait(now).max(self.throttles.wait(now));
-        let gated = self.gates().zip(stated(cost));
-        gated.fold(held, |wait, (gate, amount)| {
-            wait.max(gate.wait(now, amount.into()))
+        let asked = self.learned().zip(stated(cost));
+        asked.fold(held, |wait, (quota, amount)| {
+            wait.max(quota.wait(now, amount.into()))
         })
     }
 
     pub(crate) fn even_wait(&mut self, now: Instant, longest: Duration) -> Duration {
-        let waits = self.gates().map(|gate| gate.even_wait(now, longest));
+        let waits = self.learned().map(|quota| quota.even_wait(now, longest));
         waits.fold(Duration::ZERO, Duration::max)
     }
 
     pub(super) fn soonest(&mut self, now: Instant, amounts: Amounts) -> Duration {
         let paused = self.pause.stated_wait(now);
-        let gated = self.gates().zip(amounts);
-        gated.fold(paused, |wait, (gate, amount)| {
-            wait.max(gate.stated_wait(now, amount))
+        let asked = self.learned().zip(amounts);
+        asked.fold(paused, |wait, (quota, amount)| {
+            wait.max(quota.stated_wait(now, amount))
         })
     }
 
-    /// Also says whether the call starts a burst.
+    /// Numbers a call, adds it to the totals sent, and says whether it starts a burst.
     #[inline(always)]
-    pub(super) fn mark(&mut self, now: Instant, cost: &Cost) -> (Mark, bool) {
+    pub(super) fn mark(&mut self, now: Instant, cost: &Cost) -> (CallMark, bool) {
         self.calls += 1;
         let starts_burst = self.burst_ends.is_none_or(|end| now >= end);
         if starts_burst {
             (self.burst_ends, self.sent_before_burst) = (Some(now + BURST), self.sent);
         }
-        let mark = Mark {
+        let mark = CallMark {
             call: self.calls,
             sent_before: self.sent,
             sent_before_burst: self.sent_before_burst,
@@ -150,8 +150,8 @@ impl Branch {
     pub(super) fn spend(&mut self, now: Instant, cost: &Cost) -> bool {
         let call = self.calls;
         self.throttles.admit(now, call);
-        for (gate, amount) in self.gates().zip(stated(cost)) {
-            gate.spend(now, call, amount.into());
+        for (quota, amount) in self.learned().zip(stated(cost)) {
+            quota.spend(now, call, amount.into());
         }
         if let Some(concurrency) = &mut self.concurrency {
             concurrency.began(call, self.in_flight + 1);
@@ -161,16 +161,16 @@ impl Branch {
 
     /// Takes in what a reply says of the service's limits.
     #[inline]
-    pub(crate) fn learn(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) {
+    pub(crate) fn learn(&mut self, now: Instant, receipt: &AdmissionRecord, outcome: &Outcome) {
         if outcome.is_success() {
             self.throttles.succeeded(now);
         }
-        if self.gates.is_some() || outcome.allowances() != Allowances::default() {
+        if self.learned.is_some() || outcome.allowances() != Allowances::default() {
             self.read_figures(now, receipt, outcome);
         }
     }
 
-    fn read_figures(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) {
+    fn read_figures(&mut self, now: Instant, receipt: &AdmissionRecord, outcome: &Outcome) {
         let said = outcome.allowances();
         let said = [
             said.requests,
@@ -178,8 +178,8 @@ impl Branch {
             said.input_tokens,
             said.output_tokens,
         ];
-        self.gates.get_or_insert_default();
-        let Receipt { cost, mark, .. } = receipt;
+        self.learned.get_or_insert_default();
+        let AdmissionRecord { cost, mark, .. } = receipt;
         // Only a success is sure to have been charged, and a stream's usage is not yet known.
         let used = match outcome.usage().map(|usage| tokens_used(cost, &usage)) {
             _ if !outcome.is_success() => [0; 4],
@@ -187,12 +187,12 @@ impl Branch {
             None => [1, cost.least, cost.least, 0],
         };
         let (sent, alone) = (self.sent, self.in_flight == u64::from(receipt.tracked));
-        for (unit, gate) in self.gates().enumerate() {
+        for (unit, quota) in self.learned().enumerate() {
             let reserved = stated(cost)[unit];
             let before = mark.sent_before[unit];
             let call = Answered {
                 number: mark.call,
-                trip: Trip {
+                trip: RoundTrip {
                     sent: receipt.at,
                     replied: now,
                 },
@@ -206,20 +206,25 @@ impl Branch {
                 alone,
             };
             match outcome.verdict() {
-                Verdict::Success => gate.succeeded(mark.call),
-                Verdict::Throttled => gate.throttled(),
+                Verdict::Success => quota.succeeded(mark.call),
+                Verdict::Throttled => quota.throttled(),
                 _ => {}
             }
             match said[unit] {
-                Some(said) => gate.read(call, said),
-                None if outcome.is_success() => gate.read_silence(mark.call),
+                Some(said) => quota.read(call, said),
+                None if outcome.is_success() => quota.read_silence(mark.call),
                 None => {}
             }
         }
     }
 
     /// Starts or ends a pause, if a reply calls for it.
-    pub(crate) fn heed(&mut self, now: Instant, receipt: &Receipt, outcome: &Outcome) -> News {
+    pub(crate) fn heed(
+        &mut self,
+        now: Instant,
+        receipt: &AdmissionRecord,
+        outcome: &Outcome,
+    ) -> PauseNews {
         let is_throttled = outcome.verdict() == Verdict::Throttled;
         let hint = outcome.retry_after().filter(|_| is_throttled);
         // A scout's own hint is newer than the one that it went to check.
@@ -238,14 +243,14 @@ impl Branch {
         if let Some(time) = paused_for {
             self.pause.learn(now, time);
         }
-        News {
+        PauseNews {
             resumed,
             paused_for,
         }
     }
 
     /// Notes how long a successful call took to answer.
-    pub(crate) fn time(&mut self, now: Instant, receipt: &mut Receipt) {
+    pub(crate) fn time(&mut self, now: Instant, receipt: &mut AdmissionRecord) {
         let took = now - receipt.at;
         self.latency = took.max(self.latency - self.latency / 16);
         receipt.is_timed = true;
@@ -255,14 +260,19 @@ impl Branch {
     }
 
     #[inline]
-    pub(super) fn settle(&mut self, now: Instant, receipt: &Receipt, settlement: Settlement) {
+    pub(super) fn settle(
+        &mut self,
+        now: Instant,
+        receipt: &AdmissionRecord,
+        settlement: Settlement,
+    ) {
         if self.has_learned() {
             self.end_call(now, receipt, settlement);
         }
         self.in_flight -= u64::from(receipt.tracked);
     }
 
-    fn end_call(&mut self, now: Instant, receipt: &Receipt, settlement: Settlement) {
+    fn end_call(&mut self, now: Instant, receipt: &AdmissionRecord, settlement: Settlement) {
         let (call, was_sent) = (receipt.mark.call, settlement != Settlement::Cancel);
         if let Some(concurrency) = self.concurrency.as_mut().filter(|_| !receipt.is_timed) {
             let took = if was_sent {
@@ -273,18 +283,18 @@ impl Branch {
             concurrency.ended(call, took, false, self.in_flight);
         }
         self.pause.end_scout(now, call, was_sent);
-        for (gate, amount) in self.gates().zip(stated(&receipt.cost)) {
-            gate.end_call(call);
+        for (quota, amount) in self.learned().zip(stated(&receipt.cost)) {
+            quota.end_call(call);
             if !was_sent {
-                gate.cancel(call, amount.into());
+                quota.cancel(call, amount.into());
             }
         }
     }
 
     /// What the service says is left of each unit.
     pub(super) fn left(&mut self, now: Instant) -> [Option<u64>; 4] {
-        match &mut self.gates {
-            Some(gates) => gates.each_mut().map(|gate| gate.left(now)),
+        match &mut self.learned {
+            Some(learned) => learned.each_mut().map(|quota| quota.left(now)),
             None => [None; 4],
         }
     }

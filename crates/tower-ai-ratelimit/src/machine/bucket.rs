@@ -1,3 +1,17 @@
+//! A token bucket that can take back part of a charge.
+//!
+//! A call is charged its estimate, and refunded what it did not use. But the bucket refills meanwhile,
+//! and refill that meets a full bucket is lost. Refunding in full could then hand out the same tokens
+//! twice. Had the charge been smaller, the bucket would now be fuller only by as much as it has
+//! stayed short of full since. So a refund is capped at the least that was in use since its charge.
+//!
+//! That least is read from a list of low points. It holds 32, to keep memory fixed. Past that the
+//! oldest two merge into the lower, which can only make a refund smaller.
+//!
+//! Say a bucket of 100 refills by 10 a second. A is charged 50, and 4 s later 10 are still in use.
+//! B is charged 80. A now turns out to have used nothing, but gets back 10 and not 50: time has
+//! refilled the other 40, and B's 80 must stand.
+
 use std::collections::VecDeque;
 use std::time::Duration;
 

@@ -54,7 +54,7 @@ pub(super) struct Concurrency {
     scatter: f64,
     timed: u64,
     /// The latest calls to end.
-    recent: VecDeque<Sample>,
+    recent: VecDeque<CallSample>,
     last_begun: u64,
     last_quick: u64,
     slow_run: Vec<u64>,
@@ -65,7 +65,7 @@ pub(super) struct Concurrency {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Sample {
+struct CallSample {
     call: u64,
     /// `None` for a quick failure, which says nothing about a queue.
     seconds: Option<f64>,
@@ -99,7 +99,7 @@ impl Cohort {
         }
     }
 
-    fn add(&mut self, sample: Sample) {
+    fn add(&mut self, sample: CallSample) {
         if self.calls.contains(&sample.call) {
             self.ended += 1;
             if let Some(seconds) = sample.seconds {
@@ -171,7 +171,7 @@ impl Concurrency {
     pub(super) fn ended(&mut self, call: u64, took: Duration, is_answered: bool, in_flight: u64) {
         let seconds = took.as_secs_f64();
         let is_slow = (self.work).is_some_and(|work| seconds > SLOW * work + 2.0 * self.scatter);
-        let sample = Sample {
+        let sample = CallSample {
             call,
             seconds: (is_answered || is_slow).then_some(seconds),
             is_answered,
@@ -195,7 +195,7 @@ impl Concurrency {
         }
     }
 
-    fn note(&mut self, sample: Sample) {
+    fn note(&mut self, sample: CallSample) {
         if let Some(seconds) = sample.seconds.filter(|_| sample.is_answered) {
             self.timed += 1;
             let weight = 1.0 / self.timed.min(COHORT.end) as f64;

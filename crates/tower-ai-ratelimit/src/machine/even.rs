@@ -2,7 +2,7 @@
 //!
 //! Replies state neither the limit nor its window. The most that was ever left stands for the one,
 //! and the longest recent reset for the other: "599 left, for 60 s" gives ten calls a second. Where
-//! that is wrong it is too quick, which costs only the evenness, since the gate still holds.
+//! that is wrong it is too quick, which costs only the evenness, since the quota still holds.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use super::window::PACE_SLACK;
 /// A longer reset is forgotten after this, so that one absurd header does not slow calls for good.
 const MEMORY: Duration = Duration::from_secs(60);
 
-/// Shares are seen to come back a little late, and a pace that ignored it would run the gate dry.
+/// Shares are seen to come back a little late, and a pace that ignored it would run the quota dry.
 const CAUTION: f64 = 1.02;
 
 #[derive(Debug)]

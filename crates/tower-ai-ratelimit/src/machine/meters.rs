@@ -3,24 +3,24 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::bucket::Bucket;
-use super::window::Window;
+use super::window::StrictWindow;
 use crate::Quota;
 
 /// The configured quotas on one unit, requests or tokens.
 #[derive(Debug, Default)]
-pub(super) struct Meters(Vec<(Quota, Meter)>);
+pub(super) struct UnitMeters(Vec<(Quota, QuotaMeter)>);
 
 #[derive(Debug)]
-enum Meter {
-    Window(Window),
+enum QuotaMeter {
+    Window(StrictWindow),
     Bucket(Bucket),
 }
 
-impl Meter {
+impl QuotaMeter {
     fn new(quota: Quota) -> Self {
         match quota.bucket_size() {
             Some(_) => Self::Bucket(Bucket::new(quota)),
-            None => Self::Window(Window::new(quota)),
+            None => Self::Window(StrictWindow::new(quota)),
         }
     }
 
@@ -47,12 +47,12 @@ impl Meter {
     }
 }
 
-impl Meters {
+impl UnitMeters {
     /// Changes the quotas. Each takes over what the old one with its window, or else its place, held.
     pub(super) fn set(&mut self, now: Instant, quotas: &[Quota]) {
         let mut old = std::mem::take(&mut self.0);
         for &quota in quotas {
-            let mut meter = Meter::new(quota);
+            let mut meter = QuotaMeter::new(quota);
             let same_window = old
                 .iter()
                 .position(|(old, _)| old.window() == quota.window());
@@ -64,7 +64,7 @@ impl Meters {
                 same_window.or_else(unclaimed).map(|at| old.remove(at).1),
                 &mut meter,
             ) {
-                (Some(Meter::Window(old)), Meter::Window(new)) => new.inherit(old),
+                (Some(QuotaMeter::Window(old)), QuotaMeter::Window(new)) => new.inherit(old),
                 (Some(mut old), new) => new.charge(now, old.used(now)),
                 (None, _) => {}
             }
@@ -80,7 +80,7 @@ impl Meters {
     /// Whether [`wait`](Self::wait) would be zero.
     #[inline(always)]
     pub(super) fn has_room(&mut self, now: Instant, amount: u64) -> bool {
-        let is_plain = |(_, meter): &(_, Meter)| matches!(meter, Meter::Window(window) if window.has_room(amount));
+        let is_plain = |(_, meter): &(_, QuotaMeter)| matches!(meter, QuotaMeter::Window(window) if window.has_room(amount));
         self.0.iter().all(is_plain) || self.wait(now, amount).is_zero()
     }
 
@@ -94,7 +94,7 @@ impl Meters {
     /// A bucket refills evenly, so it has no long dry spell that pacing could prevent.
     pub(super) fn even_wait(&self, now: Instant, longest: Duration) -> Duration {
         let waits = self.0.iter().filter_map(|(quota, meter)| match meter {
-            Meter::Window(window) if quota.window() <= longest => Some(window.even_wait(now)),
+            QuotaMeter::Window(window) if quota.window() <= longest => Some(window.even_wait(now)),
             _ => None,
         });
         waits.fold(Duration::ZERO, Duration::max)
@@ -109,8 +109,8 @@ impl Meters {
 
     pub(super) fn refund(&mut self, now: Instant, charged_at: Instant, amount: u64) {
         self.0.iter_mut().for_each(|(_, meter)| match meter {
-            Meter::Window(window) => window.refund(charged_at, amount),
-            Meter::Bucket(bucket) => bucket.refund(now, charged_at, amount),
+            QuotaMeter::Window(window) => window.refund(charged_at, amount),
+            QuotaMeter::Bucket(bucket) => bucket.refund(now, charged_at, amount),
         });
     }
 
@@ -125,7 +125,7 @@ impl Meters {
     /// What each quota has left, and how long until it has one more.
     #[cfg(feature = "server")]
     pub(super) fn allowances(&mut self, now: Instant) -> Vec<tower_ai_core::Allowance> {
-        let allowance = |(quota, meter): &mut (Quota, Meter)| {
+        let allowance = |(quota, meter): &mut (Quota, QuotaMeter)| {
             let left = quota.capacity().saturating_sub(meter.used(now));
             let more = left.saturating_add(1).min(quota.capacity());
             tower_ai_core::Allowance::new(left, meter.wait(now, more))

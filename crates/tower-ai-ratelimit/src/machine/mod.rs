@@ -4,7 +4,7 @@ mod branch;
 mod bucket;
 mod concurrency;
 mod even;
-mod gate;
+mod learned;
 mod meters;
 mod pause;
 mod returns;
@@ -20,9 +20,9 @@ use tower_ai_core::{Priority, Usage};
 use crate::cost::CacheReads;
 use crate::store::Tokens;
 use crate::{Cost, Limits, Quota, Status};
-use branch::{Branch, Mark};
+use branch::{Branch, CallMark};
 use concurrency::Concurrency;
-use meters::Meters;
+use meters::UnitMeters;
 pub(crate) use pause::SCOUT_EVERY;
 
 /// A number for each unit: requests, tokens, input tokens and output tokens.
@@ -37,7 +37,7 @@ pub(crate) struct Machine {
     limits: Arc<Limits>,
     /// The largest amounts that can ever fit. All are zero if no request can.
     capacity: Amounts,
-    meters: [Meters; 4],
+    meters: [UnitMeters; 4],
     /// Most limiters have no quota on input or output alone, and need not look at those meters.
     is_split: bool,
     /// Requests are all that is limited, so a call's tokens and its end do not matter.
@@ -56,11 +56,11 @@ pub(crate) struct Machine {
 
 /// A record of one admission.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Receipt {
+pub(crate) struct AdmissionRecord {
     pub(crate) at: Instant,
     pub(crate) cost: Cost,
     pub(crate) branch: BranchId,
-    mark: Mark,
+    mark: CallMark,
     /// Whether the call counts as in flight. If not, a plain success needs no second lock.
     pub(crate) tracked: bool,
     pub(crate) is_scout: bool,
@@ -68,7 +68,7 @@ pub(crate) struct Receipt {
     starts_burst: bool,
 }
 
-impl Receipt {
+impl AdmissionRecord {
     /// Whether even a plain success is of interest. That holds for at least one call of each burst.
     #[inline]
     pub(crate) fn is_watched(&self) -> bool {
@@ -132,10 +132,10 @@ impl Machine {
                 0
             };
         }
-        self.is_split = !self.meters[2..].iter().all(Meters::is_empty);
+        self.is_split = !self.meters[2..].iter().all(UnitMeters::is_empty);
         self.places = limits.in_flight.or(self.default_places);
         self.counts_only_requests =
-            is_valid && self.places.is_none() && self.meters[1..].iter().all(Meters::is_empty);
+            is_valid && self.places.is_none() && self.meters[1..].iter().all(UnitMeters::is_empty);
         self.limits = Arc::new(limits);
     }
 
@@ -200,7 +200,7 @@ impl Machine {
 
     /// Admits a call to the trunk that is [plainly free](Self::is_plainly_free).
     #[inline(always)]
-    pub(crate) fn admit_plain(&mut self, now: Instant, cost: Cost) -> Receipt {
+    pub(crate) fn admit_plain(&mut self, now: Instant, cost: Cost) -> AdmissionRecord {
         self.meters[0].charge(now, 1);
         let tracked = !self.counts_only_requests;
         if tracked {
@@ -208,7 +208,7 @@ impl Machine {
             self.track(TRUNK, &cost);
         }
         let (mark, starts_burst) = self.trunk.mark(now, &cost);
-        Receipt {
+        AdmissionRecord {
             at: now,
             cost,
             branch: TRUNK,
@@ -302,7 +302,7 @@ impl Machine {
         }
     }
 
-    fn refund(&mut self, now: Instant, receipt: &Receipt) {
+    fn refund(&mut self, now: Instant, receipt: &AdmissionRecord) {
         for (meters, amount) in self.meters.iter_mut().zip(amounts(&receipt.cost)) {
             meters.refund(now, receipt.at, amount);
         }
@@ -314,7 +314,7 @@ impl Machine {
         id: BranchId,
         cost: Cost,
         has_waited: bool,
-    ) -> Receipt {
+    ) -> AdmissionRecord {
         self.charge(now, &cost);
         let tracked = has_waited || !self.counts_only_requests;
         let branch = self.branch(id);
@@ -324,7 +324,7 @@ impl Machine {
         if tracked {
             self.track(id, &cost);
         }
-        Receipt {
+        AdmissionRecord {
             at: now,
             cost,
             branch: id,
@@ -337,12 +337,12 @@ impl Machine {
     }
 
     /// Whether a pause has begun since the call was admitted.
-    pub(crate) fn is_stopped(&mut self, now: Instant, receipt: &Receipt) -> bool {
+    pub(crate) fn is_stopped(&mut self, now: Instant, receipt: &AdmissionRecord) -> bool {
         !receipt.is_scout && self.branch(receipt.branch).is_paused(now)
     }
 
     /// Moves a charge to `now`, for a call that was held up after admission. Says if it still fits.
-    pub(crate) fn renew(&mut self, now: Instant, receipt: &mut Receipt) -> bool {
+    pub(crate) fn renew(&mut self, now: Instant, receipt: &mut AdmissionRecord) -> bool {
         self.refund(now, receipt);
         let wait = self.quota_wait(now, &receipt.cost);
         self.charge(now, &receipt.cost);
@@ -351,7 +351,12 @@ impl Machine {
     }
 
     #[inline]
-    pub(crate) fn settle(&mut self, now: Instant, receipt: &Receipt, settlement: Settlement) {
+    pub(crate) fn settle(
+        &mut self,
+        now: Instant,
+        receipt: &AdmissionRecord,
+        settlement: Settlement,
+    ) {
         let cost = &receipt.cost;
         if receipt.tracked {
             self.in_flight -= 1;

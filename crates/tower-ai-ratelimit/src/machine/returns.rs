@@ -1,8 +1,17 @@
-//! When our own calls stop counting against the service's limit.
+//! When our own calls stop counting against a [learned quota](super::learned).
 //!
-//! A stated reset is the time to a full refill. Waiting for the latest one would leave the quota
-//! idle, but each call's own charge is back by the reset that its own reply stated, whether the
-//! service keeps a bucket, a fixed window or a sliding one.
+//! A reply's "reset" is the time until the quota is wholly refilled, and each reply pushes it later.
+//! Waiting for the latest one would leave the quota idle. But each call's own charge is back by the
+//! reset that its own reply stated, whether the service keeps a bucket, a fixed window or a sliding
+//! one. So we list each charge with that time, and add it to what remains when the time comes. A
+//! newer figure may include a charge that has come back already, which is then struck off the list.
+//!
+//! Charges that come back within a 200th of the reset share an entry. They return that much late at
+//! worst, and a whole window then fits in the list's 256 entries however busy it is.
+//!
+//! Say the limit is 3 in a sliding minute, and calls go at 0, 10 and 20 s. The last reply says that
+//! none remain, with a reset at 80 s. The list has one charge back at each of 60, 70 and 80 s, so the
+//! next calls go just after 60 and 70 s and do not wait for 80.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -15,16 +24,17 @@ const STEPS: u32 = 200;
 /// Past this many entries a charge is not listed, and shows only in a later reply's figure.
 const MAX_ENTRIES: usize = 256;
 
-/// A call's two ends. The service took its figures at one of them, and does not say which.
+/// When a call was sent and answered. The service worked out its figures at one of those two
+/// times, and does not say which.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Trip {
+pub(super) struct RoundTrip {
     pub(super) sent: Instant,
     pub(super) replied: Instant,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Returns {
-    expected: VecDeque<Entry>,
+    expected: VecDeque<ExpectedReturn>,
     /// When recent charges come back if the service counts from a call's arrival, soonest first.
     by_arrival: VecDeque<Lapse>,
 }
@@ -37,15 +47,15 @@ struct Lapse {
 }
 
 #[derive(Debug)]
-struct Entry {
+struct ExpectedReturn {
     due: Instant,
     amount: u64,
     /// A call that is sent, or replied to, this late may already see the amount in its figure.
-    seen_from: Trip,
+    seen_from: RoundTrip,
 }
 
 impl Returns {
-    pub(super) fn expect(&mut self, trip: Trip, reset: Duration, amount: u64) {
+    pub(super) fn expect(&mut self, trip: RoundTrip, reset: Duration, amount: u64) {
         let (sent, replied) = (trip.sent + reset, trip.replied + reset);
         self.note_lapse(sent, sent + reset / STEPS, amount);
         let due = replied + reset / STEPS;
@@ -55,8 +65,8 @@ impl Returns {
             entry.seen_from.sent = entry.seen_from.sent.min(sent);
             entry.seen_from.replied = entry.seen_from.replied.min(replied);
         } else if self.expected.len() < MAX_ENTRIES {
-            let seen_from = Trip { sent, replied };
-            let entry = Entry {
+            let seen_from = RoundTrip { sent, replied };
+            let entry = ExpectedReturn {
                 due,
                 amount,
                 seen_from,
@@ -92,7 +102,7 @@ impl Returns {
     /// If the figure is from the call's end, it has all of that already. If it is from the start, it
     /// lacks that, but also what came back meanwhile. Allowing for the worst of both at once would
     /// idle a full quota for the length of each call: a sixth of a minute's, if calls take 10 s.
-    pub(super) fn offset(&mut self, trip: Trip, sent_since: u64) -> u64 {
+    pub(super) fn offset(&mut self, trip: RoundTrip, sent_since: u64) -> u64 {
         let first = self
             .by_arrival
             .partition_point(|lapse| lapse.earliest <= trip.sent);
@@ -115,8 +125,8 @@ impl Returns {
     }
 
     /// Forgets what the figure from this call may include, so that nothing counts twice.
-    pub(super) fn forget_seen_by(&mut self, trip: Trip) {
-        self.expected.retain(|Entry { seen_from, .. }| {
+    pub(super) fn forget_seen_by(&mut self, trip: RoundTrip) {
+        self.expected.retain(|ExpectedReturn { seen_from, .. }| {
             trip.sent < seen_from.sent && trip.replied < seen_from.replied
         });
     }

@@ -57,8 +57,8 @@ pub(super) struct Throttles {
 /// A stretch of time with throttles in it.
 #[derive(Debug)]
 struct Spell {
-    round: Round,
-    pace: Option<Pace>,
+    round: ThrottleRound,
+    pace: Option<ThrottledPace>,
     failed_trials: u32,
     rounds_to_rest: u32,
     last_throttled: u64,
@@ -66,7 +66,7 @@ struct Spell {
 }
 
 #[derive(Debug)]
-struct Round {
+struct ThrottleRound {
     began: Instant,
     first_call: u64,
     sent: u32,
@@ -74,7 +74,7 @@ struct Round {
 }
 
 #[derive(Debug)]
-struct Pace {
+struct ThrottledPace {
     gap: Duration,
     next_call: Instant,
     /// The share that was throttled without it.
@@ -99,7 +99,7 @@ impl Throttles {
     pub(super) fn throttled(&mut self, now: Instant, call: u64, next_call: u64) -> bool {
         let spell = self.spell.get_or_insert_with(|| {
             Box::new(Spell {
-                round: Round::new(now, next_call),
+                round: ThrottleRound::new(now, next_call),
                 pace: None,
                 failed_trials: 0,
                 rounds_to_rest: 0,
@@ -112,7 +112,7 @@ impl Throttles {
             spell.run >= SPENT_RUN || self.last_success.is_none_or(|at| now - at > RECENT);
         if is_shut {
             // A round with a pause in it says nothing about what rate the service takes.
-            spell.round = Round::new(now, next_call);
+            spell.round = ThrottleRound::new(now, next_call);
         }
         is_shut
     }
@@ -125,7 +125,7 @@ impl Throttles {
     pub(super) fn admit(&mut self, now: Instant, call: u64) {
         let Some(spell) = &mut self.spell else { return };
         if spell.round.is_over(now, spell.pace.as_ref()) {
-            let round = std::mem::replace(&mut spell.round, Round::new(now, call));
+            let round = std::mem::replace(&mut spell.round, ThrottleRound::new(now, call));
             spell.judge(now, call, &round);
             if round.throttled == 0 && spell.pace.is_none() {
                 self.spell = None;
@@ -148,11 +148,12 @@ impl Spell {
             self.last_throttled = call;
         }
         self.round.throttled += u32::from(call >= self.round.first_call);
-        let Round {
+        let ThrottleRound {
             sent, throttled, ..
         } = self.round;
         let share = f64::from(throttled) / f64::from(sent.max(ROUND_CALLS));
-        let is_no_help = |pace: &mut Pace| !pace.is_doubled && share >= pace.share_before / 2.0;
+        let is_no_help =
+            |pace: &mut ThrottledPace| !pace.is_doubled && share >= pace.share_before / 2.0;
         if let Some(pace) = &mut self.pace
             && pace.is_doubled
             && share >= WORTH_A_TRIAL
@@ -160,15 +161,15 @@ impl Spell {
             (pace.gap, pace.is_doubled) = (2 * pace.gap, false);
             pace.steady_until = (now + STEADY, next_call + STEADY_CALLS);
             self.failed_trials = 0;
-            self.round = Round::new(now, next_call);
+            self.round = ThrottleRound::new(now, next_call);
         } else if self.pace.take_if(is_no_help).is_some() {
             self.rounds_to_rest = 2 << self.failed_trials.min(5);
             self.failed_trials = self.failed_trials.saturating_add(1);
-            self.round = Round::new(now, next_call);
+            self.round = ThrottleRound::new(now, next_call);
         }
     }
 
-    fn judge(&mut self, now: Instant, call: u64, round: &Round) {
+    fn judge(&mut self, now: Instant, call: u64, round: &ThrottleRound) {
         let length = now - round.began;
         let accepted = round.sent.saturating_sub(round.throttled);
         let sent_gap = length / round.sent.max(1);
@@ -186,7 +187,7 @@ impl Spell {
             Some(pace) => pace.gap = accepted_gap,
             None if self.rounds_to_rest > 0 => self.rounds_to_rest -= 1,
             None if share >= WORTH_A_TRIAL => {
-                self.pace = Some(Pace {
+                self.pace = Some(ThrottledPace {
                     gap: accepted_gap,
                     next_call: now,
                     share_before: share,
@@ -199,7 +200,7 @@ impl Spell {
     }
 }
 
-impl Round {
+impl ThrottleRound {
     fn new(began: Instant, first_call: u64) -> Self {
         Self {
             began,
@@ -209,7 +210,7 @@ impl Round {
         }
     }
 
-    fn is_over(&self, now: Instant, pace: Option<&Pace>) -> bool {
+    fn is_over(&self, now: Instant, pace: Option<&ThrottledPace>) -> bool {
         let length = now - self.began;
         let due = pace.map_or(0.0, |pace| pace.share_before * f64::from(self.sent));
         let is_clear =

@@ -1,3 +1,11 @@
+//! A quota that no stretch of the window's length may exceed, as a bucket's burst and refill would.
+//!
+//! That takes a log of charges. To bound it, those within a 200th of the window share an entry. Each
+//! is held one or two such steps longer than the window, as a margin for calls that reach the service
+//! late. That costs at most 1% of the quota.
+//!
+//! With 60 a minute a step is 0.3 s. If 60 calls go at once, the next goes 60.6 s later.
+
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -14,22 +22,22 @@ pub(super) const PACE_SLACK: u32 = 60;
 
 /// A strict window: a log of charges, each held a little longer than the window.
 #[derive(Debug)]
-pub(super) struct Window {
+pub(super) struct StrictWindow {
     limit: u64,
     hold: Duration,
     step: Duration,
     used: u64,
-    log: VecDeque<Entry>,
+    log: VecDeque<WindowEntry>,
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Entry {
+struct WindowEntry {
     /// Charges before this instant, and since the last entry closed, belong here.
     closes: Instant,
     amount: u64,
 }
 
-impl Window {
+impl StrictWindow {
     pub(super) fn new(quota: Quota) -> Self {
         let step = (quota.window() / STEPS).max(Duration::from_nanos(1));
         Self {
@@ -47,7 +55,7 @@ impl Window {
         self.log.extend(old.log);
     }
 
-    fn expiry(&self, entry: &Entry) -> Instant {
+    fn expiry(&self, entry: &WindowEntry) -> Instant {
         after(entry.closes, self.hold)
     }
 
@@ -117,13 +125,13 @@ impl Window {
     fn open_entry(&mut self, now: Instant, amount: u64) {
         self.used(now);
         let closes = after(now, self.step);
-        self.log.push_back(Entry { closes, amount });
+        self.log.push_back(WindowEntry { closes, amount });
     }
 
     pub(super) fn refund(&mut self, charged_at: Instant, amount: u64) {
         let at = self.log.partition_point(|entry| entry.closes <= charged_at);
         // If the charge's own entry has expired, a later one must not be credited in its place.
-        let own = |entry: &&mut Entry| entry.closes <= after(charged_at, self.step);
+        let own = |entry: &&mut WindowEntry| entry.closes <= after(charged_at, self.step);
         if let Some(entry) = self.log.get_mut(at).filter(own) {
             let amount = amount.min(entry.amount);
             entry.amount -= amount;

@@ -6,20 +6,20 @@ use ipnet::IpNet;
 use tower_ai_core::SettingError;
 
 use super::Caller;
-use super::proxy::Proxies;
+use super::proxy::TrustedProxies;
 
 type PeerOf = Arc<dyn Fn(&Extensions) -> Option<IpAddr> + Send + Sync>;
 
 /// How a server tells its callers apart: by their key if they send one, and else by their address.
 #[derive(Clone)]
-pub struct Callers(Arc<Rules>);
+pub struct Callers(Arc<CallerRules>);
 
 tower_ai_core::opaque_debug!(Callers);
 
-struct Rules {
+struct CallerRules {
     key_header: Option<HeaderName>,
     peer: Option<PeerOf>,
-    proxies: Option<Proxies>,
+    proxies: Option<TrustedProxies>,
     ipv6_prefix: u8,
     warned_of_no_peer: Once,
 }
@@ -45,7 +45,7 @@ impl Callers {
     }
 }
 
-impl Rules {
+impl CallerRules {
     fn by_key<B>(&self, request: &Request<B>) -> Option<Caller> {
         let value = request.headers().get(self.key_header.as_ref()?)?;
         // However it is spaced or its scheme is spelt, one key must be one caller.
@@ -142,7 +142,7 @@ impl CallersBuilder {
             "must be at most 128",
         )?;
         let key_header = self.key_header.map(|name| header("key_header", &name));
-        Ok(Callers(Arc::new(Rules {
+        Ok(Callers(Arc::new(CallerRules {
             key_header: key_header.transpose()?,
             peer: self.peer,
             proxies: self.proxies.map(proxies).transpose()?,
@@ -157,7 +157,7 @@ fn header(setting: &str, name: &str) -> Result<HeaderName, SettingError> {
     name.map_err(|_| SettingError::new(setting, "must name a header"))
 }
 
-fn proxies((name, networks): (String, Vec<String>)) -> Result<Proxies, SettingError> {
+fn proxies((name, networks): (String, Vec<String>)) -> Result<TrustedProxies, SettingError> {
     let network = |text: &String| {
         let single = text.trim().parse::<IpAddr>().map(IpNet::from);
         single.or(text.trim().parse()).map_err(|_| {
@@ -165,7 +165,7 @@ fn proxies((name, networks): (String, Vec<String>)) -> Result<Proxies, SettingEr
             SettingError::new("trusted_proxies", problem)
         })
     };
-    Ok(Proxies {
+    Ok(TrustedProxies {
         header: header("trusted_proxies", &name)?,
         networks: networks.iter().map(network).collect::<Result<_, _>>()?,
     })

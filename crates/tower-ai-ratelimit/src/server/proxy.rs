@@ -14,12 +14,12 @@ use http::{HeaderMap, HeaderName};
 use ipnet::IpNet;
 
 #[derive(Clone)]
-pub(super) struct Proxies {
+pub(super) struct TrustedProxies {
     pub(super) header: HeaderName,
     pub(super) networks: Vec<IpNet>,
 }
 
-impl Proxies {
+impl TrustedProxies {
     pub(super) fn client(&self, peer: IpAddr, headers: &HeaderMap) -> IpAddr {
         // As bytes, or a client's own part that is not text would hide what the proxies added.
         let lines = headers.get_all(&self.header).into_iter().rev();

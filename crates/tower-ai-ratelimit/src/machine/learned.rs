@@ -1,4 +1,18 @@
-//! What the service says remains, counted down until it speaks again.
+//! A quota that nobody configured, learned from the "remaining" and "reset" figures in replies.
+//!
+//! Such a figure is out of date when it arrives, since more calls have left meanwhile, and replies
+//! come out of order. Taken as it stands, it lets a burst overshoot into 429s. So we take off what was
+//! sent since that call, count down for each further call, and add our own charges back as they
+//! [lapse](super::returns). The reply to an older call can only lower the count.
+//!
+//! A figure can also be wrong, so no wait is trusted without end. A *scout* is one call let through
+//! to check. One goes at the reset, and the others wait up to a second for its figure: time for most
+//! replies' headers, and little lost if none comes. One also goes each minute before a distant reset.
+//! If that succeeds, "nothing left" is ignored until the service really throttles a call.
+//!
+//! Say call 7's reply says that 10 remain, and calls 8 to 11 have left since. That makes 6. Six more
+//! calls go, and the seventh waits until an earlier charge comes back, or else until the reset. If
+//! call 5's reply now comes and says 12, it changes nothing.
 
 use std::time::Duration;
 
@@ -7,16 +21,16 @@ use tower_ai_core::Allowance;
 
 use super::even::EvenPace;
 use super::pause::{MAX_PAUSE, SCOUT_EVERY};
-use super::returns::{Returns, Trip};
+use super::returns::{Returns, RoundTrip};
 
-/// How long a call sent to learn the new figure has the gate to itself.
+/// How long other calls wait for the reply to one that was sent to learn the new figure.
 const SCOUT_WAIT: Duration = Duration::from_secs(1);
 
 /// What is known of a call whose reply stated a figure.
 #[derive(Clone, Copy)]
 pub(super) struct Answered {
     pub(super) number: u64,
-    pub(super) trip: Trip,
+    pub(super) trip: RoundTrip,
     pub(super) reserved: u64,
     pub(super) sent_since: u64,
     /// What was sent so shortly before this call that it may have arrived after it.
@@ -28,7 +42,7 @@ pub(super) struct Answered {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Gate {
+pub(super) struct LearnedQuota {
     reading: Option<Reading>,
     returns: Returns,
     pace: Option<EvenPace>,
@@ -40,7 +54,8 @@ pub(super) struct Gate {
 
 #[derive(Clone, Copy, Debug)]
 struct Reading {
-    /// Below zero by what scouts took ahead of the returns.
+    /// A scout goes when too little is left, which takes this below zero. Charges that come back
+    /// pay off that debt before another call may go.
     remaining: i128,
     reset: Instant,
     /// When a call may check the figure, if the reset is later.
@@ -49,7 +64,7 @@ struct Reading {
     call: u64,
 }
 
-impl Gate {
+impl LearnedQuota {
     #[inline]
     pub(super) fn is_active(&self) -> bool {
         self.reading.is_some()
@@ -66,13 +81,14 @@ impl Gate {
         Some(reading.remaining.max(0).try_into().unwrap_or(u64::MAX))
     }
 
-    /// How long until a call may go, as a scout if not otherwise.
+    /// How long until a call may go: when enough is left, or when a scout is due if that is sooner.
     pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
         let scout = self.reading.map_or(now, |reading| reading.next_scout);
         self.stated_wait(now, amount).min(scout - now)
     }
 
-    /// The wait to state and to plan for. Most figures are true, so nobody should count on a scout.
+    /// How long until enough is left. This is the wait that callers are told, since most figures are
+    /// true and a scout will most likely be refused.
     pub(super) fn stated_wait(&mut self, now: Instant, amount: u64) -> Duration {
         let Some(&mut reading) = self.reading_at(now) else {
             return Duration::ZERO;
