@@ -29,6 +29,7 @@ manual! {
     credentials: "docs/credentials.md",
     dialects: "docs/dialects.md",
     gateway: "docs/gateway.md",
+    guide: "docs/guide.md",
     limits: "docs/limits.md",
     migrating: "docs/migrating.md",
     models: "docs/models.md",

@@ -174,11 +174,15 @@ async fn extreme_and_partial_settings_work() {
 
 #[test]
 fn the_files_in_the_manual_and_the_examples_parse() {
-    let pages = [include_str!("../../../docs/configuration.md")];
+    let pages = [
+        include_str!("../../../docs/configuration.md"),
+        include_str!("../../../docs/guide.md"),
+    ];
     let blocks = pages
         .iter()
         .flat_map(|page| page.split("```toml\n").skip(1));
     let blocks = blocks.filter_map(|block| block.split("```").next());
+    let blocks = blocks.filter(|block| !block.contains("dependencies]"));
     for text in blocks.chain([include_str!("../../../examples/chat/providers.toml")]) {
         text.parse::<Config>().unwrap();
     }
