@@ -61,10 +61,8 @@ pub use limits::{SizeLimits, Timeouts};
 pub use options::RequestOptions;
 pub use price::Price;
 pub use tokens::{estimate_json_tokens, estimate_tokens};
-#[doc(no_inline)]
-pub use tower_ai_core::{
-    Allowance, Allowances, Attempt, BoxError, Classify, Completion, Deadline, DynError, Error,
-    OnError, Outcome, Plain, Priority, Rejection, Repeat, Report, SettingError, Source, TimedOut,
-    Usage, Verdict, on_error, on_result,
-};
 pub use transport::{Transport, TransportBody, TransportBuilder};
+#[doc(no_inline)]
+pub use {::http::StatusCode, bytes::Bytes, http_body_util::Full, serde_json::Value};
+
+tower_ai_core::reexport!();
