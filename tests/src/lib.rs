@@ -40,6 +40,7 @@ manual! {
     own_layer: "docs/own-layer.md",
     performance: "docs/performance.md",
     providers: "docs/providers.md",
+    queues: "docs/queues.md",
     replicas: "docs/replicas.md",
     servers: "docs/servers.md",
     shield: "docs/shield.md",

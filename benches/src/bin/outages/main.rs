@@ -3,6 +3,7 @@
 mod bare_breaker;
 mod cases;
 mod plot;
+mod queues;
 mod sweeps;
 
 use std::path::{Path, PathBuf};
@@ -57,6 +58,7 @@ const STUDIES: &[Study] = &[
 fn main() -> Result<()> {
     let (args, mut cases) = (Args::parse(), cases::all());
     let names = cases.iter().map(|case| case.name);
+    let names = names.chain(queues::CASES.map(|case| case.0));
     let names: Vec<_> = names.chain(STUDIES.iter().map(|study| study.0)).collect();
     let chosen = args.selection.choose(&names, |name| name)?;
     cases.retain(|case| chosen.contains(&&case.name));
@@ -86,6 +88,11 @@ fn main() -> Result<()> {
     for (at, case) in cases.iter().enumerate() {
         let plot = args.plot.as_deref().filter(|_| at == 0);
         report(case, paced.next().transpose()?, plot, &args)?.print(&args.selection)?;
+    }
+    for (name, case) in queues::CASES {
+        if chosen.contains(&&name) {
+            queues::report(name, case, args.seed)?.print(&args.selection)?;
+        }
     }
     for (_, study) in STUDIES.iter().filter(|study| chosen.contains(&&study.0)) {
         study(&args)?.print(&args.selection)?;
