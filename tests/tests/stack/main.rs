@@ -8,6 +8,7 @@ mod credentials;
 mod degrade;
 mod embeddings;
 mod failover;
+mod health;
 mod hints;
 mod layer_keys;
 mod models;
