@@ -17,13 +17,13 @@ const MAX_OBJECTS: usize = 50_000;
 pub(crate) const MAX_VALUES: usize = 200_000;
 
 /// How much of a document's allowance has been used.
-pub(crate) struct Tally {
+pub(crate) struct ValuesSeen {
     values: usize,
     objects: usize,
     max_values: usize,
 }
 
-impl Tally {
+impl ValuesSeen {
     pub(crate) fn up_to(max_values: usize) -> Self {
         Self {
             values: 0,
@@ -47,13 +47,13 @@ impl Tally {
 /// A provider's JSON as a value, or null if it is past the limits.
 pub(crate) fn parsed(json: &RawValue) -> Value {
     let mut parser = serde_json::Deserializer::from_str(json.get());
-    let text = Compact(&mut Tally::up_to(MAX_VALUES)).deserialize(&mut parser);
+    let text = Compact(&mut ValuesSeen::up_to(MAX_VALUES)).deserialize(&mut parser);
     text.and_then(|text| serde_json::from_str(&text))
         .unwrap_or_default()
 }
 
 /// Reads a value as its text without whitespace, with its keys in the order given.
-pub(crate) struct Compact<'a>(pub(crate) &'a mut Tally);
+pub(crate) struct Compact<'a>(pub(crate) &'a mut ValuesSeen);
 
 impl<'de> DeserializeSeed<'de> for Compact<'_> {
     type Value = String;
@@ -70,7 +70,7 @@ impl<'de> DeserializeSeed<'de> for Compact<'_> {
 
 struct Copier<'a> {
     text: &'a mut Vec<u8>,
-    tally: &'a mut Tally,
+    tally: &'a mut ValuesSeen,
 }
 
 impl Copier<'_> {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::compact::{Compact, Tally};
+use crate::compact::{Compact, ValuesSeen};
 
 /// The names that an OpenAI body has for the output cap, the newer first.
 pub(crate) const CAP_NAMES: [&str; 2] = ["max_completion_tokens", "max_tokens"];
@@ -91,7 +91,7 @@ impl<'de> Visitor<'de> for Split {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let (mut payload, mut fields) = (None, Fields::default());
-        let mut tally = Tally::up_to(self.max_values);
+        let mut tally = ValuesSeen::up_to(self.max_values);
         while let Some(name) = map.next_key::<String>()? {
             if RESERVED.contains(&name.as_str()) {
                 map.next_value::<IgnoredAny>()?;

@@ -1,3 +1,10 @@
+//! Every guess at a number of tokens, since no tokenizer fits all models.
+//!
+//! All start from four characters of English to a token, and differ in which mistake is worse. A
+//! quota is settled to real usage afterwards, so [`estimate_tokens`] need only be near. A cost cap
+//! must not be passed, so [`most_tokens`] errs high. A bill that no provider stated should be right
+//! on average, which is [`tokens_written`]. For `Tide: 06:40` they give 3, 8 and 3.
+
 use serde_json::Value;
 
 /// About what providers charge for a large image. The length of its URL or data says nothing.
@@ -40,6 +47,11 @@ pub fn estimate_json_tokens(json: &Value) -> u64 {
         |text| estimate_tokens(text),
         |_| ATTACHMENT_TOKENS,
     )
+}
+
+/// The tokens in so many bytes that a model wrote. Four make about one in any script.
+pub(crate) fn tokens_written(bytes: u64) -> u64 {
+    bytes.div_ceil(4)
 }
 
 /// A guess that errs high, for a cost cap.

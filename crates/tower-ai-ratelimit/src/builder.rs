@@ -96,7 +96,7 @@ impl LimiterBuilder {
         self
     }
 
-    /// Takes no pause and no gate from replies.
+    /// Learns no pause and no quota from replies.
     ///
     /// Use it in a server, where one handler's 429 must not stop every other caller.
     pub fn ignore_hints(mut self) -> Self {

@@ -23,10 +23,10 @@ pub struct OpenAiEvents {
     /// The provider's own chunks are being sent, so its deltas would be repeats.
     verbatim: bool,
     role_sent: bool,
-    next: Step,
+    next: NextChunk,
 }
 
-enum Step {
+enum NextChunk {
     Content,
     Usage,
     Done,
@@ -43,7 +43,7 @@ impl OpenAiEvents {
             include_usage,
             verbatim: false,
             role_sent: false,
-            next: Step::Content,
+            next: NextChunk::Content,
         }
     }
 
@@ -93,14 +93,14 @@ impl Stream for OpenAiEvents {
         let this = self.get_mut();
         loop {
             let written = match this.next {
-                Step::Content => match ready!(this.stream.poll_piece(cx)) {
+                NextChunk::Content => match ready!(this.stream.poll_piece(cx)) {
                     Some(Ok(piece)) => this.write(piece),
                     Some(Err(error)) => {
-                        this.next = Step::Ended;
+                        this.next = NextChunk::Ended;
                         return Poll::Ready(Some(Err(error)));
                     }
                     None => {
-                        this.next = Step::Usage;
+                        this.next = NextChunk::Usage;
                         let finish = this
                             .stream
                             .finish_reason()
@@ -109,8 +109,8 @@ impl Stream for OpenAiEvents {
                         (!this.verbatim).then(|| this.choice(json!({}), finish))
                     }
                 },
-                Step::Usage => {
-                    this.next = Step::Done;
+                NextChunk::Usage => {
+                    this.next = NextChunk::Done;
                     let wanted = this.include_usage && !this.verbatim;
                     this.stream.usage().filter(|_| wanted).map(|usage| {
                         this.envelope["choices"] = json!([]);
@@ -118,11 +118,11 @@ impl Stream for OpenAiEvents {
                         event(this.envelope.to_string().as_bytes())
                     })
                 }
-                Step::Done => {
-                    this.next = Step::Ended;
+                NextChunk::Done => {
+                    this.next = NextChunk::Ended;
                     Some(event(b"[DONE]"))
                 }
-                Step::Ended => return Poll::Ready(None),
+                NextChunk::Ended => return Poll::Ready(None),
             };
             if let Some(event) = written {
                 return Poll::Ready(Some(Ok(event)));

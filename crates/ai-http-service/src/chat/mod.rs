@@ -8,7 +8,7 @@ mod stream;
 pub use choices::{ReasoningEffort, ToolChoice};
 pub use chunks::OpenAiEvents;
 pub use delta::{Delta, FinishReason, ToolCall, ToolCallDelta};
-pub(crate) use reply::Answer;
 pub use reply::ChatReply;
+pub(crate) use reply::ReplyContent;
 pub use request::{ChatRequest, StreamRequest};
 pub use stream::ChatStream;

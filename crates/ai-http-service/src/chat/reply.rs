@@ -14,12 +14,12 @@ use crate::tokens::json_size;
 /// A whole answer to a [`ChatRequest`](crate::ChatRequest). Clones share the text.
 #[derive(Clone)]
 pub struct ChatReply {
-    pub(crate) answer: Arc<Answer>,
+    pub(crate) answer: Arc<ReplyContent>,
     pub(crate) receipt: Receipt,
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Answer {
+pub(crate) struct ReplyContent {
     pub(crate) text: String,
     pub(crate) reasoning: String,
     pub(crate) tool_calls: Vec<ToolCall>,
@@ -37,6 +37,17 @@ pub(crate) struct Answer {
 receipt_methods!(ChatReply);
 
 impl ChatReply {
+    /// A guess at the tokens in its text, reasoning and calls, for when no usage was stated.
+    #[doc(hidden)]
+    pub fn estimated_output_tokens(&self) -> u64 {
+        let calls = self
+            .tool_calls()
+            .iter()
+            .map(|it| it.name().len() + it.arguments().len());
+        let bytes = self.text().len() + self.reasoning().map_or(0, str::len) + calls.sum::<usize>();
+        crate::tokens::tokens_written(bytes as u64)
+    }
+
     /// An answer of your own. Its source is [`Source::Static`], until a provider returns it.
     ///
     /// ```
@@ -48,10 +59,10 @@ impl ChatReply {
     /// assert_eq!(reply.finish_reason(), Some(&FinishReason::ToolCalls));
     /// ```
     pub fn from_text(text: impl Into<String>) -> Self {
-        let answer = Answer {
+        let answer = ReplyContent {
             text: text.into(),
             finish: Some(FinishReason::Stop),
-            ..Answer::default()
+            ..ReplyContent::default()
         };
         let mut receipt = Receipt::default();
         receipt.report.source = Some(Source::Static);
@@ -89,7 +100,7 @@ impl ChatReply {
         self
     }
 
-    fn edit(&mut self) -> &mut Answer {
+    fn edit(&mut self) -> &mut ReplyContent {
         let answer = Arc::make_mut(&mut self.answer);
         answer.verbatim = None;
         answer
@@ -140,7 +151,7 @@ impl ChatReply {
 
     /// About how many bytes of memory the reply holds.
     pub fn approximate_size(&self) -> usize {
-        let Answer {
+        let ReplyContent {
             text,
             reasoning,
             tool_calls,
@@ -153,7 +164,7 @@ impl ChatReply {
             .map(|call| size_of::<ToolCall>() + call.size());
         let attempts = self.attempts().iter();
         let errors = attempts.filter_map(|attempt| attempt.error.as_ref().map(String::len));
-        size_of::<(Self, Answer)>()
+        size_of::<(Self, ReplyContent)>()
             + size_of_val(self.attempts())
             + self.model().len()
             + text.len()
@@ -183,7 +194,7 @@ impl ChatReply {
     }
 }
 
-impl Answer {
+impl ReplyContent {
     fn push(&mut self, delta: Delta) {
         match delta {
             Delta::Text(more) => append(&mut self.text, more),

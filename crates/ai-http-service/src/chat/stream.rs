@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 use futures_util::Stream;
 use tower_ai_core::{Completion, Error, Usage, Verdict};
 
-use super::{Answer, ChatReply, Delta, FinishReason, OpenAiEvents};
+use super::{ChatReply, Delta, FinishReason, OpenAiEvents, ReplyContent};
 use crate::Price;
 use crate::endpoint::ReplyBody;
 use crate::error::unsent;
@@ -31,7 +31,7 @@ pub struct ChatStream {
 }
 
 struct Collector {
-    answer: Answer,
+    answer: ReplyContent,
     room: usize,
     callback: Box<dyn FnOnce(ChatReply) + Send>,
 }
@@ -106,7 +106,7 @@ impl ChatStream {
             .live
             .as_ref()
             .map_or(usize::MAX, |watch| watch.reply_limit());
-        let (mut answer, mut size) = (Answer::default(), 0_usize);
+        let (mut answer, mut size) = (ReplyContent::default(), 0_usize);
         while let Some(piece) = poll_fn(|cx| self.poll_piece(cx)).await.transpose()? {
             size = size.saturating_add(size_of_content(&piece));
             answer.add(piece);
@@ -136,7 +136,7 @@ impl ChatStream {
         if !self.started {
             let callback = Box::new(callback);
             self.collectors.push(Collector {
-                answer: Answer::default(),
+                answer: ReplyContent::default(),
                 room: max_bytes,
                 callback,
             });
@@ -199,7 +199,7 @@ impl ChatStream {
             answer, callback, ..
         } in self.collectors.drain(..)
         {
-            let answer = Arc::new(Answer {
+            let answer = Arc::new(ReplyContent {
                 finish: self.finish.clone(),
                 ..answer
             });

@@ -22,7 +22,7 @@ use crate::EmbeddingRequest;
 use crate::error::unsent;
 use crate::fields::Fields;
 use crate::read::document::Document;
-use crate::read::{Fault, Reader};
+use crate::read::{Reader, ReplyFault};
 pub(crate) use anthropic::vertex;
 pub(crate) use chat::{Chat, Notes};
 pub(crate) use openai::echoes;
@@ -70,7 +70,12 @@ pub(crate) trait Dialect {
     fn recognises(&self, document: &Document<'_>, whole: bool) -> bool;
 
     /// Tells `reader` what a document that it recognises means.
-    fn read(&self, reader: &mut Reader, document: &Document<'_>, whole: bool) -> Result<(), Fault>;
+    fn read(
+        &self,
+        reader: &mut Reader,
+        document: &Document<'_>,
+        whole: bool,
+    ) -> Result<(), ReplyFault>;
 }
 
 /// The API that a provider speaks. It serialises as `openai`, `anthropic`, `gemini` or `responses`.
@@ -111,21 +116,21 @@ pub enum Counting {
 }
 
 /// Why a request is not sent.
-pub(crate) enum Refusal {
+pub(crate) enum Unsendable {
     /// The API has no way to say this.
     Unfit(String),
     /// No API would take it.
     Invalid(String),
 }
 
-pub(crate) type Written<T = Bytes> = Result<T, Refusal>;
+pub(crate) type Written<T = Bytes> = Result<T, Unsendable>;
 
 fn unfit<T>(what: impl Into<String>) -> Written<T> {
-    Err(Refusal::Unfit(what.into()))
+    Err(Unsendable::Unfit(what.into()))
 }
 
 fn invalid<T>(problem: impl Into<String>) -> Written<T> {
-    Err(Refusal::Invalid(problem.into()))
+    Err(Unsendable::Invalid(problem.into()))
 }
 
 /// A name that the caller chose, fit for an error message.
@@ -179,13 +184,13 @@ impl Api {
         written.map_err(|refusal| self.refuse(refusal))
     }
 
-    fn refuse(self, refusal: Refusal) -> Error {
+    fn refuse(self, refusal: Unsendable) -> Error {
         match refusal {
-            Refusal::Unfit(what) => unsent(
+            Unsendable::Unfit(what) => unsent(
                 Verdict::Unfit,
                 format!("the {self} API cannot express {what}"),
             ),
-            Refusal::Invalid(problem) => unsent(Verdict::Invalid, problem),
+            Unsendable::Invalid(problem) => unsent(Verdict::Invalid, problem),
         }
     }
 }

@@ -12,12 +12,12 @@ use tower_service::Service;
 use super::key::{Key, Opened, header_value};
 use super::key_file::KeyFile;
 use super::own::{Answerer, answerer};
-use super::sender::{Sender, sender};
+use super::sender::{SendFn, sender};
 use super::signing::Signer;
-use super::{Endpoint, Inner};
+use super::{Endpoint, EndpointInner};
 use crate::dialect::vertex;
 use crate::fields::{CAP_NAMES, Fields};
-use crate::inspect::Rules;
+use crate::inspect::InspectRules;
 use crate::quirks::Host;
 use crate::secrets::Secrets;
 use crate::{Api, ChatReply, ChatRequest, Credentials, Price, SizeLimits, Timeouts, Transport};
@@ -40,8 +40,8 @@ pub struct EndpointBuilder {
     host_rules: Option<String>,
     max_output_tokens: u32,
     cap_field: Option<String>,
-    rules: Rules,
-    sender: Option<Sender>,
+    rules: InspectRules,
+    sender: Option<SendFn>,
     answerer: Option<Answerer>,
 }
 
@@ -64,7 +64,7 @@ impl EndpointBuilder {
             host_rules: None,
             max_output_tokens: 4096,
             cap_field: None,
-            rules: Rules::default(),
+            rules: InspectRules::default(),
             sender: None,
             answerer: None,
         }
@@ -257,7 +257,7 @@ impl EndpointBuilder {
             .map_err(|error| error.within(&name))
     }
 
-    fn assemble(self) -> Result<Inner, SettingError> {
+    fn assemble(self) -> Result<EndpointInner, SettingError> {
         let model = self.model.trim();
         let embedding_model = self.embedding_model.as_deref().map_or(model, str::trim);
         SettingError::check(!model.is_empty(), "model", "must not be empty")?;
@@ -290,7 +290,7 @@ impl EndpointBuilder {
         // A host's other APIs have rules of their own.
         let speaks_openai = matches!(self.api, Api::OpenAi | Api::Responses);
         let quirks = host.filter(|_| speaks_openai).map(Host::quirks);
-        Ok(Inner {
+        Ok(EndpointInner {
             host: host.map(|host| host.name),
             quirks: Mutex::new(quirks.unwrap_or_default().into()),
             is_on_vertex: self.is_on_vertex(),

@@ -12,7 +12,7 @@ use super::{Endpoint, ReplyBody};
 use crate::dialect::{Chat, Notes};
 use crate::error::unsent;
 use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER};
-use crate::inspect::{Clock, Judge, Source};
+use crate::inspect::{BodyReader, Clock, Judge};
 use crate::quirks::{Objection, Quirk};
 use crate::read::Reader;
 use crate::reasoning::Keeper;
@@ -26,21 +26,21 @@ const MAX_RESENDS: usize = 6;
 /// A response whose status is a success, with its body still to be read.
 pub(super) struct Accepted {
     pub(super) judge: Judge,
-    pub(super) source: Source<ReplyBody>,
+    pub(super) source: BodyReader<ReplyBody>,
     pub(super) reader: Reader,
     pub(super) warnings: Vec<String>,
 }
 
 /// A response whose status is a success, or else why there is none.
-pub(super) type Sent = Result<(Judge, Source<ReplyBody>), Refused>;
+pub(super) type Sent = Result<(Judge, BodyReader<ReplyBody>), FailedExchange>;
 
 /// A failure, with the body that the server sent, if it sent one.
-pub(super) struct Refused {
+pub(super) struct FailedExchange {
     pub(super) error: Error,
     body: Vec<u8>,
 }
 
-impl From<Error> for Refused {
+impl From<Error> for FailedExchange {
     fn from(error: Error) -> Self {
         Self {
             error,
@@ -185,7 +185,7 @@ impl Endpoint {
             status: head.status,
             headers: head.headers,
         };
-        let mut source = Source::new(body);
+        let mut source = BodyReader::new(body);
         if head.status.is_success() {
             return Ok((judge, source));
         }
@@ -198,7 +198,7 @@ impl Endpoint {
         {
             error = blaming_base_url(error);
         }
-        Err(Refused {
+        Err(FailedExchange {
             error,
             body: source.held,
         })

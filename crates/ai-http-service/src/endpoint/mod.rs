@@ -15,7 +15,7 @@ use tower_ai_core::{BoxError, Usage};
 use tower_service::Service;
 
 use crate::fields::{CAP_NAMES, Fields};
-use crate::inspect::Rules;
+use crate::inspect::InspectRules;
 use crate::quirks::Quirk;
 use crate::secrets::Secrets;
 use crate::tokens::{most_json_tokens, most_tokens};
@@ -23,7 +23,7 @@ use crate::{Api, ChatReply, ChatRequest, Counting, Price};
 pub use builder::EndpointBuilder;
 use own::Answerer;
 pub(crate) use sender::ReplyBody;
-use sender::Sender;
+use sender::SendFn;
 use signing::Signer;
 
 /// One provider as a service, with no resilience of its own. Clones share its connections.
@@ -33,9 +33,9 @@ use signing::Signer;
 /// Every error has a fixed verdict, and one that the provider sent holds a
 /// [`ProviderError`](crate::ProviderError).
 #[derive(Clone)]
-pub struct Endpoint(Arc<Inner>);
+pub struct Endpoint(Arc<EndpointInner>);
 
-struct Inner {
+struct EndpointInner {
     name: Arc<str>,
     api: Api,
     model: Arc<str>,
@@ -55,9 +55,9 @@ struct Inner {
     base_has_operation: bool,
     max_output_tokens: u32,
     cap_field: String,
-    rules: Rules,
+    rules: InspectRules,
     secrets: Arc<Secrets>,
-    sender: Sender,
+    sender: SendFn,
     /// A service that answers chats in place of a server.
     answerer: Option<Answerer>,
 }

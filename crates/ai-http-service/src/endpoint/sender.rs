@@ -14,9 +14,9 @@ use tower_service::Service;
 
 pub(crate) type ReplyBody = UnsyncBoxBody<Bytes, BoxError>;
 type Sent = BoxFuture<'static, Result<Response<ReplyBody>, BoxError>>;
-pub(super) type Sender = Arc<dyn Fn(Request<Full<Bytes>>) -> Sent + Send + Sync>;
+pub(super) type SendFn = Arc<dyn Fn(Request<Full<Bytes>>) -> Sent + Send + Sync>;
 
-pub(super) fn sender<S, B>(service: S) -> Sender
+pub(super) fn sender<S, B>(service: S) -> SendFn
 where
     S: Service<Request<Full<Bytes>>, Response = Response<B>> + Clone + Send + Sync + 'static,
     S::Error: Into<BoxError>,

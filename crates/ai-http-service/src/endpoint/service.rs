@@ -8,10 +8,10 @@ use tower_service::Service;
 
 use super::Endpoint;
 use super::exchange::Accepted;
-use crate::chat::Answer;
+use crate::chat::ReplyContent;
 use crate::error::unsent;
 use crate::inspect::{Clock, Judge, Watch};
-use crate::read::{Reader, Shape};
+use crate::read::{DocumentKind, Reader};
 use crate::receipt::Receipt;
 use crate::{ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, StreamRequest};
 
@@ -63,7 +63,7 @@ impl Endpoint {
         }
         let oddities = [
             (
-                reader.shape == Shape::Odd,
+                reader.shape == DocumentKind::Odd,
                 "the reply is not in the API's standard form",
             ),
             (
@@ -75,9 +75,9 @@ impl Endpoint {
             tracing::warn!(provider = self.name(), "{warning}");
             receipt.warnings.push(warning.to_owned());
         }
-        let mut answer = Answer {
+        let mut answer = ReplyContent {
             verbatim: reader.relayable(body),
-            ..Answer::default()
+            ..ReplyContent::default()
         };
         answer.conclude(&reader);
         reader

@@ -9,7 +9,7 @@ use tower_ai_core::{Error, Verdict};
 
 use super::Endpoint;
 use super::builder::secret_header;
-use super::exchange::{Refused, Sent};
+use super::exchange::{FailedExchange, Sent};
 use super::key::{header_value, tidy};
 use crate::credentials::Proof;
 use crate::error::unsent;
@@ -76,7 +76,7 @@ impl Endpoint {
             let request = signer.sign(&unsigned, proof)?;
             let secrets = Arc::new(known.and(request.headers()));
             let sent = self.transmit(request, Arc::clone(&secrets), clock).await;
-            Ok::<_, Refused>((sent, secrets))
+            Ok::<_, FailedExchange>((sent, secrets))
         };
 
         let first = issue(&self.0.secrets).await?;

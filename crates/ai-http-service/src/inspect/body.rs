@@ -7,17 +7,17 @@ use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
 use tower_ai_core::{BoxError, Error, opaque_debug};
 
-use super::{Source, Watch};
+use super::{BodyReader, Watch};
 use crate::secrets::Secrets;
 
 /// The body of an inspected response: the provider's bytes, unchanged.
 ///
 /// A stream that fails, or stops without its terminal event, ends with an error after its bytes.
-pub struct InspectBody<B>(pub(super) Kind<B>);
+pub struct InspectBody<B>(pub(super) BodyKind<B>);
 
-pub(super) enum Kind<B> {
+pub(super) enum BodyKind<B> {
     /// The verdict is in, and whatever was not read is passed on.
-    Judged(Box<Source<B>>, Arc<Secrets>),
+    Judged(Box<BodyReader<B>>, Arc<Secrets>),
     Stream(Box<Watch<B>>),
 }
 
@@ -32,7 +32,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for InspectBody<B> {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
         let (data, failure, source) = match &mut self.get_mut().0 {
-            Kind::Judged(source, secrets) => {
+            BodyKind::Judged(source, secrets) => {
                 let data = match take(&mut source.held) {
                     held if held.is_empty() => ready!(source.poll_data(cx)),
                     held => Some(held.into()),
@@ -44,7 +44,7 @@ impl<B: Body<Error: Into<BoxError>>> Body for InspectBody<B> {
                     &mut **source,
                 )
             }
-            Kind::Stream(watch) => {
+            BodyKind::Stream(watch) => {
                 let data = match take(&mut watch.source.held) {
                     held if held.is_empty() => ready!(watch.poll_data(cx)),
                     held => Some(held.into()),
@@ -64,8 +64,8 @@ impl<B: Body<Error: Into<BoxError>>> Body for InspectBody<B> {
 
     fn size_hint(&self) -> SizeHint {
         match &self.0 {
-            Kind::Judged(source, _) => source.size_hint(),
-            Kind::Stream(_) => SizeHint::default(),
+            BodyKind::Judged(source, _) => source.size_hint(),
+            BodyKind::Stream(_) => SizeHint::default(),
         }
     }
 }

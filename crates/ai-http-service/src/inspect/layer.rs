@@ -12,8 +12,8 @@ use tower_ai_core::{BoxError, Deadline, Error, Outcome, Verdict};
 use tower_layer::Layer;
 use tower_service::Service;
 
-use super::body::Kind;
-use super::{InspectBody, Judge, Rules, Source, Watch};
+use super::body::BodyKind;
+use super::{BodyReader, InspectBody, InspectRules, Judge, Watch};
 use crate::read::{Reader, by_status};
 use crate::secrets::Secrets;
 use crate::{Price, ProviderError, SizeLimits, Timeouts};
@@ -49,7 +49,7 @@ use crate::{Price, ProviderError, SizeLimits, Timeouts};
 #[derive(Clone, Copy, Debug, Default)]
 #[must_use]
 pub struct InspectLayer {
-    rules: Rules,
+    rules: InspectRules,
 }
 
 impl InspectLayer {
@@ -93,7 +93,7 @@ impl<S> Layer<S> for InspectLayer {
 #[derive(Clone, Debug)]
 pub struct InspectService<S> {
     inner: S,
-    rules: Rules,
+    rules: InspectRules,
 }
 
 impl<S, A, B> Service<Request<A>> for InspectService<S>
@@ -113,10 +113,10 @@ where
     }
 
     fn call(&mut self, request: Request<A>) -> Self::Future {
-        let call = Call {
+        let call = Inspection {
             rules: self.rules,
             secrets: Arc::new(Secrets::of(request.uri(), request.headers())),
-            route: Route::of(request.method(), request.uri().path()),
+            route: RouteKind::of(request.method(), request.uri().path()),
             wants_stream: is_event_stream(request.headers(), ACCEPT),
             start: Instant::now(),
             deadline: Deadline::effective(request.extensions().get().copied()),
@@ -131,13 +131,13 @@ where
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Route {
+enum RouteKind {
     Chat,
     Embeddings,
     Other,
 }
 
-impl Route {
+impl RouteKind {
     fn of(method: &Method, path: &str) -> Self {
         match path.trim_end_matches('/').rsplit(['/', ':']).next() {
             // With no path, the inner service knows where to go.
@@ -165,16 +165,16 @@ fn is_event_stream(headers: &HeaderMap, name: HeaderName) -> bool {
     start.is_some_and(|start| start.eq_ignore_ascii_case(kind))
 }
 
-struct Call {
-    rules: Rules,
+struct Inspection {
+    rules: InspectRules,
     secrets: Arc<Secrets>,
-    route: Route,
+    route: RouteKind,
     wants_stream: bool,
     start: Instant,
     deadline: Option<Deadline>,
 }
 
-impl Call {
+impl Inspection {
     async fn inspect<B: Body<Error: Into<BoxError>>>(
         self,
         response: impl Future<Output = Result<Response<B>, Error>>,
@@ -196,10 +196,10 @@ impl Call {
             status,
             headers,
         };
-        let mut source = Source::new(body);
+        let mut source = BodyReader::new(body);
 
         let encoding = head.headers.get(CONTENT_ENCODING);
-        let outcome = if route == Route::Other
+        let outcome = if route == RouteKind::Other
             && (status.as_u16() < 400 || status == StatusCode::NOT_FOUND)
         {
             // A file that is missing says nothing against the key or the model.
@@ -209,7 +209,7 @@ impl Call {
         } else if !status.is_success() {
             note(&mut head, &judge.refusal(&mut source, clock).await)
         } else {
-            let limit = rules.reply_limit(route == Route::Embeddings);
+            let limit = rules.reply_limit(route == RouteKind::Embeddings);
             if is_event_stream(&head.headers, CONTENT_TYPE)
                 || clock.run(sniff_stream(&mut source, limit.1)).await?
             {
@@ -228,7 +228,10 @@ impl Call {
                 if outcome.is_success() {
                     head.extensions.insert(completion);
                 }
-                return Ok(Response::from_parts(head, InspectBody(Kind::Stream(watch))));
+                return Ok(Response::from_parts(
+                    head,
+                    InspectBody(BodyKind::Stream(watch)),
+                ));
             }
             rules
                 .clock(start, false)
@@ -244,7 +247,7 @@ impl Call {
         head.extensions.insert(outcome);
         Ok(Response::from_parts(
             head,
-            InspectBody(Kind::Judged(source.into(), judge.secrets)),
+            InspectBody(BodyKind::Judged(source.into(), judge.secrets)),
         ))
     }
 }
@@ -264,7 +267,7 @@ fn note(head: &mut Parts, error: &Error) -> Outcome {
 
 /// Whether a body starts as a `data:` or `event:` field or a comment does. Relays mislabel streams.
 async fn sniff_stream<B: Body<Error: Into<BoxError>>>(
-    source: &mut Source<B>,
+    source: &mut BodyReader<B>,
     limit: usize,
 ) -> bool {
     let telling = |byte: &&u8| byte.is_ascii_graphic();

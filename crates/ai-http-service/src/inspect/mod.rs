@@ -17,12 +17,12 @@ use tower_ai_core::kit::{Within, after};
 use tower_ai_core::{BoxError, Error, Outcome, TimedOut, Usage, Verdict};
 
 use crate::price::priced;
-use crate::read::{Complaint, Fault, Reader};
+use crate::read::{ErrorBody, Reader, ReplyFault};
 use crate::secrets::Secrets;
 use crate::{Price, ProviderError, SizeLimits, Timeouts};
 pub use body::InspectBody;
 pub use layer::{InspectLayer, InspectService};
-pub(crate) use source::Source;
+pub(crate) use source::BodyReader;
 pub(crate) use watch::Watch;
 
 /// The status has already said most of it, so an error's body is not waited for long.
@@ -38,7 +38,7 @@ const REQUEST_ID_HEADERS: [&str; 5] = [
 ];
 
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Rules {
+pub(crate) struct InspectRules {
     pub(crate) timeouts: Timeouts,
     pub(crate) limits: SizeLimits,
     pub(crate) price: Option<Price>,
@@ -51,7 +51,7 @@ pub(crate) struct Clock {
     limit: TimedOut,
 }
 
-impl Rules {
+impl InspectRules {
     pub(crate) fn clock(&self, start: Instant, streaming: bool) -> Clock {
         let limit = if streaming {
             TimedOut::new("timeouts.first_token", self.timeouts.first_token)
@@ -84,7 +84,7 @@ impl Clock {
 
 /// Judges one response.
 pub(crate) struct Judge {
-    pub(crate) rules: Rules,
+    pub(crate) rules: InspectRules,
     pub(crate) secrets: Arc<Secrets>,
     pub(crate) status: StatusCode,
     pub(crate) headers: HeaderMap,
@@ -147,12 +147,12 @@ impl Judge {
         )
     }
 
-    fn fault(&self, fault: Fault, body: &[u8], reader: &Reader) -> Error {
+    fn fault(&self, fault: ReplyFault, body: &[u8], reader: &Reader) -> Error {
         let usage = self.usage(reader);
         match fault {
-            Fault::Unreadable => self.garbled("the reply cannot be read", body, usage),
-            Fault::Reported(complaint) => self.complaint(&complaint, usage, ""),
-            Fault::Stopped(verdict, reason) => {
+            ReplyFault::Unreadable => self.garbled("the reply cannot be read", body, usage),
+            ReplyFault::Reported(error_body) => self.reported_error(&error_body, usage, ""),
+            ReplyFault::Stopped(verdict, reason) => {
                 let message = "the provider stopped without finishing an answer".to_owned();
                 self.error(
                     self.outcome(verdict).with_usage(usage),
@@ -163,19 +163,23 @@ impl Judge {
         }
     }
 
-    fn complaint(&self, complaint: &Complaint, usage: Option<Usage>, note: &str) -> Error {
-        let text = match complaint.text() {
+    fn reported_error(&self, error_body: &ErrorBody, usage: Option<Usage>, note: &str) -> Error {
+        let text = match error_body.text() {
             "" => self.status.canonical_reason().unwrap_or("no message"),
             text => text,
         };
-        let outcome = complaint
+        let outcome = error_body
             .outcome(self.status, &self.headers)
             .with_usage(usage);
-        self.error(outcome, complaint.code(), self.secrets.excerpt(text) + note)
+        self.error(
+            outcome,
+            error_body.code(),
+            self.secrets.excerpt(text) + note,
+        )
     }
 
     /// Reads what it can of a failed response. A body that is long, slow or cut changes no status.
-    pub(crate) async fn refusal<B>(&self, source: &mut Source<B>, clock: Clock) -> Error
+    pub(crate) async fn refusal<B>(&self, source: &mut BodyReader<B>, clock: Clock) -> Error
     where
         B: Body<Error: Into<BoxError>>,
     {
@@ -190,13 +194,13 @@ impl Judge {
             String::new()
         };
         let body = String::from_utf8_lossy(&source.held[..source.held.len().min(limit)]);
-        self.complaint(&Complaint::read(&body), None, &note)
+        self.reported_error(&ErrorBody::read(&body), None, &note)
     }
 
     /// Holds a whole body in `source`.
     pub(crate) async fn receive<B>(
         &self,
-        source: &mut Source<B>,
+        source: &mut BodyReader<B>,
         limit: (&str, usize),
     ) -> Result<(), Error>
     where

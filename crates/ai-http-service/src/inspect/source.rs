@@ -11,7 +11,7 @@ use tower_ai_core::BoxError;
 const MAX_RESERVE: u64 = 1 << 20;
 
 /// A response's body, and what has been read of it but not handed on.
-pub(crate) struct Source<B> {
+pub(crate) struct BodyReader<B> {
     /// `None` once it has ended or been closed.
     body: Option<Pin<Box<B>>>,
     pub(crate) held: Vec<u8>,
@@ -20,7 +20,7 @@ pub(crate) struct Source<B> {
     pub(super) broken: Option<BoxError>,
 }
 
-impl<B: Body<Error: Into<BoxError>>> Source<B> {
+impl<B: Body<Error: Into<BoxError>>> BodyReader<B> {
     pub(crate) fn new(body: B) -> Self {
         Self {
             body: Some(Box::pin(body)),

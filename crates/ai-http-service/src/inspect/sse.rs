@@ -9,7 +9,7 @@ use std::mem::take;
 use bytes::{Buf, Bytes};
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Event {
+pub(super) enum SseEvent {
     Data(Bytes),
     /// The data of an `error` event, or the value of an `error:` field.
     Error(Bytes),
@@ -46,7 +46,7 @@ impl Splitter {
         self.partial.len() + self.joined.len() + self.first.as_ref().map_or(0, Bytes::len)
     }
 
-    pub(super) fn next(&mut self, limit: usize) -> Result<Option<Event>, Oversize> {
+    pub(super) fn next(&mut self, limit: usize) -> Result<Option<SseEvent>, Oversize> {
         while !self.input.is_empty() {
             if take(&mut self.after_cr) && self.input[0] == b'\n' {
                 self.input.advance(1);
@@ -74,7 +74,7 @@ impl Splitter {
     }
 
     /// What is left at the end. An unfinished event is dropped, but bare JSON has no terminator.
-    pub(super) fn finish(&mut self) -> Option<Event> {
+    pub(super) fn finish(&mut self) -> Option<SseEvent> {
         if !self.partial.is_empty() {
             let line = take(&mut self.partial);
             if let Some(event) = self.line(line.into()) {
@@ -84,7 +84,7 @@ impl Splitter {
         self.is_bare.then(|| self.dispatch())?
     }
 
-    fn line(&mut self, mut line: Bytes) -> Option<Event> {
+    fn line(&mut self, mut line: Bytes) -> Option<SseEvent> {
         if !std::mem::replace(&mut self.past_first_line, true) && line.starts_with(b"\xEF\xBB\xBF")
         {
             line.advance(3);
@@ -132,16 +132,16 @@ impl Splitter {
         self.joined.extend_from_slice(&data);
     }
 
-    fn dispatch(&mut self) -> Option<Event> {
+    fn dispatch(&mut self) -> Option<SseEvent> {
         let data = self
             .first
             .take()
             .unwrap_or_else(|| take(&mut self.joined).into());
         match (take(&mut self.is_error), take(&mut self.is_bare)) {
             _ if data.trim_ascii().is_empty() => None,
-            (true, _) => Some(Event::Error(data)),
-            (_, true) => Some(Event::Bare(data)),
-            _ => Some(Event::Data(data)),
+            (true, _) => Some(SseEvent::Error(data)),
+            (_, true) => Some(SseEvent::Bare(data)),
+            _ => Some(SseEvent::Data(data)),
         }
     }
 }
@@ -153,7 +153,7 @@ mod tests {
     use super::*;
 
     /// The events of `bytes`, fed in frames of up to `frame` bytes, and whether one was too large.
-    fn split(bytes: &[u8], frame: usize, limit: usize, rng: &mut Rng) -> (Vec<Event>, bool) {
+    fn split(bytes: &[u8], frame: usize, limit: usize, rng: &mut Rng) -> (Vec<SseEvent>, bool) {
         let (mut splitter, mut events) = (Splitter::default(), Vec::new());
         let mut rest = Bytes::copy_from_slice(bytes);
         while !rest.is_empty() {
@@ -196,7 +196,7 @@ mod tests {
                     text += &format!("{noise}{end}data:{space}{line}{end}");
                 }
                 text += &end.repeat(rng.usize(1..3));
-                expected.push(Event::Data(lines.join("\n").into()));
+                expected.push(SseEvent::Data(lines.join("\n").into()));
             }
             text += ["", "data: unfinished", "data: unfinished\n"][rng.usize(..3)];
             assert_eq!(

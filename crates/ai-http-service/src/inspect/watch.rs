@@ -14,9 +14,9 @@ use tower_ai_core::{
     BoxError, Completer, Completion, Deadline, Error, Outcome, TimedOut, Usage, Verdict,
 };
 
-use super::sse::{Event, Oversize, Splitter};
-use super::{Judge, Source};
-use crate::read::{Complaint, Fault, Piece, Reader};
+use super::sse::{Oversize, Splitter, SseEvent};
+use super::{BodyReader, Judge};
+use crate::read::{ErrorBody, Piece, Reader, ReplyFault};
 
 /// How long the body's end is awaited after the last event, so that the connection can be reused.
 const LINGER: Duration = Duration::from_millis(100);
@@ -26,10 +26,10 @@ const ENDLESS: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub(crate) struct Watch<B> {
     pub(crate) reader: Reader,
-    pub(super) source: Source<B>,
+    pub(super) source: BodyReader<B>,
     judge: Judge,
     splitter: Splitter,
-    silence: Silence,
+    silence: SinceProgress,
     /// How long a block of reasoning may be silent, if the request has a deadline.
     thinking_time: Option<Duration>,
     /// Taken when the verdict is in.
@@ -39,7 +39,7 @@ pub(crate) struct Watch<B> {
 
 /// What has gone by since the stream last made progress.
 #[derive(Default)]
-struct Silence {
+struct SinceProgress {
     bytes: usize,
     /// Only time spent waiting for the provider counts, so a slow reader causes no timeout.
     waited: Duration,
@@ -47,7 +47,7 @@ struct Silence {
     timer: Option<Pin<Box<Sleep>>>,
 }
 
-impl Silence {
+impl SinceProgress {
     fn poll_expired(&mut self, cx: &mut Context<'_>, allowed: Duration) -> Poll<()> {
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
         let end = after(since, allowed.saturating_sub(self.waited));
@@ -66,7 +66,7 @@ impl Silence {
 impl<B: Body<Error: Into<BoxError>>> Watch<B> {
     pub(crate) fn new(
         judge: Judge,
-        source: Source<B>,
+        source: BodyReader<B>,
         reader: Reader,
         deadline: Option<Deadline>,
     ) -> (Box<Self>, Completion) {
@@ -79,7 +79,7 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
             source,
             judge,
             splitter,
-            silence: Silence::default(),
+            silence: SinceProgress::default(),
             completer: Some(completer),
             failure: None,
         };
@@ -182,7 +182,7 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
 
     /// The next frame. Once this returns `None`, the verdict is in.
     pub(super) fn poll_data(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
-        let super::Rules {
+        let super::InspectRules {
             timeouts, limits, ..
         } = self.judge.rules;
         if take(&mut self.reader.progressed) {
@@ -239,21 +239,21 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
         true
     }
 
-    fn apply(&mut self, event: Event) {
+    fn apply(&mut self, event: SseEvent) {
         let (read, data) = match &event {
-            Event::Data(data) => (self.reader.event(data), data),
+            SseEvent::Data(data) => (self.reader.event(data), data),
             // A server that ignores `stream` sends a whole reply.
-            Event::Bare(data) if !self.reader.has_begun() => (self.reader.reply(data), data),
-            Event::Bare(data) => (self.reader.event(data), data),
-            Event::Error(data) => {
-                let complaint = Complaint::read(&String::from_utf8_lossy(data));
-                (Err(Fault::Reported(complaint.into())), data)
+            SseEvent::Bare(data) if !self.reader.has_begun() => (self.reader.reply(data), data),
+            SseEvent::Bare(data) => (self.reader.event(data), data),
+            SseEvent::Error(data) => {
+                let error_body = ErrorBody::read(&String::from_utf8_lossy(data));
+                (Err(ReplyFault::Reported(error_body.into())), data)
             }
         };
         match read {
             Err(fault) => self.settle(Some(self.judge.fault(fault, data, &self.reader))),
             Ok(()) if !self.reader.terminated => {}
-            Ok(()) if self.reader.is_whole() || matches!(event, Event::Bare(_)) => {
+            Ok(()) if self.reader.is_whole() || matches!(event, SseEvent::Bare(_)) => {
                 self.settle(None)
             }
             Ok(()) => self.settle(Some(self.unfinished())),

@@ -8,7 +8,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use tower_ai_core::Verdict;
 
-use super::{Fault, Piece, Reader};
+use super::{Piece, Reader, ReplyFault};
 use crate::{Delta, ToolCall, ToolCallDelta};
 
 const MAX_TOOL_CALLS: usize = 4096;
@@ -80,7 +80,7 @@ impl Reader {
         slot: Option<u64>,
         mut piece: ToolCall,
         whole: bool,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), ReplyFault> {
         self.content();
         self.unbilled.add(piece.name.len() + piece.arguments.len());
         if self.choice > 0 {
@@ -92,7 +92,7 @@ impl Reader {
             piece.id.clear();
         } else if index == MAX_TOOL_CALLS {
             let reason = format!("more than {MAX_TOOL_CALLS} tool calls");
-            return Err(Fault::Stopped(Verdict::Transient, reason));
+            return Err(ReplyFault::Stopped(Verdict::Transient, reason));
         } else {
             if piece.id.is_empty() {
                 piece.id = format!("{INVENTED_ID}{:016x}", fastrand::u64(..));
@@ -129,7 +129,11 @@ impl Reader {
     }
 
     /// Adds to the arguments of the call in `slot`.
-    pub(crate) fn more_arguments(&mut self, slot: Option<u64>, more: &str) -> Result<(), Fault> {
+    pub(crate) fn more_arguments(
+        &mut self,
+        slot: Option<u64>,
+        more: &str,
+    ) -> Result<(), ReplyFault> {
         self.tool_call(slot, ToolCall::new("", "", more), false)
     }
 }

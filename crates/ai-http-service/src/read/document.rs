@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::loose::Loose;
-use super::usage::Counts;
+use super::usage::TokenCounts;
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
@@ -15,7 +15,7 @@ pub(crate) struct Document<'a> {
     pub(crate) id: Loose<'a>,
     pub(crate) model: Loose<'a>,
     pub(crate) error: Option<&'a RawValue>,
-    pub(crate) usage: Loose<'a, Counts<'a>>,
+    pub(crate) usage: Loose<'a, TokenCounts<'a>>,
     // OpenAI chat
     pub(crate) choices: Loose<'a, Choice<'a>>,
     // OpenAI Responses
@@ -37,7 +37,7 @@ pub(crate) struct Document<'a> {
     #[serde(rename = "promptFeedback")]
     pub(crate) prompt_feedback: Loose<'a, Reason<'a>>,
     #[serde(rename = "usageMetadata")]
-    pub(crate) usage_metadata: Loose<'a, Counts<'a>>,
+    pub(crate) usage_metadata: Loose<'a, TokenCounts<'a>>,
     #[serde(rename = "modelVersion")]
     pub(crate) model_version: Loose<'a>,
     #[serde(rename = "responseId")]
@@ -76,25 +76,25 @@ pub(crate) struct Message<'a> {
     pub(crate) reasoning_items: Option<&'a RawValue>,
     pub(crate) thinking_blocks: Option<&'a RawValue>,
     pub(crate) extra_content: Option<&'a RawValue>,
-    pub(crate) tool_calls: Loose<'a, Call<'a>>,
-    pub(crate) function_call: Loose<'a, Payload<'a>>,
-    pub(crate) audio: Loose<'a, Payload<'a>>,
+    pub(crate) tool_calls: Loose<'a, WireCall<'a>>,
+    pub(crate) function_call: Loose<'a, OtherContent<'a>>,
+    pub(crate) audio: Loose<'a, OtherContent<'a>>,
     pub(crate) images: Loose<'a>,
 }
 
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(crate) struct Call<'a> {
+pub(crate) struct WireCall<'a> {
     #[serde(rename = "type")]
     pub(crate) kind: Loose<'a>,
     pub(crate) index: Loose<'a>,
     pub(crate) id: Loose<'a>,
     pub(crate) function: Loose<'a, Function<'a>>,
-    pub(crate) custom: Loose<'a, Payload<'a>>,
+    pub(crate) custom: Loose<'a, OtherContent<'a>>,
     pub(crate) extra_content: Option<&'a RawValue>,
 }
 
-impl Call<'_> {
+impl WireCall<'_> {
     pub(crate) fn is_custom(&self) -> bool {
         let custom = self.custom.object();
         custom.is_some_and(|custom| !custom.is_blank() || !self.function.is_present())
@@ -104,7 +104,7 @@ impl Call<'_> {
 /// A sound, a custom tool's call, or a call in the form that came before `tool_calls`.
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(crate) struct Payload<'a> {
+pub(crate) struct OtherContent<'a> {
     id: Loose<'a>,
     name: Loose<'a>,
     #[serde(alias = "arguments")]
@@ -113,7 +113,7 @@ pub(crate) struct Payload<'a> {
     transcript: Loose<'a>,
 }
 
-impl Payload<'_> {
+impl OtherContent<'_> {
     pub(crate) fn is_blank(&self) -> bool {
         let fields = [
             &self.id,

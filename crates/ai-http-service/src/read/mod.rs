@@ -1,15 +1,15 @@
 //! Reads what providers send. Each reply or event is parsed once, and a dialect says what it means.
 
 mod calls;
-mod complaint;
 pub(crate) mod document;
+mod error_body;
+mod error_phrases;
 mod loose;
 mod mend;
 mod parts;
 mod unbilled;
 mod usage;
 mod vector;
-mod wording;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -23,8 +23,8 @@ use crate::reasoning::{EXTRA, Keeper, TEXT_MARK};
 use crate::{Api, Delta, FinishReason};
 pub(crate) use calls::INVENTED_ID;
 use calls::OpenCall;
-pub(crate) use complaint::{Complaint, by_status};
 use document::Document;
+pub(crate) use error_body::{ErrorBody, by_status};
 pub(crate) use loose::Loose;
 pub(crate) use parts::arguments;
 use unbilled::Unbilled;
@@ -47,9 +47,9 @@ const GAVE_UP: [&str; 13] = [
 ];
 
 /// What is wrong with a reply whose status is a success.
-pub(crate) enum Fault {
+pub(crate) enum ReplyFault {
     /// It holds an error.
-    Reported(Box<Complaint>),
+    Reported(Box<ErrorBody>),
     /// It is not JSON, or holds no answer.
     Unreadable,
     /// The provider gave up, for this reason.
@@ -71,7 +71,7 @@ pub(crate) enum Piece {
 
 /// The kind of document last read.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Shape {
+pub(crate) enum DocumentKind {
     #[default]
     Unknown,
     /// A standard OpenAI reply, which a gateway can send on as it is.
@@ -92,7 +92,7 @@ pub(crate) struct Reader {
     api: Api,
     pub(crate) keeper: Keeper,
     pub(crate) pieces: VecDeque<Piece>,
-    pub(crate) shape: Shape,
+    pub(crate) shape: DocumentKind,
     pub(crate) model: Option<Arc<str>>,
     /// The provider's name for the reply.
     pub(crate) id: Option<String>,
@@ -144,10 +144,10 @@ impl Reader {
     }
 
     /// Reads a whole reply.
-    pub(crate) fn reply(&mut self, json: &[u8]) -> Result<(), Fault> {
+    pub(crate) fn reply(&mut self, json: &[u8]) -> Result<(), ReplyFault> {
         self.read(json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(json), true)?;
-        if self.shape == Shape::Unknown {
-            return Err(Fault::Unreadable);
+        if self.shape == DocumentKind::Unknown {
+            return Err(ReplyFault::Unreadable);
         }
         self.terminate();
         Ok(())
@@ -155,7 +155,7 @@ impl Reader {
 
     /// The whole reply that was read from `json`, if a gateway can send it on.
     pub(crate) fn relayable(&self, json: Vec<u8>) -> Option<Bytes> {
-        (self.shape == Shape::OpenAi)
+        (self.shape == DocumentKind::OpenAi)
             .then(|| self.mended(json.into_boxed_slice().into(), 0, "message"))
     }
 
@@ -165,14 +165,14 @@ impl Reader {
     }
 
     /// Reads one event of a stream.
-    pub(crate) fn event(&mut self, json: &Bytes) -> Result<(), Fault> {
+    pub(crate) fn event(&mut self, json: &Bytes) -> Result<(), ReplyFault> {
         if json.trim_ascii() == b"[DONE]" {
             self.terminate();
             return Ok(());
         }
         let at = self.pieces.len();
         self.read(json, false)?;
-        if let Shape::OpenAiChunk { usage_only } = self.shape {
+        if let DocumentKind::OpenAiChunk { usage_only } = self.shape {
             let json = self.mended(json.clone(), at, "delta");
             self.pieces.insert(at, Piece::Chunk { json, usage_only });
         }
@@ -189,14 +189,14 @@ impl Reader {
         (self.finish.is_some() && self.unfinished == 0) || (self.terminated && self.has_begun())
     }
 
-    fn read(&mut self, json: &[u8], whole: bool) -> Result<(), Fault> {
-        let json = str::from_utf8(json).map_err(|_| Fault::Unreadable)?;
-        let parsed = loose::parse::<Document<'_>>(json).ok_or(Fault::Unreadable)?;
-        (self.shape, self.needs_mending) = (Shape::Unknown, false);
+    fn read(&mut self, json: &[u8], whole: bool) -> Result<(), ReplyFault> {
+        let json = str::from_utf8(json).map_err(|_| ReplyFault::Unreadable)?;
+        let parsed = loose::parse::<Document<'_>>(json).ok_or(ReplyFault::Unreadable)?;
+        (self.shape, self.needs_mending) = (DocumentKind::Unknown, false);
         // Without `alt=sse`, Gemini sends a stream's events as one list.
         parsed.objects().try_for_each(|document| {
             if document.kind.text() == "error" || document.object.text() == "error" {
-                return Err(Fault::Reported(Complaint::read(json).into()));
+                return Err(ReplyFault::Reported(ErrorBody::read(json).into()));
             }
             let stated_output = |reader: &Self| reader.usage.map_or(0, |it| it.output_tokens);
             let before = stated_output(self);
@@ -211,7 +211,7 @@ impl Reader {
     }
 
     /// Relays answer in other dialects than the one they were asked in, so each is offered it.
-    fn dispatch(&mut self, document: &Document<'_>, whole: bool) -> Result<(), Fault> {
+    fn dispatch(&mut self, document: &Document<'_>, whole: bool) -> Result<(), ReplyFault> {
         let mut dialects = [self.api].into_iter().chain(Api::ALL).map(Api::dialect);
         match dialects.find(|dialect| dialect.recognises(document, whole)) {
             Some(dialect) => dialect.read(self, document, whole),
@@ -224,7 +224,7 @@ impl Reader {
     }
 
     /// Takes what any kind of document may have.
-    pub(crate) fn note(&mut self, document: &Document<'_>) -> Result<(), Fault> {
+    pub(crate) fn note(&mut self, document: &Document<'_>) -> Result<(), ReplyFault> {
         if let Some(counts) = document.usage.object().or(document.usage_metadata.object()) {
             counts.update(&mut self.usage);
         }
@@ -299,11 +299,11 @@ impl Reader {
         }
     }
 
-    pub(crate) fn stop(&mut self, reason: &str) -> Result<(), Fault> {
+    pub(crate) fn stop(&mut self, reason: &str) -> Result<(), ReplyFault> {
         if is_unset(reason) {
             return Ok(());
         }
-        let stopped = |verdict| Err(Fault::Stopped(verdict, reason.to_owned()));
+        let stopped = |verdict| Err(ReplyFault::Stopped(verdict, reason.to_owned()));
         // Gemini's OpenAI-compatible API writes `content_filter: SAFETY`.
         let name = reason
             .split(':')
@@ -356,9 +356,9 @@ pub(crate) fn is_unset(reason: &str) -> bool {
     reason.is_empty() || reason.ends_with("_UNSPECIFIED")
 }
 
-pub(crate) fn no_error(error: Option<&RawValue>) -> Result<(), Fault> {
-    match error.map(|error| Complaint::read(error.get())) {
-        Some(complaint) if !complaint.is_blank() => Err(Fault::Reported(complaint.into())),
+pub(crate) fn no_error(error: Option<&RawValue>) -> Result<(), ReplyFault> {
+    match error.map(|error| ErrorBody::read(error.get())) {
+        Some(error_body) if !error_body.is_blank() => Err(ReplyFault::Reported(error_body.into())),
         _ => Ok(()),
     }
 }

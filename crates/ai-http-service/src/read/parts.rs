@@ -3,12 +3,12 @@
 use serde_json::value::RawValue;
 
 use super::document::{Document, Function, Part};
-use super::{Fault, Loose, Reader, Shape};
+use super::{DocumentKind, Loose, Reader, ReplyFault};
 use crate::{Delta, ToolCall};
 
 impl Reader {
     /// Text, or a list of parts. Some relays pass on Anthropic's blocks as they are.
-    pub(crate) fn parts(&mut self, content: &Loose<'_, Part<'_>>) -> Result<(), Fault> {
+    pub(crate) fn parts(&mut self, content: &Loose<'_, Part<'_>>) -> Result<(), ReplyFault> {
         for item in content.items() {
             self.text(Delta::Text, item.text());
             item.object().map_or(Ok(()), |part| self.whole_part(part))?;
@@ -16,7 +16,7 @@ impl Reader {
         Ok(())
     }
 
-    pub(crate) fn whole_part(&mut self, part: &Part<'_>) -> Result<(), Fault> {
+    pub(crate) fn whole_part(&mut self, part: &Part<'_>) -> Result<(), ReplyFault> {
         if part.kind.text() != "tool_use" {
             self.prose(part);
             return Ok(());
@@ -52,15 +52,15 @@ impl Reader {
             .extend(vectors.filter(|vector| !vector.is_empty()));
         if !self.vectors.is_empty() {
             self.shape = if document.data.is_present() {
-                Shape::OpenAi
+                DocumentKind::OpenAi
             } else {
-                Shape::Native
+                DocumentKind::Native
             };
         }
     }
 
     /// Looks for text where servers that follow no standard put it.
-    pub(crate) fn salvage(&mut self, document: &Document<'_>) -> Result<(), Fault> {
+    pub(crate) fn salvage(&mut self, document: &Document<'_>) -> Result<(), ReplyFault> {
         let message = document.message.object().map(|message| &message.content);
         for content in [Some(&document.content), message].into_iter().flatten() {
             if !self.has_content {
@@ -77,7 +77,7 @@ impl Reader {
             }
         }
         if self.has_content {
-            self.shape = Shape::Odd;
+            self.shape = DocumentKind::Odd;
         }
         Ok(())
     }

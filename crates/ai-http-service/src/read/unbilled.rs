@@ -12,6 +12,7 @@ use tower_ai_core::Usage;
 use super::Reader;
 use crate::Price;
 use crate::price::priced;
+use crate::tokens::tokens_written;
 
 #[derive(Default)]
 pub(crate) struct Unbilled {
@@ -34,7 +35,7 @@ impl Unbilled {
     }
 
     fn tokens(&self) -> u64 {
-        self.bytes.div_ceil(4).max(self.pieces)
+        tokens_written(self.bytes).max(self.pieces)
     }
 }
 

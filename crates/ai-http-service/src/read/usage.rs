@@ -7,7 +7,7 @@ use super::loose::Loose;
 /// Token counts, under every dialect's names.
 #[derive(Deserialize)]
 #[serde(bound(deserialize = "'de: 'a"))]
-pub(crate) struct Counts<'a> {
+pub(crate) struct TokenCounts<'a> {
     prompt_tokens: Loose<'a>,
     completion_tokens: Loose<'a>,
     total_tokens: Loose<'a>,
@@ -72,7 +72,7 @@ fn sum(counts: &[&Loose<'_>]) -> Option<u64> {
         .reduce(u64::saturating_add)
 }
 
-impl Counts<'_> {
+impl TokenCounts<'_> {
     fn stated_cost(&self) -> Option<f64> {
         let ticks = || Some(self.cost_in_usd_ticks.number()? as f64 / TICKS_IN_A_DOLLAR);
         // With the user's own key, OpenRouter's cost is only its fee, and the model's maker bills the rest.

@@ -16,9 +16,9 @@ use super::stall::Stall;
 
 /// A reply's body, decompressed. It holds its place in flight until it ends, fails or is dropped.
 /// Dropping it early cancels the request.
-pub struct TransportBody(Option<Open>);
+pub struct TransportBody(Option<OpenBody>);
 
-struct Open {
+struct OpenBody {
     incoming: Incoming,
     gunzip: Option<Box<Gunzip>>,
     stall: Option<Stall>,
@@ -37,7 +37,7 @@ impl TransportBody {
     ) -> Response<Self> {
         let gunzip = Gunzip::for_reply(response.headers_mut());
         response.map(|incoming| {
-            Self((!incoming.is_end_stream()).then(|| Open {
+            Self((!incoming.is_end_stream()).then(|| OpenBody {
                 incoming,
                 gunzip,
                 stall: read_timeout.map(|limit| Stall::new("timeouts.read", limit)),
@@ -47,7 +47,7 @@ impl TransportBody {
     }
 }
 
-impl Open {
+impl OpenBody {
     fn poll_decoded(&mut self, cx: &mut Context<'_>) -> Polled {
         let corrupt = |error: io::Error| broken_body("the reply is not valid gzip", error);
         loop {

@@ -8,7 +8,7 @@ use super::connector::Connector;
 use super::exchange::Exchange;
 use super::proxy::Proxies;
 use super::tls::Tls;
-use super::{Inner, Transport};
+use super::{Transport, TransportInner};
 
 /// The settings of a [`Transport`].
 #[derive(Clone)]
@@ -128,7 +128,7 @@ impl TransportBuilder {
             self.connect_timeout,
             self.write_timeout,
         );
-        Ok(Transport(Arc::new(Inner {
+        Ok(Transport(Arc::new(TransportInner {
             exchange: Exchange::new(connector, places, self.max_idle),
             proxies,
             places: Arc::new(Semaphore::new(places)),

@@ -22,7 +22,7 @@ use tower_service::Service;
 
 use super::failure::blame_proxy;
 use super::proxy::Proxies;
-use super::socket::{BoxIo, History, Socket};
+use super::socket::{BoxIo, ConnectionHistory, Socket};
 use super::tls::Tls;
 
 /// Keeps NAT tables from forgetting a connection while a model thinks.
@@ -63,9 +63,9 @@ impl Connector {
 }
 
 impl Service<Uri> for Connector {
-    type Response = Link;
+    type Response = OpenConnection;
     type Error = BoxError;
-    type Future = BoxFuture<'static, Result<Link, BoxError>>;
+    type Future = BoxFuture<'static, Result<OpenConnection, BoxError>>;
 
     fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
         Poll::Ready(Ok(()))
@@ -85,7 +85,7 @@ impl Service<Uri> for Connector {
 }
 
 impl Dialer {
-    async fn connect(&self, origin: Uri) -> Result<Link, BoxError> {
+    async fn connect(&self, origin: Uri) -> Result<OpenConnection, BoxError> {
         let history = Arc::default();
         let proxy = self.proxies.find(&origin);
         let mut io = match &proxy {
@@ -103,7 +103,7 @@ impl Dialer {
             }
             (io, is_h2) = self.tls.handshake(&origin, io, true).await?;
         }
-        Ok(Link {
+        Ok(OpenConnection {
             io: TokioIo::new(io),
             history,
             forwarded,
@@ -111,13 +111,17 @@ impl Dialer {
         })
     }
 
-    async fn dial(&self, url: &Uri, history: &Arc<History>) -> Result<BoxIo, BoxError> {
+    async fn dial(&self, url: &Uri, history: &Arc<ConnectionHistory>) -> Result<BoxIo, BoxError> {
         let stream = self.tcp.clone().oneshot(url.clone()).await?.into_inner();
         let socket = Socket::new(stream, self.write_timeout, Arc::clone(history));
         Ok(Box::new(socket))
     }
 
-    async fn reach_proxy(&self, proxy: &Uri, history: &Arc<History>) -> Result<BoxIo, BoxError> {
+    async fn reach_proxy(
+        &self,
+        proxy: &Uri,
+        history: &Arc<ConnectionHistory>,
+    ) -> Result<BoxIo, BoxError> {
         if is_https(proxy) {
             let io = self.dial(proxy, history).await?;
             Ok(self.tls.handshake(proxy, io, false).await?.0)
@@ -150,15 +154,15 @@ fn is_https(url: &Uri) -> bool {
 }
 
 /// An open connection, as hyper-util's pool wants it.
-pub(super) struct Link {
+pub(super) struct OpenConnection {
     io: TokioIo<BoxIo>,
-    history: Arc<History>,
+    history: Arc<ConnectionHistory>,
     /// Plain HTTP through a proxy, which needs whole URLs in request lines.
     forwarded: bool,
     is_h2: bool,
 }
 
-impl Connection for Link {
+impl Connection for OpenConnection {
     fn connected(&self) -> Connected {
         let connected = Connected::new()
             .proxy(self.forwarded)
@@ -171,7 +175,7 @@ impl Connection for Link {
     }
 }
 
-impl Read for Link {
+impl Read for OpenConnection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -181,7 +185,7 @@ impl Read for Link {
     }
 }
 
-impl Write for Link {
+impl Write for OpenConnection {
     fn poll_write(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,

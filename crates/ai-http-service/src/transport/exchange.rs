@@ -17,8 +17,8 @@ use tower_ai_core::kit::after;
 use tower_ai_core::{Error, TimedOut};
 
 use super::connector::Connector;
-use super::failure::Failure;
-use super::socket::{History, Writes};
+use super::failure::SendFailure;
+use super::socket::{ConnectionHistory, Writes};
 
 /// A connection that was already closed says so within a round trip. One that closes later than
 /// this had taken the request, and whether to repeat it is for a retry layer to decide.
@@ -84,18 +84,18 @@ async fn attempt(
     client: &HttpClient,
     mut request: Request<Full<Bytes>>,
     read_timeout: Option<Duration>,
-) -> Result<Response<Incoming>, Failure> {
+) -> Result<Response<Incoming>, SendFailure> {
     let mut response = match read_timeout {
         None => client.request(request).await?,
         Some(limit) => {
             let silence = pin!(silence(capture_connection(&mut request), limit));
             match select(client.request(request), silence).await {
                 Either::Left((response, _)) => response?,
-                Either::Right((timed_out, _)) => return Err(Failure::Silent(timed_out)),
+                Either::Right((timed_out, _)) => return Err(SendFailure::Silent(timed_out)),
             }
         }
     };
-    if let Some(history) = response.extensions_mut().remove::<Arc<History>>() {
+    if let Some(history) = response.extensions_mut().remove::<Arc<ConnectionHistory>>() {
         history.note_answer();
     }
     Ok(response)
@@ -105,12 +105,12 @@ async fn attempt(
 async fn silence(mut capture: CaptureConnection, limit: Duration) -> TimedOut {
     let history = {
         let connection = capture.wait_for_connection_metadata().await;
-        connection.as_ref().and_then(History::of)
+        connection.as_ref().and_then(ConnectionHistory::of)
     };
     let mut since = Instant::now();
     loop {
         sleep_until(after(since, limit)).await;
-        since = match history.as_deref().map(History::writes) {
+        since = match history.as_deref().map(ConnectionHistory::writes) {
             Some(Writes::Blocked) => Instant::now(),
             Some(Writes::UnblockedAt(at)) if at > since => at,
             Some(Writes::TimedOut(timed_out)) => return timed_out,

@@ -9,21 +9,21 @@ use hyper_util::client::legacy;
 use tower_ai_core::kit::causes;
 use tower_ai_core::{BoxError, Error, Outcome, TimedOut, Verdict};
 
-use super::socket::{History, Writes};
+use super::socket::{ConnectionHistory, Writes};
 
 /// Why no reply's head came.
-pub(super) enum Failure {
+pub(super) enum SendFailure {
     Http(legacy::Error),
     Silent(TimedOut),
 }
 
-impl From<legacy::Error> for Failure {
+impl From<legacy::Error> for SendFailure {
     fn from(error: legacy::Error) -> Self {
         Self::Http(error)
     }
 }
 
-impl Failure {
+impl SendFailure {
     pub(super) fn was_sent(&self) -> bool {
         !matches!(self, Self::Http(error) if error.is_connect())
     }
@@ -77,8 +77,8 @@ pub(super) fn blame_proxy(cause: BoxError) -> BoxError {
     Explained { what, cause }.to_string().into()
 }
 
-fn history(error: &legacy::Error) -> Option<Arc<History>> {
-    History::of(error.connect_info()?)
+fn history(error: &legacy::Error) -> Option<Arc<ConnectionHistory>> {
+    ConnectionHistory::of(error.connect_info()?)
 }
 
 fn means_closed(cause: &(dyn StdError + 'static)) -> bool {

@@ -51,9 +51,9 @@ const PRODUCT: &str = concat!("ai-http-service/", env!("CARGO_PKG_VERSION"));
 /// # Ok::<(), tower_ai_core::SettingError>(())
 /// ```
 #[derive(Clone)]
-pub struct Transport(Arc<Inner>);
+pub struct Transport(Arc<TransportInner>);
 
-struct Inner {
+struct TransportInner {
     exchange: Exchange,
     proxies: Arc<Proxies>,
     places: Arc<Semaphore>,
@@ -91,7 +91,7 @@ impl Service<Request<Full<Bytes>>> for Transport {
     }
 }
 
-impl Inner {
+impl TransportInner {
     fn add_headers(&self, request: &mut Request<Full<Bytes>>) {
         self.proxies.authorize(request);
         for (name, default) in [(ACCEPT_ENCODING, "gzip"), (USER_AGENT, PRODUCT)] {

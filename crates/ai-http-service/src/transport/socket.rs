@@ -24,7 +24,7 @@ pub(super) type BoxIo = Box<dyn Io>;
 
 /// What has happened on one connection. hyper-util attaches it to replies and errors.
 #[derive(Default)]
-pub(super) struct History {
+pub(super) struct ConnectionHistory {
     answered: AtomicBool,
     writes: Mutex<Writes>,
 }
@@ -39,7 +39,7 @@ pub(super) enum Writes {
     TimedOut(TimedOut),
 }
 
-impl History {
+impl ConnectionHistory {
     pub(super) fn of(connection: &Connected) -> Option<Arc<Self>> {
         let mut extras = http::Extensions::new();
         connection.get_extras(&mut extras);
@@ -62,11 +62,15 @@ impl History {
 pub(super) struct Socket {
     stream: TcpStream,
     stall: Stall,
-    history: Arc<History>,
+    history: Arc<ConnectionHistory>,
 }
 
 impl Socket {
-    pub(super) fn new(stream: TcpStream, write_timeout: Duration, history: Arc<History>) -> Self {
+    pub(super) fn new(
+        stream: TcpStream,
+        write_timeout: Duration,
+        history: Arc<ConnectionHistory>,
+    ) -> Self {
         Self {
             stream,
             stall: Stall::new("timeouts.write", write_timeout),

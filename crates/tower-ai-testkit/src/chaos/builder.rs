@@ -13,11 +13,11 @@ use super::{Chaos, Fault};
 #[must_use]
 pub struct ChaosBuilder {
     seed: u64,
-    plan: Plan,
+    plan: ChaosPlan,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Plan {
+pub(super) struct ChaosPlan {
     rules: Vec<Rule>,
     period: Option<Duration>,
 }
@@ -39,7 +39,7 @@ impl ChaosBuilder {
     pub(super) fn new(seed: u64) -> Self {
         Self {
             seed,
-            plan: Plan::default(),
+            plan: ChaosPlan::default(),
         }
     }
 
@@ -90,7 +90,7 @@ impl ChaosBuilder {
     }
 }
 
-impl Plan {
+impl ChaosPlan {
     /// The fault for call number `call`, given a `draw` from 0 up to but not including 1.
     pub(super) fn pick(&self, call: u64, elapsed: Duration, mut draw: f64) -> Option<Fault> {
         let clock = elapsed.as_nanos() % self.period.unwrap_or(Duration::MAX).as_nanos();

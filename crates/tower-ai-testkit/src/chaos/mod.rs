@@ -15,7 +15,7 @@ use tower_ai_core::kit::lock;
 pub use self::http::{HttpChaosFuture, HttpChaosLayer, HttpChaosService};
 pub use body::ChaosBody;
 pub use builder::ChaosBuilder;
-use builder::Plan;
+use builder::ChaosPlan;
 pub use fault::{Fault, Injected};
 pub use future::ChaosFuture;
 pub use service::{ChaosLayer, ChaosService};
@@ -42,11 +42,11 @@ pub use service::{ChaosLayer, ChaosService};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct Chaos(Arc<Mutex<State>>);
+pub struct Chaos(Arc<Mutex<ChaosState>>);
 
 #[derive(Debug)]
-struct State {
-    plan: Plan,
+struct ChaosState {
+    plan: ChaosPlan,
     start: Instant,
     random: fastrand::Rng,
     switch: Switch,
@@ -72,7 +72,7 @@ pub struct ChaosStatus {
 impl Chaos {
     /// No plan: it does nothing until a fault is [forced](Self::force).
     pub fn new() -> Self {
-        Self::start(0, Plan::default())
+        Self::start(0, ChaosPlan::default())
     }
 
     /// Starts a plan whose random choices follow from `seed`.
@@ -80,8 +80,8 @@ impl Chaos {
         ChaosBuilder::new(seed)
     }
 
-    fn start(seed: u64, plan: Plan) -> Self {
-        Self(Arc::new(Mutex::new(State {
+    fn start(seed: u64, plan: ChaosPlan) -> Self {
+        Self(Arc::new(Mutex::new(ChaosState {
             plan,
             start: Instant::now(),
             random: fastrand::Rng::with_seed(seed),

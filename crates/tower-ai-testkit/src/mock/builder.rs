@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 use tokio::sync::watch;
 use tower_ai_core::SettingError;
 
-use super::{MockProvider, Quota, Reply, Shared, State};
+use super::{MockInner, MockProvider, MockQuota, MockState, Reply};
 
 /// The settings of a [`MockProvider`].
 ///
@@ -92,9 +92,9 @@ impl MockProviderBuilder {
     }
 
     pub(super) fn assemble(self) -> MockProvider {
-        let quota = Quota::new(self.limits().map(|(_, limit)| limit), self.token_bucket);
-        MockProvider(Arc::new(Shared {
-            state: Mutex::new(State {
+        let quota = MockQuota::new(self.limits().map(|(_, limit)| limit), self.token_bucket);
+        MockProvider(Arc::new(MockInner {
+            state: Mutex::new(MockState {
                 script: VecDeque::new(),
                 standing: self.standing,
                 quota,

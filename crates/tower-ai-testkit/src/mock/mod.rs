@@ -25,7 +25,7 @@ use tower_service::Service;
 
 pub use body::{Ending, MockBody};
 pub use builder::MockProviderBuilder;
-use quota::Quota;
+use quota::MockQuota;
 pub use received::Received;
 pub use reply::Reply;
 pub use server::MockServer;
@@ -46,17 +46,17 @@ pub use status::MockStatus;
 ///
 /// It counts a token for every four bytes of text. Keys are recorded but not checked.
 #[derive(Clone)]
-pub struct MockProvider(Arc<Shared>);
+pub struct MockProvider(Arc<MockInner>);
 
-struct Shared {
-    state: Mutex<State>,
+struct MockInner {
+    state: Mutex<MockState>,
     status: watch::Sender<MockStatus>,
 }
 
-struct State {
+struct MockState {
     script: VecDeque<Reply>,
     standing: Reply,
-    quota: Quota,
+    quota: MockQuota,
     log: VecDeque<Arc<Received>>,
     log_limit: usize,
 }
@@ -147,7 +147,7 @@ impl MockProvider {
             state.script.push_front(unused);
         }
         let mut reply = refusal.unwrap_or(reply);
-        let (dialect, _) = dialect::Dialect::of(&request.path);
+        let (dialect, _) = dialect::MockDialect::of(&request.path);
         reply.headers.splice(..0, state.quota.headers(now, dialect));
         reply
     }

@@ -7,8 +7,8 @@ use chrono::DateTime;
 use tokio::time::Instant;
 
 use super::Reply;
-use super::dialect::{Dialect, Refusal, Tokens};
-use super::reply::Kind;
+use super::dialect::{MockDialect, MockError, MockUsage};
+use super::reply::ReplyKind;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -16,16 +16,16 @@ const MINUTE: Duration = Duration::from_secs(60);
 const UNITS: [&str; 4] = ["requests", "tokens", "input-tokens", "output-tokens"];
 
 /// A meter for each of [`UNITS`] that has a limit.
-pub(super) struct Quota([Option<Meter>; 4]);
+pub(super) struct MockQuota([Option<MockMeter>; 4]);
 
-impl Quota {
+impl MockQuota {
     pub(super) fn new(limits: [Option<u32>; 4], bucket: bool) -> Self {
-        let meter = |limit: u32| Meter {
+        let meter = |limit: u32| MockMeter {
             limit: limit.into(),
             shape: if bucket {
-                Shape::Bucket { full_at: None }
+                MeterShape::Bucket { full_at: None }
             } else {
-                Shape::Window {
+                MeterShape::Window {
                     charges: VecDeque::new(),
                     used: 0,
                 }
@@ -35,7 +35,7 @@ impl Quota {
     }
 
     /// Takes one request and `tokens` together, or takes nothing and gives the reply to send.
-    pub(super) fn charge(&mut self, now: Instant, tokens: Tokens) -> Option<Reply> {
+    pub(super) fn charge(&mut self, now: Instant, tokens: MockUsage) -> Option<Reply> {
         let costs = [1, tokens.total(), tokens.input, tokens.output];
         let meters = self.0.iter_mut().zip(costs);
         let mut meters: Vec<_> = meters
@@ -45,7 +45,7 @@ impl Quota {
         for (meter, cost) in &mut meters {
             meter.expire(now);
             if *cost > meter.limit {
-                return Some(Reply::of(Kind::Refusal(Refusal::TooLarge)));
+                return Some(Reply::of(ReplyKind::Refusal(MockError::TooLarge)));
             }
             wait = wait.max(meter.wait_for(now, *cost));
         }
@@ -59,7 +59,7 @@ impl Quota {
     }
 
     /// Where the quota stands after a `charge` at `now`. A reset is the time to a full refill.
-    pub(super) fn headers(&self, now: Instant, dialect: Dialect) -> Vec<(String, String)> {
+    pub(super) fn headers(&self, now: Instant, dialect: MockDialect) -> Vec<(String, String)> {
         // Anthropic's resets are instants, which a paused clock does not move. So they are given
         // against a `date` header, and that has whole seconds.
         let since_epoch = SystemTime::now()
@@ -71,13 +71,13 @@ impl Quota {
             let Some(meter) = meter else { continue };
             let reset = meter.wait_for(now, meter.limit);
             let (prefix, suffix, reset) = match dialect {
-                Dialect::Gemini => continue,
-                Dialect::Anthropic => (
+                MockDialect::Gemini => continue,
+                MockDialect::Anthropic => (
                     format!("anthropic-ratelimit-{unit}"),
                     String::new(),
                     rfc_3339(date + reset),
                 ),
-                Dialect::OpenAi | Dialect::Responses => {
+                MockDialect::OpenAi | MockDialect::Responses => {
                     ("x-ratelimit".into(), format!("-{unit}"), go_duration(reset))
                 }
             };
@@ -88,19 +88,19 @@ impl Quota {
             ];
             headers.extend(values.map(|(what, value)| (format!("{prefix}-{what}{suffix}"), value)));
         }
-        if dialect == Dialect::Anthropic && !headers.is_empty() {
+        if dialect == MockDialect::Anthropic && !headers.is_empty() {
             headers.push(("date".into(), httpdate::fmt_http_date(UNIX_EPOCH + date)));
         }
         headers
     }
 }
 
-struct Meter {
+struct MockMeter {
     limit: u64,
-    shape: Shape,
+    shape: MeterShape,
 }
 
-enum Shape {
+enum MeterShape {
     /// Each charge of the last minute, with when it lapses, and their sum.
     Window {
         charges: VecDeque<(Instant, u64)>,
@@ -111,26 +111,26 @@ enum Shape {
     },
 }
 
-impl Meter {
+impl MockMeter {
     fn expire(&mut self, now: Instant) {
         match &mut self.shape {
-            Shape::Window { charges, used } => {
+            MeterShape::Window { charges, used } => {
                 while let Some(&(_, cost)) = charges.front().filter(|(lapse, _)| *lapse <= now) {
                     *used -= cost;
                     charges.pop_front();
                 }
             }
-            Shape::Bucket { full_at } => *full_at = full_at.filter(|at| *at > now),
+            MeterShape::Bucket { full_at } => *full_at = full_at.filter(|at| *at > now),
         }
     }
 
     /// How long until there is room for `cost`, which is at most the limit.
     fn wait_for(&self, now: Instant, cost: u64) -> Duration {
         let ready_at = match &self.shape {
-            Shape::Window { charges, .. } if cost == self.limit => {
+            MeterShape::Window { charges, .. } if cost == self.limit => {
                 charges.back().map(|last| last.0)
             }
-            Shape::Window { charges, used } => {
+            MeterShape::Window { charges, used } => {
                 let mut excess = (used + cost).saturating_sub(self.limit);
                 let must_lapse = charges.iter().take_while(|(_, freed)| {
                     let needed = excess > 0;
@@ -139,7 +139,7 @@ impl Meter {
                 });
                 must_lapse.last().map(|last| last.0)
             }
-            Shape::Bucket { full_at } => {
+            MeterShape::Bucket { full_at } => {
                 let owed = full_at.unwrap_or(now) - now + self.refill_time(cost);
                 return owed.saturating_sub(MINUTE);
             }
@@ -150,19 +150,19 @@ impl Meter {
     fn take(&mut self, now: Instant, cost: u64) {
         let refill_time = self.refill_time(cost);
         match &mut self.shape {
-            Shape::Window { .. } if cost == 0 => {}
-            Shape::Window { charges, used } => {
+            MeterShape::Window { .. } if cost == 0 => {}
+            MeterShape::Window { charges, used } => {
                 charges.push_back((now + MINUTE, cost));
                 *used += cost;
             }
-            Shape::Bucket { full_at } => *full_at = Some(full_at.unwrap_or(now) + refill_time),
+            MeterShape::Bucket { full_at } => *full_at = Some(full_at.unwrap_or(now) + refill_time),
         }
     }
 
     fn remaining(&self, now: Instant) -> u64 {
         match &self.shape {
-            Shape::Window { used, .. } => self.limit - used,
-            Shape::Bucket { full_at } => {
+            MeterShape::Window { used, .. } => self.limit - used,
+            MeterShape::Bucket { full_at } => {
                 let filled = MINUTE.saturating_sub(full_at.unwrap_or(now) - now);
                 (filled.as_nanos() * u128::from(self.limit) / MINUTE.as_nanos()) as u64
             }

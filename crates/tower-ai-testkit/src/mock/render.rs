@@ -7,8 +7,8 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 
-use super::dialect::{Dialect, Events, Job, Refusal};
-use super::reply::Kind;
+use super::dialect::{Events, Job, MockDialect, MockError};
+use super::reply::ReplyKind;
 use super::{Ending, InFlight, MockBody, Received, Reply};
 
 enum Payload {
@@ -21,7 +21,7 @@ pub(super) async fn respond(
     mut reply: Reply,
     in_flight: InFlight,
 ) -> io::Result<Response<MockBody>> {
-    let (dialect, job) = Dialect::of(&request.path);
+    let (dialect, job) = MockDialect::of(&request.path);
     let tokens = reply.tokens(request);
     let whole = |json: serde_json::Value| Payload::Whole(json.to_string().into());
     let objection =
@@ -32,15 +32,15 @@ pub(super) async fn respond(
         (status, whole(body))
     };
     let (status, payload) = match reply.kind {
-        Kind::Hang => std::future::pending().await,
-        Kind::Reset => return Err(io::ErrorKind::ConnectionReset.into()),
-        Kind::Computed(_) => unreachable!("replies are resolved before they are charged"),
-        Kind::Raw(status, body) => (status, Payload::Whole(body)),
-        Kind::Chunks(chunks, ending) => (200, Payload::Stream(Events::raw(&chunks), ending)),
-        Kind::Refusal(refusal) => refuse(refusal),
-        Kind::Answer(answer) => match (job, objection) {
-            (None, _) => refuse(Refusal::Status(404)),
-            _ if !request.body.is_object() => refuse(Refusal::Status(400)),
+        ReplyKind::Hang => std::future::pending().await,
+        ReplyKind::Reset => return Err(io::ErrorKind::ConnectionReset.into()),
+        ReplyKind::Computed(_) => unreachable!("replies are resolved before they are charged"),
+        ReplyKind::Raw(status, body) => (status, Payload::Whole(body)),
+        ReplyKind::Chunks(chunks, ending) => (200, Payload::Stream(Events::raw(&chunks), ending)),
+        ReplyKind::Refusal(refusal) => refuse(refusal),
+        ReplyKind::Answer(answer) => match (job, objection) {
+            (None, _) => refuse(MockError::Status(404)),
+            _ if !request.body.is_object() => refuse(MockError::Status(400)),
             (_, Some(Err(problem))) => (400, whole(dialect.objection(&problem))),
             (Some(Job::Embed), _) => (200, whole(dialect.embeddings(request, tokens))),
             (Some(Job::Chat), _) if request.is_stream() => {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::dialect::{Answer, Refusal, Thinking, Tokens};
+use super::dialect::{MockAnswer, MockError, MockThinking, MockUsage};
 use super::{Ending, Received};
 
 /// What a [`MockProvider`](super::MockProvider) does with a request.
@@ -22,20 +22,20 @@ use super::{Ending, Received};
 #[derive(Clone)]
 #[must_use]
 pub struct Reply {
-    pub(super) kind: Kind,
+    pub(super) kind: ReplyKind,
     pub(super) headers: Vec<(String, String)>,
     pub(super) delay: Duration,
     pub(super) gap: Duration,
     pub(super) break_after: Option<(usize, Ending)>,
-    pub(super) thinking: Thinking,
+    pub(super) thinking: MockThinking,
     pub(super) checks_history: bool,
-    usage: Option<Tokens>,
+    usage: Option<MockUsage>,
 }
 
 #[derive(Clone)]
-pub(super) enum Kind {
-    Answer(Answer),
-    Refusal(Refusal),
+pub(super) enum ReplyKind {
+    Answer(MockAnswer),
+    Refusal(MockError),
     Raw(u16, Bytes),
     Chunks(Arc<[Bytes]>, Ending),
     Hang,
@@ -46,14 +46,14 @@ pub(super) enum Kind {
 tower_ai_core::opaque_debug!(Reply);
 
 impl Reply {
-    pub(super) fn of(kind: Kind) -> Self {
+    pub(super) fn of(kind: ReplyKind) -> Self {
         Self {
             kind,
             headers: Vec::new(),
             delay: Duration::ZERO,
             gap: Duration::ZERO,
             break_after: None,
-            thinking: Thinking::default(),
+            thinking: MockThinking::default(),
             checks_history: false,
             usage: None,
         }
@@ -64,7 +64,7 @@ impl Reply {
     /// An embeddings request gets a unit vector for each input: the same for the same text, as
     /// floats, with 8 dimensions unless it asks for another number (up to 4,096).
     pub fn text(text: impl Into<String>) -> Self {
-        Self::of(Kind::Answer(Answer::Text(text.into())))
+        Self::of(ReplyKind::Answer(MockAnswer::Text(text.into())))
     }
 
     /// Answers with the text of the request's last turn.
@@ -74,33 +74,36 @@ impl Reply {
 
     /// Answers with a call of the tool `name`.
     pub fn tool_call(name: impl Into<String>, arguments: Value) -> Self {
-        Self::of(Kind::Answer(Answer::ToolCall(name.into(), arguments)))
+        Self::of(ReplyKind::Answer(MockAnswer::ToolCall(
+            name.into(),
+            arguments,
+        )))
     }
 
     /// Fails with this status and an error body in the provider's shape.
     pub fn status(status: u16) -> Self {
-        Self::of(Kind::Refusal(Refusal::Status(status)))
+        Self::of(ReplyKind::Refusal(MockError::Status(status)))
     }
 
     /// A 429 that asks for this wait, in the provider's way.
     pub fn throttled(wait: Duration) -> Self {
-        Self::of(Kind::Refusal(Refusal::Throttled(wait)))
+        Self::of(ReplyKind::Refusal(MockError::Throttled(wait)))
     }
 
     /// What the provider says when the account has no money left.
     pub fn out_of_credit() -> Self {
-        Self::of(Kind::Refusal(Refusal::OutOfCredit))
+        Self::of(ReplyKind::Refusal(MockError::OutOfCredit))
     }
 
     /// Exactly this status and body, on any path. The content type is JSON unless a
     /// [header](Self::header) says otherwise.
     pub fn raw(status: u16, body: impl Into<Bytes>) -> Self {
-        Self::of(Kind::Raw(status, body.into()))
+        Self::of(ReplyKind::Raw(status, body.into()))
     }
 
     /// A 200 event stream of exactly these chunks, on any path.
     pub fn chunks(chunks: impl IntoIterator<Item = impl Into<Bytes>>, ending: Ending) -> Self {
-        Self::of(Kind::Chunks(
+        Self::of(ReplyKind::Chunks(
             chunks.into_iter().map(Into::into).collect(),
             ending,
         ))
@@ -108,17 +111,17 @@ impl Reply {
 
     /// Never answers.
     pub fn hang() -> Self {
-        Self::of(Kind::Hang)
+        Self::of(ReplyKind::Hang)
     }
 
     /// Drops the connection without answering. As a service, fails with `ConnectionReset`.
     pub fn reset() -> Self {
-        Self::of(Kind::Reset)
+        Self::of(ReplyKind::Reset)
     }
 
     /// Works out a reply for each request. The closure may use the mock itself.
     pub fn from_fn(compute: impl Fn(&Received) -> Self + Send + Sync + 'static) -> Self {
-        Self::of(Kind::Computed(Arc::new(compute)))
+        Self::of(ReplyKind::Computed(Arc::new(compute)))
     }
 
     /// Sets a header. One that HTTP does not allow fails the call.
@@ -171,13 +174,13 @@ impl Reply {
 
     /// Reports and charges these token counts instead of counting.
     pub fn usage(mut self, input: u64, output: u64) -> Self {
-        self.usage = Some(Tokens { input, output });
+        self.usage = Some(MockUsage { input, output });
         self
     }
 
     /// Runs closures until a plain reply is left. Settings on the way add up, and the inner win.
     pub(super) fn resolve(mut self, request: &Received) -> Self {
-        while let Kind::Computed(compute) = &self.kind {
+        while let ReplyKind::Computed(compute) = &self.kind {
             let inner = compute(request);
             self.headers.extend(inner.headers);
             self.kind = inner.kind;
@@ -192,11 +195,12 @@ impl Reply {
         self
     }
 
-    pub(super) fn tokens(&self, request: &Received) -> Tokens {
+    pub(super) fn tokens(&self, request: &Received) -> MockUsage {
         let answer = match &self.kind {
-            Kind::Answer(answer) => Some(answer),
+            ReplyKind::Answer(answer) => Some(answer),
             _ => None,
         };
-        self.usage.unwrap_or_else(|| Tokens::count(request, answer))
+        self.usage
+            .unwrap_or_else(|| MockUsage::count(request, answer))
     }
 }

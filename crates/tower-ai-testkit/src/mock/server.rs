@@ -19,11 +19,11 @@ const BACKLOG: u32 = 4096;
 pub struct MockServer {
     mock: MockProvider,
     address: SocketAddr,
-    state: State,
+    state: ServerState,
 }
 
 #[derive(Debug)]
-enum State {
+enum ServerState {
     /// The task ends when the sender is dropped.
     Up(oneshot::Sender<()>, JoinHandle<()>),
     Down {
@@ -36,7 +36,7 @@ impl MockServer {
         let mut server = Self {
             mock,
             address: (Ipv4Addr::LOCALHOST, 0).into(),
-            state: State::Down { _reservation: None },
+            state: ServerState::Down { _reservation: None },
         };
         server.restart().await?;
         Ok(server)
@@ -54,8 +54,8 @@ impl MockServer {
 
     /// Stops as a killed process would: open connections are cut and new ones refused.
     pub async fn kill(&mut self) {
-        let down = State::Down { _reservation: None };
-        if let State::Up(stop, task) = std::mem::replace(&mut self.state, down) {
+        let down = ServerState::Down { _reservation: None };
+        if let ServerState::Up(stop, task) = std::mem::replace(&mut self.state, down) {
             drop(stop);
             // It fails only if the runtime is shutting down, which stops the server too.
             let _ = task.await;
@@ -64,7 +64,7 @@ impl MockServer {
         // socket may leave callers waiting instead of refusing them.
         if cfg!(target_os = "linux") {
             let _reservation = bind(self.address).ok();
-            self.state = State::Down { _reservation };
+            self.state = ServerState::Down { _reservation };
         }
     }
 
@@ -76,7 +76,7 @@ impl MockServer {
         self.address = listener.local_addr()?;
         let (stop, stopped) = oneshot::channel();
         let task = tokio::spawn(serve(listener, self.mock.clone(), stopped));
-        self.state = State::Up(stop, task);
+        self.state = ServerState::Up(stop, task);
         Ok(())
     }
 }

@@ -8,7 +8,7 @@ use tower_ai_core::SettingError;
 use tower_ai_ratelimit::{Limiter, LimiterBuilder, Limits, Quota, Settings};
 
 use super::Preset;
-use super::provider::{Tune, tuned};
+use super::preset::{Tune, tuned};
 
 const MAX_IN_FLIGHT: u32 = 1000;
 const POOL_TIMEOUT: Duration = Duration::from_secs(5);

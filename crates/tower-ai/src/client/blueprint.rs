@@ -10,7 +10,8 @@ use super::builder::ClientBuilder;
 use super::deployment::Deployment;
 use super::is_valid_cost;
 use super::lasting::Lasting;
-use super::provider::{Provider, tuned};
+use super::preset::tuned;
+use super::provider::Provider;
 
 pub(super) struct Blueprint {
     name: String,

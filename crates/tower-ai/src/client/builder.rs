@@ -6,7 +6,7 @@ use tower_ai_core::{Error, SettingError};
 use tower_ai_health::Health;
 use tower_ai_retry::{HedgeDelay, RetryPolicyBuilder};
 
-use super::provider::Tune;
+use super::preset::Tune;
 use super::sharing::FleetChoice;
 use super::stack::Covers;
 use super::tab::Hook;

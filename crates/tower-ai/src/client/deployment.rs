@@ -15,10 +15,12 @@ use tower_ai_health::{HealthLayer, Monitor};
 use tower_ai_ratelimit::RateLimitLayer;
 use tower_ai_retry::{RetryLayer, RetryPolicy, TimeoutLayer};
 
-use super::call::{Call, Operation, Stack};
-use super::lasting::{Circuit, Share};
+use super::call::{ClientCall, Stack};
+use super::lasting::{AccountShare, DeploymentCircuit};
 use super::maintenance::{InService, Maintenance};
-use super::meter::{Bill, Meter, Tariff};
+use super::meter::{MeterService, Tariff};
+use super::operation::Operation;
+use super::tab::Bill;
 use super::waits::Waits;
 
 /// A chat model or an embedding model at one provider, with its circuit and all that is learned of it.
@@ -26,10 +28,10 @@ use super::waits::Waits;
 pub(super) struct Deployment {
     pub(super) endpoint: Endpoint,
     pub(super) model: String,
-    pub(super) circuit: Circuit,
+    pub(super) circuit: DeploymentCircuit,
     /// For embeddings, the same provider's circuit for chat.
-    pub(super) chat_circuit: Option<Circuit>,
-    pub(super) share: Share,
+    pub(super) chat_circuit: Option<DeploymentCircuit>,
+    pub(super) share: AccountShare,
     pub(super) retry: Option<RetryPolicy>,
     pub(super) monitor: Monitor,
     pub(super) seeks_second_opinion: bool,
@@ -79,13 +81,13 @@ impl Deployment {
     pub(super) fn stack<R: Operation>(&self) -> Stack<R>
     where
         Endpoint: Service<R, Response = R::Reply, Error = Error, Future: Send>,
-        Ai: Classify<Call<R>, R::Reply> + Classify<(), R::Reply>,
+        Ai: Classify<ClientCall<R>, R::Reply> + Classify<(), R::Reply>,
     {
         let (reserve, endpoint) = (self.share.reserve.clone(), self.endpoint.clone());
-        let cost = move |call: &Call<R>| reserve.cost(&call.request, &endpoint);
+        let cost = move |call: &ClientCall<R>| reserve.cost(&call.request, &endpoint);
         let reserve = self.share.reserve.clone();
         let endpoint = self.endpoint.clone();
-        let charge = move |call: &Call<R>| {
+        let charge = move |call: &ClientCall<R>| {
             let (purse, bill) = (call.purse.as_ref()?, call.bill.clone()?);
             let worst = call.request.worst_case(&endpoint).cost;
             let charge = purse.charge(worst.unwrap_or(f64::INFINITY));
@@ -98,7 +100,7 @@ impl Deployment {
             latency: self.latency::<R>(),
         });
         let inner = ServiceBuilder::new()
-            .map_request(|call: Call<R>| Call {
+            .map_request(|call: ClientCall<R>| ClientCall {
                 bill: call.purse.as_ref().map(|_| Bill::default()),
                 ..call
             })
@@ -114,21 +116,21 @@ impl Deployment {
                     .classifier(Ai)
                     .gen_ai(R::NAME, self.vendor(), &self.model),
             )
-            .layer_fn(|inner| Meter {
+            .layer_fn(|inner| MeterService {
                 inner,
                 tariff: Arc::clone(&tariff),
             })
             .layer(LatencyLayer::new(self.latency::<R>()).classifier(Ai))
             // The endpoint has its own timeouts. This one lets the breaker see a missed deadline.
             .layer(TimeoutLayer::at_deadline())
-            .map_request(|call: Call<R>| call.request)
+            .map_request(|call: ClientCall<R>| call.request)
             .map_response(move |reply: R::Reply| {
                 reserve.observe(&reply);
                 reply
             })
             .service(self.endpoint.clone());
         let asks_others = self.seeks_second_opinion;
-        let vet = ValidateLayer::new(move |call: &Call<R>, reply: R::Reply| {
+        let vet = ValidateLayer::new(move |call: &ClientCall<R>, reply: R::Reply| {
             call.demands.vet(reply, asks_others)
         });
         let inner = vet.classifier(Ai).layer(inner);

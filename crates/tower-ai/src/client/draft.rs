@@ -13,7 +13,8 @@ use super::account::Account;
 use super::blueprint::Blueprint;
 use super::builder::ClientBuilder;
 use super::is_valid_cost;
-use super::provider::{Provider, tuned};
+use super::preset::tuned;
+use super::provider::Provider;
 use super::stale::AnswerCache;
 use super::tenant::Tenant;
 

@@ -24,13 +24,13 @@ pub(super) struct Lasting {
     /// It holds the retry budget.
     pub(super) retry: RetryPolicy,
     pub(super) tenants: Usages,
-    circuits: boxcar::Vec<Circuit>,
-    shares: boxcar::Vec<Share>,
+    circuits: boxcar::Vec<DeploymentCircuit>,
+    shares: boxcar::Vec<AccountShare>,
 }
 
 /// A deployment's breaker, with the latencies from which it learns of silence.
 #[derive(Clone)]
-pub(super) struct Circuit {
+pub(super) struct DeploymentCircuit {
     pub(super) name: String,
     pub(super) breaker: Breaker,
     pub(super) to_reply: Latency,
@@ -40,7 +40,7 @@ pub(super) struct Circuit {
 
 /// A deployment's use of its account's quota.
 #[derive(Clone)]
-pub(super) struct Share {
+pub(super) struct AccountShare {
     deployment: String,
     pub(super) limiter: Limiter,
     pub(super) reserve: Reserve,
@@ -59,12 +59,12 @@ impl Lasting {
         }
     }
 
-    pub(super) fn circuit(&self, name: &str) -> Option<&Circuit> {
+    pub(super) fn circuit(&self, name: &str) -> Option<&DeploymentCircuit> {
         let mut circuits = self.circuits.iter().map(|(_, circuit)| circuit);
         circuits.find(|circuit| circuit.name == name)
     }
 
-    pub(super) fn share(&self, account: &str, deployment: &str) -> Option<&Share> {
+    pub(super) fn share(&self, account: &str, deployment: &str) -> Option<&AccountShare> {
         let mut shares = self.shares.iter().map(|(_, share)| share);
         shares.find(|share| share.limiter.name() == account && share.deployment == deployment)
     }
@@ -74,7 +74,7 @@ impl Lasting {
         &self,
         name: &str,
         settings: BreakerBuilder,
-    ) -> Result<&Circuit, SettingError> {
+    ) -> Result<&DeploymentCircuit, SettingError> {
         if let Some(kept) = self.circuit(name) {
             return settings.apply_to(&kept.breaker).map(|()| kept);
         }
@@ -84,7 +84,7 @@ impl Lasting {
             .open_on_silence(to_first_content.clone())
             .build()?;
         self.sharing.breaker(&breaker);
-        Ok(&self.circuits[self.circuits.push(Circuit {
+        Ok(&self.circuits[self.circuits.push(DeploymentCircuit {
             name: name.to_owned(),
             breaker,
             to_reply,
@@ -99,7 +99,7 @@ impl Lasting {
         name: &str,
         settings: LimiterBuilder,
     ) -> Result<&Limiter, SettingError> {
-        if let Some(Share { limiter, .. }) = self.share(name, name) {
+        if let Some(AccountShare { limiter, .. }) = self.share(name, name) {
             return settings.apply_to(limiter).map(|()| limiter);
         }
         let limiter = self.sharing.limiter(name, settings).build()?;
@@ -108,13 +108,13 @@ impl Lasting {
 
     /// Providers limit each model apart, so each deployment learns in a branch of its own. One that
     /// has its account's name uses the account's limiter itself.
-    pub(super) fn keep_share(&self, account: &Limiter, deployment: &str) -> &Share {
+    pub(super) fn keep_share(&self, account: &Limiter, deployment: &str) -> &AccountShare {
         let add = || self.add_share(deployment, self.sharing.branch(deployment, account));
         self.share(account.name(), deployment).unwrap_or_else(add)
     }
 
-    fn add_share(&self, deployment: &str, limiter: Limiter) -> &Share {
-        &self.shares[self.shares.push(Share {
+    fn add_share(&self, deployment: &str, limiter: Limiter) -> &AccountShare {
+        &self.shares[self.shares.push(AccountShare {
             deployment: deployment.to_owned(),
             typical: Typical::default(),
             reserve: Reserve::new(limiter.clone()),

@@ -1,96 +1,23 @@
 //! Puts each call to a provider on its request's tab, with its stated cost or an estimate.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::task::{Context, Poll};
 
-use ai_http_service::{Ai, ChatReply, ChatStream, EmbeddingReply, Endpoint, Price, ProviderError};
+use ai_http_service::{Endpoint, ProviderError};
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use tower::Service;
 use tower_ai_core::kit::{Loss, lock};
 use tower_ai_core::latency::Latency;
-use tower_ai_core::{Classify, Completion, Error, Outcome, Report, TimedOut, Usage, Verdict};
+use tower_ai_core::{Error, Outcome, TimedOut, Usage, Verdict};
 use tracing::Span;
 
-use super::call::{Call, Operation};
+use super::call::ClientCall;
+use super::operation::Operation;
 use super::record::RecordedAttempt;
-use super::tab::Tab;
+use super::reply::Metered;
+use super::tab::{Bill, Tab};
 use super::typical::{Sums, Typical};
-
-/// Where the meter leaves a call's cost, for the cap and the budget above it.
-#[derive(Clone, Default)]
-pub(super) struct Bill(Arc<Mutex<Usage>>);
-
-impl Bill {
-    /// A call that never reached the meter, or that the provider refused, cost nothing.
-    pub(super) fn total(&self) -> Usage {
-        let mut usage = *lock(&self.0);
-        usage.cost.get_or_insert(0.0);
-        usage
-    }
-}
-
-/// What the meter reads in every kind of reply.
-pub(super) trait Metered {
-    fn usage(&self) -> Option<Usage>;
-    fn model(&self) -> &str;
-    fn request_id(&self) -> Option<&str>;
-    fn report(&self) -> &Report;
-
-    /// A stream's late verdict.
-    fn completion(&self) -> Option<&Completion> {
-        None
-    }
-
-    /// The bytes that the model wrote, in a whole reply.
-    fn written(&self) -> usize {
-        0
-    }
-
-    /// Tells a stream what to go by if its provider never states its usage.
-    fn assume(&mut self, _prompt: Usage, _price: Option<Price>) {}
-}
-
-macro_rules! metered {
-    ($reply:ty { $($more:item)* }) => {
-        impl Metered for $reply {
-            fn usage(&self) -> Option<Usage> {
-                self.usage()
-            }
-
-            fn model(&self) -> &str {
-                self.model()
-            }
-
-            fn request_id(&self) -> Option<&str> {
-                self.request_id()
-            }
-
-            fn report(&self) -> &Report {
-                self.report()
-            }
-
-            $($more)*
-        }
-    };
-}
-
-metered!(EmbeddingReply {});
-metered!(ChatReply {
-    fn written(&self) -> usize {
-        let calls = self.tool_calls().iter().map(|it| it.name().len() + it.arguments().len());
-        self.text().len() + self.reasoning().map_or(0, str::len) + calls.sum::<usize>()
-    }
-});
-metered!(ChatStream {
-    fn completion(&self) -> Option<&Completion> {
-        Classify::<(), _>::completion(&Ai, self)
-    }
-
-    fn assume(&mut self, prompt: Usage, price: Option<Price>) {
-        self.assume(prompt, price);
-    }
-});
 
 /// What is known of the provider whose calls are metered.
 pub(super) struct Tariff {
@@ -101,14 +28,14 @@ pub(super) struct Tariff {
 }
 
 #[derive(Clone)]
-pub(super) struct Meter<S> {
+pub(super) struct MeterService<S> {
     pub(super) inner: S,
     pub(super) tariff: Arc<Tariff>,
 }
 
-impl<S, R> Service<Call<R>> for Meter<S>
+impl<S, R> Service<ClientCall<R>> for MeterService<S>
 where
-    S: Service<Call<R>, Response = R::Reply, Error = Error, Future: Send + 'static>,
+    S: Service<ClientCall<R>, Response = R::Reply, Error = Error, Future: Send + 'static>,
     R: Operation,
 {
     type Response = R::Reply;
@@ -119,8 +46,8 @@ where
         self.inner.poll_ready(cx)
     }
 
-    fn call(&mut self, call: Call<R>) -> Self::Future {
-        let mut running = Running::start(&self.tariff, &call);
+    fn call(&mut self, call: ClientCall<R>) -> Self::Future {
+        let mut running = MeteredCall::start(&self.tariff, &call);
         let reply = self.inner.call(call);
         Box::pin(async move {
             match reply.await {
@@ -132,7 +59,7 @@ where
 }
 
 /// A call under way. Dropping it puts the call on the tab.
-struct Running<R: Operation> {
+struct MeteredCall<R: Operation> {
     tariff: Arc<Tariff>,
     request: R,
     tab: Tab,
@@ -147,8 +74,8 @@ struct Running<R: Operation> {
     lost_to_rival: bool,
 }
 
-impl<R: Operation> Running<R> {
-    fn start(tariff: &Arc<Tariff>, call: &Call<R>) -> Self {
+impl<R: Operation> MeteredCall<R> {
+    fn start(tariff: &Arc<Tariff>, call: &ClientCall<R>) -> Self {
         // If health's span is filtered out, the current one is the user's own.
         let is_ours = |span: &Span| span.metadata().is_some_and(|it| it.name() == "gen_ai");
         let span = Some(Span::current())
@@ -184,7 +111,7 @@ impl<R: Operation> Running<R> {
                 self.end(outcome.map(Outcome::verdict), usage, guessed);
             }),
             None => {
-                let estimate = || self.estimate(|_| reply.written().div_ceil(4) as u64);
+                let estimate = || self.estimate(|_| reply.tokens_written());
                 let usage = reply.usage().unwrap_or_else(estimate);
                 self.end(Some(Verdict::Success), Some(usage), guessed);
             }
@@ -249,7 +176,7 @@ impl<R: Operation> Running<R> {
     }
 }
 
-impl<R: Operation> Drop for Running<R> {
+impl<R: Operation> Drop for MeteredCall<R> {
     fn drop(&mut self) {
         let usage = self.usage.unwrap_or_else(|| self.estimate_unseen());
         if let Some(bill) = &self.bill {

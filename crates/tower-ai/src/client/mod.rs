@@ -3,14 +3,17 @@ mod blueprint;
 mod builder;
 mod call;
 mod choice;
+mod demands;
 mod deployment;
 mod draft;
 mod lasting;
 mod maintenance;
 mod meter;
+mod operation;
 mod preset;
 mod provider;
 mod record;
+mod reply;
 mod reserve;
 mod setup;
 mod sharing;
@@ -43,17 +46,17 @@ use tower_ai_ratelimit::Limiter;
 pub use account::Account;
 pub use builder::ClientBuilder;
 pub use choice::UnknownModel;
+use demands::Demands;
 use deployment::Deployment;
 use draft::Draft;
 use lasting::Lasting;
 pub use preset::Preset;
 pub use provider::Provider;
 pub use record::{Record, RecordedAttempt};
-use setup::{Reply, Setup};
+use setup::{ReplyFuture, Setup};
 use sharing::Sharing;
 use stack::ChainEntry;
 pub use tenant::Tenant;
-use usable::Demands;
 
 /// Chat, streams and embeddings that keep answering when a provider does not. Clones share it all.
 ///
@@ -63,9 +66,9 @@ use usable::Demands;
 /// It is a tower `Service` for [`ChatRequest`], [`StreamRequest`] and [`EmbeddingRequest`]. A
 /// request's own deadline and cost cap replace the client's.
 #[derive(Clone)]
-pub struct Client(Arc<Inner>);
+pub struct Client(Arc<ClientInner>);
 
-struct Inner {
+struct ClientInner {
     lasting: Lasting,
     setup: Mutex<Arc<Setup>>,
     /// Held while the settings change, which takes too long to keep requests from `setup` for.
@@ -97,7 +100,7 @@ impl Client {
         let health = settings.health.clone().unwrap_or_default();
         let lasting = Lasting::new(health, Sharing::join(&settings.fleet)?, draft.retry.clone());
         let setup = Setup::assemble(settings, draft, &lasting, None)?;
-        Ok(Self(Arc::new(Inner {
+        Ok(Self(Arc::new(ClientInner {
             lasting,
             setup: Mutex::new(Arc::new(setup)),
             changing: Mutex::new(()),
@@ -216,19 +219,19 @@ impl Client {
         Ok(())
     }
 
-    fn send_chat(&self, request: ChatRequest) -> Reply<ChatRequest> {
+    fn send_chat(&self, request: ChatRequest) -> ReplyFuture<ChatRequest> {
         (self.setup()).send_chat(request, |model| &model.chat, Demands::default())
     }
 
-    fn send_deferrable(&self, request: ChatRequest, demands: Demands) -> Reply<ChatRequest> {
+    fn send_deferrable(&self, request: ChatRequest, demands: Demands) -> ReplyFuture<ChatRequest> {
         (self.setup()).send_chat(request, |model| &model.deferrable_chat, demands)
     }
 
-    fn send_stream(&self, request: StreamRequest) -> Reply<StreamRequest> {
+    fn send_stream(&self, request: StreamRequest) -> ReplyFuture<StreamRequest> {
         (self.setup()).send_chat(request, |model| &model.stream, Demands::default())
     }
 
-    fn send_embeddings(&self, request: EmbeddingRequest) -> Reply<EmbeddingRequest> {
+    fn send_embeddings(&self, request: EmbeddingRequest) -> ReplyFuture<EmbeddingRequest> {
         self.setup().send_embeddings(request)
     }
 }

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use tower_ai_breaker::{Breaker, BreakerBuilder};
@@ -62,4 +63,11 @@ impl Preset {
             Self::Production => 50,
         }
     }
+}
+
+/// A change to a builder that starts from the preset.
+pub(super) type Tune<B> = Arc<dyn Fn(B) -> B + Send + Sync>;
+
+pub(super) fn tuned<B>(builder: B, tunes: &[Tune<B>]) -> B {
+    tunes.iter().fold(builder, |builder, tune| tune(builder))
 }

@@ -10,10 +10,8 @@ use tower_ai_breaker::BreakerBuilder;
 use tower_ai_retry::RetryPolicyBuilder;
 
 use super::account::{Account, Capacity, account_settings, endpoint_settings};
+use super::preset::Tune;
 use super::waits::Waits;
-
-/// A change to a builder that starts from the preset.
-pub(super) type Tune<B> = Arc<dyn Fn(B) -> B + Send + Sync>;
 
 /// One provider in a [`Client`](crate::Client): where it is, and how it is guarded.
 ///
@@ -262,8 +260,4 @@ impl fmt::Debug for Provider {
             .field("name", &self.name)
             .finish_non_exhaustive()
     }
-}
-
-pub(super) fn tuned<B>(builder: B, tunes: &[Tune<B>]) -> B {
-    tunes.iter().fold(builder, |builder, tune| tune(builder))
 }

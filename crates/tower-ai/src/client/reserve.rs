@@ -7,7 +7,7 @@ use ai_http_service::{Ai, Counting, Endpoint};
 use tower_ai_core::{Classify, Outcome};
 use tower_ai_ratelimit::{Cost, Limiter, Quota};
 
-use super::call::Operation;
+use super::operation::Operation;
 
 /// The expected output before any reply has been seen.
 const UNKNOWN: u64 = u64::MAX;

@@ -12,19 +12,21 @@ use tower_ai_budget::Purse;
 use tower_ai_core::{BoxError, Deadline, Error, Outcome, SettingError, Verdict};
 
 use super::builder::ClientBuilder;
-use super::call::{Call, Operation, Stack};
+use super::call::{ClientCall, Stack};
 use super::choice;
+use super::demands::Demands;
 use super::deployment::Deployment;
 use super::draft::Draft;
 use super::lasting::Lasting;
+use super::operation::Operation;
 use super::stack::{ChainEntry, Stacks};
 use super::stale::AnswerCache;
 use super::tab::{Books, Tab};
-use super::tenant::Terms;
-use super::usable::{Demands, or_empty};
+use super::tenant::TenantLimits;
+use super::usable::or_empty;
 use super::{Provider, deployments, is_valid_cost, named};
 
-pub(super) type Reply<R> = BoxFuture<'static, Result<<R as Operation>::Reply, Error>>;
+pub(super) type ReplyFuture<R> = BoxFuture<'static, Result<<R as Operation>::Reply, Error>>;
 
 pub(super) struct Setup {
     /// The first is the default.
@@ -37,7 +39,7 @@ pub(super) struct Setup {
     embedders: Vec<ChainEntry>,
     cache: Option<AnswerCache>,
     cache_settings: (u64, Option<Duration>),
-    pub(super) tenants: HashMap<String, Terms>,
+    pub(super) tenants: HashMap<String, TenantLimits>,
     books: Arc<Books>,
     deadline: Duration,
     max_cost: Option<f64>,
@@ -160,14 +162,17 @@ impl Setup {
         mut request: R,
         stack: fn(&Model) -> &Stack<R>,
         demands: Demands,
-    ) -> Reply<R> {
+    ) -> ReplyFuture<R> {
         match choice::model(self, request.settings()) {
             Ok(model) => self.send(stack(model), &model.entries, request, demands),
             Err(unknown) => self.refuse(&request, unknown),
         }
     }
 
-    pub(super) fn send_embeddings(&self, mut request: EmbeddingRequest) -> Reply<EmbeddingRequest> {
+    pub(super) fn send_embeddings(
+        &self,
+        mut request: EmbeddingRequest,
+    ) -> ReplyFuture<EmbeddingRequest> {
         match choice::space(self, request.settings()) {
             Ok(space) => self.send(&space.stack, &space.entries, request, Demands::default()),
             Err(unknown) => self.refuse(&request, unknown),
@@ -180,7 +185,7 @@ impl Setup {
         entries: &[ChainEntry],
         mut request: R,
         demands: Demands,
-    ) -> Reply<R> {
+    ) -> ReplyFuture<R> {
         let options = request.settings();
         options.max_cost = options.max_cost.or(self.max_cost);
         let deadline = match options.deadline {
@@ -211,8 +216,11 @@ impl Setup {
         let purse = has_limit.then(|| Purse::new(options.max_cost, budget));
         let model = options.model.clone();
         let tab = Tab::open(&self.books, &request, model);
-        let admission = terms.map(|terms| Box::pin(terms.admit(&request, entries, purse.clone())));
-        let reply = stack.clone().oneshot(Call {
+        let admission = terms.map(|terms| {
+            let endpoints: Vec<_> = deployments(entries).map(|it| &it.endpoint).collect();
+            Box::pin(terms.admit(&request, &endpoints, purse.clone()))
+        });
+        let reply = stack.clone().oneshot(ClientCall {
             request,
             route,
             tab: tab.clone(),
@@ -233,7 +241,7 @@ impl Setup {
         }))
     }
 
-    fn refuse<R: Operation>(&self, request: &R, mistake: impl Into<BoxError>) -> Reply<R> {
+    fn refuse<R: Operation>(&self, request: &R, mistake: impl Into<BoxError>) -> ReplyFuture<R> {
         Tab::open(&self.books, request, None).end(Some(Verdict::Invalid));
         let error = Error::new(Outcome::new(Verdict::Invalid).unsent(), mistake);
         Box::pin(std::future::ready(Err(error)))

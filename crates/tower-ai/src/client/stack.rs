@@ -15,10 +15,11 @@ use tower_ai_fallback::{AnswerLayer, CacheLayer, Chain};
 use tower_ai_health::{HealthLayer, Monitor};
 use tower_ai_retry::{DeadlineLayer, HedgeDelay, HedgeLayer, RetryLayer, RetryPolicy};
 
-use super::call::{Call, Operation, Stack};
+use super::call::{ClientCall, Stack};
 use super::deployment::Deployment;
-use super::stale::{AnswerCache, Answers};
-use super::usable::Answer;
+use super::operation::Operation;
+use super::reply::AnyReply;
+use super::stale::{AnswerCache, CacheAdapter};
 
 /// A deployment's place in a chain.
 #[derive(Clone)]
@@ -49,12 +50,12 @@ impl Stacks {
     ) -> Result<Stack<R>, SettingError>
     where
         Endpoint: Service<R, Response = R::Reply, Error = Error, Future: Send>,
-        Ai: Classify<Call<R>, R::Reply> + Classify<(), R::Reply>,
+        Ai: Classify<ClientCall<R>, R::Reply> + Classify<(), R::Reply>,
     {
         let mut chain = Chain::builder()
             .classifier(Ai)
             .second_opinion(self.seeks_second_opinion)
-            .route(|call: &Call<R>| Some(call.route.clone()));
+            .route(|call: &ClientCall<R>| Some(call.route.clone()));
         let mut follows_weighted = false;
         for &ChainEntry {
             ref deployment,
@@ -95,14 +96,14 @@ impl Stacks {
 
     pub(super) fn cached<R: Operation>(&self, stack: Stack<R>) -> Stack<R>
     where
-        Answers: Policy<Call<R>, R::Reply, Key = [u8; 32], Value = ChatReply>,
-        Ai: Classify<Call<R>, R::Reply>,
+        CacheAdapter: Policy<ClientCall<R>, R::Reply, Key = [u8; 32], Value = ChatReply>,
+        Ai: Classify<ClientCall<R>, R::Reply>,
     {
         let Some(cache) = self.cache.clone() else {
             return stack;
         };
         BoxCloneSyncService::new(
-            CacheLayer::with_policy(cache, Answers)
+            CacheLayer::with_policy(cache, CacheAdapter)
                 .classifier(Ai)
                 .layer(stack),
         )
@@ -114,13 +115,13 @@ impl Stacks {
         as_chat: fn(&R) -> &ChatRequest,
     ) -> Stack<R>
     where
-        Ai: Classify<Call<R>, R::Reply>,
+        Ai: Classify<ClientCall<R>, R::Reply>,
     {
         let Some(answer) = self.static_answer.clone() else {
             return stack;
         };
         let rule = self.static_answer_if.clone();
-        let covers = move |call: &Call<R>, error: &Error| {
+        let covers = move |call: &ClientCall<R>, error: &Error| {
             (rule.as_ref()).is_none_or(|covers| covers(as_chat(&call.request), error))
         };
         let outage = Arc::new(Error::rejected(
@@ -130,14 +131,14 @@ impl Stacks {
         ));
         let stack = service_fn({
             let covers = covers.clone();
-            move |call: Call<R>| {
+            move |call: ClientCall<R>| {
                 let is_at_hand = covers(&call, &outage);
                 let situation = move || Situation::current().with_stand_in(is_at_hand);
                 let mut reply = stack.clone().oneshot(call);
                 poll_fn(move |cx| situation().enter(|| Pin::new(&mut reply).poll(cx)))
             }
         });
-        let layer = AnswerLayer::new(move |call: &Call<R>, error: &Error| {
+        let layer = AnswerLayer::new(move |call: &ClientCall<R>, error: &Error| {
             covers(call, error).then(|| R::Reply::from(answer.clone()))
         });
         BoxCloneSyncService::new(layer.classifier(Ai).layer(stack))
@@ -145,7 +146,7 @@ impl Stacks {
 
     pub(super) fn monitored<R: Operation>(&self, stack: Stack<R>) -> Stack<R>
     where
-        Ai: Classify<Call<R>, R::Reply>,
+        Ai: Classify<ClientCall<R>, R::Reply>,
     {
         BoxCloneSyncService::new(
             HealthLayer::new(self.overall.clone())
@@ -156,7 +157,7 @@ impl Stacks {
 }
 
 /// Tells the caller and health of each refusal that this reply has shown to be the provider's own.
-fn note_overruled<A: Answer>(mut reply: A, monitors: &[(String, Monitor)]) -> A {
+fn note_overruled<A: AnyReply>(mut reply: A, monitors: &[(String, Monitor)]) -> A {
     let attempts = reply
         .report_mut()
         .map_or(&[][..], |report| &report.attempts);
@@ -171,5 +172,5 @@ fn note_overruled<A: Answer>(mut reply: A, monitors: &[(String, Monitor)]) -> A 
             warnings.push(format!("{provider} refused the request: {words}"));
         }
     }
-    warnings.into_iter().fold(reply, Answer::warned)
+    warnings.into_iter().fold(reply, AnyReply::warned)
 }

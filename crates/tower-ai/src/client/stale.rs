@@ -5,28 +5,28 @@ use sha2::{Digest, Sha256};
 use tower_ai_fallback::Cache;
 use tower_ai_fallback::cache::{Policy, Slot};
 
-use super::call::Call;
+use super::call::ClientCall;
 
 /// A stream longer than this is not assembled for the cache.
 const MAX_STREAM_BYTES: usize = 4 << 20;
 
 /// A digest, so that the cache holds no prompts.
-type Key = [u8; 32];
+type CacheKey = [u8; 32];
 
-pub(super) type AnswerCache = Cache<Key, ChatReply>;
+pub(super) type AnswerCache = Cache<CacheKey, ChatReply>;
 
 /// Plain and streamed requests share entries, and each gets an answer in its own form.
 #[derive(Clone, Copy)]
-pub(super) struct Answers;
+pub(super) struct CacheAdapter;
 
-fn key(request: &ChatRequest) -> Option<Key> {
+fn key(request: &ChatRequest) -> Option<CacheKey> {
     let options = request.options();
     let asked_of = (&options.model, &options.prefer, &options.only);
     let shape = serde_json::to_vec(&(&options.tenant, asked_of, request)).ok()?;
     Some(Sha256::digest(shape).into())
 }
 
-fn store(slot: Slot<Key, ChatReply>, reply: ChatReply) {
+fn store(slot: Slot<CacheKey, ChatReply>, reply: ChatReply) {
     if reply.is_empty() {
         return;
     }
@@ -34,15 +34,15 @@ fn store(slot: Slot<Key, ChatReply>, reply: ChatReply) {
     slot.fill(reply, bytes);
 }
 
-impl Policy<Call<ChatRequest>, ChatReply> for Answers {
-    type Key = Key;
+impl Policy<ClientCall<ChatRequest>, ChatReply> for CacheAdapter {
+    type Key = CacheKey;
     type Value = ChatReply;
 
-    fn key(&self, call: &Call<ChatRequest>) -> Option<Key> {
+    fn key(&self, call: &ClientCall<ChatRequest>) -> Option<CacheKey> {
         key(&call.request)
     }
 
-    fn keep(&self, reply: &mut ChatReply, slot: Slot<Key, ChatReply>) {
+    fn keep(&self, reply: &mut ChatReply, slot: Slot<CacheKey, ChatReply>) {
         store(slot, reply.clone());
     }
 
@@ -51,15 +51,15 @@ impl Policy<Call<ChatRequest>, ChatReply> for Answers {
     }
 }
 
-impl Policy<Call<StreamRequest>, ChatStream> for Answers {
-    type Key = Key;
+impl Policy<ClientCall<StreamRequest>, ChatStream> for CacheAdapter {
+    type Key = CacheKey;
     type Value = ChatReply;
 
-    fn key(&self, call: &Call<StreamRequest>) -> Option<Key> {
+    fn key(&self, call: &ClientCall<StreamRequest>) -> Option<CacheKey> {
         key(&call.request)
     }
 
-    fn keep(&self, stream: &mut ChatStream, slot: Slot<Key, ChatReply>) {
+    fn keep(&self, stream: &mut ChatStream, slot: Slot<CacheKey, ChatReply>) {
         let live = std::mem::replace(stream, ChatReply::from_text("").into());
         *stream = live.on_complete(MAX_STREAM_BYTES, |reply| store(slot, reply));
     }

@@ -13,12 +13,25 @@ use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, Outcome, Usage, Verdict};
 use tower_ai_health::Health;
 
-use super::call::Operation;
-use super::meter::Metered;
+use super::operation::Operation;
 use super::record::{Record, RecordedAttempt};
-use super::tenant::Admission;
+use super::reply::Metered;
+use super::tenant::TenantPermit;
 
 pub(super) type Hook = Arc<dyn Fn(&Record) + Send + Sync>;
+
+/// Where the meter leaves a call's cost, for the cap and the budget above it.
+#[derive(Clone, Default)]
+pub(super) struct Bill(pub(super) Arc<Mutex<Usage>>);
+
+impl Bill {
+    /// A call that never reached the meter, or that the provider refused, cost nothing.
+    pub(super) fn total(&self) -> Usage {
+        let mut usage = *lock(&self.0);
+        usage.cost.get_or_insert(0.0);
+        usage
+    }
+}
 
 /// Who is told of each record.
 pub(super) struct Books {
@@ -27,17 +40,17 @@ pub(super) struct Books {
 }
 
 #[derive(Clone)]
-pub(super) struct Tab(Arc<Open>);
+pub(super) struct Tab(Arc<OpenTab>);
 
-struct Open {
+struct OpenTab {
     books: Arc<Books>,
     began: Instant,
-    entries: Mutex<Entries>,
+    entries: Mutex<TabEntries>,
 }
 
-struct Entries {
+struct TabEntries {
     record: Record,
-    admission: Option<Admission>,
+    admission: Option<TenantPermit>,
 }
 
 impl Tab {
@@ -59,15 +72,15 @@ impl Tab {
             attempts: Vec::new(),
         };
         let admission = None;
-        Self(Arc::new(Open {
+        Self(Arc::new(OpenTab {
             books: Arc::clone(books),
             began: Instant::now(),
-            entries: Mutex::new(Entries { record, admission }),
+            entries: Mutex::new(TabEntries { record, admission }),
         }))
     }
 
     /// Has the tenant's quota settled to what the request uses in all.
-    pub(super) fn settle_later(&self, admission: Option<Admission>) {
+    pub(super) fn settle_later(&self, admission: Option<TenantPermit>) {
         lock(&self.0.entries).admission = admission;
     }
 
@@ -105,7 +118,7 @@ impl Tab {
     }
 }
 
-impl Drop for Open {
+impl Drop for OpenTab {
     fn drop(&mut self) {
         let entries = self
             .entries

@@ -7,18 +7,16 @@ use std::collections::HashMap;
 use std::sync::Mutex;
 use std::time::Duration;
 
-use ai_http_service::RequestOptions;
+use ai_http_service::{Endpoint, RequestOptions};
 use tower_ai_budget::{Budget, Purse};
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, Outcome, Priority, SettingError, Verdict};
 use tower_ai_ratelimit::{Limiter, LimiterBuilder, Limits, Permit, Quota};
 
-use super::call::Operation;
-use super::deployments;
+use super::operation::Operation;
 use super::record::Record;
 use super::reserve::Reserve;
 use super::sharing::Sharing;
-use super::stack::ChainEntry;
 
 /// The limits on requests that name this [tenant](crate::ChatRequest::tenant), over all providers.
 ///
@@ -130,7 +128,7 @@ impl Tenant {
 
 /// A tenant's limits, at work.
 #[derive(Clone, Default)]
-pub(super) struct Terms {
+pub(super) struct TenantLimits {
     quota: Option<(Limiter, Reserve)>,
     pub(super) budget: Option<Budget>,
     priority: Option<Priority>,
@@ -139,7 +137,7 @@ pub(super) struct Terms {
 /// All that any tenant has used, by name. A limit that one reload drops and the next brings back
 /// does not come back fresh.
 #[derive(Default)]
-pub(super) struct Usages(Mutex<HashMap<String, Terms>>);
+pub(super) struct Usages(Mutex<HashMap<String, TenantLimits>>);
 
 impl Usages {
     /// The terms for `tenant`, with its settings from now on.
@@ -147,7 +145,7 @@ impl Usages {
         &self,
         tenant: &Tenant,
         sharing: &Sharing,
-    ) -> Result<(String, Terms), SettingError> {
+    ) -> Result<(String, TenantLimits), SettingError> {
         let mut all = lock(&self.0);
         let kept = all.entry(tenant.name.clone()).or_default();
         match (tenant.limiter(), &kept.quota) {
@@ -168,7 +166,7 @@ impl Usages {
             }
             (None, _) => {}
         }
-        let terms = Terms {
+        let terms = TenantLimits {
             quota: tenant.limiter().and(kept.quota.clone()),
             budget: tenant.budget.and(kept.budget.clone()),
             priority: tenant.priority,
@@ -177,7 +175,7 @@ impl Usages {
     }
 }
 
-impl Terms {
+impl TenantLimits {
     pub(super) fn apply(&self, options: &mut RequestOptions) {
         options.needs_output_cap |= self.budget.is_some();
         if options.priority != Priority::Background {
@@ -185,16 +183,15 @@ impl Terms {
         }
     }
 
-    /// Waits for the tenant's quota, and then for its budget to cover a call to any of `entries`.
+    /// Waits for the tenant's quota, and then for its budget to cover a call to any of `endpoints`.
     pub(super) fn admit<R: Operation>(
         &self,
         request: &R,
-        entries: &[ChainEntry],
+        endpoints: &[&Endpoint],
         purse: Option<Purse>,
-    ) -> impl Future<Output = Result<Option<Admission>, Error>> + use<R> {
-        let endpoints = || deployments(entries).map(|it| &it.endpoint);
+    ) -> impl Future<Output = Result<Option<TenantPermit>, Error>> + use<R> {
         let quota = self.quota.clone().map(|(limiter, reserve)| {
-            let most_output = endpoints().map(|it| request.most_output(it)).max();
+            let most_output = endpoints.iter().map(|it| request.most_output(it)).max();
             let cost = reserve.tokens(request.prompt_tokens(), most_output.unwrap_or(0));
             // Background calls are paced to leave room for others, and such a tenant has no others.
             let cost = match self.priority {
@@ -204,7 +201,9 @@ impl Terms {
             (limiter, reserve, cost)
         });
         let prepayment = self.budget.as_ref().zip(purse).map(|(budget, purse)| {
-            let worst = endpoints().filter_map(|it| request.worst_case(it).cost);
+            let worst = endpoints
+                .iter()
+                .filter_map(|it| request.worst_case(it).cost);
             let status = budget.status();
             (
                 purse,
@@ -220,7 +219,7 @@ impl Terms {
             let mut admission = None;
             if let Some((limiter, reserve, cost)) = quota {
                 let permit = Some(limiter.acquire(cost).await?);
-                admission = Some(Admission { permit, reserve });
+                admission = Some(TenantPermit { permit, reserve });
             }
             if let Some((purse, worst, _)) = prepayment {
                 purse.prepay(worst).await?;
@@ -231,12 +230,12 @@ impl Terms {
 }
 
 /// A request's share of its tenant's quota. It comes back whole if no provider was called.
-pub(super) struct Admission {
+pub(super) struct TenantPermit {
     permit: Option<Permit>,
     reserve: Reserve,
 }
 
-impl Admission {
+impl TenantPermit {
     pub(super) fn settle(mut self, record: &Record) {
         if let Some(permit) = self.permit.take_if(|_| !record.attempts.is_empty()) {
             let used = Outcome::new(Verdict::Success).with_usage(record.usage);
@@ -248,7 +247,7 @@ impl Admission {
     }
 }
 
-impl Drop for Admission {
+impl Drop for TenantPermit {
     fn drop(&mut self) {
         if let Some(permit) = self.permit.take() {
             permit.record(Outcome::new(Verdict::Rejected));

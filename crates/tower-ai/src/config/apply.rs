@@ -195,13 +195,13 @@ macro_rules! transport {
     }};
 }
 
-fn account(keys: schema::Account) -> Result<Account, SettingError> {
+fn account(keys: schema::AccountTable) -> Result<Account, SettingError> {
     let account = Account::new(keys.name, api(keys.api.as_deref())?, keys.base_url);
     Ok(apply_account_keys!(keys, account.transport(transport!(keys)) => Account))
 }
 
 /// The builder checks the rest of an account's keys, but sees these as one opaque change.
-fn check_none_for_transport(keys: &schema::Provider) -> Result<(), SettingError> {
+fn check_none_for_transport(keys: &schema::ProviderTable) -> Result<(), SettingError> {
     let given = [
         ("base_url", keys.base_url.is_some()),
         ("max_idle", keys.max_idle.is_some()),
@@ -216,7 +216,7 @@ fn check_none_for_transport(keys: &schema::Provider) -> Result<(), SettingError>
     given.into_iter().try_for_each(check)
 }
 
-fn provider(keys: schema::Provider) -> Result<Provider, SettingError> {
+fn provider(keys: schema::ProviderTable) -> Result<Provider, SettingError> {
     let api = api(keys.api.as_deref())?;
     let (breaker, times) = (keys.breaker.clone(), keys.timeouts);
     SettingError::check(

@@ -10,7 +10,7 @@ use super::apply::{Optionally, choose};
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Price {
+pub(super) struct PriceTable {
     input: f64,
     output: f64,
     cache_read: Option<f64>,
@@ -32,17 +32,17 @@ struct Tier {
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Tenant {
+pub(super) struct TenantTable {
     name: String,
     requests_per_minute: Option<u64>,
     tokens_per_minute: Option<u64>,
-    budget: Option<Budget>,
+    budget: Option<BudgetTable>,
     priority: Option<String>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Budget {
+struct BudgetTable {
     dollars: f64,
     per: Serde<Duration>,
 }
@@ -57,13 +57,13 @@ macro_rules! rates {
     };
 }
 
-pub(super) fn price(keys: Price) -> crate::Price {
+pub(super) fn price(keys: PriceTable) -> crate::Price {
     rates!(keys).set(keys.above, |price, tier| {
         price.above(tier.tokens, rates!(tier))
     })
 }
 
-pub(super) fn tenant(keys: Tenant) -> Result<crate::Tenant, SettingError> {
+pub(super) fn tenant(keys: TenantTable) -> Result<crate::Tenant, SettingError> {
     let priorities = [
         ("background", Priority::Background),
         ("normal", Priority::Normal),

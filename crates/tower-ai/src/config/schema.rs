@@ -7,7 +7,7 @@ use std::time::Duration;
 use humantime_serde::Serde;
 use serde::Deserialize;
 
-use super::money::{Price, Tenant};
+use super::money::{PriceTable, TenantTable};
 
 /// Written as `"30s"`, `"1h 30m"` or `"250ms"`.
 pub(super) type Time = Option<Serde<Duration>>;
@@ -29,10 +29,10 @@ pub(super) struct File {
     pub(super) redis: Option<String>,
     pub(super) redis_prefix: Option<String>,
     pub(super) redis_when_down: Option<String>,
-    pub(super) account: Vec<Account>,
-    pub(super) provider: Vec<Provider>,
-    pub(super) model: Vec<Model>,
-    pub(super) tenant: Vec<Tenant>,
+    pub(super) account: Vec<AccountTable>,
+    pub(super) provider: Vec<ProviderTable>,
+    pub(super) model: Vec<ModelTable>,
+    pub(super) tenant: Vec<TenantTable>,
 }
 
 /// A table with an account's keys beside its own. `serde(flatten)` would let unknown keys pass.
@@ -68,7 +68,7 @@ macro_rules! with_account_keys {
 }
 
 with_account_keys! {
-    struct Account {
+    struct AccountTable {
         pub(super) base_url: String,
         #[serde(default)]
         pub(super) timeouts: TransportTimeouts,
@@ -76,7 +76,7 @@ with_account_keys! {
 }
 
 with_account_keys! {
-    struct Provider {
+    struct ProviderTable {
         pub(super) base_url: Option<String>,
         pub(super) account: Option<String>,
         pub(super) model: String,
@@ -87,7 +87,7 @@ with_account_keys! {
         pub(super) output_cap_field: Option<String>,
         pub(super) weight: Option<u32>,
         pub(super) maintenance: Option<bool>,
-        pub(super) price: Option<Price>,
+        pub(super) price: Option<PriceTable>,
         pub(super) embedding_model: Option<String>,
         pub(super) embedding_space: Option<String>,
         pub(super) embedding_price: Option<f64>,
@@ -95,20 +95,20 @@ with_account_keys! {
         pub(super) breaker: tower_ai_breaker::Settings,
         pub(super) retry: Option<tower_ai_retry::Settings>,
         #[serde(default)]
-        pub(super) timeouts: Timeouts,
+        pub(super) timeouts: TimeoutsTable,
     }
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub(super) struct Model {
+pub(super) struct ModelTable {
     pub(super) name: String,
     pub(super) providers: Vec<String>,
 }
 
 #[derive(Clone, Copy, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Timeouts {
+pub(super) struct TimeoutsTable {
     pub(super) connect: Time,
     pub(super) write: Time,
     pub(super) read: Time,

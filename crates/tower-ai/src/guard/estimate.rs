@@ -13,7 +13,7 @@ use tower_ai_core::http::ReplayBody;
 use tower_ai_core::{Error, Verdict};
 use tower_ai_ratelimit::Cost;
 
-use super::{GuardBody, MAX_KEPT, Stack};
+use super::{GuardBody, GuardStack, MAX_KEPT};
 
 /// Caps are often far above any real reply, and above a whole minute's quota too.
 const MAX_OUTPUT_RESERVED: u64 = 1024;
@@ -27,7 +27,7 @@ const OUTPUT_CAPS: [&str; 4] = [
 
 /// Reads a body of known length, and leaves its [`Cost`] in the request for the limiter.
 #[derive(Clone)]
-pub(super) struct Estimate(pub(super) Stack);
+pub(super) struct Estimate(pub(super) GuardStack);
 
 impl Service<Request<GuardBody>> for Estimate {
     type Response = Response<GuardBody>;

@@ -27,7 +27,7 @@ use estimate::Estimate;
 /// The largest request body that is kept for a retry. Prompts with images outgrow the usual cap.
 pub(crate) const MAX_KEPT: usize = 32 << 20;
 
-pub(crate) type Stack = BoxCloneSyncService<Request<GuardBody>, Response<GuardBody>, Error>;
+pub(crate) type GuardStack = BoxCloneSyncService<Request<GuardBody>, Response<GuardBody>, Error>;
 
 /// Retry, breaker and limiter with AI verdicts, around any HTTP client that is a tower service.
 ///
@@ -155,7 +155,7 @@ impl GuardService {
             .layer(limit.classifier(Ai).cost(estimate::cost))
             .service(inspected);
         let deadline = DeadlineLayer::new(layer.deadline).classifier(Ai);
-        Self(deadline.layer(Estimate(Stack::new(stack))))
+        Self(deadline.layer(Estimate(GuardStack::new(stack))))
     }
 }
 

@@ -36,7 +36,7 @@ use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use tower_ai_core::http::{ReplayBody, ReplayLayer};
 use tower_ai_core::{BoxError, Error, opaque_debug};
 
-use crate::guard::{GuardBody, MAX_KEPT, Stack};
+use crate::guard::{GuardBody, GuardStack, MAX_KEPT};
 pub use sender::Sender;
 pub(crate) use sender::failure;
 use sender::{InMemory, with_url};
@@ -47,7 +47,7 @@ use sender::{InMemory, with_url};
 /// only the origin of a URL, since the rest may hold a key; [`Error::downcast_ref`] finds the
 /// `reqwest::Error` in it. A request body of over 32 MiB is sent once and not repeated.
 #[derive(Clone)]
-pub struct Layered(Stack);
+pub struct Layered(GuardStack);
 
 opaque_debug!(Layered);
 
@@ -68,7 +68,7 @@ impl Layered {
             .map_err(Error::wrap)
             .layer(ReplayLayer::new().max_bytes(MAX_KEPT))
             .service(layers.layer(Sender(client)));
-        Self(Stack::new(stack))
+        Self(GuardStack::new(stack))
     }
 
     /// Sends a request through the layers, in place of `RequestBuilder::send`.

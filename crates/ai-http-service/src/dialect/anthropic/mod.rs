@@ -8,7 +8,7 @@ mod write;
 use super::{Chat, Dialect, Written, unfit};
 use crate::EmbeddingRequest;
 use crate::read::document::Document;
-use crate::read::{Fault, Reader};
+use crate::read::{Reader, ReplyFault};
 
 pub(super) struct Anthropic;
 
@@ -46,7 +46,12 @@ impl Dialect for Anthropic {
             || (whole && document.kind.text() == "message" && document.content.is_present())
     }
 
-    fn read(&self, reader: &mut Reader, document: &Document<'_>, _: bool) -> Result<(), Fault> {
+    fn read(
+        &self,
+        reader: &mut Reader,
+        document: &Document<'_>,
+        _: bool,
+    ) -> Result<(), ReplyFault> {
         if read::is_event(document) {
             read::event(reader, document)
         } else {

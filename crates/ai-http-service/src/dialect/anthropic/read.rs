@@ -3,15 +3,15 @@ use serde_json::{Value, json};
 
 use crate::ToolCall;
 use crate::read::document::{Document, Part};
-use crate::read::{Fault, Reader, Shape};
+use crate::read::{DocumentKind, Reader, ReplyFault};
 
 pub(super) fn is_event(document: &Document<'_>) -> bool {
     let kind = document.kind.text();
     kind.starts_with("message_") || kind.starts_with("content_block_")
 }
 
-pub(super) fn reply(reader: &mut Reader, message: &Document<'_>) -> Result<(), Fault> {
-    reader.shape = Shape::Native;
+pub(super) fn reply(reader: &mut Reader, message: &Document<'_>) -> Result<(), ReplyFault> {
+    reader.shape = DocumentKind::Native;
     for item in message.content.items() {
         reader.text(crate::Delta::Text, item.text());
         let Some(block) = item.object() else { continue };
@@ -23,7 +23,7 @@ pub(super) fn reply(reader: &mut Reader, message: &Document<'_>) -> Result<(), F
     reader.stop(message.stop_reason.text())
 }
 
-pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), Fault> {
+pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), ReplyFault> {
     reader.progressed = true;
     let (kind, slot) = (event.kind.text(), event.index.number());
     if kind != "content_block_delta" {

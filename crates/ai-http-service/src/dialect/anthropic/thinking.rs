@@ -22,12 +22,15 @@ const USUAL_BUDGET: u32 = 2048;
 
 /// The fields `thinking` and `output_config.effort`.
 #[derive(Default)]
-pub(super) struct Settings<'a> {
+pub(super) struct ThinkingFields<'a> {
     pub(super) thinking: Option<Json<'a>>,
     pub(super) effort: Option<Value>,
 }
 
-pub(super) fn settings<'a>(plan: &mut Plan<'a>, forces_a_tool: bool) -> Written<Settings<'a>> {
+pub(super) fn settings<'a>(
+    plan: &mut Plan<'a>,
+    forces_a_tool: bool,
+) -> Written<ThinkingFields<'a>> {
     let chat = plan.chat;
     let native = plan
         .peek("thinking")
@@ -47,11 +50,11 @@ pub(super) fn settings<'a>(plan: &mut Plan<'a>, forces_a_tool: bool) -> Written<
     let effort = effort.map(|effort| json!(effort.max(Effort::Low)));
     let give_way = |why: &str| {
         chat.warn(format!("thinking was left out of the request, since {why}"));
-        Ok(Settings::default())
+        Ok(ThinkingFields::default())
     };
 
     let thinking = match (native, asked) {
-        (None, None) => return Ok(Settings::default()),
+        (None, None) => return Ok(ThinkingFields::default()),
         (Some(json), _) => parsed(json),
         (None, Some(Thinking::OFF)) => json!({"type": "disabled"}),
         (None, Some(_)) if adapts => json!({"type": "adaptive"}),
@@ -73,10 +76,10 @@ pub(super) fn settings<'a>(plan: &mut Plan<'a>, forces_a_tool: bool) -> Written<
     match thinking["type"].as_str() {
         Some("disabled") if chat.has(Quirk::AlwaysThinks) => {
             chat.warn("the model's thinking cannot be turned off".into());
-            return Ok(Settings::default());
+            return Ok(ThinkingFields::default());
         }
         Some("disabled") => {
-            return Ok(Settings {
+            return Ok(ThinkingFields {
                 thinking: Some(object! {"type": "disabled"}),
                 effort: None,
             });
@@ -93,7 +96,7 @@ pub(super) fn settings<'a>(plan: &mut Plan<'a>, forces_a_tool: bool) -> Written<
             .into_iter()
             .for_each(|name| plan.leave_out(name));
     }
-    Ok(Settings {
+    Ok(ThinkingFields {
         thinking: Some(native.map_or(thinking.into(), Json::from)),
         effort,
     })

@@ -6,7 +6,7 @@ use crate::ToolChoice;
 use crate::dialect::ids::UniqueIds;
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{
-    Content, Format, Item, Manner, Media, PDF, Place, Plan, SystemPrompts, Tool, Turn,
+    Content, Format, Item, Manner, Media, MediaLocation, PDF, Plan, SystemPrompts, Tool, Turn,
 };
 use crate::dialect::{Chat, Written, invalid, quoted, to_bytes, unfit};
 
@@ -48,7 +48,8 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
     body.set("tool_choice", choice);
     body.set("tools", tools);
 
-    let thinking::Settings { thinking, effort } = thinking::settings(&mut plan, forces_a_tool)?;
+    let thinking::ThinkingFields { thinking, effort } =
+        thinking::settings(&mut plan, forces_a_tool)?;
     body.set("thinking", thinking);
     let mut output = object! {};
     output.set("effort", effort);
@@ -71,7 +72,7 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
         body.set(name, plan.take_json(name));
     }
 
-    let mut writer = Writer {
+    let mut writer = AnthropicWriter {
         chat,
         ids: UniqueIds::default(),
     };
@@ -87,12 +88,12 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
     to_bytes(&body, chat.request.json_size())
 }
 
-struct Writer<'a> {
+struct AnthropicWriter<'a> {
     chat: &'a Chat<'a>,
     ids: UniqueIds,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> AnthropicWriter<'a> {
     fn turn(&mut self, mut turn: Turn<'a>) -> Written<Json<'a>> {
         // Tool results must open their turn.
         turn.items
@@ -130,12 +131,12 @@ impl<'a> Writer<'a> {
 fn attachment(media: Media<'_>) -> Written<Json<'_>> {
     let kind = media.media_type;
     let source = match media.place {
-        Place::Id(_) => return unfit("another provider's `file_id`"),
-        Place::Link(url) => object! {"type": "url", "url": url},
-        Place::Base64(data) if kind == PDF || IMAGE_TYPES.contains(&&*kind) => {
+        MediaLocation::Id(_) => return unfit("another provider's `file_id`"),
+        MediaLocation::Link(url) => object! {"type": "url", "url": url},
+        MediaLocation::Base64(data) if kind == PDF || IMAGE_TYPES.contains(&&*kind) => {
             object! {"type": "base64", "media_type": kind, "data": data}
         }
-        Place::Base64(data) if kind.starts_with("text/") => {
+        MediaLocation::Base64(data) if kind.starts_with("text/") => {
             let Some(text) = BASE64_STANDARD
                 .decode(data)
                 .ok()
@@ -145,7 +146,9 @@ fn attachment(media: Media<'_>) -> Written<Json<'_>> {
             };
             object! {"type": "text", "media_type": "text/plain", "data": text}
         }
-        Place::Base64(_) => return unfit(format!("an attachment of type {}", quoted(&kind))),
+        MediaLocation::Base64(_) => {
+            return unfit(format!("an attachment of type {}", quoted(&kind)));
+        }
     };
     let mut block =
         object! {"type": if media.is_image { "image" } else { "document" }, "source": source};

@@ -9,7 +9,7 @@ use super::{Chat, Dialect, Written};
 use crate::EmbeddingRequest;
 use crate::fields::Fields;
 use crate::read::document::Document;
-use crate::read::{Fault, Reader};
+use crate::read::{Reader, ReplyFault};
 
 /// Stands in for the signature of a call that another model made.
 pub(super) const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
@@ -70,7 +70,12 @@ impl Dialect for Gemini {
         document.candidates.is_present() || read::block_reason(document).is_some()
     }
 
-    fn read(&self, reader: &mut Reader, document: &Document<'_>, _: bool) -> Result<(), Fault> {
+    fn read(
+        &self,
+        reader: &mut Reader,
+        document: &Document<'_>,
+        _: bool,
+    ) -> Result<(), ReplyFault> {
         read::read(reader, document)
     }
 }

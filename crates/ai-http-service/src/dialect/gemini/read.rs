@@ -3,16 +3,16 @@ use tower_ai_core::Verdict;
 
 use crate::Delta;
 use crate::read::document::{Candidate, Document, GeminiPart};
-use crate::read::{Fault, Reader, Shape, is_unset};
+use crate::read::{DocumentKind, Reader, ReplyFault, is_unset};
 
 /// Why the prompt was blocked, if it was.
 pub(super) fn block_reason<'a>(document: &'a Document<'_>) -> Option<&'a str> {
     Some(document.prompt_feedback.object()?.reason.text()).filter(|reason| !is_unset(reason))
 }
 
-pub(super) fn read(reader: &mut Reader, document: &Document<'_>) -> Result<(), Fault> {
+pub(super) fn read(reader: &mut Reader, document: &Document<'_>) -> Result<(), ReplyFault> {
     if let Some(reason) = block_reason(document) {
-        return Err(Fault::Stopped(Verdict::Unfit, reason.to_owned()));
+        return Err(ReplyFault::Stopped(Verdict::Unfit, reason.to_owned()));
     }
     document
         .candidates
@@ -20,10 +20,10 @@ pub(super) fn read(reader: &mut Reader, document: &Document<'_>) -> Result<(), F
         .try_for_each(|each| candidate(reader, each))
 }
 
-fn candidate(reader: &mut Reader, candidate: &Candidate<'_>) -> Result<(), Fault> {
+fn candidate(reader: &mut Reader, candidate: &Candidate<'_>) -> Result<(), ReplyFault> {
     reader.select(candidate.index.number().unwrap_or(0));
     if candidate.content.is_present() || candidate.finish_reason.is_present() {
-        reader.shape = Shape::Native;
+        reader.shape = DocumentKind::Native;
     }
     let contents = candidate.content.objects();
     let mut parts = contents.flat_map(|content| content.parts.objects());
@@ -31,7 +31,7 @@ fn candidate(reader: &mut Reader, candidate: &Candidate<'_>) -> Result<(), Fault
     reader.stop(candidate.finish_reason.text())
 }
 
-fn part(reader: &mut Reader, part: &GeminiPart<'_>) -> Result<(), Fault> {
+fn part(reader: &mut Reader, part: &GeminiPart<'_>) -> Result<(), ReplyFault> {
     let kind = if part.thought.is_present() {
         Delta::Reasoning
     } else {

@@ -6,7 +6,8 @@ use super::{FOREIGN_SIGNATURE, resource};
 use crate::dialect::effort::{Thinking, version};
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{
-    Call, Content, Format, Item, Manner, Media, Place, Plan, SystemPrompts, Tool, Turn, is_default,
+    Content, Format, Item, Manner, Media, MediaLocation, PastCall, Plan, SystemPrompts, Tool, Turn,
+    is_default,
 };
 use crate::dialect::{Chat, Written, invalid, quoted, to_bytes, unfit};
 use crate::quirks::Quirk;
@@ -35,7 +36,7 @@ const SAMPLING: [(&str, &str); 6] = [
 
 pub(super) fn chat(chat: &Chat<'_>) -> Written {
     let mut plan = Plan::new(chat, &MANNER)?;
-    let mut writer = Writer {
+    let mut writer = GeminiWriter {
         chat,
         calls: HashMap::new(),
     };
@@ -150,13 +151,13 @@ fn thinking_config(chat: &Chat<'_>, asked: Thinking) -> Json<'static> {
     config
 }
 
-struct Writer<'a> {
+struct GeminiWriter<'a> {
     chat: &'a Chat<'a>,
     /// By id, each call's place in its turn, its name, and its id again if Gemini issued it.
     calls: HashMap<&'a str, (usize, &'a str, Option<&'a str>)>,
 }
 
-impl<'a> Writer<'a> {
+impl<'a> GeminiWriter<'a> {
     fn turn(&mut self, mut turn: Turn<'a>) -> Written<Json<'a>> {
         // Without ids, only their order ties the results to the calls.
         turn.items.sort_by_key(|item| match item.content {
@@ -194,7 +195,7 @@ impl<'a> Writer<'a> {
         Ok(parts.into_iter().chain(from_results).collect())
     }
 
-    fn call(&mut self, place: usize, call: &Call<'a>, is_signed: bool) -> Json<'a> {
+    fn call(&mut self, place: usize, call: &PastCall<'a>, is_signed: bool) -> Json<'a> {
         let issued = Some(call.id).filter(|id| is_signed && !id.starts_with(INVENTED_ID));
         self.calls.insert(call.id, (place, call.name, issued));
         let mut function = object! {"name": call.name, "args": call.object(self.chat)};
@@ -237,9 +238,13 @@ impl<'a> Writer<'a> {
 fn attachment(media: Media<'_>) -> Written<Json<'_>> {
     let kind = media.media_type;
     match media.place {
-        Place::Base64(data) => Ok(object! {"inlineData": object! {"mimeType": kind, "data": data}}),
-        Place::Link(url) => Ok(object! {"fileData": object! {"mimeType": kind, "fileUri": url}}),
-        Place::Id(_) => unfit("another provider's `file_id`"),
+        MediaLocation::Base64(data) => {
+            Ok(object! {"inlineData": object! {"mimeType": kind, "data": data}})
+        }
+        MediaLocation::Link(url) => {
+            Ok(object! {"fileData": object! {"mimeType": kind, "fileUri": url}})
+        }
+        MediaLocation::Id(_) => unfit("another provider's `file_id`"),
     }
 }
 

@@ -7,7 +7,7 @@ mod write;
 use super::{Chat, Dialect, Written};
 use crate::EmbeddingRequest;
 use crate::read::document::Document;
-use crate::read::{Fault, Reader};
+use crate::read::{Reader, ReplyFault};
 pub(crate) use history::echoes;
 
 pub(super) struct OpenAi;
@@ -29,7 +29,12 @@ impl Dialect for OpenAi {
         document.choices.is_present() || document.object.text() == "chat.completion.chunk"
     }
 
-    fn read(&self, reader: &mut Reader, document: &Document<'_>, whole: bool) -> Result<(), Fault> {
+    fn read(
+        &self,
+        reader: &mut Reader,
+        document: &Document<'_>,
+        whole: bool,
+    ) -> Result<(), ReplyFault> {
         read::read(reader, document, whole)
     }
 }

@@ -1,15 +1,19 @@
 use serde_json::{Map, Value};
 
 use crate::compact::parsed;
-use crate::read::document::{Call, Choice, Document, Function, Message};
-use crate::read::{Fault, Loose, Piece, Reader, Shape, no_error};
+use crate::read::document::{Choice, Document, Function, Message, WireCall};
+use crate::read::{DocumentKind, Loose, Piece, Reader, ReplyFault, no_error};
 use crate::reasoning::EXTRA;
 use crate::{Delta, FinishReason, ToolCall};
 
-pub(super) fn read(reader: &mut Reader, document: &Document<'_>, whole: bool) -> Result<(), Fault> {
+pub(super) fn read(
+    reader: &mut Reader,
+    document: &Document<'_>,
+    whole: bool,
+) -> Result<(), ReplyFault> {
     if !whole {
         let usage_only = document.choices.items().is_empty() && document.usage.is_present();
-        reader.shape = Shape::OpenAiChunk { usage_only };
+        reader.shape = DocumentKind::OpenAiChunk { usage_only };
         reader.needs_mending |= !matches!(document.choices, Loose::List(_));
     }
     for (position, each) in (0..).zip(document.choices.objects()) {
@@ -29,13 +33,13 @@ pub(super) fn read(reader: &mut Reader, document: &Document<'_>, whole: bool) ->
         reader.needs_mending |= each.finish_reason.is_present() && !FinishReason::is_openai(reason);
         reader.stop(reason)?;
     }
-    if whole && reader.shape == Shape::Unknown {
+    if whole && reader.shape == DocumentKind::Unknown {
         reader.salvage(document)?;
     }
     Ok(())
 }
 
-fn choice(reader: &mut Reader, choice: &Choice<'_>, whole: bool) -> Result<(), Fault> {
+fn choice(reader: &mut Reader, choice: &Choice<'_>, whole: bool) -> Result<(), ReplyFault> {
     let (usual, other) = if whole {
         (&choice.message, &choice.delta)
     } else {
@@ -63,15 +67,15 @@ fn choice(reader: &mut Reader, choice: &Choice<'_>, whole: bool) -> Result<(), F
     if whole && reader.is_first_choice() {
         let answered = found.is_some() || choice.finish_reason.is_present();
         reader.shape = match (usual.object(), stray) {
-            (Some(_), None) => Shape::OpenAi,
-            (None, None) if !answered => Shape::Unknown,
-            _ => Shape::Odd,
+            (Some(_), None) => DocumentKind::OpenAi,
+            (None, None) if !answered => DocumentKind::Unknown,
+            _ => DocumentKind::Odd,
         };
     }
     Ok(())
 }
 
-fn message(reader: &mut Reader, message: &Message<'_>, whole: bool) -> Result<(), Fault> {
+fn message(reader: &mut Reader, message: &Message<'_>, whole: bool) -> Result<(), ReplyFault> {
     reasoning(reader, message);
     reader.needs_mending |= !matches!(message.content, Loose::Absent | Loose::Text(_))
         || !matches!(message.tool_calls, Loose::Absent | Loose::List(_));
@@ -138,7 +142,7 @@ fn reasoning(reader: &mut Reader, message: &Message<'_>) {
     reader.pieces.push_back(Piece::State(state));
 }
 
-fn call(reader: &mut Reader, call: &Call<'_>, whole: bool) -> Result<(), Fault> {
+fn call(reader: &mut Reader, call: &WireCall<'_>, whole: bool) -> Result<(), ReplyFault> {
     // A custom tool takes free text, and its call cannot be sent back as a function's.
     if call.is_custom() {
         reader.media();

@@ -48,7 +48,7 @@ pub(in crate::dialect) struct Item<'a> {
 pub(in crate::dialect) enum Content<'a> {
     Text(Cow<'a, str>, Mark),
     Media(Media<'a>),
-    Call(Call<'a>),
+    Call(PastCall<'a>),
     Result {
         id: &'a str,
         items: Vec<Item<'a>>,
@@ -57,7 +57,7 @@ pub(in crate::dialect) enum Content<'a> {
     Reasoning(&'a RawValue),
 }
 
-pub(in crate::dialect) struct Call<'a> {
+pub(in crate::dialect) struct PastCall<'a> {
     pub(in crate::dialect) id: &'a str,
     pub(in crate::dialect) name: &'a str,
     /// As the model wrote them, which may not be JSON.
@@ -83,7 +83,7 @@ impl<'a> From<Content<'a>> for Item<'a> {
     }
 }
 
-impl<'a> Call<'a> {
+impl<'a> PastCall<'a> {
     /// The arguments, for an API that takes only an object. The model sees any others as text.
     pub(in crate::dialect) fn object(&self, chat: &Chat<'_>) -> crate::dialect::json::Json<'a> {
         match serde_json::from_str::<&RawValue>(self.arguments) {
@@ -368,13 +368,13 @@ fn read_block(json: &str) -> Option<(&RawValue, Mark)> {
     Some((json, mark.filter(|_| json.get().starts_with('{'))?))
 }
 
-fn call(call: &Value, maker: Maker) -> Written<Call<'_>> {
+fn call(call: &Value, maker: Maker) -> Written<PastCall<'_>> {
     let Some(function) = call.get("function").filter(|it| it.is_object()) else {
         return unfit("a call to a tool that is not a function");
     };
     let arguments = Some(text(function, "arguments")?).filter(|json| !json.trim().is_empty());
     let signature = call[EXTRA]["google"]["thought_signature"].as_str();
-    Ok(Call {
+    Ok(PastCall {
         id: text(call, "id")?,
         name: text(function, "name")?,
         arguments: arguments.unwrap_or("{}"),

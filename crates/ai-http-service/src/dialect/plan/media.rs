@@ -11,13 +11,13 @@ pub(in crate::dialect) struct Media<'a> {
     pub(in crate::dialect) is_image: bool,
     /// As stated in a `data:` URL, or else as the extension suggests.
     pub(in crate::dialect) media_type: String,
-    pub(in crate::dialect) place: Place<'a>,
+    pub(in crate::dialect) place: MediaLocation<'a>,
     pub(in crate::dialect) filename: Option<&'a str>,
     pub(in crate::dialect) detail: Option<&'a str>,
 }
 
 #[derive(Clone, Copy)]
-pub(in crate::dialect) enum Place<'a> {
+pub(in crate::dialect) enum MediaLocation<'a> {
     Base64(&'a str),
     Link(&'a str),
     /// A file that was uploaded to OpenAI.
@@ -37,7 +37,7 @@ impl<'a> Media<'a> {
         let filename = file["filename"].as_str();
         match file["file_id"].as_str() {
             Some(id) if file["file_data"].is_null() => Ok(Self {
-                place: Place::Id(id),
+                place: MediaLocation::Id(id),
                 ..Self::at("", filename, false)?
             }),
             _ => Self::at(text(file, "file_data")?, filename, false),
@@ -62,11 +62,14 @@ impl<'a> Media<'a> {
         {
             Some(Some((kind, data))) => {
                 let kind = kind.split(';').next().unwrap_or(kind).to_ascii_lowercase();
-                (kind.replace("image/jpg", "image/jpeg"), Place::Base64(data))
+                (
+                    kind.replace("image/jpg", "image/jpeg"),
+                    MediaLocation::Base64(data),
+                )
             }
             Some(None) => return unfit("a `data:` URL that is not base64"),
-            None if is_image || url.contains(':') => (guess(Some(url)), Place::Link(url)),
-            None => (guess(filename), Place::Base64(url)),
+            None if is_image || url.contains(':') => (guess(Some(url)), MediaLocation::Link(url)),
+            None => (guess(filename), MediaLocation::Base64(url)),
         };
         Ok(Self {
             is_image: is_image || media_type.starts_with("image/"),

@@ -20,8 +20,8 @@ use crate::ToolChoice;
 use crate::fields::CAP_NAMES;
 use crate::quirks::HINTS;
 use history::History;
-pub(super) use history::{Call, Content, Item, Manner, SystemPrompts, Turn};
-pub(super) use media::{Media, PDF, Place};
+pub(super) use history::{Content, Item, Manner, PastCall, SystemPrompts, Turn};
+pub(super) use media::{Media, MediaLocation, PDF};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

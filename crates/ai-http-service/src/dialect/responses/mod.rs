@@ -8,7 +8,7 @@ use super::{Chat, Dialect, Written};
 use crate::EmbeddingRequest;
 use crate::fields::Fields;
 use crate::read::document::Document;
-use crate::read::{Fault, Reader};
+use crate::read::{Reader, ReplyFault};
 
 pub(super) struct Responses;
 
@@ -37,7 +37,12 @@ impl Dialect for Responses {
         is_event(document) || (whole && document.object.text() == "response")
     }
 
-    fn read(&self, reader: &mut Reader, document: &Document<'_>, _: bool) -> Result<(), Fault> {
+    fn read(
+        &self,
+        reader: &mut Reader,
+        document: &Document<'_>,
+        _: bool,
+    ) -> Result<(), ReplyFault> {
         if is_event(document) {
             read::event(reader, document)
         } else {

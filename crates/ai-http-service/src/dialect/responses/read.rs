@@ -1,7 +1,7 @@
 use serde_json::{Value, json};
 
 use crate::read::document::{Document, Part};
-use crate::read::{Fault, Loose, Reader, Shape, arguments};
+use crate::read::{DocumentKind, Loose, Reader, ReplyFault, arguments};
 use crate::{Delta, ToolCall};
 
 /// The items that ask the caller to act, or are an answer, and that chat has no form for.
@@ -15,8 +15,8 @@ const FOREIGN_ITEMS: [&str; 7] = [
     "shell_call",
 ];
 
-pub(super) fn reply(reader: &mut Reader, response: &Document<'_>) -> Result<(), Fault> {
-    reader.shape = Shape::Native;
+pub(super) fn reply(reader: &mut Reader, response: &Document<'_>) -> Result<(), ReplyFault> {
+    reader.shape = DocumentKind::Native;
     for item in response.output.objects() {
         content(reader, None, item)?;
         keep(reader, item);
@@ -24,7 +24,7 @@ pub(super) fn reply(reader: &mut Reader, response: &Document<'_>) -> Result<(), 
     stop(reader, Some(response))
 }
 
-pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), Fault> {
+pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), ReplyFault> {
     let kind = event.kind.text().trim_start_matches("response.");
     let (slot, delta) = (event.output_index.number(), event.delta.text());
     reader.progressed |= !matches!(kind, "in_progress" | "queued");
@@ -69,7 +69,7 @@ pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), Fau
 }
 
 /// Takes from a finished item whatever its deltas did not bring.
-fn finish_item(reader: &mut Reader, slot: Option<u64>, item: &Part<'_>) -> Result<(), Fault> {
+fn finish_item(reader: &mut Reader, slot: Option<u64>, item: &Part<'_>) -> Result<(), ReplyFault> {
     reader.is_thinking = false;
     match (item.kind.text(), reader.call_with(item.call_id.text())) {
         ("function_call", Some(call)) if call.has_arguments => {}
@@ -88,7 +88,7 @@ fn finish_item(reader: &mut Reader, slot: Option<u64>, item: &Part<'_>) -> Resul
     Ok(())
 }
 
-fn content(reader: &mut Reader, slot: Option<u64>, item: &Part<'_>) -> Result<(), Fault> {
+fn content(reader: &mut Reader, slot: Option<u64>, item: &Part<'_>) -> Result<(), ReplyFault> {
     match item.kind.text() {
         "function_call" => {
             let call = ToolCall::new(item.call_id.text(), item.name.text(), arguments_of(item));
@@ -142,7 +142,7 @@ fn keep(reader: &mut Reader, item: &Part<'_>) {
     reader.keep(&block);
 }
 
-fn stop(reader: &mut Reader, response: Option<&Document<'_>>) -> Result<(), Fault> {
+fn stop(reader: &mut Reader, response: Option<&Document<'_>>) -> Result<(), ReplyFault> {
     let status = response.map_or("", |response| response.status.text());
     let details = response.and_then(|response| response.incomplete_details.object());
     reader.stop(

@@ -6,7 +6,7 @@ use crate::dialect::effort::Thinking;
 use crate::dialect::ids::fitted;
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{
-    Content, Format, Item, Manner, Media, Place, Plan, SystemPrompts, Tool, Turn,
+    Content, Format, Item, Manner, Media, MediaLocation, Plan, SystemPrompts, Tool, Turn,
 };
 use crate::dialect::{Chat, Written, to_bytes};
 use crate::quirks::Quirk;
@@ -187,11 +187,11 @@ fn attachment<'a>(media: &Media<'a>) -> Json<'a> {
     };
     let data_url = |data| format!("data:{};base64,{data}", media.media_type);
     match (media.place, media.is_image) {
-        (Place::Id(id), _) => part.set("file_id", Some(id)),
-        (Place::Link(url), true) => part.set("image_url", Some(url)),
-        (Place::Link(url), false) => part.set("file_url", Some(url)),
-        (Place::Base64(data), true) => part.set("image_url", Some(data_url(data))),
-        (Place::Base64(data), false) => {
+        (MediaLocation::Id(id), _) => part.set("file_id", Some(id)),
+        (MediaLocation::Link(url), true) => part.set("image_url", Some(url)),
+        (MediaLocation::Link(url), false) => part.set("file_url", Some(url)),
+        (MediaLocation::Base64(data), true) => part.set("image_url", Some(data_url(data))),
+        (MediaLocation::Base64(data), false) => {
             part.set("file_data", Some(data_url(data)));
             part.set("filename", Some(media.filename.unwrap_or("document.pdf")));
         }

@@ -1,11 +1,11 @@
 use serde_json::{Value, json};
 
 use super::script::{Block, Events, sign, words};
-use super::{Received, Refusal, Tokens, halves, model, named_event, texts};
+use super::{MockError, MockUsage, Received, halves, model, named_event, texts};
 
 const PING: &str = "event: ping\ndata: {\"type\":\"ping\"}\n\n";
 
-pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Value {
+pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Value {
     let content = blocks.iter().map(|block| match block {
         Block::Thought(text, _) => thinking(text, &signature(request, request.turns().len(), text)),
         Block::Text(text) => json!({"type": "text", "text": text}),
@@ -23,13 +23,13 @@ pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> 
     )
 }
 
-pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Events {
+pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Events {
     let mut events = Events::default();
     let empty = message(
         request,
         &[],
         None,
-        Tokens {
+        MockUsage {
             output: 0,
             ..tokens
         },
@@ -103,9 +103,9 @@ pub(super) fn signature(request: &Received, before: usize, thought: &str) -> Str
     )
 }
 
-pub(super) fn error(refusal: Refusal) -> (u16, Value) {
+pub(super) fn error(refusal: MockError) -> (u16, Value) {
     let (status, message) = match refusal {
-        Refusal::OutOfCredit => (400, "Your credit balance is too low."),
+        MockError::OutOfCredit => (400, "Your credit balance is too low."),
         _ => refusal.describe(),
     };
     let kind = match status {
@@ -130,7 +130,7 @@ fn message(
     request: &Received,
     content: &[Value],
     stop_reason: Option<&str>,
-    tokens: Tokens,
+    tokens: MockUsage,
 ) -> Value {
     json!({
         "id": "msg_mock",
@@ -166,7 +166,7 @@ mod tests {
     #[test]
     fn a_conflict_and_a_timeout_have_types_of_their_own() {
         for (status, kind) in [(409, "conflict_error"), (504, "timeout_error")] {
-            assert_eq!(error(Refusal::Status(status)).1["error"]["type"], kind);
+            assert_eq!(error(MockError::Status(status)).1["error"]["type"], kind);
         }
     }
 }

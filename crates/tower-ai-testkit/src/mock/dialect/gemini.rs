@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::script::{Block, Events, sign, words};
-use super::{COMMENT, Received, Refusal, Tokens, data, model, vector};
+use super::{COMMENT, MockError, MockUsage, Received, data, model, vector};
 
-pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Value {
+pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Value {
     let parts = blocks.iter().map(|block| part(request, block, blocks));
     let mut reply = partial(request, parts.collect());
     reply["candidates"][0]["finishReason"] = "STOP".into();
@@ -15,7 +15,7 @@ pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> 
     reply
 }
 
-pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Events {
+pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Events {
     let mut events = Events::default();
     let event = |block: &Block<'_>| data(&partial(request, json!([part(request, block, blocks)])));
     for block in blocks {
@@ -42,9 +42,9 @@ pub(super) fn embeddings(request: &Received) -> Value {
     }
 }
 
-pub(super) fn error(refusal: Refusal) -> (u16, Value) {
+pub(super) fn error(refusal: MockError) -> (u16, Value) {
     let (code, message) = match refusal {
-        Refusal::OutOfCredit => (402, "Your prepayment credits are depleted."),
+        MockError::OutOfCredit => (402, "Your prepayment credits are depleted."),
         _ => refusal.describe(),
     };
     let status = match code {
@@ -58,7 +58,7 @@ pub(super) fn error(refusal: Refusal) -> (u16, Value) {
         _ => "INVALID_ARGUMENT",
     };
     let mut error = json!({"code": code, "message": message, "status": status});
-    if let Refusal::Throttled(wait) = refusal {
+    if let MockError::Throttled(wait) = refusal {
         error["details"] = json!([{
             "@type": "type.googleapis.com/google.rpc.RetryInfo",
             "retryDelay": format!("{}s", wait.as_secs_f64()),

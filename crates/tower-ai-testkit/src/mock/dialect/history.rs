@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::Value;
 
 use super::script::sign;
-use super::{Dialect, Received, anthropic, model};
+use super::{MockDialect, Received, anthropic, model};
 
 type Checked = Result<(), String>;
 
@@ -33,7 +33,7 @@ fn only(object: &Value, known: &[&str]) -> Checked {
     })
 }
 
-impl Dialect {
+impl MockDialect {
     pub(in crate::mock) fn check_history(self, request: &Received) -> Checked {
         require(!request.turns().is_empty(), "the conversation is empty")?;
         match self {

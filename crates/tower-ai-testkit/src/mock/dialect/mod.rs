@@ -15,13 +15,13 @@ use serde_json::Value;
 
 use super::Received;
 use script::blocks;
-pub(super) use script::{Events, Thinking};
+pub(super) use script::{Events, MockThinking};
 
 /// A keep-alive in a stream whose dialect has no event for one.
 const COMMENT: &str = ": ping\n\n";
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Dialect {
+pub(super) enum MockDialect {
     OpenAi,
     Anthropic,
     Gemini,
@@ -35,13 +35,13 @@ pub(super) enum Job {
 }
 
 #[derive(Clone)]
-pub(super) enum Answer {
+pub(super) enum MockAnswer {
     Text(String),
     ToolCall(String, Value),
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Refusal {
+pub(super) enum MockError {
     Status(u16),
     Throttled(Duration),
     OutOfCredit,
@@ -50,12 +50,12 @@ pub(super) enum Refusal {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Tokens {
+pub(super) struct MockUsage {
     pub(super) input: u64,
     pub(super) output: u64,
 }
 
-impl Dialect {
+impl MockDialect {
     /// An unknown path has no job, and gets OpenAI's errors.
     pub(super) fn of(path: &str) -> (Self, Option<Job>) {
         match path.rsplit(['/', ':']).next().unwrap_or_default() {
@@ -72,9 +72,9 @@ impl Dialect {
     pub(super) fn chat(
         self,
         request: &Received,
-        answer: &Answer,
-        thinking: &Thinking,
-        tokens: Tokens,
+        answer: &MockAnswer,
+        thinking: &MockThinking,
+        tokens: MockUsage,
     ) -> Value {
         let blocks = blocks(request, answer, thinking, self.call_id());
         match self {
@@ -88,9 +88,9 @@ impl Dialect {
     pub(super) fn stream(
         self,
         request: &Received,
-        answer: &Answer,
-        thinking: &Thinking,
-        tokens: Tokens,
+        answer: &MockAnswer,
+        thinking: &MockThinking,
+        tokens: MockUsage,
     ) -> Events {
         let blocks = blocks(request, answer, thinking, self.call_id());
         match self {
@@ -109,7 +109,7 @@ impl Dialect {
         }
     }
 
-    pub(super) fn embeddings(self, request: &Received, tokens: Tokens) -> Value {
+    pub(super) fn embeddings(self, request: &Received, tokens: MockUsage) -> Value {
         match self {
             Self::Gemini => gemini::embeddings(request),
             _ => openai::embeddings(request, tokens),
@@ -118,12 +118,12 @@ impl Dialect {
 
     /// A 400 with these words.
     pub(super) fn objection(self, problem: &str) -> Value {
-        let (_, mut body) = self.error(Refusal::Status(400));
+        let (_, mut body) = self.error(MockError::Status(400));
         body["error"]["message"] = problem.into();
         body
     }
 
-    pub(super) fn error(self, refusal: Refusal) -> (u16, Value) {
+    pub(super) fn error(self, refusal: MockError) -> (u16, Value) {
         match self {
             Self::OpenAi | Self::Responses => openai::error(refusal),
             Self::Anthropic => anthropic::error(refusal),
@@ -132,9 +132,9 @@ impl Dialect {
     }
 
     /// Gemini gives its hint in the body instead.
-    pub(super) fn hint_headers(self, refusal: Refusal) -> Vec<(String, String)> {
+    pub(super) fn hint_headers(self, refusal: MockError) -> Vec<(String, String)> {
         match refusal {
-            Refusal::Throttled(wait) if self != Self::Gemini => crate::hint::headers(wait)
+            MockError::Throttled(wait) if self != Self::Gemini => crate::hint::headers(wait)
                 .map(|(name, value)| (name.to_owned(), value.to_string()))
                 .into(),
             _ => Vec::new(),
@@ -142,7 +142,7 @@ impl Dialect {
     }
 }
 
-impl Refusal {
+impl MockError {
     /// The status and words that most providers use.
     fn describe(self) -> (u16, &'static str) {
         match self {
@@ -162,12 +162,12 @@ impl Refusal {
     }
 }
 
-impl Tokens {
-    pub(super) fn count(request: &Received, answer: Option<&Answer>) -> Self {
+impl MockUsage {
+    pub(super) fn count(request: &Received, answer: Option<&MockAnswer>) -> Self {
         let input: usize = texts(&request.body).iter().map(|text| text.len()).sum();
-        let output = match (answer, Dialect::of(&request.path).1) {
-            (Some(Answer::Text(text)), Some(Job::Chat)) => text.len(),
-            (Some(Answer::ToolCall(name, args)), Some(Job::Chat)) => {
+        let output = match (answer, MockDialect::of(&request.path).1) {
+            (Some(MockAnswer::Text(text)), Some(Job::Chat)) => text.len(),
+            (Some(MockAnswer::ToolCall(name, args)), Some(Job::Chat)) => {
                 name.len() + args.to_string().len()
             }
             _ => 0,

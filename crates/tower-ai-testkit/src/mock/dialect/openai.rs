@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::script::{Block, Events, words};
-use super::{COMMENT, Received, Refusal, Tokens, data, halves, model, vector};
+use super::{COMMENT, MockError, MockUsage, Received, data, halves, model, vector};
 
-pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Value {
+pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Value {
     let mut message = json!({"role": "assistant", "content": null});
     for block in blocks {
         match block {
@@ -29,7 +29,7 @@ pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> 
     reply
 }
 
-pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Events {
+pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Events {
     let chunk = |delta: Value, finish_reason: Option<&str>| {
         let choice = json!({"index": 0, "delta": delta, "finish_reason": finish_reason});
         data(&envelope(request, "chat.completion.chunk", &[choice]))
@@ -71,7 +71,7 @@ pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -
     events
 }
 
-pub(super) fn embeddings(request: &Received, tokens: Tokens) -> Value {
+pub(super) fn embeddings(request: &Received, tokens: MockUsage) -> Value {
     let inputs = match &request.body["input"] {
         // A list of numbers is one input, already split into tokens.
         Value::Array(inputs) if !inputs.iter().any(Value::is_number) => inputs,
@@ -89,10 +89,10 @@ pub(super) fn embeddings(request: &Received, tokens: Tokens) -> Value {
     })
 }
 
-pub(super) fn error(refusal: Refusal) -> (u16, Value) {
+pub(super) fn error(refusal: MockError) -> (u16, Value) {
     let (status, message) = refusal.describe();
     let (kind, code) = match (refusal, status) {
-        (Refusal::OutOfCredit, _) => ("insufficient_quota", Some("insufficient_quota")),
+        (MockError::OutOfCredit, _) => ("insufficient_quota", Some("insufficient_quota")),
         (_, 429) => ("rate_limit_error", Some("rate_limit_exceeded")),
         (_, 401) => ("invalid_request_error", Some("invalid_api_key")),
         (_, 500..) => ("server_error", None),
@@ -123,7 +123,7 @@ fn finish_reason(blocks: &[Block<'_>]) -> &'static str {
     }
 }
 
-fn usage(tokens: Tokens) -> Value {
+fn usage(tokens: MockUsage) -> Value {
     json!({
         "prompt_tokens": tokens.input,
         "completion_tokens": tokens.output,

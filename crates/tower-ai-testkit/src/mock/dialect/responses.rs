@@ -1,9 +1,9 @@
 use serde_json::{Value, json};
 
 use super::script::{Block, Events, sign, words};
-use super::{COMMENT, Received, Tokens, halves, model, named_event};
+use super::{COMMENT, MockUsage, Received, halves, model, named_event};
 
-pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Value {
+pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Value {
     let items = blocks
         .iter()
         .enumerate()
@@ -19,7 +19,7 @@ pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> 
     })
 }
 
-pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: Tokens) -> Events {
+pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Events {
     let mut events = Events::default();
     let begun = json!({"id": "resp_mock", "object": "response", "status": "in_progress", "model": model(request), "output": []});
     events.frame(named_event("response.created", json!({"response": begun})));

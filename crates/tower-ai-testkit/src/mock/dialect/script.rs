@@ -6,7 +6,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::{Answer, Received, model};
+use super::{MockAnswer, Received, model};
 
 /// How often a provider that is thinking shows that the connection is alive.
 const PING_EVERY: Duration = Duration::from_secs(5);
@@ -15,7 +15,7 @@ const PING_EVERY: Duration = Duration::from_secs(5);
 const MAX_PINGS: u32 = 1000;
 
 #[derive(Clone, Default)]
-pub(in crate::mock) struct Thinking {
+pub(in crate::mock) struct MockThinking {
     pub(in crate::mock) text: Option<String>,
     /// A block with no content: how long it lasts, and how many words come before it.
     pub(in crate::mock) silence: Option<(Duration, usize)>,
@@ -34,8 +34,8 @@ pub(super) enum Block<'a> {
 
 pub(super) fn blocks<'a>(
     request: &Received,
-    answer: &'a Answer,
-    thinking: &'a Thinking,
+    answer: &'a MockAnswer,
+    thinking: &'a MockThinking,
     id: &str,
 ) -> Vec<Block<'a>> {
     let (silence, words_before) = thinking.silence.unwrap_or_default();
@@ -47,13 +47,13 @@ pub(super) fn blocks<'a>(
     );
     let silent = thinking.silence.map(|_| Block::Thought("", silence));
     match answer {
-        Answer::Text(text) => {
+        MockAnswer::Text(text) => {
             let (early, late) = text.split_at(words(text).take(words_before).map(str::len).sum());
             blocks.extend((!early.is_empty()).then_some(Block::Text(early)));
             blocks.extend(silent);
             blocks.extend((early.is_empty() || !late.is_empty()).then_some(Block::Text(late)));
         }
-        Answer::ToolCall(name, arguments) => {
+        MockAnswer::ToolCall(name, arguments) => {
             // A thinking model is in a loop, where ids must not recur.
             let id = match thinking.text {
                 Some(_) => format!("{id}_{}", request.turns().len()),

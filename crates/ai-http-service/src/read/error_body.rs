@@ -7,7 +7,7 @@ use serde_json::Value;
 use tower_ai_core::http::hints;
 use tower_ai_core::{Outcome, Verdict};
 
-use super::wording::{
+use super::error_phrases::{
     BAD_KEY, OUT_OF_MONEY, SPENT_PHRASES, UNFIT, UNFIT_PHRASES, UNFIT_UNDER_403_OR_404,
     UNFIT_UNDER_500, UNUSABLE, UNUSABLE_PHRASES, status_of,
 };
@@ -16,7 +16,7 @@ use super::wording::{
 const MAX_PARSED: usize = 1 << 20;
 
 #[derive(Default)]
-pub(crate) struct Complaint {
+pub(crate) struct ErrorBody {
     /// The error object, or null.
     error: Value,
     /// The body, if it has no message. It is for people: no rule reads it.
@@ -28,10 +28,10 @@ pub(crate) fn by_status(status: StatusCode, headers: &HeaderMap) -> Outcome {
     if status.is_success() {
         return hints::outcome(Verdict::Success, headers, None);
     }
-    Complaint::default().outcome(status, headers)
+    ErrorBody::default().outcome(status, headers)
 }
 
-impl Complaint {
+impl ErrorBody {
     /// Reads a body that holds an error, or the error alone.
     pub(crate) fn read(text: &str) -> Self {
         let text = text.trim_start_matches('\u{feff}').trim();
@@ -43,14 +43,14 @@ impl Complaint {
         if let Some(inner) = error.get_mut("error").filter(|inner| inner.is_object()) {
             error = inner.take();
         }
-        let mut complaint = Self {
+        let mut error_body = Self {
             error,
             unparsed: String::new(),
         };
-        if complaint.message().is_none() {
-            complaint.unparsed = text.to_owned();
+        if error_body.message().is_none() {
+            error_body.unparsed = text.to_owned();
         }
-        complaint
+        error_body
     }
 
     /// Whether this says nothing. Some relays put an error with empty fields in every reply.
