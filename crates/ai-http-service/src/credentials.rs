@@ -115,11 +115,11 @@ type Fetch = BoxFuture<'static, Result<Issued, Arc<BoxError>>>;
 
 struct Inner {
     source: Box<dyn Fn(Unsigned) -> Asking + Send + Sync>,
-    state: Mutex<State>,
+    state: Mutex<CredentialState>,
 }
 
 #[derive(Default)]
-struct State {
+struct CredentialState {
     generation: u64,
     held: Held,
     /// Weak, so that a fetch ends when the last caller stops waiting for it.

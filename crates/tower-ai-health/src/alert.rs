@@ -71,21 +71,21 @@ impl fmt::Display for Alert {
     }
 }
 
-type Listener = Arc<dyn Fn(&Alert) + Send + Sync>;
+type AlertListener = Arc<dyn Fn(&Alert) + Send + Sync>;
 
 /// Hands alerts to the log and the listeners, in the order raised and outside every lock.
 #[derive(Default)]
-pub(crate) struct Outbox(Mutex<Mail>);
+pub(crate) struct AlertOutbox(Mutex<Mail>);
 
 #[derive(Default)]
 struct Mail {
     waiting: VecDeque<Alert>,
-    listeners: Vec<Listener>,
+    listeners: Vec<AlertListener>,
     delivering: bool,
 }
 
-impl Outbox {
-    pub(crate) fn subscribe(&self, listener: Listener) {
+impl AlertOutbox {
+    pub(crate) fn subscribe(&self, listener: AlertListener) {
         lock(&self.0).listeners.push(listener);
     }
 

@@ -9,10 +9,10 @@ const MAX_WINDOW: usize = 10_000;
 /// The settings of a [`Health`].
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct HealthBuilder(pub(crate) Settings);
+pub struct HealthBuilder(pub(crate) HealthSettings);
 
 #[derive(Clone, Debug)]
-pub(crate) struct Settings {
+pub(crate) struct HealthSettings {
     pub(crate) max_error_rate: f64,
     pub(crate) max_p95: Duration,
     pub(crate) max_open: Duration,
@@ -20,7 +20,7 @@ pub(crate) struct Settings {
     pub(crate) min_calls: usize,
 }
 
-impl Default for Settings {
+impl Default for HealthSettings {
     fn default() -> Self {
         Self {
             max_error_rate: 0.1,

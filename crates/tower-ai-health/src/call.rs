@@ -9,7 +9,7 @@ const MAX_MESSAGE_CHARS: usize = 300;
 
 /// Which of the counts in [`Calls`](crate::Calls) a call adds to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Tally {
+pub(crate) enum CountedAs {
     Succeeded,
     Failed,
     Excused,
@@ -17,7 +17,7 @@ pub(crate) enum Tally {
     Abandoned,
 }
 
-impl Tally {
+impl CountedAs {
     /// A refusal by our own layers is no provider's error, but `overall` a caller went unserved.
     pub(crate) fn of(outcome: Option<&Outcome>, overall: bool) -> Self {
         let Some(outcome) = outcome else {
@@ -34,7 +34,7 @@ impl Tally {
     }
 }
 
-/// What a call's maker got, which is less forgiving than a [`Tally`]: only `Answer` is good.
+/// What a call's maker got, which is less forgiving than a [`CountedAs`]: only `Answer` is good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Got {
     Answer,
@@ -56,9 +56,9 @@ impl Got {
     ];
 }
 
-pub(crate) struct Call {
+pub(crate) struct EndedCall {
     pub(crate) began: Instant,
-    pub(crate) tally: Tally,
+    pub(crate) tally: CountedAs,
     /// `None` if the caller gave up.
     pub(crate) verdict: Option<Verdict>,
     pub(crate) elapsed: Duration,
@@ -75,15 +75,15 @@ pub(crate) struct Call {
     pub(crate) has_own_words: bool,
 }
 
-impl Call {
+impl EndedCall {
     /// `None` for a call that says nothing of the service: it was never sent, or another was quicker.
     pub(crate) fn got(&self) -> Option<Got> {
         Some(match (self.tally, self.verdict) {
-            (Tally::Succeeded, _) if self.degraded => Got::StandIn,
-            (Tally::Succeeded, _) => Got::Answer,
-            (Tally::Failed, Some(Verdict::Rejected)) => Got::Refusal,
-            (Tally::Failed, _) => Got::Failure,
-            (Tally::Rejected, _) => return None,
+            (CountedAs::Succeeded, _) if self.degraded => Got::StandIn,
+            (CountedAs::Succeeded, _) => Got::Answer,
+            (CountedAs::Failed, Some(Verdict::Rejected)) => Got::Refusal,
+            (CountedAs::Failed, _) => Got::Failure,
+            (CountedAs::Rejected, _) => return None,
             _ if self.lost => return None,
             (_, Some(Verdict::Invalid | Verdict::Unfit)) => Got::Invalid,
             _ if self.degraded => Got::StandIn,
@@ -93,14 +93,14 @@ impl Call {
     }
 
     pub(crate) fn is_live_success(&self) -> bool {
-        self.tally == Tally::Succeeded && !self.degraded
+        self.tally == CountedAs::Succeeded && !self.degraded
     }
 
     /// Only live successes and timeouts are timed: quick failures would make an outage look fast.
     pub(crate) fn latency(&self) -> Option<Duration> {
         let timed = match self.tally {
-            Tally::Succeeded => !self.degraded,
-            Tally::Failed => self.timed_out,
+            CountedAs::Succeeded => !self.degraded,
+            CountedAs::Failed => self.timed_out,
             _ => false,
         };
         timed.then_some(self.elapsed)

@@ -11,28 +11,28 @@ use tower_ai_core::{
 };
 use tracing::Span;
 
-use crate::call::{Call, Tally, excerpt, with_real_cost};
+use crate::call::{CountedAs, EndedCall, excerpt, with_real_cost};
 use crate::{Monitor, trace};
 
 /// A call under way. Dropping it records the call, as abandoned if it has no outcome.
-pub(crate) struct Running {
+pub(crate) struct RunningCall {
     monitor: Monitor,
     pub(crate) span: Span,
     /// The second under which it is counted as waiting.
     began_in: u64,
-    call: Call,
+    call: EndedCall,
 }
 
-impl Running {
+impl RunningCall {
     pub(crate) fn start(monitor: Monitor, span: Span) -> Self {
         let began = Instant::now();
         Self {
             began_in: monitor.begin(began),
             monitor,
             span,
-            call: Call {
+            call: EndedCall {
                 began,
-                tally: Tally::Abandoned,
+                tally: CountedAs::Abandoned,
                 verdict: None,
                 elapsed: Duration::ZERO,
                 first_token: None,
@@ -48,7 +48,7 @@ impl Running {
     }
 
     fn settle(&mut self, outcome: Option<&Outcome>) {
-        self.call.tally = Tally::of(outcome, self.monitor.is_overall());
+        self.call.tally = CountedAs::of(outcome, self.monitor.is_overall());
         self.call.verdict = outcome.map(Outcome::verdict);
         if let Some(usage) = outcome.and_then(Outcome::usage) {
             self.call.usage = Some(with_real_cost(usage));
@@ -58,7 +58,7 @@ impl Running {
     fn explain(&mut self, message: Option<String>, outcome: &Outcome) {
         let call = &mut self.call;
         call.message = message.map(excerpt);
-        call.has_own_words = call.tally == Tally::Failed && outcome.was_sent() && !call.lost;
+        call.has_own_words = call.tally == CountedAs::Failed && outcome.was_sent() && !call.lost;
     }
 
     fn answered<Req, Res>(
@@ -117,7 +117,7 @@ impl Running {
     }
 }
 
-impl Drop for Running {
+impl Drop for RunningCall {
     fn drop(&mut self) {
         let now = Instant::now();
         self.call.elapsed = now - self.call.began;
@@ -133,7 +133,7 @@ pin_project! {
         #[pin]
         future: F,
         classifier: C,
-        running: Option<Running>,
+        running: Option<RunningCall>,
         request: PhantomData<fn(Req)>,
     }
 }
@@ -141,7 +141,7 @@ pin_project! {
 opaque_debug!(ResponseFuture<F, C, Req>);
 
 impl<F, C, Req> ResponseFuture<F, C, Req> {
-    pub(crate) fn new(future: F, classifier: C, running: Running) -> Self {
+    pub(crate) fn new(future: F, classifier: C, running: RunningCall) -> Self {
         Self {
             future,
             classifier,

@@ -4,7 +4,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tower_ai_core::{Usage, opaque_debug};
 
-use crate::builder::Settings;
+use crate::builder::HealthSettings;
 use crate::hub::Hub;
 use crate::{Alert, HealthBuilder, Monitor, Status, page};
 
@@ -17,15 +17,15 @@ opaque_debug!(Health);
 impl Health {
     /// Alerts on errors over 10% or a p95 over 5 s in the last 100 calls, and a circuit open over 60 s.
     pub fn new() -> Self {
-        Self::from_settings(Settings::default())
+        Self::from_settings(HealthSettings::default())
     }
 
     /// Starts from the defaults of [`new`](Self::new).
     pub fn builder() -> HealthBuilder {
-        HealthBuilder(Settings::default())
+        HealthBuilder(HealthSettings::default())
     }
 
-    pub(crate) fn from_settings(settings: Settings) -> Self {
+    pub(crate) fn from_settings(settings: HealthSettings) -> Self {
         Self(Arc::new(Hub::new(settings)))
     }
 

@@ -8,8 +8,8 @@ use tokio::time::Instant;
 use tower_ai_core::Usage;
 use tower_ai_core::kit::lock;
 
-use crate::alert::Outbox;
-use crate::builder::Settings;
+use crate::alert::AlertOutbox;
+use crate::builder::HealthSettings;
 use crate::epoch::Epoch;
 use crate::spend::SpendBook;
 use crate::subject::Subject;
@@ -22,9 +22,9 @@ const MAX_CLOSED_INCIDENTS: usize = 50;
 pub(crate) const OVERFLOW_NAME: &str = "(other)";
 
 pub(crate) struct Hub {
-    settings: Settings,
+    settings: HealthSettings,
     pub(crate) epoch: Epoch,
-    pub(crate) outbox: Outbox,
+    pub(crate) outbox: AlertOutbox,
     pub(crate) overall: Arc<Subject>,
     providers: Mutex<Vec<Arc<Subject>>>,
     models: Mutex<SpendBook>,
@@ -34,13 +34,13 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub(crate) fn new(settings: Settings) -> Self {
+    pub(crate) fn new(settings: HealthSettings) -> Self {
         let epoch = Epoch::now();
         Self {
             overall: Arc::new(Subject::new(None, epoch, &settings)),
             settings,
             epoch,
-            outbox: Outbox::default(),
+            outbox: AlertOutbox::default(),
             providers: Mutex::default(),
             models: Mutex::new(SpendBook::new("model")),
             tenants: Mutex::new(SpendBook::new("tenant")),

@@ -108,7 +108,7 @@ pub(crate) struct Standing<'a> {
 }
 
 #[derive(Clone)]
-struct Open {
+struct OpenIncident {
     incident: Incident,
     began: Instant,
     last_sign: Instant,
@@ -121,7 +121,7 @@ struct Open {
 pub(crate) struct Incidents {
     provider: Option<String>,
     epoch: Epoch,
-    open: Option<Open>,
+    open: Option<OpenIncident>,
     closed: VecDeque<Incident>,
     last_end: Option<Instant>,
     calm_needed: Duration,
@@ -170,7 +170,7 @@ impl Incidents {
             _ => LEAST_CALM,
         };
         self.opened += 1;
-        self.open = Some(Open {
+        self.open = Some(OpenIncident {
             incident: Incident {
                 provider: self.provider.clone(),
                 open: true,
@@ -214,7 +214,7 @@ impl Incidents {
     }
 }
 
-impl Open {
+impl OpenIncident {
     fn go_on(&mut self, seen: &Sighting, standing: &Standing<'_>) {
         let condition = match seen.extent {
             Extent::Total => Condition::Down,

@@ -7,7 +7,7 @@ use tower_service::Service;
 use tracing::Span;
 
 use crate::Monitor;
-use crate::future::{ResponseFuture, Running};
+use crate::future::{ResponseFuture, RunningCall};
 use crate::trace::GenAi;
 
 /// Records every call to a service in a [`Monitor`]. It never delays or refuses one.
@@ -98,7 +98,7 @@ where
         let span = gen_ai
             .as_ref()
             .map_or_else(Span::none, |fields| fields.span(monitor.name()));
-        let running = Running::start(monitor.clone(), span);
+        let running = RunningCall::start(monitor.clone(), span);
         let future = running.span.in_scope(|| self.inner.call(request));
         ResponseFuture::new(future, classifier.clone(), running)
     }

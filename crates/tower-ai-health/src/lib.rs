@@ -30,9 +30,9 @@
 mod alert;
 mod builder;
 mod call;
+mod circuits;
 mod epoch;
 mod future;
-mod gates;
 mod headline;
 mod health;
 mod hub;

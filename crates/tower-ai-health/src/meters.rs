@@ -8,7 +8,7 @@ use metrics::{Key, Label, Level, Metadata, Unit, with_recorder};
 use tower_ai_breaker::State;
 use tower_ai_core::Usage;
 
-use crate::call::Call;
+use crate::call::EndedCall;
 use crate::ledger::Findings;
 use crate::spend::is_unpriced;
 use crate::{AlertKind, Condition, QuotaLeft};
@@ -109,7 +109,7 @@ pub(crate) fn describe() {
     }
 }
 
-pub(crate) struct Meters {
+pub(crate) struct HealthMeters {
     scope: &'static str,
     provider: Option<Label>,
     /// By verdict, after one for abandoned calls.
@@ -130,7 +130,7 @@ fn key(scope: &str, provider: &Option<Label>, name: &str, extra: Option<Label>) 
     Key::from_parts(format!("tower_ai_{scope}_{name}"), labels).to_retained()
 }
 
-impl Meters {
+impl HealthMeters {
     pub(crate) fn new(provider: Option<&Arc<str>>) -> Self {
         let (scope, _) = SCOPES[usize::from(provider.is_none())];
         let provider = provider.map(|name| Label::new("provider", Arc::clone(name)));
@@ -155,7 +155,7 @@ impl Meters {
     }
 
     /// `microdollars` is what the call added to the rounded total, so tiny costs are not lost.
-    pub(crate) fn call(&self, call: &Call, microdollars: impl FnOnce() -> u64) {
+    pub(crate) fn call(&self, call: &EndedCall, microdollars: impl FnOnce() -> u64) {
         let at = call.verdict.map_or(0, |verdict| verdict as usize + 1);
         let calls = self.calls[at].get_or_init(|| {
             let verdict = Label::new("verdict", call.label());

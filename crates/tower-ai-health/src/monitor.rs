@@ -6,8 +6,8 @@ use tokio::time::Instant;
 use tower_ai_breaker::{Breaker, Cause};
 use tower_ai_ratelimit::Limiter;
 
-use crate::call::Call;
-use crate::gates::News;
+use crate::call::EndedCall;
+use crate::circuits::CircuitReading;
 use crate::hub::Hub;
 use crate::subject::Subject;
 
@@ -15,10 +15,10 @@ use crate::subject::Subject;
 ///
 /// Get one from [`Health`](crate::Health), and feed it with a [`HealthLayer`](crate::HealthLayer).
 #[derive(Clone)]
-pub struct Monitor(Arc<Link>);
+pub struct Monitor(Arc<MonitorInner>);
 
 /// One count for a call to bump, and no cycle: the hub holds subjects, which do not hold the hub.
-struct Link {
+struct MonitorInner {
     hub: Arc<Hub>,
     subject: Arc<Subject>,
 }
@@ -26,7 +26,7 @@ struct Link {
 impl Monitor {
     pub(crate) fn new(hub: &Arc<Hub>, subject: Arc<Subject>) -> Self {
         let hub = Arc::clone(hub);
-        Self(Arc::new(Link { hub, subject }))
+        Self(Arc::new(MonitorInner { hub, subject }))
     }
 
     /// The provider's name, or `overall`.
@@ -38,14 +38,14 @@ impl Monitor {
     ///
     /// A monitor watches up to 16. A new one replaces one of the same name, or else the oldest.
     pub fn watch_breaker(&self, breaker: &Breaker) {
-        let Link { hub, subject } = &*self.0;
+        let MonitorInner { hub, subject } = &*self.0;
         let id = subject.watch_breaker(breaker, &hub.outbox);
         // Weak, since the subject holds the breaker.
         let weak = (Arc::downgrade(hub), Arc::downgrade(subject));
         let name = breaker.name().to_owned();
         breaker.on_transition(move |change| {
             if let (Some(hub), Some(subject)) = (weak.0.upgrade(), weak.1.upgrade()) {
-                let news = News {
+                let news = CircuitReading {
                     id,
                     at: change.at,
                     state: change.to,
@@ -74,7 +74,7 @@ impl Monitor {
     ///
     /// Meanwhile it has no alerts or incidents, is left out of the headline, and does not count as down.
     pub fn set_maintenance(&self, in_maintenance: bool) {
-        let Link { hub, subject } = &*self.0;
+        let MonitorInner { hub, subject } = &*self.0;
         let now = Instant::now();
         subject.set_maintenance(now, in_maintenance, &hub.outbox);
         hub.sum_circuits(now);
@@ -90,7 +90,7 @@ impl Monitor {
 
     /// Counts a call as waiting, and returns the second that it is counted under.
     pub(crate) fn begin(&self, now: Instant) -> u64 {
-        let Link { hub, subject } = &*self.0;
+        let MonitorInner { hub, subject } = &*self.0;
         let second = hub.epoch.second(now);
         // Here too, since no call ends while a service hangs.
         hub.sweep_if_due(now, second);
@@ -99,14 +99,14 @@ impl Monitor {
     }
 
     pub(crate) fn begin_stream(&self, began_in: u64, now: Instant) {
-        let Link { hub, subject } = &*self.0;
+        let MonitorInner { hub, subject } = &*self.0;
         subject
             .waiting
             .begin_stream(began_in, hub.epoch.second(now));
     }
 
-    pub(crate) fn record(&self, began_in: u64, now: Instant, call: &Call) {
-        let Link { hub, subject } = &*self.0;
+    pub(crate) fn record(&self, began_in: u64, now: Instant, call: &EndedCall) {
+        let MonitorInner { hub, subject } = &*self.0;
         let second = hub.epoch.second(now);
         // First, because a breaker tells of the end of its open time only when asked.
         hub.sweep_if_due(now, second);

@@ -3,8 +3,8 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::call::Got;
-use crate::present::Counts;
-use crate::recent::Share;
+use crate::present::ServedCounts;
+use crate::recent::Proportion;
 use crate::wire;
 
 /// What calls are getting now: those that ended in the last `period`, and those under way.
@@ -40,8 +40,8 @@ pub struct Now {
 }
 
 impl Now {
-    pub(crate) fn counts(&self) -> Counts {
-        let mut counts = Counts::default();
+    pub(crate) fn counts(&self) -> ServedCounts {
+        let mut counts = ServedCounts::default();
         counts[Got::Answer] = self.answered;
         counts[Got::StandIn] = self.degraded;
         counts[Got::Failure] = self.failed;
@@ -52,10 +52,10 @@ impl Now {
     }
 
     /// The calls that had no live answer or are late, among those that ended or are late.
-    pub(crate) fn unserved_share(&self) -> Option<Share> {
+    pub(crate) fn unserved_share(&self) -> Option<Proportion> {
         let counts = self.counts();
         let (hits, total) = (counts.unserved() + self.late, counts.total() + self.late);
-        (total > 0).then_some(Share {
+        (total > 0).then_some(Proportion {
             hits: hits as usize,
             total: total as usize,
         })

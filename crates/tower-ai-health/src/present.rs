@@ -21,9 +21,9 @@ const RECOVERY_ANSWERS: u64 = 5;
 
 /// How many calls got each thing.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Counts([u64; Got::ALL.len()]);
+pub(crate) struct ServedCounts([u64; Got::ALL.len()]);
 
-impl Counts {
+impl ServedCounts {
     pub(crate) fn total(&self) -> u64 {
         self.0.iter().sum()
     }
@@ -45,7 +45,7 @@ impl Counts {
     }
 }
 
-impl Index<Got> for Counts {
+impl Index<Got> for ServedCounts {
     type Output = u64;
 
     fn index(&self, got: Got) -> &u64 {
@@ -53,13 +53,13 @@ impl Index<Got> for Counts {
     }
 }
 
-impl IndexMut<Got> for Counts {
+impl IndexMut<Got> for ServedCounts {
     fn index_mut(&mut self, got: Got) -> &mut u64 {
         &mut self.0[got as usize]
     }
 }
 
-impl AddAssign for Counts {
+impl AddAssign for ServedCounts {
     fn add_assign(&mut self, other: Self) {
         Got::ALL.into_iter().for_each(|got| self[got] += other[got]);
     }
@@ -67,7 +67,7 @@ impl AddAssign for Counts {
 
 /// One call that has ended, or several that were turned away together.
 #[derive(Clone, Copy)]
-pub(crate) struct Ending {
+pub(crate) struct RecentEnding {
     pub(crate) got: Got,
     pub(crate) calls: u64,
     pub(crate) began: Instant,
@@ -79,15 +79,15 @@ pub(crate) struct Ending {
 pub(crate) struct Present {
     epoch: Epoch,
     /// A ring of seconds, each with its number, so that stale ones need no clearing.
-    seconds: Box<[(u64, Counts)]>,
+    seconds: Box<[(u64, ServedCounts)]>,
     /// The misses that no later call has been answered after, and when the first of them began.
-    pub(crate) run: Counts,
+    pub(crate) run: ServedCounts,
     pub(crate) run_began: Option<Instant>,
     answers_in_a_row: u64,
     pub(crate) last_answer: Option<Instant>,
     /// When the newest of the answered calls began. Older ones may go on ending well in an outage.
     pub(crate) answered_up_to: Option<Instant>,
-    pub(crate) last_miss: Option<Ending>,
+    pub(crate) last_miss: Option<RecentEnding>,
     /// Since the start.
     pub(crate) misses: u64,
 }
@@ -97,7 +97,7 @@ impl Present {
         Self {
             epoch,
             seconds: vec![Default::default(); MOST_SECONDS as usize].into(),
-            run: Counts::default(),
+            run: ServedCounts::default(),
             run_began: None,
             answers_in_a_row: 0,
             last_answer: None,
@@ -107,10 +107,10 @@ impl Present {
         }
     }
 
-    pub(crate) fn push(&mut self, second: u64, ending: Ending) {
+    pub(crate) fn push(&mut self, second: u64, ending: RecentEnding) {
         let slot = &mut self.seconds[(second % MOST_SECONDS) as usize];
         if slot.0 < second {
-            *slot = (second, Counts::default());
+            *slot = (second, ServedCounts::default());
         }
         slot.1[ending.got] += ending.calls;
         if ending.got == Got::Answer {
@@ -131,27 +131,27 @@ impl Present {
     }
 
     pub(crate) fn end_run(&mut self) {
-        (self.run, self.run_began) = (Counts::default(), None);
+        (self.run, self.run_began) = (ServedCounts::default(), None);
     }
 
     /// The last minute's seconds, from `second` back.
-    fn backwards(&self, second: u64) -> impl Iterator<Item = (u64, Counts)> {
+    fn backwards(&self, second: u64) -> impl Iterator<Item = (u64, ServedCounts)> {
         let numbers = (0..=second).rev().take(MOST_SECONDS as usize);
         numbers.map(
             |number| match self.seconds[(number % MOST_SECONDS) as usize] {
                 (held, counts) if held == number => (number, counts),
-                _ => (number, Counts::default()),
+                _ => (number, ServedCounts::default()),
             },
         )
     }
 
     /// The calls of "now", and how many seconds that covers. Calls that are `waiting` are of now too.
-    pub(crate) fn window(&self, second: u64, waiting: u64) -> (Counts, u64) {
+    pub(crate) fn window(&self, second: u64, waiting: u64) -> (ServedCounts, u64) {
         let last_miss = self.last_miss.map(|miss| self.epoch.second(miss.at));
         let forgiven = last_miss.filter(|missed| {
             self.answers_in_a_row >= RECOVERY_ANSWERS && second > missed + RECOVERY_SECONDS
         });
-        let (mut sum, mut length) = (Counts::default(), 0);
+        let (mut sum, mut length) = (ServedCounts::default(), 0);
         for (number, counts) in self.backwards(second) {
             let is_enough = length >= USUAL_SECONDS && sum.total() + waiting >= ENOUGH_CALLS;
             if is_enough || Some(number) == forgiven {

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::Latency;
-use crate::builder::Settings;
-use crate::call::Call;
+use crate::builder::HealthSettings;
+use crate::call::EndedCall;
 
 #[derive(Clone, Copy)]
 struct Sample {
@@ -24,12 +24,12 @@ impl Sample {
 
 /// `hits` of `total` calls.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Share {
+pub(crate) struct Proportion {
     pub(crate) hits: usize,
     pub(crate) total: usize,
 }
 
-impl Share {
+impl Proportion {
     pub(crate) fn rate(self) -> Option<f64> {
         (self.total > 0).then(|| self.hits as f64 / self.total as f64)
     }
@@ -44,11 +44,11 @@ impl Share {
 pub(crate) struct Recent {
     samples: VecDeque<Sample>,
     failed: usize,
-    slow: Share,
+    slow: Proportion,
 }
 
 impl Recent {
-    pub(crate) fn push(&mut self, call: &Call, settings: &Settings) {
+    pub(crate) fn push(&mut self, call: &EndedCall, settings: &HealthSettings) {
         if self.samples.len() >= settings.window
             && let Some(oldest) = self.samples.pop_front()
         {
@@ -69,15 +69,15 @@ impl Recent {
         self.samples.push_back(sample);
     }
 
-    pub(crate) fn failed(&self) -> Share {
-        Share {
+    pub(crate) fn failed(&self) -> Proportion {
+        Proportion {
             hits: self.failed,
             total: self.samples.len(),
         }
     }
 
     /// The timed calls that waited longer than `max_p95`.
-    pub(crate) fn slow(&self) -> Share {
+    pub(crate) fn slow(&self) -> Proportion {
         self.slow
     }
 

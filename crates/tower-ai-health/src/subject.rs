@@ -9,13 +9,13 @@ use tower_ai_breaker::Breaker;
 use tower_ai_core::kit::lock;
 use tower_ai_ratelimit::Limiter;
 
-use crate::alert::Outbox;
-use crate::builder::Settings;
-use crate::call::Call;
+use crate::alert::AlertOutbox;
+use crate::builder::HealthSettings;
+use crate::call::EndedCall;
+use crate::circuits::CircuitReading;
 use crate::epoch::Epoch;
-use crate::gates::News;
-use crate::ledger::{Callers, Findings, Ledger, Surroundings};
-use crate::meters::Meters;
+use crate::ledger::{Findings, Ledger, OverallView, Surroundings};
+use crate::meters::HealthMeters;
 use crate::spend::microdollars;
 use crate::timeline::Timeline;
 use crate::waiting::{Census, Waiting};
@@ -32,7 +32,7 @@ pub(crate) struct Subject {
     pub(crate) waiting: Waiting,
     ledger: Mutex<Ledger>,
     watched: Mutex<Watched>,
-    meters: Meters,
+    meters: HealthMeters,
 }
 
 #[derive(Clone, Default)]
@@ -55,14 +55,14 @@ fn quota_left(limiter: &Limiter) -> QuotaLeft {
 
 impl Subject {
     /// `provider` is `None` for the overall subject.
-    pub(crate) fn new(provider: Option<&str>, epoch: Epoch, settings: &Settings) -> Self {
+    pub(crate) fn new(provider: Option<&str>, epoch: Epoch, settings: &HealthSettings) -> Self {
         let name: Arc<str> = provider.unwrap_or("overall").into();
         Self {
             has_layer: AtomicBool::new(false),
             waiting: Waiting::new(),
             ledger: Mutex::new(Ledger::new(provider, epoch, settings.clone())),
             watched: Mutex::default(),
-            meters: Meters::new(provider.and(Some(&name))),
+            meters: HealthMeters::new(provider.and(Some(&name))),
             name,
         }
     }
@@ -72,7 +72,7 @@ impl Subject {
     }
 
     /// Runs `change` under the lock, then announces any alerts outside it.
-    fn update<T>(&self, outbox: &Outbox, change: impl FnOnce(&mut Ledger) -> T) -> T {
+    fn update<T>(&self, outbox: &AlertOutbox, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut ledger = lock(&self.ledger);
         let output = change(&mut ledger);
         if !ledger.raised.is_empty() {
@@ -90,7 +90,7 @@ impl Subject {
         self.meters.overruled();
     }
 
-    pub(crate) fn record(&self, now: Instant, second: u64, call: &Call, outbox: &Outbox) {
+    pub(crate) fn record(&self, now: Instant, second: u64, call: &EndedCall, outbox: &AlertOutbox) {
         let (before, after) = self.update(outbox, |ledger| {
             let before = ledger.costs();
             ledger.record(now, second, call);
@@ -105,15 +105,17 @@ impl Subject {
     }
 
     /// Counts a call whose alerts and metrics another subject sees to.
-    pub(crate) fn record_quietly(&self, now: Instant, second: u64, call: &Call) {
+    pub(crate) fn record_quietly(&self, now: Instant, second: u64, call: &EndedCall) {
         lock(&self.ledger).record(now, second, call);
     }
 
     /// Returns the number by which the ledger knows this circuit.
-    pub(crate) fn watch_breaker(&self, breaker: &Breaker, outbox: &Outbox) -> u64 {
+    pub(crate) fn watch_breaker(&self, breaker: &Breaker, outbox: &AlertOutbox) -> u64 {
         let now = Instant::now();
         let rejected = breaker.status().rejected;
-        let id = lock(&self.ledger).gates.add(now, breaker.name(), rejected);
+        let id = lock(&self.ledger)
+            .circuits
+            .add(now, breaker.name(), rejected);
         let replaced = {
             let breakers = &mut lock(&self.watched).breakers;
             let namesake = breakers
@@ -133,7 +135,7 @@ impl Subject {
         lock(&self.watched).limiter = Some(limiter.clone());
     }
 
-    pub(crate) fn set_circuit(&self, news: News, name: &str, outbox: &Outbox) {
+    pub(crate) fn set_circuit(&self, news: CircuitReading, name: &str, outbox: &AlertOutbox) {
         if self.update(outbox, |ledger| ledger.set_circuit(news)) {
             self.meters.circuit(name, news.state);
         }
@@ -144,32 +146,34 @@ impl Subject {
         lock(&self.ledger).is_open()
     }
 
-    pub(crate) fn set_all_open(&self, at: Instant, all_open: bool, outbox: &Outbox) {
+    pub(crate) fn set_all_open(&self, at: Instant, all_open: bool, outbox: &AlertOutbox) {
         self.update(outbox, |ledger| ledger.set_all_open(at, all_open));
     }
 
-    pub(crate) fn set_maintenance(&self, now: Instant, in_maintenance: bool, outbox: &Outbox) {
+    pub(crate) fn set_maintenance(&self, now: Instant, in_maintenance: bool, outbox: &AlertOutbox) {
         self.update(outbox, |ledger| ledger.set_maintenance(now, in_maintenance));
     }
 
-    pub(crate) fn callers(&self, now: Instant) -> Callers {
+    pub(crate) fn callers(&self, now: Instant) -> OverallView {
         lock(&self.ledger).callers(now)
     }
 
     /// Catches up with the watched breakers, and returns how many more calls they have turned away.
-    pub(crate) fn hear_circuits(&self, at: Instant, outbox: &Outbox) -> u64 {
+    pub(crate) fn hear_circuits(&self, at: Instant, outbox: &AlertOutbox) -> u64 {
         let breakers = lock(&self.watched).breakers.clone();
         // All are asked first: one may report a past change, which must precede the ledger's `now`.
         let statuses: Vec<_> = breakers.iter().map(|(_, it)| it.status()).collect();
         let hear = |(&(id, ref breaker), status): (&(u64, Breaker), tower_ai_breaker::Status)| {
-            let news = News {
+            let news = CircuitReading {
                 id,
                 at,
                 state: status.state,
                 is_silence: false,
             };
             self.set_circuit(news, breaker.name(), outbox);
-            lock(&self.ledger).gates.newly_rejected(id, status.rejected)
+            lock(&self.ledger)
+                .circuits
+                .newly_rejected(id, status.rejected)
         };
         breakers.iter().zip(statuses).map(hear).sum()
     }
@@ -179,8 +183,8 @@ impl Subject {
         &self,
         now: Instant,
         census: Census,
-        callers: Callers,
-        outbox: &Outbox,
+        callers: OverallView,
+        outbox: &AlertOutbox,
     ) -> Surroundings {
         let rejected = self.hear_circuits(now, outbox);
         let limiter = lock(&self.watched).limiter.clone();
@@ -201,7 +205,12 @@ impl Subject {
     }
 
     /// Judges the present, and sets the gauges.
-    pub(crate) fn review(&self, now: Instant, around: &Surroundings, outbox: &Outbox) -> Findings {
+    pub(crate) fn review(
+        &self,
+        now: Instant,
+        around: &Surroundings,
+        outbox: &AlertOutbox,
+    ) -> Findings {
         let (findings, availability, incidents) = self.update(outbox, |ledger| {
             let opened = ledger.incidents.opened;
             ledger.review(now, around);

@@ -5,7 +5,7 @@
 use std::ops::{AddAssign, Range};
 use std::time::Duration;
 
-use crate::call::Call;
+use crate::call::EndedCall;
 
 /// How many seconds without calls the last result stands for.
 const RESULT_HOLDS: u64 = 300;
@@ -35,7 +35,7 @@ impl Mean {
 
 /// A stretch of time. Durations are in seconds.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Slot {
+pub(crate) struct TimeSlot {
     pub(crate) succeeded: f32,
     pub(crate) failed: f32,
     /// Given up on, or refused as invalid. These bear on availability only in a standstill.
@@ -48,7 +48,7 @@ pub(crate) struct Slot {
     up: Mean,
 }
 
-impl AddAssign for Slot {
+impl AddAssign for TimeSlot {
     fn add_assign(&mut self, other: Self) {
         self.succeeded += other.succeeded;
         self.failed += other.failed;
@@ -67,7 +67,7 @@ impl AddAssign for Slot {
 struct Ring {
     width: u64,
     newest: u64,
-    slots: Box<[Slot]>,
+    slots: Box<[TimeSlot]>,
 }
 
 impl Ring {
@@ -75,7 +75,7 @@ impl Ring {
         Self {
             width,
             newest: 0,
-            slots: vec![Slot::default(); len].into(),
+            slots: vec![TimeSlot::default(); len].into(),
         }
     }
 
@@ -84,19 +84,19 @@ impl Ring {
     }
 
     /// The slot numbered `number`, which is never older than the last one asked for.
-    fn slot(&mut self, number: u64) -> &mut Slot {
+    fn slot(&mut self, number: u64) -> &mut TimeSlot {
         let len = self.len();
         for stale in (self.newest + 1..=number).take(self.slots.len()) {
-            self.slots[(stale % len) as usize] = Slot::default();
+            self.slots[(stale % len) as usize] = TimeSlot::default();
         }
         self.newest = number;
         &mut self.slots[(number % len) as usize]
     }
 
-    fn get(&self, number: u64) -> Slot {
+    fn get(&self, number: u64) -> TimeSlot {
         match self.newest.checked_sub(number) {
             Some(age) if age < self.len() => self.slots[(number % self.len()) as usize],
-            _ => Slot::default(),
+            _ => TimeSlot::default(),
         }
     }
 
@@ -119,7 +119,7 @@ impl Ring {
 pub(crate) struct Timeline {
     /// The second that `current` collects. All earlier ones are in the rings.
     second: u64,
-    current: Slot,
+    current: TimeSlot,
     seconds: Ring,
     minutes: Ring,
     open: bool,
@@ -131,7 +131,7 @@ impl Timeline {
     pub(crate) fn new() -> Self {
         Self {
             second: 0,
-            current: Slot::default(),
+            current: TimeSlot::default(),
             seconds: Ring::new(1, 60),
             minutes: Ring::new(60, 24 * 60),
             open: false,
@@ -141,7 +141,7 @@ impl Timeline {
     }
 
     /// Adds a call that succeeded or failed.
-    pub(crate) fn push(&mut self, second: u64, call: &Call) {
+    pub(crate) fn push(&mut self, second: u64, call: &EndedCall) {
         self.advance(second);
         let slot = &mut self.current;
         if !call.is_live_success() {
@@ -210,7 +210,7 @@ impl Timeline {
             ring.slot(second / ring.width);
         }
         self.second = second;
-        self.current = Slot::default();
+        self.current = TimeSlot::default();
     }
 
     fn known_until(&self) -> u64 {
@@ -226,7 +226,7 @@ impl Timeline {
     }
 
     /// The current second, as it would stand if it ended now.
-    fn settled(&self) -> Slot {
+    fn settled(&self) -> TimeSlot {
         let mut slot = self.current;
         if self.second < self.known_until() {
             let calls = slot.succeeded + slot.failed;
@@ -253,11 +253,11 @@ impl Timeline {
     }
 
     /// The latest `count` slots of `width` seconds, oldest first. `width` is 1 or whole minutes.
-    pub(crate) fn series(&self, width: u64, count: u64) -> Vec<Slot> {
+    pub(crate) fn series(&self, width: u64, count: u64) -> Vec<TimeSlot> {
         let ring = [&self.seconds, &self.minutes][usize::from(width > 1)];
         let parts = width / ring.width;
         let merged = |age: u64| {
-            let mut slot = Slot::default();
+            let mut slot = TimeSlot::default();
             if let Some(number) = (self.second / width).checked_sub(age) {
                 (0..parts).for_each(|part| slot += ring.get(number * parts + part));
             }

@@ -4,7 +4,7 @@ use tracing::Span;
 use tracing::field::Empty;
 
 use crate::Alert;
-use crate::call::{Call, Tally};
+use crate::call::{CountedAs, EndedCall};
 
 /// The fields that OpenTelemetry's conventions for generative AI want when a span starts.
 #[derive(Clone, Debug)]
@@ -42,8 +42,8 @@ impl GenAi {
     }
 }
 
-pub(crate) fn call_ended(span: &Span, provider: &str, call: &Call) {
-    let failed = !matches!(call.tally, Tally::Succeeded | Tally::Abandoned);
+pub(crate) fn call_ended(span: &Span, provider: &str, call: &EndedCall) {
+    let failed = !matches!(call.tally, CountedAs::Succeeded | CountedAs::Abandoned);
     if !span.is_disabled() {
         fill(span, call, failed);
     }
@@ -51,7 +51,7 @@ pub(crate) fn call_ended(span: &Span, provider: &str, call: &Call) {
         let _entered = span.enter();
         let (verdict, seconds) = (call.label(), call.elapsed.as_secs_f64());
         let (timed_out, mid_stream) = (call.timed_out, call.first_token.is_some());
-        if call.tally == Tally::Failed {
+        if call.tally == CountedAs::Failed {
             tracing::warn!(
                 provider,
                 verdict,
@@ -73,7 +73,7 @@ pub(crate) fn call_ended(span: &Span, provider: &str, call: &Call) {
     }
 }
 
-fn fill(span: &Span, call: &Call, failed: bool) {
+fn fill(span: &Span, call: &EndedCall, failed: bool) {
     if let Some(time) = call.first_token {
         span.record("gen_ai.response.time_to_first_chunk", time.as_secs_f64());
     }

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::call::Got;
-use crate::present::Counts;
+use crate::present::ServedCounts;
 
 /// Fewer unserved or waiting calls than this may be chance, or one caller's own doing.
 const ENOUGH: u64 = 5;
@@ -78,12 +78,12 @@ impl Trouble {
 }
 
 /// What a judgement rests on.
-pub(crate) struct Evidence {
+pub(crate) struct TroubleSigns {
     pub(crate) is_provider: bool,
     /// The calls of the last few seconds.
-    pub(crate) window: Counts,
+    pub(crate) window: ServedCounts,
     /// The latest misses in a row.
-    pub(crate) run: Counts,
+    pub(crate) run: ServedCounts,
     pub(crate) max_error_rate: f64,
     /// A circuit has opened, and no call begun since then has been answered.
     pub(crate) is_cut_off: bool,
@@ -119,7 +119,7 @@ pub(crate) enum Extent {
 
 pub(crate) type Diagnosis = (Trouble, Extent);
 
-impl Evidence {
+impl TroubleSigns {
     pub(crate) fn diagnose(&self) -> Option<Diagnosis> {
         let total = self.total().map(|it| (it, Extent::Total));
         let partial = || self.partial().map(|it| (it, Extent::Partial));
@@ -131,7 +131,7 @@ impl Evidence {
     }
 
     /// A provider that refuses a bad request is doing its job, and is not down.
-    fn blamed(&self, counts: Counts) -> Counts {
+    fn blamed(&self, counts: ServedCounts) -> ServedCounts {
         match self.is_provider {
             true => counts.without(Got::Invalid),
             false => counts,

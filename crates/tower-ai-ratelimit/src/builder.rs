@@ -5,8 +5,8 @@ use tokio::time::Instant;
 use tower_ai_core::SettingError;
 use tower_ai_core::kit::lock;
 
-use crate::machine::Machine;
-use crate::state::{Core, State};
+use crate::machine::QuotaMachine;
+use crate::state::{Core, LimiterState};
 use crate::store::Store;
 use crate::tuning::Tuning;
 use crate::{Limiter, Limits, Settings};
@@ -140,13 +140,13 @@ impl LimiterBuilder {
 
     pub(crate) fn build_unchecked(self) -> Limiter {
         let tuning = self.tuning;
-        let machine = Machine::new(
+        let machine = QuotaMachine::new(
             tuning.limits.clone(),
             self.default_in_flight,
             tuning.finds_concurrency,
             Instant::now(),
         );
-        let state = State::new(machine, tuning);
+        let state = LimiterState::new(machine, tuning);
         Limiter::from_core(Core::new(self.name, self.store, state))
     }
 }

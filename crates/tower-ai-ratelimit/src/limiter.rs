@@ -9,7 +9,7 @@ use tower_ai_core::{Deadline, Error, SettingError};
 
 use crate::machine::{AdmissionRecord, BranchId, TRUNK};
 use crate::queue::PlaceInLine;
-use crate::state::{Core, State, update};
+use crate::state::{Core, LimiterState, update};
 use crate::store::Store;
 use crate::{Cost, LimiterBuilder, Limits, Permit, Quota, Settings, Status};
 
@@ -138,7 +138,7 @@ impl Limiter {
     #[inline(never)]
     fn admit_if_free(
         &self,
-        mut state: MutexGuard<'_, State>,
+        mut state: MutexGuard<'_, LimiterState>,
         now: Instant,
         cost: Cost,
     ) -> Option<AdmissionRecord> {
@@ -179,7 +179,7 @@ impl Limiter {
     }
 
     /// Takes settings that are known to be good, if `should` says so under the lock.
-    pub(crate) fn retune(&self, settings: &Settings, should: impl FnOnce(&State) -> bool) {
+    pub(crate) fn retune(&self, settings: &Settings, should: impl FnOnce(&LimiterState) -> bool) {
         update(&self.core.local(), |state, now| {
             if should(state) {
                 let mut tuning = state.as_built.clone();

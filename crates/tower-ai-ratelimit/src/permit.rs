@@ -2,7 +2,7 @@ use tokio::time::Instant;
 use tower_ai_core::kit::Local;
 use tower_ai_core::{Allowances, Completion, Deadline, Error, Outcome, Verdict};
 
-use crate::machine::{AdmissionRecord, Machine, Settlement, tokens_used};
+use crate::machine::{AdmissionRecord, QuotaMachine, Settlement, tokens_used};
 use crate::queue::PlaceInLine;
 use crate::state::{Core, update};
 use crate::store::{Reservation, Tokens};
@@ -195,7 +195,7 @@ fn states_figures(outcome: &Outcome) -> bool {
 #[inline]
 fn learn(
     core: &Core,
-    machine: &mut Machine,
+    machine: &mut QuotaMachine,
     now: Instant,
     receipt: &mut AdmissionRecord,
     outcome: &Outcome,

@@ -11,7 +11,7 @@ use tower_ai_core::{Deadline, Error};
 
 use crate::line::{Waiter, WaiterId};
 use crate::machine::{AdmissionRecord, BranchId, TRUNK};
-use crate::refusal::Denial;
+use crate::refusal::TurnedAway;
 use crate::state::{Core, update};
 use crate::store::{Claim, Refusal, Reservation, Store, Tokens};
 use crate::{Cost, Limits, Permit};
@@ -40,7 +40,8 @@ impl PlaceInLine {
             let (ticket, waiter) = queue.join(branch, cost, deadline)?;
             Ok((ticket, queue.expiry(&waiter), waiter))
         });
-        let (ticket, expiry, waiter) = joined.map_err(|refused: Denial| core.refuse(refused))?;
+        let (ticket, expiry, waiter) =
+            joined.map_err(|refused: TurnedAway| core.refuse(refused))?;
         Ok(Self {
             core,
             ticket,
@@ -82,7 +83,7 @@ impl PlaceInLine {
     }
 
     /// Waits until this process's own quotas allow the call.
-    async fn turn(&self) -> Result<AdmissionRecord, Denial> {
+    async fn turn(&self) -> Result<AdmissionRecord, TurnedAway> {
         let (ticket, waiter) = (self.ticket, &self.waiter);
         let mut timer = pin!(Within::new(Some(self.expiry), std::future::pending::<()>()));
         poll_fn(|cx| {

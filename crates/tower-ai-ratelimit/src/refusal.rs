@@ -9,7 +9,7 @@ use tower_ai_core::{Error, Outcome, Rejection, Verdict};
 const SOON: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Denial {
+pub(crate) enum TurnedAway {
     NeverFits {
         tokens: u64,
         capacity: u64,
@@ -24,7 +24,7 @@ pub(crate) enum Denial {
     NoStore,
 }
 
-impl Denial {
+impl TurnedAway {
     pub(crate) fn into_error(self, name: &Arc<str>) -> Error {
         let rejected = |rejection, wait: Duration| {
             Error::rejected(

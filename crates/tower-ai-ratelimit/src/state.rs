@@ -14,8 +14,8 @@ use tower_ai_core::Error;
 use tower_ai_core::kit::{Local, Meter, Metric, Tally, lock};
 
 use crate::line::{Dispatcher, Line, Recall, WaitRules, WaiterId};
-use crate::machine::{BranchId, Machine, SCOUT_EVERY, TRUNK};
-use crate::refusal::Denial;
+use crate::machine::{BranchId, QuotaMachine, SCOUT_EVERY, TRUNK};
+use crate::refusal::TurnedAway;
 use crate::store::Store;
 use crate::tuning::Tuning;
 
@@ -31,11 +31,11 @@ pub(crate) struct Core {
     /// Their count is in the state, whose lock each admission holds anyway.
     pub(crate) admitted: Meter,
     pub(crate) rejected: Tally,
-    pub(crate) state: Mutex<State>,
+    pub(crate) state: Mutex<LimiterState>,
 }
 
-pub(crate) struct State {
-    pub(crate) machine: Machine,
+pub(crate) struct LimiterState {
+    pub(crate) machine: QuotaMachine,
     pub(crate) rules: WaitRules,
     pub(crate) as_built: Tuning,
     pub(crate) admitted: u64,
@@ -57,8 +57,8 @@ struct Alarm {
     sleep: Option<Pin<Box<Sleep>>>,
 }
 
-impl State {
-    pub(crate) fn new(machine: Machine, as_built: Tuning) -> Self {
+impl LimiterState {
+    pub(crate) fn new(machine: QuotaMachine, as_built: Tuning) -> Self {
         Self {
             machine,
             rules: as_built.line_rules(),
@@ -89,7 +89,7 @@ impl State {
 }
 
 impl Core {
-    pub(crate) fn new(name: Arc<str>, store: Option<Arc<dyn Store>>, state: State) -> Self {
+    pub(crate) fn new(name: Arc<str>, store: Option<Arc<dyn Store>>, state: LimiterState) -> Self {
         Self {
             admitted: Meter::new(CALLS, &name, &[("result", "admitted")]),
             rejected: Tally::new(CALLS, &name, &[("result", "rejected")]),
@@ -105,7 +105,7 @@ impl Core {
     }
 
     /// Counts a refusal, and gives the error that tells the caller.
-    pub(crate) fn refuse(&self, refused: Denial) -> Error {
+    pub(crate) fn refuse(&self, refused: TurnedAway) -> Error {
         self.rejected.increment();
         refused.into_error(&self.name)
     }
@@ -145,7 +145,10 @@ impl Core {
 
 /// Runs `change` under the lock, and then serves whoever need wait no longer.
 #[inline]
-pub(crate) fn update<T>(core: &Local<Core>, change: impl FnOnce(&mut State, Instant) -> T) -> T {
+pub(crate) fn update<T>(
+    core: &Local<Core>,
+    change: impl FnOnce(&mut LimiterState, Instant) -> T,
+) -> T {
     let mut state = lock(&core.state);
     let now = Instant::now();
     let output = change(&mut state, now);
@@ -156,7 +159,7 @@ pub(crate) fn update<T>(core: &Local<Core>, change: impl FnOnce(&mut State, Inst
 }
 
 /// Wakers and timers are only touched outside the lock, since either may call back into it.
-fn serve<'a>(core: &'a Local<Core>, mut state: MutexGuard<'a, State>, mut now: Instant) {
+fn serve<'a>(core: &'a Local<Core>, mut state: MutexGuard<'a, LimiterState>, mut now: Instant) {
     loop {
         let mut queue = state.queue(now);
         let (recall, woken) = (queue.serve(), std::mem::take(&mut queue.line.woken));

@@ -12,11 +12,11 @@
 //! # let down = MockProvider::new(Reply::status(503));
 //! let ai = Client::builder()
 //!     .provider(
-//!         Provider::gemini("gemini-2.5-flash").requests_per_minute(60)
+//!         Provider::gemini("MODEL").requests_per_minute(60)
 //! #       .key("test").http_service(down)
 //!     )
 //!     .provider(
-//!         Provider::openai_compatible("deepseek", url, "deepseek-chat").key_from_env("DEEPSEEK_API_KEY")
+//!         Provider::openai_compatible("deepseek", url, "MODEL").key_from_env("DEEPSEEK_API_KEY")
 //! #       .key("test")
 //!     )
 //!     .serve_stale_for(Duration::from_secs(3600))

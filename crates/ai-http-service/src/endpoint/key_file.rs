@@ -20,11 +20,11 @@ const MAX_BYTES: u64 = 64 << 10;
 
 #[derive(Clone)]
 pub(super) struct KeyFile {
-    reader: Arc<Reader>,
+    reader: Arc<KeyFileReader>,
     credentials: Credentials,
 }
 
-struct Reader {
+struct KeyFileReader {
     path: PathBuf,
     /// A file is often missing or empty for a moment while it is replaced.
     last_good: Mutex<String>,
@@ -33,7 +33,7 @@ struct Reader {
 impl KeyFile {
     pub(super) fn new(path: PathBuf) -> Self {
         let last_good = Mutex::default();
-        let reader = Arc::new(Reader { path, last_good });
+        let reader = Arc::new(KeyFileReader { path, last_good });
         let source = Arc::clone(&reader);
         let credentials = Credentials::new(move |_| {
             if let Err(error) = source.read() {
@@ -54,7 +54,7 @@ impl KeyFile {
     }
 }
 
-impl Reader {
+impl KeyFileReader {
     /// No error quotes the path, which may be the key itself, put in the wrong place.
     fn read(&self) -> Result<(), SettingError> {
         let refuse = |problem: &str| {

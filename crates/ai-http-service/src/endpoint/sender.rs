@@ -13,8 +13,8 @@ use tower_ai_core::BoxError;
 use tower_service::Service;
 
 pub(crate) type ReplyBody = UnsyncBoxBody<Bytes, BoxError>;
-type Sent = BoxFuture<'static, Result<Response<ReplyBody>, BoxError>>;
-pub(super) type SendFn = Arc<dyn Fn(Request<Full<Bytes>>) -> Sent + Send + Sync>;
+type SendFuture = BoxFuture<'static, Result<Response<ReplyBody>, BoxError>>;
+pub(super) type SendFn = Arc<dyn Fn(Request<Full<Bytes>>) -> SendFuture + Send + Sync>;
 
 pub(super) fn sender<S, B>(service: S) -> SendFn
 where

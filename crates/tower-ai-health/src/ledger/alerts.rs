@@ -6,8 +6,8 @@ use tokio::time::Instant;
 
 use super::Ledger;
 use super::review::FORGOTTEN;
-use crate::gates::Gate;
-use crate::recent::Share;
+use crate::circuits::WatchedCircuit;
+use crate::recent::Proportion;
 use crate::words::{length, percent, time};
 use crate::{Alert, AlertKind};
 
@@ -25,10 +25,11 @@ impl Ledger {
         }
     }
 
-    fn overdue_circuit(&self) -> Option<&Gate> {
+    fn overdue_circuit(&self) -> Option<&WatchedCircuit> {
         let now = self.checked;
-        let mut troubled = self.gates.troubled(now, FORGOTTEN);
-        troubled.find(|gate| now - gate.opened > self.settings.max_open && !self.in_maintenance)
+        let mut troubled = self.circuits.troubled(now, FORGOTTEN);
+        troubled
+            .find(|circuit| now - circuit.opened > self.settings.max_open && !self.in_maintenance)
     }
 
     pub(crate) fn check_calls(&mut self, now: Instant) {
@@ -44,7 +45,7 @@ impl Ledger {
         }
     }
 
-    fn has_crossed(&self, kind: AlertKind, share: Share, limit: f64) -> bool {
+    fn has_crossed(&self, kind: AlertKind, share: Proportion, limit: f64) -> bool {
         let is_past = |rate| match self.is_firing(kind) {
             true => rate <= limit / 2.0,
             false => rate > limit,
@@ -83,7 +84,7 @@ impl Ledger {
     fn detail(&self, kind: AlertKind) -> String {
         match kind {
             AlertKind::ErrorRate => {
-                let Share { hits, total } = self.recent.failed();
+                let Proportion { hits, total } = self.recent.failed();
                 let limit = percent(self.settings.max_error_rate);
                 format!("{hits} of the last {total} calls failed (limit {limit})")
             }
@@ -93,12 +94,12 @@ impl Ledger {
                 format!("the p95 wait for an answer is {p95} (limit {limit})")
             }
             AlertKind::CircuitOpen => match self.overdue_circuit() {
-                Some(Gate { name, opened, .. }) => {
+                Some(WatchedCircuit { name, opened, .. }) => {
                     let age = length(self.checked - *opened);
                     let limit = time(self.settings.max_open);
                     format!("the {name} circuit has not closed for {age} (limit {limit})")
                 }
-                None if self.gates.unclosed().next().is_some() => UNTRIED.into(),
+                None if self.circuits.unclosed().next().is_some() => UNTRIED.into(),
                 None => "the circuit has closed".into(),
             },
             AlertKind::Incident => {

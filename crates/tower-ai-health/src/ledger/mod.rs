@@ -6,24 +6,24 @@ mod review;
 use tokio::time::Instant;
 use tower_ai_core::{Usage, Verdict};
 
-use crate::builder::Settings;
-use crate::call::{Call, Got, Tally};
+use crate::builder::HealthSettings;
+use crate::call::{CountedAs, EndedCall, Got};
+use crate::circuits::{CircuitReading, WatchedCircuits};
 use crate::epoch::Epoch;
-use crate::gates::{Gates, News};
 use crate::incident::Incidents;
-use crate::present::{Ending, Present};
+use crate::present::{Present, RecentEnding};
 use crate::recent::Recent;
 use crate::spend::is_unpriced;
 use crate::timeline::Timeline;
 use crate::{Alert, Calls, Failure, Summary};
 use review::IDLE;
-pub(crate) use review::{Callers, Findings, Surroundings};
+pub(crate) use review::{Findings, OverallView, Surroundings};
 
 #[derive(Clone)]
 pub(crate) struct Ledger {
     provider: Option<String>,
     epoch: Epoch,
-    settings: Settings,
+    settings: HealthSettings,
     pub(crate) calls: Calls,
     recent: Recent,
     present: Present,
@@ -37,7 +37,7 @@ pub(crate) struct Ledger {
     /// The error that best explains the trouble, and when the service itself last gave one.
     cause: Option<Failure>,
     own_words_at: Option<Instant>,
-    pub(crate) gates: Gates,
+    pub(crate) circuits: WatchedCircuits,
     /// For a ledger that sums the providers: every one of them has an open circuit.
     all_open: bool,
     in_maintenance: bool,
@@ -53,7 +53,7 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
-    pub(crate) fn new(provider: Option<&str>, epoch: Epoch, settings: Settings) -> Self {
+    pub(crate) fn new(provider: Option<&str>, epoch: Epoch, settings: HealthSettings) -> Self {
         Self {
             provider: provider.map(Into::into),
             epoch,
@@ -69,7 +69,7 @@ impl Ledger {
             last_failure: None,
             cause: None,
             own_words_at: None,
-            gates: Gates::default(),
+            circuits: WatchedCircuits::default(),
             all_open: false,
             in_maintenance: false,
             findings: Findings::default(),
@@ -82,7 +82,7 @@ impl Ledger {
     }
 
     /// `second` is that of `now`.
-    pub(crate) fn record(&mut self, now: Instant, second: u64, call: &Call) {
+    pub(crate) fn record(&mut self, now: Instant, second: u64, call: &EndedCall) {
         self.count(call);
         self.last_call = Some(now);
         if self.in_maintenance {
@@ -90,7 +90,7 @@ impl Ledger {
         }
         let got = call.got();
         if let Some(got) = got {
-            let ending = Ending {
+            let ending = RecentEnding {
                 got,
                 calls: 1,
                 began: call.began,
@@ -104,7 +104,7 @@ impl Ledger {
         } else if got != Some(Got::Answer) {
             self.note_failure(now, call);
         }
-        if matches!(call.tally, Tally::Succeeded | Tally::Failed) {
+        if matches!(call.tally, CountedAs::Succeeded | CountedAs::Failed) {
             self.fresh_calls = self.fresh_calls.saturating_add(1);
             self.recent.push(call, &self.settings);
             self.timeline.push(second, call);
@@ -113,17 +113,17 @@ impl Ledger {
         }
     }
 
-    fn count(&mut self, call: &Call) {
+    fn count(&mut self, call: &EndedCall) {
         let calls = &mut self.calls;
         calls.total += 1;
         *match call.tally {
-            Tally::Succeeded => &mut calls.succeeded,
-            Tally::Failed => &mut calls.failed,
-            Tally::Excused => &mut calls.excused,
-            Tally::Rejected => &mut calls.rejected,
-            Tally::Abandoned => &mut calls.abandoned,
+            CountedAs::Succeeded => &mut calls.succeeded,
+            CountedAs::Failed => &mut calls.failed,
+            CountedAs::Excused => &mut calls.excused,
+            CountedAs::Rejected => &mut calls.rejected,
+            CountedAs::Abandoned => &mut calls.abandoned,
         } += 1;
-        calls.degraded += u64::from(call.degraded && call.tally == Tally::Succeeded);
+        calls.degraded += u64::from(call.degraded && call.tally == CountedAs::Succeeded);
         calls.lost += u64::from(call.lost);
         if let Some(usage) = call.usage {
             self.usage = Some(self.usage.unwrap_or_default() + usage);
@@ -134,7 +134,7 @@ impl Ledger {
         }
     }
 
-    fn note_failure(&mut self, now: Instant, call: &Call) {
+    fn note_failure(&mut self, now: Instant, call: &EndedCall) {
         let failure = || Failure {
             at: self.epoch.date(now),
             verdict: call
@@ -149,7 +149,7 @@ impl Ledger {
             self.cause = Some(failure());
             self.own_words_at = call.has_own_words.then_some(now).or(self.own_words_at);
         }
-        if call.tally == Tally::Failed || call.degraded {
+        if call.tally == CountedAs::Failed || call.degraded {
             self.last_failure = Some(failure());
         }
     }
@@ -160,15 +160,15 @@ impl Ledger {
     }
 
     pub(crate) fn remove_circuit(&mut self, now: Instant, id: u64) {
-        self.gates.remove(id);
+        self.circuits.remove(id);
         self.gates_changed(now);
     }
 
     /// Returns false for old news, or news of a circuit that is no longer watched.
-    pub(crate) fn set_circuit(&mut self, news: News) -> bool {
+    pub(crate) fn set_circuit(&mut self, news: CircuitReading) -> bool {
         // An outage that nobody looked at still raises its alert, if only as it ends.
         self.check_circuits(news.at);
-        let is_news = self.gates.hear(news);
+        let is_news = self.circuits.hear(news);
         if is_news {
             self.gates_changed(news.at);
         }
@@ -194,7 +194,7 @@ impl Ledger {
 
     /// `None` in maintenance, when its circuits say nothing of what callers get.
     pub(crate) fn is_open(&self) -> Option<bool> {
-        (!self.in_maintenance).then(|| self.all_open || self.gates.any_open())
+        (!self.in_maintenance).then(|| self.all_open || self.circuits.any_open())
     }
 
     fn gates_changed(&mut self, at: Instant) {

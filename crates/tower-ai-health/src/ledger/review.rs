@@ -7,8 +7,8 @@ use tokio::time::Instant;
 use super::Ledger;
 use crate::call::Got;
 use crate::incident::{Sighting, Standing};
-use crate::present::{Counts, Ending};
-use crate::trouble::{Diagnosis, Evidence, Extent};
+use crate::present::{RecentEnding, ServedCounts};
+use crate::trouble::{Diagnosis, Extent, TroubleSigns};
 use crate::waiting::Census;
 use crate::{Condition, Now, Trouble};
 
@@ -37,14 +37,14 @@ pub(crate) struct Surroundings {
     /// The calls in queues that are slow to move, and the longest wait there.
     pub(crate) queued: (u64, Duration),
     pub(crate) has_nobody_to_ask: bool,
-    pub(crate) callers: Callers,
+    pub(crate) callers: OverallView,
     /// False for an overall ledger that only sums the providers, which have their own.
     pub(crate) has_incidents: bool,
 }
 
 /// What the overall ledger tells the providers'.
 #[derive(Clone, Copy)]
-pub(crate) struct Callers {
+pub(crate) struct OverallView {
     misses: u64,
     spell: u64,
     /// Over a fifth of them: some always do.
@@ -73,11 +73,11 @@ impl Default for Findings {
 }
 
 impl Ledger {
-    pub(crate) fn callers(&self, now: Instant) -> Callers {
+    pub(crate) fn callers(&self, now: Instant) -> OverallView {
         let second = self.epoch.second(now);
         let (window, _) = self.present.window(second, self.findings.now.waiting);
         let spell = self.present.spell(second).filter(|_| window.unserved() > 0);
-        Callers {
+        OverallView {
             misses: self.present.misses,
             spell: spell
                 .map_or(0, |(_, misses)| misses)
@@ -147,8 +147,8 @@ impl Ledger {
 
     /// Takes in what happened without a call's ending.
     fn catch_up(&mut self, now: Instant, around: &Surroundings) {
-        if around.rejected > 0 && self.gates.unclosed().next().is_some() {
-            let ending = Ending {
+        if around.rejected > 0 && self.circuits.unclosed().next().is_some() {
+            let ending = RecentEnding {
                 got: Got::Refusal,
                 calls: around.rejected,
                 began: now,
@@ -191,10 +191,10 @@ impl Ledger {
         latest.map_or(Duration::MAX, |at| now - at)
     }
 
-    fn evidence(&self, now: Instant, window: Counts, around: &Surroundings) -> Evidence {
+    fn evidence(&self, now: Instant, window: ServedCounts, around: &Surroundings) -> TroubleSigns {
         let is_provider = self.provider.is_some();
         // A provider's call is also dropped when a hedge beats it, and then no caller gave up.
-        let weighed = |counts: Counts| match is_provider && !around.callers.are_giving_up {
+        let weighed = |counts: ServedCounts| match is_provider && !around.callers.are_giving_up {
             true => counts.without(Got::Nothing),
             false => counts,
         };
@@ -203,22 +203,22 @@ impl Ledger {
         let patience = patience.as_secs_f64().ceil() as u64;
         let answer_began = self.present.answered_up_to;
         let is_cut_off = self
-            .gates
+            .circuits
             .troubled(now, IDLE)
             .any(|it| answer_began <= Some(it.opened));
         let last_answer = self.last_answer(&around.census);
         let waiting = around.census.waiting();
-        Evidence {
+        TroubleSigns {
             is_provider,
             window: weighed(window),
             run: weighed(self.present.run),
             max_error_rate: self.settings.max_error_rate,
             is_cut_off: is_cut_off || self.all_open,
-            has_open_circuit: self.gates.any_open(),
+            has_open_circuit: self.circuits.any_open(),
             opened_on_silence: self
-                .gates
+                .circuits
                 .troubled(now, IDLE)
-                .any(|gate| gate.opened_on_silence),
+                .any(|circuit| circuit.opened_on_silence),
             is_paused: around.is_paused,
             has_nobody_to_ask: around.has_nobody_to_ask
                 && self.unanswered_for(now, &around.census) >= DRY,
@@ -238,7 +238,7 @@ impl Ledger {
         &self,
         now: Instant,
         (trouble, extent): Diagnosis,
-        evidence: &Evidence,
+        evidence: &TroubleSigns,
         around: &Surroundings,
     ) -> Sighting {
         let held = match trouble {
@@ -260,7 +260,10 @@ impl Ledger {
         let starts = [
             spell.map(|(second, _)| self.epoch.start_of(second)),
             self.present.run_began,
-            self.gates.troubled(now, IDLE).map(|gate| gate.opened).min(),
+            self.circuits
+                .troubled(now, IDLE)
+                .map(|circuit| circuit.opened)
+                .min(),
             now.checked_sub(longest_wait).filter(|_| held > 0),
         ];
         let lasts = held > 0 || evidence.has_open_circuit || evidence.is_paused;
@@ -280,14 +283,14 @@ impl Ledger {
     fn condition(
         &self,
         diagnosis: Option<Diagnosis>,
-        evidence: &Evidence,
+        evidence: &TroubleSigns,
         is_idle: bool,
     ) -> Condition {
         let last_missed = match evidence.is_provider {
             true => evidence.run[Got::Failure] > 0,
             false => evidence.run.unserved() > 0,
         };
-        let is_probing = self.gates.troubled(self.checked, IDLE).next().is_some();
+        let is_probing = self.circuits.troubled(self.checked, IDLE).next().is_some();
         let is_shaky = last_missed || is_probing || !self.firing.is_empty();
         match diagnosis {
             _ if self.in_maintenance => Condition::Maintenance,

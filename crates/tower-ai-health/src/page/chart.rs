@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use maud::{Markup, html};
 
-use crate::timeline::Slot;
+use crate::timeline::TimeSlot;
 use crate::words::{count, span, time};
 
 /// Each slot's width, and each panel's height, in SVG units.
@@ -15,12 +15,12 @@ const HEIGHT: f32 = 100.0;
 pub(crate) struct Plot {
     pub(super) range: &'static str,
     pub(super) slot_seconds: u64,
-    pub(super) slots: Vec<Slot>,
+    pub(super) slots: Vec<TimeSlot>,
 }
 
 pub(super) fn chart(plot: &Plot) -> Markup {
     let slots = plot.slots.as_slice();
-    let peak = |value: fn(&Slot) -> f32| slots.iter().map(value).fold(0.0, f32::max);
+    let peak = |value: fn(&TimeSlot) -> f32| slots.iter().map(value).fold(0.0, f32::max);
     let slowest = peak(|slot| slot.slowest.max(slot.first_token.get().unwrap_or(0.0)));
     let busiest = peak(|slot| slot.succeeded + slot.failed + slot.unanswered);
     let top = round_up(slowest);
@@ -70,7 +70,7 @@ fn round_up(seconds: f32) -> f32 {
     fitting.unwrap_or(10.0 * power)
 }
 
-fn outages(slots: &[Slot]) -> Markup {
+fn outages(slots: &[TimeSlot]) -> Markup {
     let mut x = 0;
     let runs = slots.chunk_by(|a, b| a.outage == b.outage).map(|run| {
         x += run.len() * STEP;
@@ -84,7 +84,7 @@ fn outages(slots: &[Slot]) -> Markup {
 }
 
 /// A bar for each slot, from its base and size. One error among thousands of calls stays visible.
-fn bars(slots: &[Slot], top: f32, gap: usize, bar: fn(&Slot) -> (f32, f32)) -> String {
+fn bars(slots: &[TimeSlot], top: f32, gap: usize, bar: fn(&TimeSlot) -> (f32, f32)) -> String {
     let height = |value: f32| match value {
         0.0 => 0.0,
         _ => (value / top * HEIGHT).max(6.0),
@@ -98,7 +98,7 @@ fn bars(slots: &[Slot], top: f32, gap: usize, bar: fn(&Slot) -> (f32, f32)) -> S
 }
 
 /// A line that breaks where there is no data. A point on its own shows as a dot.
-fn line(slots: &[Slot], top: f32, value: fn(&Slot) -> Option<f32>) -> String {
+fn line(slots: &[TimeSlot], top: f32, value: fn(&TimeSlot) -> Option<f32>) -> String {
     let mut path = String::new();
     let mut joined = false;
     for (at, value) in slots.iter().map(value).enumerate() {

@@ -23,7 +23,7 @@ use tower_ai_core::Priority;
 
 use crate::Cost;
 use crate::machine::{AdmissionRecord, Ahead, BranchId};
-use crate::refusal::Denial;
+use crate::refusal::TurnedAway;
 use door::Door;
 use level::Level;
 pub(crate) use serve::{Dispatcher, Recall};
@@ -76,7 +76,7 @@ pub(crate) struct Line {
     last_ticket: WaiterId,
     queued: usize,
     /// What was decided for waiters who are yet to be polled again.
-    decided: HashMap<WaiterId, Result<AdmissionRecord, Denial>>,
+    decided: HashMap<WaiterId, Result<AdmissionRecord, TurnedAway>>,
     /// To be woken once the lock is released.
     pub(crate) woken: Vec<Waker>,
     /// When the front of the line last stopped waiting for a rate, or will.
@@ -144,7 +144,7 @@ impl Line {
         &mut self,
         ticket: WaiterId,
         waiter: Waiter,
-        decision: Result<AdmissionRecord, Denial>,
+        decision: Result<AdmissionRecord, TurnedAway>,
     ) {
         self.decided.insert(ticket, decision);
         self.woken.extend(waiter.waker);

@@ -12,8 +12,8 @@ use tower_ai_core::{Deadline, Patience, Priority};
 use super::door::ASK_AGAIN;
 use super::{LevelKey, Line, WaitRules, Waiter, WaiterId};
 use crate::Cost;
-use crate::machine::{AdmissionRecord, Ahead, BranchId, Machine, SCOUT_EVERY, Settlement};
-use crate::refusal::Denial;
+use crate::machine::{AdmissionRecord, Ahead, BranchId, QuotaMachine, SCOUT_EVERY, Settlement};
+use crate::refusal::TurnedAway;
 use crate::store::Refusal;
 
 /// How long a caller waits when another service could answer instead.
@@ -34,7 +34,7 @@ const FLOOD_WINDOW: Duration = Duration::from_secs(65);
 /// A line and the accounts that it waits on, for the length of one lock.
 pub(crate) struct Dispatcher<'a> {
     pub(crate) line: &'a mut Line,
-    pub(crate) machine: &'a mut Machine,
+    pub(crate) machine: &'a mut QuotaMachine,
     pub(crate) rules: &'a WaitRules,
     pub(crate) now: Instant,
 }
@@ -48,7 +48,7 @@ pub(crate) struct Recall {
 
 enum Decision {
     Go,
-    Refuse(Denial),
+    Refuse(TurnedAway),
     /// Only the waiter's own branch is held up, so others may pass it.
     BranchWaits(Instant),
     AllWait(Instant),
@@ -61,7 +61,7 @@ impl Dispatcher<'_> {
         branch: BranchId,
         cost: Cost,
         deadline: Option<Deadline>,
-    ) -> Result<(WaiterId, Waiter), Denial> {
+    ) -> Result<(WaiterId, Waiter), TurnedAway> {
         let (now, waiter) = (self.now, self.newcomer(branch, cost, deadline));
         self.check_fit(&cost)?;
         if waiter.is_committed {
@@ -70,7 +70,7 @@ impl Dispatcher<'_> {
         let ahead = self.line.ahead_of(&waiter);
         let soonest = self.soonest(&waiter, ahead);
         let refused = if after(now, soonest) > waiter.give_up {
-            Denial::QuotaSpent(soonest)
+            TurnedAway::QuotaSpent(soonest)
         } else if self.line.queued < self.rules.max_queue || self.make_room(&waiter) {
             // Too rough a guess to refuse anyone on, but it shows a flood a whole wait sooner.
             if self.machine.branch(branch).time_to_place(ahead.calls) > waiter.patience() {
@@ -80,7 +80,7 @@ impl Dispatcher<'_> {
             self.line.insert(self.line.last_ticket, waiter.clone());
             return Ok((self.line.last_ticket, waiter));
         } else {
-            Denial::QueueFull(soonest)
+            TurnedAway::QueueFull(soonest)
         };
         self.count_loss(&waiter);
         Err(refused)
@@ -116,14 +116,14 @@ impl Dispatcher<'_> {
     }
 
     /// Why a call that will not wait cannot go now.
-    pub(crate) fn refuse_at_once(&mut self, branch: BranchId, cost: Cost) -> Denial {
+    pub(crate) fn refuse_at_once(&mut self, branch: BranchId, cost: Cost) -> TurnedAway {
         let waiter = self.newcomer(branch, cost, None);
         (self.check_fit(&cost).err()).unwrap_or_else(|| self.why_not(&waiter))
     }
 
-    fn check_fit(&self, cost: &Cost) -> Result<(), Denial> {
+    fn check_fit(&self, cost: &Cost) -> Result<(), TurnedAway> {
         match self.machine.misfit(cost) {
-            Some((tokens, capacity)) => Err(Denial::NeverFits { tokens, capacity }),
+            Some((tokens, capacity)) => Err(TurnedAway::NeverFits { tokens, capacity }),
             None => Ok(()),
         }
     }
@@ -131,7 +131,7 @@ impl Dispatcher<'_> {
     fn make_room(&mut self, newcomer: &Waiter) -> bool {
         let dispensable = self.line.most_dispensable(newcomer);
         if let Some((key, ticket)) = dispensable {
-            self.refuse(key, ticket, Denial::QueueFull(Duration::ZERO));
+            self.refuse(key, ticket, TurnedAway::QueueFull(Duration::ZERO));
         }
         dispensable.is_some()
     }
@@ -157,7 +157,7 @@ impl Dispatcher<'_> {
         ticket: WaiterId,
         waiter: &Waiter,
         waker: &Waker,
-    ) -> Poll<Result<AdmissionRecord, Denial>> {
+    ) -> Poll<Result<AdmissionRecord, TurnedAway>> {
         let level = self.line.level(waiter.level());
         if let Some(listed) = level.get(ticket) {
             // It is running, so a decision made now need not wake it.
@@ -256,9 +256,9 @@ impl Dispatcher<'_> {
                 has_room if has_room <= waiter.give_up => {
                     self.line.door.store_is_spent(now, has_room)
                 }
-                _ => self.refuse(waiter.level(), ticket, Denial::QuotaSpent(wait)),
+                _ => self.refuse(waiter.level(), ticket, TurnedAway::QuotaSpent(wait)),
             },
-            Refusal::Unavailable => self.refuse(waiter.level(), ticket, Denial::NoStore),
+            Refusal::Unavailable => self.refuse(waiter.level(), ticket, TurnedAway::NoStore),
         }
     }
 
@@ -333,7 +333,7 @@ impl Dispatcher<'_> {
         if !wait.is_zero() {
             let soonest = self.soonest(waiter, Ahead::default());
             if now >= waiter.give_up || after(now, soonest) > waiter.give_up {
-                return Decision::Refuse(Denial::QuotaSpent(wait.max(soonest)));
+                return Decision::Refuse(TurnedAway::QuotaSpent(wait.max(soonest)));
             }
             self.line.level(waiter.level()).lacks_tokens =
                 self.machine.lacks_tokens(now, waiter.branch, cost);
@@ -392,11 +392,11 @@ impl Dispatcher<'_> {
                     until = until.min(stops);
                     break;
                 }
-                self.refuse(key, ticket, Denial::NoPlace(waited));
+                self.refuse(key, ticket, TurnedAway::NoPlace(waited));
             }
         }
         match blocks_all {
-            _ if until <= self.now => Decision::Refuse(Denial::NoPlace(self.now - next.joined)),
+            _ if until <= self.now => Decision::Refuse(TurnedAway::NoPlace(self.now - next.joined)),
             true => Decision::AllWait(until),
             false => Decision::BranchWaits(until),
         }
@@ -433,14 +433,14 @@ impl Dispatcher<'_> {
             if let Some(waiter) = self.line.remove(key, ticket) {
                 let waited = now - waiter.joined;
                 self.line
-                    .tell(ticket, waiter, Err(Denial::Overloaded(waited)));
+                    .tell(ticket, waiter, Err(TurnedAway::Overloaded(waited)));
             }
         }
     }
 
-    fn refuse(&mut self, key: LevelKey, ticket: WaiterId, refused: Denial) {
+    fn refuse(&mut self, key: LevelKey, ticket: WaiterId, refused: TurnedAway) {
         if let Some(waiter) = self.line.remove(key, ticket) {
-            if !matches!(refused, Denial::NeverFits { .. } | Denial::NoStore) {
+            if !matches!(refused, TurnedAway::NeverFits { .. } | TurnedAway::NoStore) {
                 self.count_loss(&waiter);
             }
             self.line.tell(ticket, waiter, Err(refused));
@@ -457,7 +457,7 @@ impl Dispatcher<'_> {
     }
 
     /// The reason to give a caller who can wait no longer.
-    fn why_not(&mut self, waiter: &Waiter) -> Denial {
+    fn why_not(&mut self, waiter: &Waiter) -> TurnedAway {
         let (now, waited) = (self.now, self.now - waiter.joined);
         let wait = (self.soonest(waiter, self.line.ahead_of(waiter)))
             .max(self.machine.wait(now, waiter.branch, &waiter.cost))
@@ -468,9 +468,9 @@ impl Dispatcher<'_> {
             .rate_freed
             .map_or(Duration::ZERO, |freed| freed - now);
         match wait.max(front_waits) {
-            _ if wait.is_zero() && !has_place => Denial::NoPlace(waited),
-            Duration::ZERO if self.rules.asks_store => Denial::SlowStore(waited),
-            wait => Denial::QuotaSpent(wait),
+            _ if wait.is_zero() && !has_place => TurnedAway::NoPlace(waited),
+            Duration::ZERO if self.rules.asks_store => TurnedAway::SlowStore(waited),
+            wait => TurnedAway::QuotaSpent(wait),
         }
     }
 }

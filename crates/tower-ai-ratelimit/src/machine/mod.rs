@@ -33,7 +33,7 @@ pub(crate) type BranchId = u32;
 pub(crate) const TRUNK: BranchId = 0;
 
 #[derive(Debug, Default)]
-pub(crate) struct Machine {
+pub(crate) struct QuotaMachine {
     limits: Arc<Limits>,
     /// The largest amounts that can ever fit. All are zero if no request can.
     capacity: Amounts,
@@ -105,7 +105,7 @@ pub(crate) fn tokens_used(cost: &Cost, usage: &Usage) -> Tokens {
     }
 }
 
-impl Machine {
+impl QuotaMachine {
     pub(crate) fn new(
         limits: Limits,
         default_places: Option<u64>,

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use tower_ai_breaker::State;
 
 #[derive(Clone)]
-pub(crate) struct Gate {
+pub(crate) struct WatchedCircuit {
     id: u64,
     pub(crate) name: String,
     pub(crate) state: State,
@@ -22,7 +22,7 @@ pub(crate) struct Gate {
 
 /// A circuit's state at some time.
 #[derive(Clone, Copy)]
-pub(crate) struct News {
+pub(crate) struct CircuitReading {
     pub(crate) id: u64,
     pub(crate) at: Instant,
     pub(crate) state: State,
@@ -30,15 +30,15 @@ pub(crate) struct News {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Gates {
-    gates: Vec<Gate>,
+pub(crate) struct WatchedCircuits {
+    circuits: Vec<WatchedCircuit>,
     added: u64,
 }
 
-impl Gates {
+impl WatchedCircuits {
     pub(crate) fn add(&mut self, now: Instant, name: &str, rejected: u64) -> u64 {
         self.added += 1;
-        self.gates.push(Gate {
+        self.circuits.push(WatchedCircuit {
             id: self.added,
             name: name.into(),
             state: State::Closed,
@@ -52,47 +52,58 @@ impl Gates {
     }
 
     pub(crate) fn remove(&mut self, id: u64) {
-        self.gates.retain(|gate| gate.id != id);
+        self.circuits.retain(|circuit| circuit.id != id);
     }
 
     /// Returns false for old news, or news of a circuit that is no longer watched.
-    pub(crate) fn hear(&mut self, news: News) -> bool {
-        let is_news = |gate: &&mut Gate| gate.id == news.id && gate.as_of <= news.at;
-        let Some(gate) = self.gates.iter_mut().find(is_news) else {
+    pub(crate) fn hear(&mut self, news: CircuitReading) -> bool {
+        let is_news =
+            |circuit: &&mut WatchedCircuit| circuit.id == news.id && circuit.as_of <= news.at;
+        let Some(circuit) = self.circuits.iter_mut().find(is_news) else {
             return false;
         };
-        if gate.state == State::Closed {
-            (gate.opened, gate.opened_on_silence) = (news.at, false);
+        if circuit.state == State::Closed {
+            (circuit.opened, circuit.opened_on_silence) = (news.at, false);
         }
-        if gate.state != news.state {
-            gate.changed = news.at;
+        if circuit.state != news.state {
+            circuit.changed = news.at;
         }
-        gate.opened_on_silence |= news.is_silence;
-        (gate.state, gate.as_of) = (news.state, news.at);
+        circuit.opened_on_silence |= news.is_silence;
+        (circuit.state, circuit.as_of) = (news.state, news.at);
         true
     }
 
     /// How many more calls a circuit has turned away than when it was last asked.
     pub(crate) fn newly_rejected(&mut self, id: u64, rejected: u64) -> u64 {
-        let gate = self.gates.iter_mut().find(|gate| gate.id == id);
-        gate.map_or(0, |gate| {
-            let more = rejected.saturating_sub(gate.rejected);
-            gate.rejected += more;
+        let circuit = self.circuits.iter_mut().find(|circuit| circuit.id == id);
+        circuit.map_or(0, |circuit| {
+            let more = rejected.saturating_sub(circuit.rejected);
+            circuit.rejected += more;
             more
         })
     }
 
-    pub(crate) fn unclosed(&self) -> impl Iterator<Item = &Gate> {
-        self.gates.iter().filter(|gate| gate.state != State::Closed)
+    pub(crate) fn unclosed(&self) -> impl Iterator<Item = &WatchedCircuit> {
+        self.circuits
+            .iter()
+            .filter(|circuit| circuit.state != State::Closed)
     }
 
     /// Those unclosed circuits that are not merely waiting, half-open, for a call that never comes.
-    pub(crate) fn troubled(&self, now: Instant, within: Duration) -> impl Iterator<Item = &Gate> {
-        let is_live = move |gate: &&Gate| gate.state == State::Open || now - gate.changed < within;
+    pub(crate) fn troubled(
+        &self,
+        now: Instant,
+        within: Duration,
+    ) -> impl Iterator<Item = &WatchedCircuit> {
+        let is_live = move |circuit: &&WatchedCircuit| {
+            circuit.state == State::Open || now - circuit.changed < within
+        };
         self.unclosed().filter(is_live)
     }
 
     pub(crate) fn any_open(&self) -> bool {
-        self.gates.iter().any(|gate| gate.state == State::Open)
+        self.circuits
+            .iter()
+            .any(|circuit| circuit.state == State::Open)
     }
 }
