@@ -92,7 +92,7 @@ impl Monitor {
     pub(crate) fn begin(&self, now: Instant) -> u64 {
         let MonitorInner { hub, subject } = &*self.0;
         let second = hub.epoch.second(now);
-        // Here too, since no call ends while a service hangs.
+        // Sweep when calls begin as well as when they end, since none ends while a service hangs.
         hub.sweep_if_due(now, second);
         subject.waiting.join(second);
         second

@@ -88,7 +88,7 @@ pub(crate) struct Present {
     /// When the newest of the answered calls began. Older ones may go on ending well in an outage.
     pub(crate) answered_up_to: Option<Instant>,
     pub(crate) last_miss: Option<RecentEnding>,
-    /// Since the start.
+    /// How many calls have gone unserved since monitoring began.
     pub(crate) misses: u64,
 }
 

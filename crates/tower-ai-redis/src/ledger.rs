@@ -199,7 +199,8 @@ impl QuotaLedger {
         for charge in charges {
             let amount = charge.amount as f64;
             let share = charge.capacity() as f64 / f64::from(shares);
-            // A guess is no ground for refusing a call outright.
+            // A call larger than the share can never fit. If the count of replicas is only a guess,
+            // so is the share, and the call may go alone.
             if amount > share && replicas.is_some() {
                 return Err(Refusal::Unavailable);
             }

@@ -189,7 +189,7 @@ impl ShareMeter {
         }
         self.advance(now);
         let (at, amount) = if self.is_bucket() {
-            // Only what time cannot have refilled already.
+            // Part of the charge may have been refilled since, and must not come back twice.
             let refill = self.refill().max(rate(quota) / self.shares);
             (now, amount - (now - charged_at) as f64 * refill)
         } else {

@@ -193,7 +193,7 @@ impl SharedQuota {
             (now, steps.collect(), over_share)
         });
         for ask in over_share {
-            // The whole quota is about to be on offer again.
+            // The local share binds only until rejoining ends, so the caller should soon ask again.
             drop(ask.answer.send(Err(Refusal::Spent(TICK))));
         }
         if asks.is_empty() {

@@ -18,7 +18,8 @@ const UNTRIED: &str = "it has not been tried for 5 min, so nothing is known";
 
 impl Ledger {
     pub(super) fn check_circuits(&mut self, now: Instant) {
-        // News of the past must not undo an alert that a later time raised.
+        // A thread may arrive with an older `now`. Going back to it could resolve an alert that
+        // has just fired.
         self.checked = self.checked.max(now);
         if self.overdue_circuit().is_some() != self.is_firing(AlertKind::CircuitOpen) {
             self.flip(self.checked, AlertKind::CircuitOpen);

@@ -21,7 +21,8 @@ const PASSED_OVER: Duration = Duration::from_secs(10);
 /// With no calls for this long, alerts that only calls could resolve are given up.
 pub(super) const FORGOTTEN: Duration = Duration::from_secs(300);
 
-/// How long without any answer makes a backlog a standstill.
+/// When calls are waiting and none has been answered for this long, the service is stuck and not
+/// merely slow.
 const DRY: Duration = Duration::from_secs(5);
 
 /// Errors come at once and answers take seconds, so in a brownout errors often end many in a row.
@@ -47,7 +48,7 @@ pub(crate) struct Surroundings {
 pub(crate) struct OverallView {
     misses: u64,
     spell: u64,
-    /// Over a fifth of them: some always do.
+    /// Whether over a fifth of the callers leave with no answer. A few always do, so less is no sign.
     are_giving_up: bool,
     last_answer: Option<Instant>,
 }
@@ -157,7 +158,8 @@ impl Ledger {
             };
             self.present.push(self.epoch.second(now), ending);
         } else {
-            // The circuit has closed since, so they say nothing of the present.
+            // The circuit has closed since these calls were refused. They count in the total,
+            // but must not make the present look bad.
             self.present.misses += around.rejected;
         }
         // A long stream shows a recovery well before it ends, unless it is streams that break.

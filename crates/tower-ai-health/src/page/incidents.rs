@@ -9,7 +9,7 @@ use super::list;
 use crate::words::{ago, clock, count_of, length};
 use crate::{Incident, Status};
 
-/// The JSON has more.
+/// How many closed incidents the page lists. The JSON has all that are kept.
 const CLOSED_SHOWN: usize = 10;
 
 pub(super) fn open(status: &Status) -> Markup {

@@ -1,4 +1,13 @@
 //! How many tokens to reserve for a request whose reply is not yet known.
+//!
+//! Reserving the output cap is safe but wasteful: most replies use a small part of it, and the rest of
+//! the quota stands idle until they end. So we reserve about the longest recent reply, and settle to
+//! the real usage afterwards. The guess follows a rise at once, since too little means 429s. It falls
+//! by a sixteenth with each reply, so that it still remembers a long one some tens of replies later.
+//!
+//! Say the cap is 4,096 and the first reply has 300 tokens. One reply proves little, so the next
+//! request reserves 600. Eleven more such replies bring that down to 300, and one of 2,000 takes it
+//! straight to 2,000.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -15,9 +24,7 @@ const UNKNOWN: u64 = u64::MAX;
 /// The whole of a prompt, in the unit of `uncached_part`.
 const WHOLE: u64 = 1024;
 
-/// Expects replies about as long as a provider's longest recent ones, and the cap until it has seen any.
-///
-/// Always reserving the cap would leave the last few thousand tokens of every quota unused.
+/// What one provider's replies are expected to need. Clones share what it learns.
 #[derive(Clone)]
 pub(super) struct Reserve(Arc<Expected>);
 

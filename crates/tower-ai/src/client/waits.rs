@@ -40,7 +40,8 @@ impl Waits {
         }
     }
 
-    /// It is no mistake, since a request may bring a longer deadline of its own.
+    /// Warns of a timeout that is longer than the client's deadline. That is not an error, since a
+    /// request may bring a longer deadline of its own.
     pub(super) fn warn_if_unreachable(self, provider: &str, deadline: Duration) {
         for (setting, timeout) in [("first_token", self.first_token), ("reply", self.reply)] {
             if let Some(timeout) = timeout.filter(|timeout| *timeout > deadline) {
