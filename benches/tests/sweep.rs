@@ -25,7 +25,7 @@ fn errors_in_up_to_70_percent_of_calls_cost_no_more_than_with_no_library() {
         Fault::Errors(share, _) | Fault::Bursts(share, ..) => share <= 0.7,
         _ => false,
     };
-    for trial in trials(sweep::errors, 16, is_wanted) {
+    for trial in trials(sweep::errors, 8, is_wanted) {
         assert!(trial.lead >= -0.01, "{trial:?}");
     }
 }

@@ -24,6 +24,9 @@ const LOOKS_PER_ANSWER: u32 = 8;
 /// Another member that may be asked again within this time is a better rival than the same one.
 const SOON: Duration = Duration::from_secs(2);
 
+/// If each has an even chance, this many calls all lose a race once in a thousand times.
+const MANY_CALLS: usize = 10;
+
 /// How many of a race's rivals may be members that have had the request before.
 const MOST_REPEATS: u32 = 2;
 
@@ -77,7 +80,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                     }
                 },
                 (RaceEvent::RivalEnded(result), Some(rival)) => {
-                    let (source, earning) = (rival.source, rival.earning());
+                    let (source, earning) = (rival.source, rival.earning(leader.began));
                     let loss = self.loss(rival.reason);
                     if let ControlFlow::Break(result) = self.land(rival.runner, result) {
                         source.earn(earning);
@@ -211,10 +214,14 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
 
 impl<Req, Res> Rival<'_, Req, Res> {
     /// What it earns if it wins now.
-    fn earning(&self) -> Earning {
-        let latency = &self.source.latency;
-        let is_quick = latency.quantile(0.99) >= Some(self.runner.began.elapsed());
-        match is_quick || latency.answers() == self.answers_before {
+    fn earning(&self, leader_began: Instant) -> Earning {
+        let (latency, took) = (&self.source.latency, self.runner.began.elapsed());
+        // Not the slowest 1%, which three long answers would raise while the rest still look late.
+        let is_quick = latency.quantile(0.9) >= Some(took);
+        // A member that has only a probe or two answers nobody in most races, however well it is.
+        let had_chances = took < leader_began.elapsed() / 2
+            || latency.silence().is_some_and(|it| it.calls >= MANY_CALLS);
+        match is_quick || had_chances && latency.answers() == self.answers_before {
             true => Earning::Proof,
             false => Earning::ItsPrice,
         }

@@ -7,7 +7,7 @@
 //!
 //! So rivals have to earn their keep. A member has an allowance of 20. A rival spends one, and gives
 //! it back if it wins. If it also shows that the member is at fault, it earns three more: it took no
-//! longer than the member usually does, or the member answered nobody in all that time. In a real
+//! longer than the member usually does, or the member had its chances and answered nobody. In a real
 //! hang, 20 rivals become 80 and then 320 within seconds. With the 500 long jobs, the first 20 are as
 //! slow as the calls that they race, and few follow them.
 
