@@ -208,7 +208,7 @@ impl Limiter {
         Status {
             longest_wait: oldest.map(|joined| joined.elapsed()),
             admitted: state.admitted,
-            rejected: self.core.rejected.get(),
+            rejected: self.core.rejections(),
             ..state.machine.status(Instant::now(), self.branch, queued)
         }
     }

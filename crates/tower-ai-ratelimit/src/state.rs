@@ -5,7 +5,7 @@
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::task::{Context, Wake, Waker};
 
 use tokio::task::coop::unconstrained;
@@ -30,7 +30,8 @@ pub(crate) struct Core {
     pub(crate) ignores_hints: AtomicBool,
     /// Their count is in the state, whose lock each admission holds anyway.
     pub(crate) admitted: Meter,
-    pub(crate) rejected: Tally,
+    /// Made at the first rejection, which most limiters in a table of keys never have.
+    rejected: OnceLock<Box<Tally>>,
     pub(crate) state: Mutex<LimiterState>,
 }
 
@@ -89,10 +90,19 @@ impl LimiterState {
 }
 
 impl Core {
+    pub(crate) fn count_rejection(&self) {
+        let new = || Box::new(Tally::new(CALLS, &self.name, &[("result", "rejected")]));
+        self.rejected.get_or_init(new).increment();
+    }
+
+    pub(crate) fn rejections(&self) -> u64 {
+        self.rejected.get().map_or(0, |tally| tally.get())
+    }
+
     pub(crate) fn new(name: Arc<str>, store: Option<Arc<dyn Store>>, state: LimiterState) -> Self {
         Self {
             admitted: Meter::new(CALLS, &name, &[("result", "admitted")]),
-            rejected: Tally::new(CALLS, &name, &[("result", "rejected")]),
+            rejected: OnceLock::new(),
             ignores_hints: state.as_built.ignores_hints.into(),
             state: Mutex::new(state),
             name,
@@ -106,7 +116,7 @@ impl Core {
 
     /// Counts a refusal, and gives the error that tells the caller.
     pub(crate) fn refuse(&self, refused: TurnedAway) -> Error {
-        self.rejected.increment();
+        self.count_rejection();
         refused.into_error(&self.name)
     }
 
