@@ -24,7 +24,9 @@ impl Write for Page {
 async fn a_span_names_the_host_the_reply_s_model_the_cost_the_tenant_and_the_request() {
     let page = Page::default();
     let writer = page.clone();
-    let log = tracing_subscriber::fmt().with_span_events(FmtSpan::CLOSE);
+    let log = tracing_subscriber::fmt()
+        .with_ansi(false)
+        .with_span_events(FmtSpan::CLOSE);
     // With a second subscriber alive, tracing asks each call site's own thread whether it listens.
     let _other = tracing::Dispatch::new(tracing_subscriber::registry());
     let _log = tracing::subscriber::set_default(log.with_writer(move || writer.clone()).finish());
