@@ -70,6 +70,11 @@ impl Secrets {
     /// The start of `text`, on one line and with no secret in it.
     pub(crate) fn excerpt(&self, text: &str) -> String {
         let text = text.trim();
+        // Every reply has a request id to pass through here, and the walk below is slow.
+        let is_plain = text.len() <= EXCERPT && text.bytes().all(|byte| byte.is_ascii_graphic());
+        if is_plain && !self.0.iter().any(|secret| text.contains(secret.as_str())) {
+            return text.to_owned();
+        }
         let (mut kept, mut at) = (String::new(), 0);
         for _ in 0..EXCERPT {
             let Some(next) = text[at..].chars().next() else {

@@ -165,6 +165,7 @@ impl BreakerInner {
         self.has(ADMITS_FREELY) && (self.latencies.is_empty() || !self.is_silent())
     }
 
+    #[inline(never)]
     fn is_silent(&self) -> bool {
         self.latencies.iter().any(|it| it.silence().is_some())
     }
@@ -185,7 +186,7 @@ impl BreakerInner {
     }
 
     /// Gives a call its number.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit(&self) -> Result<u64, Error> {
         if self.admits_freely() {
             return Ok(self.order.begun.fetch_add(1, Relaxed));
@@ -223,8 +224,25 @@ impl BreakerInner {
         mark.store(self.order.begun.load(Relaxed), Relaxed);
     }
 
+    /// Records a whole reply if no rule needs to hear of it, and says whether it did.
+    #[inline(always)]
+    pub(crate) fn record_plain_success(&self) -> bool {
+        let is_plain = self.has(IGNORES_SUCCESS);
+        if is_plain {
+            self.mark(&self.order.at_reply);
+            self.count_success();
+        }
+        is_plain
+    }
+
+    #[inline(always)]
+    fn count_success(&self) {
+        self.succeeded.increment();
+        self.meters.succeeded.increment();
+    }
+
     /// Records a whole reply or a failure.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn record(&self, call: Ended) {
         self.record_at(&self.order.at_reply, call);
     }
@@ -246,8 +264,7 @@ impl BreakerInner {
             self.mark(mark);
         }
         if call.ending == CallEnd::Succeeded {
-            self.succeeded.increment();
-            self.meters.succeeded.increment();
+            self.count_success();
             if self.has(IGNORES_SUCCESS) {
                 return;
             }

@@ -54,13 +54,35 @@ where
         let Some(inner) = this.inner.as_pin_mut() else {
             return Poll::Ready(Err(this.rejection.take().expect("polled after completion")));
         };
-        let judged = Judged::new(this.classifier, ready!(inner.poll(cx)));
-        if let Some(permit) = this.permit {
-            match judged.completion(this.classifier) {
-                Some(completion) => permit.end_on(completion),
-                None => permit.end(Some(&judged.outcome)),
-            }
-        }
-        Poll::Ready(judged.result)
+        // Apart, so that the compiler can see through a success without writing its outcome down.
+        Poll::Ready(match ready!(inner.poll(cx)) {
+            Ok(response) => record(this.permit, this.classifier, Ok::<_, Error>(response)),
+            Err(error) => record_error(this.permit, this.classifier, error),
+        })
     }
+}
+
+#[inline(always)]
+fn record<Req, Res>(
+    permit: &mut Option<Permit>,
+    classifier: &impl Classify<Req, Res>,
+    result: Result<Res, impl Into<BoxError>>,
+) -> Result<Res, Error> {
+    let judged = Judged::new(classifier, result);
+    if let Some(permit) = permit {
+        match judged.completion(classifier) {
+            Some(completion) => permit.end_on(completion),
+            None => permit.end(Some(&judged.outcome)),
+        }
+    }
+    judged.result
+}
+
+#[cold]
+fn record_error<Req, Res>(
+    permit: &mut Option<Permit>,
+    classifier: &impl Classify<Req, Res>,
+    error: impl Into<BoxError>,
+) -> Result<Res, Error> {
+    record(permit, classifier, Err(error))
 }

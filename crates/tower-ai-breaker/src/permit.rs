@@ -41,7 +41,9 @@ impl Permit {
     pub(crate) fn end(&mut self, outcome: Option<&Outcome>) {
         if let Some(circuit) = self.circuit.take() {
             let ending = outcome.map_or(CallEnd::Dropped, |outcome| ending(&circuit, outcome));
-            circuit.record(self.ended(ending));
+            if ending != CallEnd::Succeeded || !circuit.record_plain_success() {
+                circuit.record(self.ended(ending));
+            }
         }
     }
 
@@ -91,7 +93,7 @@ impl Permit {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn ending(circuit: &BreakerInner, outcome: &Outcome) -> CallEnd {
     let failure = match outcome.verdict() {
         Verdict::Success => return CallEnd::Succeeded,

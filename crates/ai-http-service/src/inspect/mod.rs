@@ -77,7 +77,9 @@ impl Clock {
     }
 
     pub(crate) async fn run<T>(self, step: impl Future<Output = T>) -> Result<T, Error> {
-        let output = Within::new(Some(self.end()), step).await;
+        // `Client` leaves most calls with no limit of their own, and those need no timer.
+        let end = (self.limit.after() < Duration::MAX).then(|| self.end());
+        let output = Within::new(end, step).await;
         output.ok_or_else(|| Error::new(Verdict::Transient, self.limit))
     }
 }

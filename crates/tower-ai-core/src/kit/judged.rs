@@ -15,7 +15,7 @@ pub struct Judged<Res> {
 
 impl<Res> Judged<Res> {
     /// Judges `result` with `classifier`.
-    #[inline]
+    #[inline(always)]
     pub fn new<Req>(
         classifier: &(impl Classify<Req, Res> + ?Sized),
         result: Result<Res, impl Into<BoxError>>,
