@@ -220,7 +220,8 @@ mod tests {
 
     /// Runs `lines` as the job does, 64 at a time, and gives those that failed.
     async fn failures(mock: &MockProvider, lines: std::ops::Range<u32>) -> Vec<u32> {
-        let patience = patient(Client::builder().provider(provider("a", mock)));
+        let client = Client::builder().retry(|retry| retry.seed(1));
+        let patience = patient(client.provider(provider("a", mock)));
         let run = async |line: u32| patience.chat(line.to_string()).await.0.err().map(|_| line);
         let results = stream::iter(lines)
             .map(run)
