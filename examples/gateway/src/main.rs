@@ -93,11 +93,12 @@ async fn start(args: &Args, patience: Duration) -> anyhow::Result<Server> {
     let tokens = Tokens::from_env(&args.token_env)?;
     let (file, redis) = (args.config.clone(), args.redis.clone());
     let settings = Settings { file, redis };
+    let metrics = operator::record_metrics()?;
     let client = settings.read()?.build()?;
     settings.reload_on_signal(client.clone())?;
 
     let bodies = Bodies::new(args.max_body_bytes, args.max_buffered_bytes, patience);
-    let status = operator::routes(client.health().clone())?;
+    let status = operator::routes(client.health().clone(), metrics);
     let (for_callers, for_operators) = match &args.operator_token_env {
         Some(variable) => (Router::new(), operator::guard(status, variable, &tokens)?),
         None => (status, Router::new()),

@@ -10,7 +10,7 @@ use axum::response::{Html, IntoResponse};
 use axum::routing::get;
 use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
-use metrics_exporter_prometheus::PrometheusBuilder;
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tower_ai::health::Health;
@@ -24,11 +24,14 @@ const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// Makes a browser ask for a password, and send it with each refresh.
 const CHALLENGE: &str = r#"Basic realm="gateway status", charset="UTF-8""#;
 
-/// Also installs the process's metrics recorder, and starts the tasks that keep the figures fresh.
-pub(crate) fn routes(health: Health) -> anyhow::Result<Router> {
-    let metrics = PrometheusBuilder::new()
-        .set_buckets(&BUCKET_SECONDS)?
-        .install_recorder()?;
+/// Installs the process's metrics recorder. Layers built before it would lose their help texts.
+pub(crate) fn record_metrics() -> anyhow::Result<PrometheusHandle> {
+    let builder = PrometheusBuilder::new().set_buckets(&BUCKET_SECONDS)?;
+    Ok(builder.install_recorder()?)
+}
+
+/// Also starts the tasks that keep the figures fresh.
+pub(crate) fn routes(health: Health, metrics: PrometheusHandle) -> Router {
     let upkeep = metrics.clone();
     // Samples pile up until they are scraped or swept, and nobody may be scraping.
     tokio::spawn(async move {
@@ -42,11 +45,11 @@ pub(crate) fn routes(health: Health) -> anyhow::Result<Router> {
     let page = async |State(health): State<Health>| Html(health.page());
     let json = async |State(health): State<Health>| Json(health.status());
     let metrics = async move || ([(CONTENT_TYPE, PROMETHEUS_TEXT)], metrics.render());
-    Ok(Router::new()
+    Router::new()
         .route("/health", get(page))
         .route("/health.json", get(json))
         .route("/metrics", get(metrics))
-        .with_state(health))
+        .with_state(health)
 }
 
 /// Opens `routes` to the token in `variable` alone, which must not be one that can spend money.
