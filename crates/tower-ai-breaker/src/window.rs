@@ -215,3 +215,34 @@ impl RecentCalls {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+
+    fn succeed(recent: &mut RecentCalls, calls: Range<usize>) {
+        let (now, success) = (Instant::now(), CallCounts::of(false, false));
+        for number in calls {
+            recent.record(now, number as u64, success, |_| None::<()>);
+        }
+    }
+
+    #[test]
+    fn healthy_calls_fit_in_the_room_that_was_reserved() {
+        let mut recent = RecentCalls::new(None);
+        let room = recent.steps.capacity();
+        succeed(&mut recent, 0..1000);
+        assert_eq!(recent.steps.capacity(), room);
+    }
+
+    #[test]
+    fn a_call_that_never_ends_keeps_only_so_many_later_ones() {
+        let mut recent = RecentCalls::new(None);
+        succeed(&mut recent, 1..MOST_STEPS_WAITING);
+        assert_eq!(recent.total.running, 1);
+        succeed(&mut recent, MOST_STEPS_WAITING..MOST_STEPS_WAITING + 1);
+        assert_eq!(recent.steps.len(), DEFAULT_CALLS as usize);
+    }
+}

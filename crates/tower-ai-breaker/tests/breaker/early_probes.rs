@@ -118,7 +118,12 @@ async fn a_request_that_has_failed_holds_back_only_its_like() {
 
 #[tokio::test(start_paused = true)]
 async fn another_replicas_gap_tells_the_age_of_the_outage() {
-    for (gap, is_young, next_gap) in [(500, true, 500), (900, true, 990), (6000, false, 6600)] {
+    for (gap, is_young, next_gap) in [
+        (500, true, 500),
+        (900, true, 990),
+        (1000, false, 1100),
+        (6000, false, 6600),
+    ] {
         let breaker = early().build().unwrap();
         breaker.follow_opening(gap * MS, gap * MS);
         assert_eq!(is_tentative(&breaker), is_young);
@@ -213,4 +218,116 @@ async fn a_balancer_avoids_a_peer_whose_circuit_is_open() {
     }
     assert_eq!(failed, 5 + 3, "five to open, and a probe each 30 s");
     assert!(by_healed > 0);
+}
+
+/// Opens the circuit with five failures that each take `time`.
+async fn opened_slowly(builder: BreakerBuilder, time: Duration) -> Breaker {
+    let breaker = builder.build().unwrap();
+    let failing = [(); 5].map(|()| breaker.try_acquire().unwrap());
+    advance(time).await;
+    failing.into_iter().for_each(|it| it.record(Transient));
+    breaker
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_must_outlast_the_slowest_failure_fourfold_even_one_among_the_probes() {
+    let breaker = opened(early());
+    advance(500 * MS).await;
+    let slow = breaker.try_acquire().unwrap();
+    advance(secs(1)).await;
+    slow.record(Transient);
+    advance(500 * MS).await;
+    let _probes = [(); 3].map(|()| breaker.try_acquire().unwrap());
+    advance(secs(4) - MS).await;
+    assert!(breaker.try_acquire().is_err());
+    advance(MS).await;
+    assert!(breaker.try_acquire().is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_probe_goes_on_outlasting_the_failures_after_its_slot_is_given_back() {
+    let breaker = opened_slowly(early().probe_timeout(secs(1)), secs(1)).await;
+    advance(500 * MS).await;
+    let _oldest = breaker.try_acquire().unwrap();
+    advance(3500 * MS).await;
+    let _others = [(); 3].map(|()| breaker.try_acquire().unwrap());
+    assert!(breaker.try_acquire().is_err());
+    advance(500 * MS).await;
+    assert!(breaker.try_acquire().is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn while_a_probe_outlasts_the_failures_only_unusable_reopens_the_circuit() {
+    for (verdict, open_for) in [(Transient, None), (Unusable, Some(secs(30)))] {
+        let breaker = opened(early().open_on_unusable());
+        advance(500 * MS).await;
+        let _promising = breaker.try_acquire().unwrap();
+        advance(secs(1)).await;
+        record(&breaker, 1, verdict);
+        assert_eq!(breaker.status().open_for, open_for);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn probes_that_fail_while_the_circuit_is_open_again_do_not_put_off_the_next() {
+    let breaker = opened(early());
+    advance(500 * MS).await;
+    let second = breaker.try_acquire().unwrap();
+    record(&breaker, 1, Transient);
+    advance(100 * MS).await;
+    second.record(Transient);
+    assert_eq!(breaker.status().open_for, Some(400 * MS));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_failures_of_poor_probes_age_the_outage_only_for_their_like() {
+    let (breaker, poor) = (opened(early()), Situation::current().after(Past::Retried));
+    advance(secs(60)).await;
+    poor.enter(|| record(&breaker, 1, Transient));
+    let refusal = poor.enter(|| breaker.try_acquire()).unwrap_err();
+    assert_eq!(refusal.retry_after(), Some(secs(6)));
+    assert!(!refusal.outcome().is_tentative());
+    let _probes = [(); 3].map(|()| breaker.try_acquire().unwrap());
+    assert!(is_tentative(&breaker));
+}
+
+/// A breaker that has just opened, since its calls have gone unanswered for 15 s.
+async fn silenced(builder: BreakerBuilder) -> Breaker {
+    let (breaker, service) = timed(builder);
+    for _ in 0..200 {
+        service.clone().oneshot(secs(1)).await.unwrap();
+    }
+    for _ in 0..3 {
+        let call = timeout(secs(15), service.clone().oneshot(secs(3600)));
+        call.await.unwrap_err();
+    }
+    assert_eq!(breaker.state(), State::Open);
+    breaker
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_silent_service_is_in_doubt_until_a_call_fails_as_slowly_or_finds_it_unusable() {
+    for (verdict, took, is_in_doubt) in [
+        (Transient, MS, true),
+        (Transient, secs(15), false),
+        (Transient, secs(60), false),
+        (Unusable, MS, false),
+    ] {
+        let breaker = silenced(early().open_on_unusable()).await;
+        advance(500 * MS).await;
+        let probe = breaker.try_acquire().unwrap();
+        advance(took).await;
+        probe.record(verdict);
+        assert!(with_a_backup(|| breaker.try_acquire()).is_err());
+        let is_let_through = breaker.try_acquire().is_ok();
+        assert_eq!(is_let_through, is_in_doubt, "{verdict} {took:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_circuit_in_doubt_is_ready_for_a_caller_with_nobody_else_to_ask() {
+    let layer = BreakerLayer::new(silenced(early()).await).unready_while_open();
+    let (service, start) = (service_fn(async |()| io::Result::Ok(())), Instant::now());
+    layer.layer(service).oneshot(()).await.unwrap();
+    assert_eq!(start.elapsed(), Duration::ZERO);
 }

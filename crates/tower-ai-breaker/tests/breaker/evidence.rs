@@ -279,3 +279,33 @@ async fn a_busy_brownout_is_let_through_and_a_death_after_it_is_not() {
         assert!(opened - died < secs(7) + 350 * MS);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reset_forgets_a_high_rate_of_failure() {
+    let breaker = Breaker::new("t");
+    for _ in 0..100 {
+        record(&breaker, 1, Transient);
+        record(&breaker, 1, Success);
+    }
+    breaker.reset();
+    assert_eq!(failures_to_open(&breaker), 5);
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_set_number_of_failures_no_refusal_closes_the_circuit() {
+    let builder = Breaker::builder("t").consecutive_failures(5);
+    let breaker = builder.build().unwrap();
+    record(&breaker, 5, Transient);
+    advance(secs(30)).await;
+    record(&breaker, 50, Invalid);
+    assert_eq!(breaker.state(), State::HalfOpen);
+}
+
+#[tokio::test(start_paused = true)]
+async fn running_calls_count_in_a_rate_as_not_failed() {
+    let builder = Breaker::builder("t").failure_rate(0.5).min_calls(3);
+    let breaker = builder.build().unwrap();
+    let _running = begin(&breaker, 3);
+    record(&breaker, 3, Success);
+    assert_eq!(failures_to_open(&breaker), 6);
+}

@@ -197,3 +197,29 @@ async fn status_counts_every_ending() {
         (Some(failed_at), Some(secs(29)))
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_circuit_that_closes_starts_with_an_empty_window() {
+    let breaker = Breaker::builder("t").failure_rate(0.5).build().unwrap();
+    record(&breaker, 20, Transient);
+    advance(secs(30)).await;
+    record(&breaker, 2, Success);
+    record(&breaker, 19, Transient);
+    assert_eq!(breaker.state(), State::Closed);
+    record(&breaker, 1, Transient);
+    assert_eq!(breaker.state(), State::Open);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_outlasts_a_time_window_is_judged_with_those_begun_beside_it() {
+    let builder = Breaker::builder("t").window(Window::Time(secs(10)));
+    let breaker = builder.failure_rate(1.0).min_calls(4).build().unwrap();
+    record(&breaker, 2, Transient);
+    let slow = breaker.try_acquire().unwrap();
+    record(&breaker, 1, Transient);
+    advance(secs(60)).await;
+    record(&breaker, 1, Success);
+    assert_eq!(breaker.state(), State::Closed);
+    slow.record(Transient);
+    assert_eq!(breaker.state(), State::Open);
+}

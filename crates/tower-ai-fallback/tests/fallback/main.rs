@@ -8,6 +8,7 @@ mod operating;
 mod over_http;
 mod pair;
 mod queue;
+mod rivals;
 mod routes;
 mod second_opinion;
 mod settings;

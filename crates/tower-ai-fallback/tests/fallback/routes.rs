@@ -3,7 +3,8 @@
 use futures_util::FutureExt;
 use tokio::time::advance;
 use tower::limit::ConcurrencyLimit;
-use tower_ai_fallback::{Chain, Route, Verdict};
+use tower_ai_core::kit::Situation;
+use tower_ai_fallback::{Chain, Outcome, Rejection, Route, Verdict};
 
 use crate::support::{Mock, ask, hinted, members, secs, story};
 
@@ -94,4 +95,35 @@ async fn a_first_blip_is_left_to_a_retry_and_a_second_waits_for_a_busy_member() 
     let (_, answer) = tokio::join!(biased; ask(&chain, Route::prefer("b")), retried);
     assert_eq!(answer.unwrap(), "b");
     assert_eq!((a.calls(), b.calls()), (vec![0, 0], vec![0, 10]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_busy_member_is_waited_for_when_a_retry_would_not_help_the_one_that_failed() {
+    let blip = Outcome::new(Verdict::Transient);
+    for (said, retry_follows) in [
+        (blip, false),
+        (blip.blameless(), true),
+        (blip.with_retryable(false), true),
+        (hinted(blip, 5), true),
+    ] {
+        let a = Mock::failing("a", Outcome::rejected(Rejection::QuotaSpent));
+        let chain = routed(&[&a, &Mock::failing("b", said)]);
+        let situation = Situation {
+            retry_follows,
+            ..Situation::current()
+        };
+        let ended = situation.enter(|| ask(&chain, Route::new()).now_or_never());
+        assert!(ended.is_some());
+        assert_eq!(a.calls().len(), 2, "{said:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_request_goes_only_to_the_members_that_its_route_allows() {
+    let (a, b) = (Mock::new("a"), Mock::new("b"));
+    let chain = routed(&[&a, &b]);
+    assert_eq!(ask(&chain, Route::new().only(["b"])).await.unwrap(), "b");
+    let error = ask(&chain, Route::new().only(["c"])).await.unwrap_err();
+    assert_eq!(error.verdict(), Verdict::Invalid);
+    assert!(a.calls().is_empty());
 }

@@ -8,9 +8,9 @@ use tokio::time::{Instant, sleep, timeout};
 use tower::limit::ConcurrencyLimit;
 use tower::{ServiceExt, service_fn};
 use tower_ai_core::{Deadline, Patience};
-use tower_ai_fallback::{BoxError, Chain, Error, Rejection, Verdict};
+use tower_ai_fallback::{BoxError, Chain, Error, Outcome, Rejection, Verdict};
 
-use crate::support::{Mock, ask, chain, faults, members, secs, story};
+use crate::support::{Mock, ask, chain, faults, hinted, members, secs, story};
 
 /// A chain of `a`, which takes one call at a time, and then `b`.
 fn narrow(a: &Mock, b: &Mock) -> Chain<(), &'static str> {
@@ -155,4 +155,26 @@ async fn a_members_panic_is_its_callers_alone() {
     let crashed = tokio::spawn(chain.clone().oneshot(())).await;
     assert!(crashed.unwrap_err().is_panic());
     assert_eq!(ask(&chain, ()).await.unwrap(), "a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_open_circuit_is_asked_again_only_if_it_is_in_doubt() {
+    let open = Outcome::rejected(Rejection::CircuitOpen);
+    for (said, calls) in [(open, 1), (open.tentative(), 2)] {
+        let a = Mock::failing("a", said);
+        let b = Mock::failing("b", Verdict::Transient);
+        ask(&chain(&[&a, &b]), ()).await.unwrap_err();
+        assert_eq!(a.calls().len(), calls);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_wait_that_would_take_all_of_the_time_left_is_not_begun() {
+    for (deadline, calls) in [(7, 1), (8, 2)] {
+        let a = Mock::failing("a", hinted(Outcome::rejected(Rejection::QuotaSpent), 7));
+        let chain = chain(&[&a, &Mock::failing("b", Verdict::Transient)]);
+        let call = Deadline::after(secs(deadline)).scope(ask(&chain, ()));
+        call.await.unwrap_err();
+        assert_eq!(a.calls().len(), calls);
+    }
 }
