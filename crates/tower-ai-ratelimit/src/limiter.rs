@@ -106,7 +106,7 @@ impl Limiter {
                     state.admitted += 1;
                     Ok(state.machine.admit(now, self.branch, cost, false))
                 }
-                false => Err(state.queue(now).refuse_at_once(self.branch, cost)),
+                false => Err(state.dispatcher(now).refuse_at_once(self.branch, cost)),
             }
         });
         match admitted {
@@ -186,6 +186,9 @@ impl Limiter {
                 settings.apply(&mut tuning);
                 self.core.ignores_hints.store(tuning.ignores_hints, Relaxed);
                 state.rules = tuning.line_rules();
+                if let Some(line) = state.line.as_mut().filter(|_| !state.rules.sheds) {
+                    line.end_floods();
+                }
                 state.machine.find_concurrency(tuning.finds_concurrency);
                 state.machine.set_limits(now, tuning.limits);
             }

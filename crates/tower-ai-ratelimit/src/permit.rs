@@ -107,6 +107,7 @@ impl Permit {
         }
     }
 
+    /// Starts or ends a pause, if the outcome calls for it.
     #[inline]
     fn heed(&self, outcome: &Outcome) {
         if (self.receipt.is_scout || outcome.verdict() == Verdict::Throttled) && self.core.learns()
@@ -179,7 +180,7 @@ impl Permit {
                     &mut self.receipt,
                     outcome,
                 ),
-                None if stage == Stage::Awaited => state.queue(now).abandoned(&self.receipt),
+                None if stage == Stage::Awaited => state.dispatcher(now).abandoned(&self.receipt),
                 None => {}
             }
             state.machine.settle(now, &self.receipt, settlement);
@@ -202,7 +203,7 @@ fn learn(
 ) {
     let branch = machine.branch(receipt.branch);
     if outcome.is_success() && (receipt.tracked || states_figures(outcome)) {
-        branch.time(now, receipt);
+        branch.note_latency(now, receipt);
     }
     if core.learns() {
         branch.learn(now, receipt, outcome);

@@ -36,9 +36,9 @@ impl PlaceInLine {
     ) -> Result<Self, Error> {
         core.follow_stores();
         let joined = update(&core, |state, now| {
-            let mut queue = state.queue(now);
-            let (ticket, waiter) = queue.join(branch, cost, deadline)?;
-            Ok((ticket, queue.expiry(&waiter), waiter))
+            let mut dispatcher = state.dispatcher(now);
+            let (ticket, waiter) = dispatcher.join(branch, cost, deadline)?;
+            Ok((ticket, dispatcher.expiry(&waiter), waiter))
         });
         let (ticket, expiry, waiter) =
             joined.map_err(|refused: TurnedAway| core.refuse(refused))?;
@@ -64,12 +64,18 @@ impl PlaceInLine {
             self.unconfirmed = None;
             self.has_left = update(&self.core, |state, now| match answer {
                 Ok(_) => {
-                    let goes = (state.queue(now)).confirm(self.ticket, &self.waiter, &mut receipt);
+                    let goes =
+                        (state.dispatcher(now)).confirm(self.ticket, &self.waiter, &mut receipt);
                     state.admitted += u64::from(goes);
                     goes
                 }
                 Err(refusal) => {
-                    (state.queue(now)).store_refused(self.ticket, &self.waiter, &receipt, refusal);
+                    (state.dispatcher(now)).store_refused(
+                        self.ticket,
+                        &self.waiter,
+                        &receipt,
+                        refusal,
+                    );
                     false
                 }
             });
@@ -88,7 +94,7 @@ impl PlaceInLine {
         let mut timer = pin!(Within::new(Some(self.expiry), std::future::pending::<()>()));
         poll_fn(|cx| {
             let decision = update(&self.core, |state, now| {
-                (state.queue(now)).poll(ticket, waiter, cx.waker())
+                (state.dispatcher(now)).poll(ticket, waiter, cx.waker())
             });
             if decision.is_pending() && timer.as_mut().poll(cx).is_ready() {
                 cx.waker().wake_by_ref();
@@ -137,8 +143,8 @@ impl Drop for PlaceInLine {
     fn drop(&mut self) {
         if !self.has_left {
             update(&self.core, |state, now| match &self.unconfirmed {
-                Some(receipt) => state.queue(now).give_back(self.ticket, receipt),
-                None => state.queue(now).leave(self.ticket, &self.waiter),
+                Some(receipt) => state.dispatcher(now).give_back(self.ticket, receipt),
+                None => state.dispatcher(now).leave(self.ticket, &self.waiter),
             });
         }
     }

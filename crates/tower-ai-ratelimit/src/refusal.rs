@@ -10,14 +10,11 @@ const SOON: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum TurnedAway {
-    NeverFits {
-        tokens: u64,
-        capacity: u64,
-    },
-    /// These two hold the time until there may be room, or zero if that is not known.
+    NeverFits { tokens: u64, capacity: u64 },
+    // These two hold the time until there may be room, or zero if that is not known.
     QuotaSpent(Duration),
     QueueFull(Duration),
-    /// These three hold how long the caller waited.
+    // These three hold how long the caller waited.
     NoPlace(Duration),
     Overloaded(Duration),
     SlowStore(Duration),

@@ -13,7 +13,7 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use tower_ai_core::Error;
 use tower_ai_core::kit::{Local, Meter, Metric, Tally, lock};
 
-use crate::line::{Dispatcher, Line, Recall, WaitRules, WaiterId};
+use crate::line::{Dispatcher, Line, NextLook, WaitRules, WaiterId};
 use crate::machine::{BranchId, QuotaMachine, SCOUT_EVERY, TRUNK};
 use crate::refusal::TurnedAway;
 use crate::store::Store;
@@ -28,7 +28,7 @@ pub(crate) struct Core {
     pub(crate) name: Arc<str>,
     pub(crate) store: Option<Arc<dyn Store>>,
     pub(crate) ignores_hints: AtomicBool,
-    /// Their count is in the state, whose lock each admission holds anyway.
+    /// Only the metric. The count of admissions is in the state, whose lock each one holds anyway.
     pub(crate) admitted: Meter,
     /// Made at the first rejection, which most limiters in a table of keys never have.
     rejected: OnceLock<Box<Tally>>,
@@ -42,7 +42,7 @@ pub(crate) struct LimiterState {
     pub(crate) admitted: u64,
     /// Made when the first caller has to wait.
     pub(crate) line: Option<Box<Line>>,
-    /// Whether the line has no say in who goes.
+    /// Whether a call may skip the line: nobody waits, and there is no flood to pace.
     pub(crate) is_clear: bool,
     /// Whether its settings are no longer those that it was built with.
     pub(crate) is_changed: bool,
@@ -73,7 +73,7 @@ impl LimiterState {
         }
     }
 
-    pub(crate) fn queue(&mut self, now: Instant) -> Dispatcher<'_> {
+    pub(crate) fn dispatcher(&mut self, now: Instant) -> Dispatcher<'_> {
         // Whoever asks for the line may join it, so no call may skip it until it is found empty again.
         self.is_clear = false;
         Dispatcher {
@@ -171,14 +171,17 @@ pub(crate) fn update<T>(
 /// Wakers and timers are only touched outside the lock, since either may call back into it.
 fn serve<'a>(core: &'a Local<Core>, mut state: MutexGuard<'a, LimiterState>, mut now: Instant) {
     loop {
-        let mut queue = state.queue(now);
-        let (recall, woken) = (queue.serve(), std::mem::take(&mut queue.line.woken));
-        state.is_clear = queue.line.is_clear();
+        let mut dispatcher = state.dispatcher(now);
+        let (look, woken) = (
+            dispatcher.serve(),
+            std::mem::take(&mut dispatcher.line.woken),
+        );
+        state.is_clear = dispatcher.line.is_clear();
         // An alarm that is early does no harm, and setting one takes time.
-        let will_do = (state.alarm.as_ref().zip(recall.as_ref())).is_some_and(|(alarm, recall)| {
-            alarm.ticket == recall.ticket && now < alarm.at && alarm.at <= recall.at
+        let will_do = (state.alarm.as_ref().zip(look.as_ref())).is_some_and(|(alarm, look)| {
+            alarm.ticket == look.ticket && now < alarm.at && alarm.at <= look.at
         });
-        let new = recall.as_ref().map(|&Recall { at, ticket, .. }| Alarm {
+        let new = look.as_ref().map(|&NextLook { at, ticket, .. }| Alarm {
             at,
             ticket,
             sleep: None,
@@ -187,7 +190,7 @@ fn serve<'a>(core: &'a Local<Core>, mut state: MutexGuard<'a, LimiterState>, mut
         drop(state);
         drop(old);
         woken.into_iter().for_each(Waker::wake);
-        if will_do || recall.is_none_or(|recall| set_alarm(core, recall)) {
+        if will_do || look.is_none_or(|look| set_alarm(core, look)) {
             return;
         }
         state = lock(&core.state);
@@ -195,13 +198,13 @@ fn serve<'a>(core: &'a Local<Core>, mut state: MutexGuard<'a, LimiterState>, mut
     }
 }
 
-/// False if its time has already come.
-fn set_alarm(core: &Local<Core>, recall: Recall) -> bool {
-    let Recall {
+/// Starts the alarm's timer. False if its time has already come, so the line must be served again.
+fn set_alarm(core: &Local<Core>, look: NextLook) -> bool {
+    let NextLook {
         at,
         ticket,
         runtime,
-    } = recall;
+    } = look;
     let Some(runtime) = runtime else {
         return true;
     };

@@ -2,7 +2,8 @@ use std::time::Duration;
 
 /// A snapshot of a limiter.
 ///
-/// Equality leaves out the two totals, so that a limiter that has got everything back equals a new one.
+/// Equality leaves out `longest_wait`, `admitted` and `rejected`, so that a limiter that has got
+/// everything back equals a new one.
 #[derive(Clone, Copy, Debug, Eq)]
 #[non_exhaustive]
 pub struct Status {
@@ -24,7 +25,8 @@ pub struct Status {
     pub longest_wait: Option<Duration>,
     /// How much longer a pause lasts.
     pub paused_for: Option<Duration>,
-    /// Calls let through since it was built, in all branches.
+    /// Calls let through since it was built, in all branches. One that a busy inner service holds
+    /// until it must queue again counts again.
     pub admitted: u64,
     /// Calls turned away since it was built, in all branches.
     pub rejected: u64,

@@ -1,8 +1,15 @@
 //! Holds the line while callers who were let out of it are yet to be sure of their shares.
 //!
+//! A caller can still lose its share in two ways: a store refuses it, or its task runs so late that
+//! the share has gone to another. For such a *latecomer* the line is held the next time.
+//!
 //! With a store, many callers ask it at once, so that one round trip can serve them all. But when
 //! the fleet's quota is spent, letting the whole line ask would only wake it for nothing. So one
 //! caller asks after a refusal, and the number doubles with each round trip that goes well.
+//!
+//! Say 100 wait, and the store has said that it is spent. When it should have room, one asks. Each
+//! share that is granted lets one more ask at a time, so round trips serve 1, 2, 4 and so on, and all
+//! 100 have gone after seven.
 
 use std::time::Duration;
 
@@ -83,5 +90,59 @@ impl Door {
     pub(super) fn store_is_spent(&mut self, now: Instant, has_room: Instant) {
         self.may_ask = 1;
         self.spent = Some((has_room.min(now + ASK_AGAIN), has_room));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    fn let_all_ask(door: &mut Door, now: Instant) -> u32 {
+        let may_ask = |_: &u32| {
+            let is_open = door.held_until(now).is_none();
+            is_open.then(|| door.let_ask(now)).is_some()
+        };
+        (0..2 * MOST_ASKERS).take_while(may_ask).count() as u32
+    }
+
+    #[test]
+    fn one_asks_after_a_refusal_and_twice_as_many_after_each_good_round_trip() {
+        let (mut door, now) = (Door::default(), Instant::now());
+        door.store_is_spent(now, now);
+        for trip in 0..14 {
+            let askers = let_all_ask(&mut door, now);
+            assert_eq!(askers, MOST_ASKERS.min(1 << trip));
+            (0..askers).for_each(|ticket| door.passed(ticket.into(), true));
+        }
+    }
+
+    #[test]
+    fn askers_whose_tasks_do_not_run_hold_the_line_only_briefly() {
+        let (mut door, now) = (Door::default(), Instant::now());
+        assert_eq!(let_all_ask(&mut door, now), FIRST_ASKERS);
+        assert_eq!(door.held_until(now + ASKING - MS), Some(now + ASKING));
+        assert_eq!(let_all_ask(&mut door, now + ASKING), FIRST_ASKERS);
+    }
+
+    #[test]
+    fn the_line_is_held_for_a_latecomer_until_it_passes_or_its_time_is_up() {
+        let (mut door, now) = (Door::default(), Instant::now());
+        door.hold_for(now, 7);
+        door.passed(8, true);
+        assert_eq!(door.held_until(now), Some(now + LATECOMER));
+        door.passed(7, true);
+        assert_eq!(door.held_until(now), None);
+        door.hold_for(now, 9);
+        assert_eq!(door.held_until(now + LATECOMER), None);
+    }
+
+    #[test]
+    fn a_spent_store_is_asked_again_before_it_said_that_it_would_have_room() {
+        let (mut door, now) = (Door::default(), Instant::now());
+        door.store_is_spent(now, now + 30 * ASK_AGAIN);
+        assert_eq!(door.spent(now), (30 * ASK_AGAIN, ASK_AGAIN));
+        assert_eq!(door.spent(now + ASK_AGAIN), Default::default());
     }
 }

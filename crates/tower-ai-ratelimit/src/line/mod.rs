@@ -26,9 +26,9 @@ use crate::machine::{AdmissionRecord, Ahead, BranchId};
 use crate::refusal::TurnedAway;
 use door::Door;
 use level::Level;
-pub(crate) use serve::{Dispatcher, Recall};
+pub(crate) use serve::{Dispatcher, NextLook};
 
-/// A waiter's number, in the order of arrival.
+/// A waiter's ticket: its number in the order of arrival.
 pub(crate) type WaiterId = u64;
 
 /// Levels sort in the order that they are served.
@@ -79,8 +79,9 @@ pub(crate) struct Line {
     decided: HashMap<WaiterId, Result<AdmissionRecord, TurnedAway>>,
     /// To be woken once the lock is released.
     pub(crate) woken: Vec<Waker>,
-    /// When the front of the line last stopped waiting for a rate, or will.
-    rate_freed: Option<Instant>,
+    /// When the front of the line last stopped waiting for quota, or will: under `None` for a quota
+    /// that all share, and under a branch for its own pause or learned quota.
+    rate_freed: BTreeMap<Option<BranchId>, Instant>,
     door: Door,
 }
 
@@ -98,6 +99,11 @@ impl Line {
     /// Whether a call may skip the line if the limits allow it.
     pub(crate) fn is_clear(&self) -> bool {
         self.queued == 0 && !self.levels.values().any(|level| level.flood.is_flooded())
+    }
+
+    /// Goes back to first in, first out.
+    pub(crate) fn end_floods(&mut self) {
+        self.levels.values_mut().for_each(Level::end_flood);
     }
 
     /// Whether any waiter of this branch comes before a call of this priority.
@@ -123,6 +129,20 @@ impl Line {
                 tokens: sum.tokens + ahead.tokens,
             }
         })
+    }
+
+    /// When `branch` last stopped waiting for quota, or will. A wait for a place in flight is counted
+    /// from then.
+    fn rate_freed(&self, branch: BranchId) -> Option<Instant> {
+        let [shared, own] = [None, Some(branch)].map(|scope| self.rate_freed.get(&scope));
+        shared.max(own).copied()
+    }
+
+    /// Nothing but a place in flight holds `branch` up now, whatever was expected.
+    fn free_rate(&mut self, now: Instant, branch: BranchId) {
+        for scope in [None, Some(branch)] {
+            (self.rate_freed.entry(scope)).and_modify(|freed| *freed = now.min(*freed));
+        }
     }
 
     fn level(&mut self, key: LevelKey) -> &mut Level {

@@ -40,7 +40,7 @@ pub(crate) struct Dispatcher<'a> {
 }
 
 /// When the line should be served again if nothing else happens, and on whose timers.
-pub(crate) struct Recall {
+pub(crate) struct NextLook {
     pub(crate) at: Instant,
     pub(crate) ticket: WaiterId,
     pub(crate) runtime: Option<Handle>,
@@ -64,9 +64,7 @@ impl Dispatcher<'_> {
     ) -> Result<(WaiterId, Waiter), TurnedAway> {
         let (now, waiter) = (self.now, self.newcomer(branch, cost, deadline));
         self.check_fit(&cost)?;
-        if waiter.is_committed {
-            self.line.level(waiter.level()).came(now, cost.tenant);
-        }
+        self.line.level(waiter.level()).came(now, &waiter);
         let ahead = self.line.ahead_of(&waiter);
         let soonest = self.soonest(&waiter, ahead);
         let refused = if after(now, soonest) > waiter.give_up {
@@ -162,7 +160,7 @@ impl Dispatcher<'_> {
         if let Some(listed) = level.get(ticket) {
             // It is running, so a decision made now need not wake it.
             (listed.waker, listed.runtime) = (None, Handle::try_current().ok());
-            level.present(ticket, waiter.cost.tenant);
+            level.mark_polled(ticket, waiter.cost.tenant);
             self.serve();
         }
         if let Some(decision) = self.line.decided.remove(&ticket) {
@@ -263,20 +261,20 @@ impl Dispatcher<'_> {
     }
 
     /// Serves or refuses every waiter who need wait no longer.
-    pub(crate) fn serve(&mut self) -> Option<Recall> {
+    pub(crate) fn serve(&mut self) -> Option<NextLook> {
         while self.line.queued > 0 {
-            if let Err(recall) = self.serve_one() {
-                return recall;
+            if let Err(next_look) = self.serve_one() {
+                return next_look;
             }
         }
         None
     }
 
     /// Fails with the time to try again, once nobody can be served or refused.
-    fn serve_one(&mut self) -> Result<(), Option<Recall>> {
+    fn serve_one(&mut self) -> Result<(), Option<NextLook>> {
         let mut keys: Vec<_> = self.line.levels.keys().copied().collect();
         keys.sort_by_key(|key| (key.0, self.line.levels[key].last_served));
-        let (mut held_up, mut recall) = (Vec::new(), None::<Recall>);
+        let (mut held_up, mut next_look) = (Vec::new(), None::<NextLook>);
         for key in keys {
             let next = self.line.levels[&key]
                 .next()
@@ -285,7 +283,7 @@ impl Dispatcher<'_> {
             else {
                 continue;
             };
-            let (at, blocks_all) = match self.turn(&waiter) {
+            let (at, blocks_all) = match self.decide(&waiter) {
                 Decision::Go => {
                     self.admit(key, ticket);
                     return Ok(());
@@ -297,9 +295,9 @@ impl Dispatcher<'_> {
                 Decision::BranchWaits(until) => (until, false),
                 Decision::AllWait(until) => (until, true),
             };
-            if recall.as_ref().is_none_or(|sooner| at < sooner.at) {
+            if next_look.as_ref().is_none_or(|sooner| at < sooner.at) {
                 let runtime = waiter.runtime;
-                recall = Some(Recall {
+                next_look = Some(NextLook {
                     at,
                     ticket,
                     runtime,
@@ -310,10 +308,10 @@ impl Dispatcher<'_> {
             }
             held_up.push(key.1);
         }
-        Err(recall)
+        Err(next_look)
     }
 
-    fn turn(&mut self, waiter: &Waiter) -> Decision {
+    fn decide(&mut self, waiter: &Waiter) -> Decision {
         let (now, cost) = (self.now, &waiter.cost);
         if let Err(refused) = self.check_fit(cost) {
             return Decision::Refuse(refused);
@@ -337,23 +335,22 @@ impl Dispatcher<'_> {
             }
             self.line.level(waiter.level()).lacks_tokens =
                 self.machine.lacks_tokens(now, waiter.branch, cost);
-            self.line.rate_freed = Some(after(now, wait.max(has_room_in)));
+            let held_branch = (!own.is_zero()).then_some(waiter.branch);
+            (self.line.rate_freed).insert(held_branch, after(now, wait.max(has_room_in)));
             // Nothing announces that another process has ended a pause.
-            let until = after(
-                now,
-                if self.rules.asks_store {
-                    wait.min(ASK_AGAIN)
-                } else {
-                    wait
-                },
-            );
+            let look_again_in = match self.rules.asks_store {
+                true => wait.min(ASK_AGAIN),
+                false => wait,
+            };
+            // If nobody polls this waiter, only the alarm can take it out of the others' way.
+            let until = after(now, look_again_in).min(waiter.give_up);
             return if own.is_zero() {
                 Decision::AllWait(until)
             } else {
                 Decision::BranchWaits(until)
             };
         }
-        self.line.rate_freed = self.line.rate_freed.map(|freed| freed.min(now));
+        self.line.free_rate(now, waiter.branch);
         if !self.machine.has_place() || !self.machine.branch(waiter.branch).has_place() {
             return self.wait_for_place(waiter);
         }
@@ -405,7 +402,7 @@ impl Dispatcher<'_> {
     fn stops_waiting_for_place(&self, waiter: &Waiter) -> Instant {
         let since = self
             .line
-            .rate_freed
+            .rate_freed(waiter.branch)
             .map_or(waiter.joined, |freed| freed.max(waiter.joined));
         let moved = self
             .machine
@@ -463,10 +460,11 @@ impl Dispatcher<'_> {
             .max(self.machine.wait(now, waiter.branch, &waiter.cost))
             .max(self.even_wait(waiter));
         let has_place = self.machine.has_place() && self.machine.branch(waiter.branch).has_place();
-        let front_waits = self
-            .line
-            .rate_freed
-            .map_or(Duration::ZERO, |freed| freed - now);
+        // The wait of the line's front says nothing to a caller who is not behind it.
+        let is_behind = (self.line).has_anyone_before(waiter.branch, waiter.cost.priority)
+            || (wait.is_zero() && self.line.queued > 0);
+        let front_goes = self.line.rate_freed(waiter.branch).filter(|_| is_behind);
+        let front_waits = front_goes.map_or(Duration::ZERO, |freed| freed - now);
         match wait.max(front_waits) {
             _ if wait.is_zero() && !has_place => TurnedAway::NoPlace(waited),
             Duration::ZERO if self.rules.asks_store => TurnedAway::SlowStore(waited),

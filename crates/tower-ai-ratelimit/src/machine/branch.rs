@@ -54,7 +54,7 @@ pub(crate) struct PauseNews {
     pub(crate) paused_for: Option<Duration>,
 }
 
-/// What the service is expected to take from each limit that it states.
+/// What the service is expected to take from each of the limits that its replies state.
 #[inline]
 fn stated(cost: &Cost) -> Totals {
     [1, cost.counted_as, cost.input, cost.output]
@@ -250,7 +250,7 @@ impl Branch {
     }
 
     /// Notes how long a successful call took to answer.
-    pub(crate) fn time(&mut self, now: Instant, receipt: &mut AdmissionRecord) {
+    pub(crate) fn note_latency(&mut self, now: Instant, receipt: &mut AdmissionRecord) {
         let took = now - receipt.at;
         self.latency = took.max(self.latency - self.latency / 16);
         receipt.is_timed = true;
@@ -284,7 +284,7 @@ impl Branch {
         }
         self.pause.end_scout(now, call, was_sent);
         for (quota, amount) in self.learned().zip(stated(&receipt.cost)) {
-            quota.end_call(call);
+            quota.end_call(now, call, was_sent);
             if !was_sent {
                 quota.cancel(call, amount.into());
             }

@@ -217,7 +217,8 @@ impl Concurrency {
         }
     }
 
-    /// Even jobs move in waves, one for each place, and a part of a wave is no fair sample.
+    /// Enough calls to average out the scatter. Near the limit it is at least the limit: jobs of equal
+    /// length then move in waves of that many, and a part of a wave is no fair sample.
     fn cohort_size(&self, in_flight: u64) -> u64 {
         let size = 200.0 * (self.scatter / self.mean).powi(2);
         let wave = if 2 * in_flight > self.limit {
@@ -304,5 +305,253 @@ impl Concurrency {
         if self.cohorts_at_limit >= RETRIAL {
             self.halve(cohort, self.limit, Some(self.limit));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+    const NO_LIMIT: u64 = u64::MAX;
+
+    /// A service that shares its workers among the calls in flight, which end in order.
+    struct Service {
+        found: Concurrency,
+        workers: u32,
+        job: Duration,
+        /// Each job is longer or shorter by up to this share.
+        spread: f64,
+        timeout: Duration,
+        /// One call in so many never ends.
+        hangs_every: u64,
+        running: VecDeque<(u64, Duration)>,
+        calls: u64,
+        random: fastrand::Rng,
+    }
+
+    impl Service {
+        /// It has 20 workers and jobs of 100 ms, and has been seen with no queue.
+        fn new() -> Self {
+            let mut service = Self {
+                found: Concurrency::new(),
+                workers: 20,
+                job: 100 * MS,
+                spread: 0.0,
+                timeout: Duration::MAX,
+                hangs_every: u64::MAX,
+                running: VecDeque::new(),
+                calls: 0,
+                random: fastrand::Rng::with_seed(1),
+            };
+            assert_eq!(service.limits(10, 200), []);
+            service
+        }
+
+        fn limited() -> Self {
+            let mut service = Self::new();
+            service.limits(96, 600);
+            service
+        }
+
+        /// Lets so many `calls` end for a pool of `callers`, and lists the limit's changes.
+        fn limits(&mut self, callers: u64, calls: u32) -> Vec<u64> {
+            let mut limits = vec![self.found.limit()];
+            for _ in 0..calls {
+                while (self.running.len() as u64) < callers.min(self.found.limit()) {
+                    self.begin();
+                }
+                let in_flight = self.running.len() as u64;
+                let (call, took) = self.running.pop_front().unwrap();
+                if !call.is_multiple_of(self.hangs_every) {
+                    let is_answered = took <= self.timeout;
+                    (self.found).ended(call, took.min(self.timeout), is_answered, in_flight);
+                }
+                limits.push(self.found.limit());
+            }
+            limits.dedup();
+            limits.split_off(1)
+        }
+
+        fn begin(&mut self) {
+            let in_flight = self.running.len() as u32 + 1;
+            let size = 1.0 + self.spread * (2.0 * self.random.f64() - 1.0);
+            let took = self.job.mul_f64(size) * in_flight.max(self.workers) / self.workers;
+            self.calls += 1;
+            self.found.began(self.calls, in_flight.into());
+            self.running.push_back((self.calls, took));
+        }
+
+        /// Begins 40 calls and ends some, named by their places. Says whether a trial began.
+        fn starts_trial(endings: impl IntoIterator<Item = (u64, u32, bool)>) -> bool {
+            let mut service = Self::new();
+            let first = service.calls + 1;
+            (0..40).for_each(|_| service.begin());
+            for (place, millis, is_answered) in endings {
+                (service.found).ended(first + place, millis * MS, is_answered, 40);
+            }
+            service.found.limit() != NO_LIMIT
+        }
+    }
+
+    /// Checks how the limits begin. Rounding up may add one.
+    #[track_caller]
+    fn assert_limits(found: &[u64], expected: &[u64]) {
+        let mut pairs = found.iter().zip(expected);
+        let is_close = pairs.all(|(&found, &it)| found == it || found - 1 == it);
+        assert!(is_close && found.len() >= expected.len(), "{found:?}");
+    }
+
+    #[test]
+    fn the_calls_are_halved_while_that_helps_and_the_limit_is_a_little_over_what_is_held() {
+        let limits = Service::new().limits(96, 600);
+        assert_limits(&limits, &[48, 24, 12, 26]);
+        assert!((20..=32).contains(limits.last().unwrap()), "{limits:?}");
+    }
+
+    #[test]
+    fn work_that_has_grown_costs_one_trial_and_leaves_no_limit() {
+        let mut service = Service::new();
+        service.job *= 4;
+        assert_eq!(service.limits(16, 2000), [8, NO_LIMIT]);
+    }
+
+    #[test]
+    fn a_limit_follows_a_service_that_has_grown_by_steps_and_then_by_doubling() {
+        let mut service = Service::limited();
+        service.workers = 1000;
+        let mut limits = vec![service.found.limit()];
+        limits.extend(service.limits(200, 2000));
+        let steps = limits.windows(2).map(|it| it[1] * 10 / it[0]);
+        assert_eq!(Vec::from_iter(steps.skip(1))[..4], [13, 13, 20, 20]);
+        assert!(
+            service.found.limit() < 500,
+            "a limit that is not reached stays"
+        );
+    }
+
+    #[test]
+    fn a_limit_follows_a_service_that_has_shrunk() {
+        let mut service = Service::limited();
+        service.workers = 5;
+        service.limits(96, 200);
+        assert!((6..=8).contains(&service.found.limit()));
+    }
+
+    #[test]
+    fn a_limit_that_holds_calls_back_is_tried_again_now_and_then() {
+        let mut service = Service::limited();
+        let limit = service.found.limit();
+        assert_eq!(service.limits(96, 800), []);
+        assert_limits(&service.limits(96, 1500), &[limit / 2, 26]);
+        assert_eq!(Service::limited().limits(20, 5000), []);
+    }
+
+    #[test]
+    fn work_that_has_shrunk_does_not_hide_a_later_queue() {
+        let mut service = Service::new();
+        service.job /= 10;
+        service.limits(10, 500);
+        assert_limits(&service.limits(96, 600), &[48, 24, 12, 26]);
+    }
+
+    #[test]
+    fn work_that_has_shrunk_is_not_taken_for_a_service_that_has_grown() {
+        let mut service = Service::limited();
+        service.job /= 4;
+        let limits = service.limits(200, 1000);
+        assert!(limits.iter().all(|&limit| limit < 60), "{limits:?}");
+    }
+
+    #[test]
+    fn a_cohort_grows_with_the_scatter_and_is_a_whole_wave_near_the_limit() {
+        let mut found = Service::limited().found;
+        (found.scatter, found.limit) = (0.0, 40);
+        assert_eq!([5, 30].map(|it| found.cohort_size(it)), [COHORT.start, 40]);
+
+        let sizes = [0.1, 0.6].map(|spread| {
+            let mut service = Service::new();
+            service.spread = spread;
+            service.limits(10, 1000);
+            service.found.cohort_size(10)
+        });
+        assert!(
+            sizes[0] == COHORT.start && (20..50).contains(&sizes[1]),
+            "{sizes:?}"
+        );
+    }
+
+    #[test]
+    fn a_queue_that_grows_slowly_is_not_taken_for_the_work() {
+        let mut service = Service::new();
+        let mut limits = (20..60).flat_map(|callers| service.limits(callers, 60));
+        assert!(limits.next().is_some_and(|limit| limit < 20));
+    }
+
+    #[test]
+    fn ten_slow_calls_start_a_trial_unless_one_begun_after_them_was_quick() {
+        let slow = |places: Range<u64>| places.map(|place| (place, 500, true));
+        let quick = |place| [(place, 100, true)];
+        assert!(!Service::starts_trial(slow(0..9)));
+        assert!(Service::starts_trial(slow(0..10)));
+        assert!(!Service::starts_trial(
+            slow(0..9).chain(quick(9)).chain(slow(10..19))
+        ));
+        assert!(!Service::starts_trial(
+            quick(30).into_iter().chain(slow(0..20))
+        ));
+        assert!(Service::starts_trial(
+            slow(1..10).chain(quick(0)).chain(slow(10..11))
+        ));
+    }
+
+    #[test]
+    fn a_call_that_was_not_answered_counts_only_if_it_was_slow() {
+        let failed = |places: Range<u64>, millis| places.map(move |it| (it, millis, false));
+        assert!(!Service::starts_trial(failed(0..30, 150)));
+        let endings = failed(0..9, 170).chain(failed(9..20, 5));
+        assert!(Service::starts_trial(endings.chain(failed(20..21, 170))));
+    }
+
+    #[test]
+    fn the_calls_are_halved_for_as_long_as_most_of_them_time_out() {
+        let mut service = Service::new();
+        (service.workers, service.timeout) = (2, 450 * MS);
+        assert_limits(&service.limits(96, 400), &[48, 24, 12, 6]);
+
+        let mut service = Service::new();
+        (service.job, service.timeout) = (900 * MS, 450 * MS);
+        assert_eq!(service.limits(16, 300), [8, 4, 2, 1]);
+    }
+
+    #[test]
+    fn calls_that_hang_do_not_stop_the_search() {
+        let mut service = Service::new();
+        service.hangs_every = 7;
+        assert_limits(&service.limits(96, 3000), &[48, 24, 12, 26]);
+    }
+
+    #[test]
+    fn jobs_that_vary_get_no_limit_without_a_queue_and_keep_one_near_the_truth_with_it() {
+        for seed in 0..4 {
+            let mut service = Service::new();
+            (service.spread, service.random) = (0.6, fastrand::Rng::with_seed(seed));
+            assert_eq!(service.limits(16, 3000), []);
+            service.limits(200, 1500);
+            let limits = (0..100).map(|_| {
+                service.limits(200, 100);
+                service.found.limit()
+            });
+            let mean = limits.sum::<u64>() / 100;
+            assert!((22..=34).contains(&mean), "{mean} with seed {seed}");
+        }
+    }
+
+    #[test]
+    fn the_latency_is_that_of_the_latest_calls() {
+        let mut service = Service::new();
+        service.job = 130 * MS;
+        service.limits(10, 30);
+        assert!(service.found.latency().abs_diff(130 * MS) < MS);
     }
 }

@@ -69,3 +69,66 @@ impl EvenPace {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+    const MINUTE: Duration = Duration::from_secs(60);
+
+    fn wait(pace: &EvenPace, now: Instant) -> Duration {
+        pace.wait(now, Duration::MAX)
+    }
+
+    /// Checks that the wait is what `seconds` of calls take at a slightly cautious pace.
+    #[track_caller]
+    fn assert_owes(pace: &EvenPace, now: Instant, seconds: u32) {
+        let owed = wait(pace, now) + pace.window / PACE_SLACK;
+        let share = owed.div_duration_f64(seconds * SECOND);
+        assert!((1.001..1.05).contains(&share), "{owed:?}");
+    }
+
+    #[test]
+    fn the_most_that_was_left_is_spread_over_the_window_and_what_was_unused_comes_back() {
+        let now = Instant::now();
+        let mut pace = EvenPace::new(now, 600, MINUTE, 100);
+        assert_owes(&pace, now, 10);
+        pace.read(now, 3, SECOND, 0);
+        pace.spend(now, 200);
+        assert_owes(&pace, now, 30);
+        pace.read(now, 3, SECOND, 100);
+        assert_owes(&pace, now, 20);
+    }
+
+    #[test]
+    fn a_few_calls_may_go_at_once_and_no_more_than_a_window_is_ever_owed() {
+        let now = Instant::now();
+        let mut pace = EvenPace::new(now, 600, 10 * SECOND, 2);
+        assert_eq!(wait(&pace, now), Duration::ZERO);
+        pace.spend(now, u64::MAX);
+        assert!((9 * SECOND..10 * SECOND).contains(&wait(&pace, now)));
+    }
+
+    #[test]
+    fn a_window_longer_than_the_one_asked_about_is_not_paced() {
+        let now = Instant::now();
+        let pace = EvenPace::new(now, 600, MINUTE, 100);
+        assert_eq!(pace.wait(now, MINUTE), wait(&pace, now));
+        assert_eq!(pace.wait(now, MINUTE - SECOND), Duration::ZERO);
+    }
+
+    #[test]
+    fn one_absurd_reset_slows_calls_for_a_minute_at_most() {
+        let now = Instant::now();
+        let mut pace = EvenPace::new(now, 600, SECOND, 0);
+        pace.read(now, 600, 9000 * MINUTE, 0);
+        pace.spend(now, 600);
+        pace.read(now + MEMORY / 2, 600, SECOND, 0);
+        assert_eq!(wait(&pace, now + MEMORY / 2), MEMORY / 2);
+
+        let later = now + MEMORY + SECOND;
+        pace.read(later, 600, SECOND, 0);
+        assert_eq!(pace.window, SECOND);
+    }
+}

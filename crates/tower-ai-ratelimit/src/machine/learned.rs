@@ -101,8 +101,14 @@ impl LearnedQuota {
         returned.map_or(reading.reset, |at| at.min(reading.reset)) - now
     }
 
-    pub(super) fn end_call(&mut self, call: u64) {
-        self.scout.take_if(|scout| *scout == call);
+    /// A call has ended. A scout that was never sent gives its turn to the next caller.
+    pub(super) fn end_call(&mut self, now: Instant, call: u64, was_sent: bool) {
+        if self.scout.take_if(|scout| *scout == call).is_some()
+            && !was_sent
+            && let Some(reading) = &mut self.reading
+        {
+            reading.next_scout = now;
+        }
     }
 
     /// The service does refuse calls, so its figures are believed again.
@@ -191,6 +197,8 @@ impl LearnedQuota {
                 }
             }
             known => {
+                // Calls sent just before this one may be missing from its figure. So our own count
+                // stands if it is lower by no more than they explain.
                 if let Some(known) = known {
                     let unseen = if call.alone { 0 } else { call.just_before };
                     let least = (fresh.remaining - i128::from(unseen)).max(0);

@@ -64,7 +64,7 @@ impl UnitMeters {
                 same_window.or_else(unclaimed).map(|at| old.remove(at).1),
                 &mut meter,
             ) {
-                (Some(QuotaMeter::Window(old)), QuotaMeter::Window(new)) => new.inherit(old),
+                (Some(QuotaMeter::Window(old)), QuotaMeter::Window(new)) => new.inherit(now, old),
                 (Some(mut old), new) => new.charge(now, old.used(now)),
                 (None, _) => {}
             }

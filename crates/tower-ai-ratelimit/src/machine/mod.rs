@@ -42,8 +42,9 @@ pub(crate) struct QuotaMachine {
     is_split: bool,
     /// Requests are all that is limited, so a call's tokens and its end do not matter.
     counts_only_requests: bool,
-    /// The cap on calls in flight, and the one to use when the limits have none.
+    /// The cap on calls in flight.
     places: Option<u64>,
+    /// The cap to use when the limits have none.
     pub(crate) default_places: Option<u64>,
     finds_concurrency: bool,
     trunk: Branch,
@@ -69,7 +70,8 @@ pub(crate) struct AdmissionRecord {
 }
 
 impl AdmissionRecord {
-    /// Whether even a plain success is of interest. That holds for at least one call of each burst.
+    /// Whether even a plain success is of interest. That holds for the first call of each burst, so
+    /// that the limiter knows of recent successes without taking the lock for every one.
     #[inline]
     pub(crate) fn is_watched(&self) -> bool {
         self.tracked || self.starts_burst
@@ -336,9 +338,13 @@ impl QuotaMachine {
         }
     }
 
-    /// Whether a pause has begun since the call was admitted.
+    /// Whether a pause has begun since the call was admitted. Only one set by hand stops a scout.
     pub(crate) fn is_stopped(&mut self, now: Instant, receipt: &AdmissionRecord) -> bool {
-        !receipt.is_scout && self.branch(receipt.branch).is_paused(now)
+        let branch = self.branch(receipt.branch);
+        match receipt.is_scout {
+            true => branch.pause.is_set(now),
+            false => branch.is_paused(now),
+        }
     }
 
     /// Moves a charge to `now`, for a call that was held up after admission. Says if it still fits.

@@ -91,6 +91,11 @@ impl Pause {
         self.0.is_some()
     }
 
+    /// Whether a pause that was set by hand still holds.
+    pub(super) fn is_set(&self, now: Instant) -> bool {
+        self.0.as_ref().is_some_and(|paused| now < paused.set_until)
+    }
+
     /// How much longer the full stop lasts, if no scout ends it.
     pub(crate) fn left(&self, now: Instant) -> Duration {
         (self.0.as_ref()).map_or(Duration::ZERO, |paused| paused.until() - now)
@@ -136,5 +141,69 @@ impl Pause {
         {
             paused.next_scout = now;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+    const HOUR: Duration = Duration::from_secs(3600);
+
+    fn learned(time: Duration) -> (Pause, Instant) {
+        let (mut pause, now) = (Pause::default(), Instant::now());
+        pause.learn(now, time);
+        (pause, now)
+    }
+
+    #[test]
+    fn a_pause_lasts_a_day_at_most() {
+        for start in [Pause::learn, Pause::set] {
+            let (mut pause, now) = (Pause::default(), Instant::now());
+            start(&mut pause, now, Duration::MAX);
+            assert_eq!(pause.left(now), 24 * HOUR);
+        }
+    }
+
+    #[test]
+    fn the_first_calls_after_a_pause_are_spaced_over_two_seconds() {
+        let (mut pause, start) = learned(SECOND);
+        let mut now = start;
+        let is_spaced = |&call: &u64| {
+            now += pause.wait(now);
+            assert!(!pause.admit(now, call));
+            pause.is_active()
+        };
+        let calls = (0..1000).take_while(is_spaced).count();
+        let release = (now - start - SECOND).as_secs_f64();
+        assert!(calls < 100 && (1.9..=2.0).contains(&release), "{release}");
+    }
+
+    #[test]
+    fn callers_who_come_long_after_a_pause_are_not_spaced() {
+        let (mut pause, start) = learned(SECOND);
+        pause.admit(start + SECOND + RELEASE, 1);
+        assert!(!pause.is_active());
+    }
+
+    #[test]
+    fn a_store_can_bring_the_next_scout_forward_but_not_put_it_off_past_a_minute() {
+        let (mut pause, now) = learned(HOUR);
+        for (turn, wait) in [(SECOND, SECOND), (HOUR, SCOUT_EVERY)] {
+            pause.scout_in(now, turn);
+            assert_eq!((pause.wait(now), pause.stated_wait(now)), (wait, HOUR));
+        }
+    }
+
+    #[test]
+    fn only_the_scout_itself_can_give_its_turn_to_the_next_caller() {
+        let (mut pause, start) = learned(HOUR);
+        let now = start + SCOUT_EVERY;
+        assert!(pause.admit(now, 7));
+        pause.end_scout(now, 6, false);
+        assert_eq!(pause.wait(now), SCOUT_EVERY);
+        pause.end_scout(now, 7, false);
+        assert_eq!(pause.wait(now), Duration::ZERO);
     }
 }

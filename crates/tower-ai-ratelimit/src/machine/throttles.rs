@@ -218,3 +218,222 @@ impl ThrottleRound {
         length >= LONGEST_ROUND || (length >= SHORTEST_ROUND && is_clear)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    struct Traffic {
+        throttles: Throttles,
+        now: Instant,
+        calls: u64,
+    }
+
+    /// What happened until the pace changed.
+    #[derive(Debug)]
+    struct Stretch {
+        throttled: u32,
+        seconds: f64,
+    }
+
+    impl Traffic {
+        fn new() -> Self {
+            let (mut throttles, now) = (Throttles::default(), Instant::now());
+            throttles.succeeded(now);
+            Self {
+                throttles,
+                now,
+                calls: 0,
+            }
+        }
+
+        /// Slowed to 60% of `rate`, since 40% were throttled.
+        fn on_trial(rate: f64) -> Self {
+            let mut traffic = Self::new();
+            traffic.offer(rate, 40);
+            traffic.assert_pace(0.6 * rate);
+            traffic
+        }
+
+        /// Back at that pace, since twice as much was throttled.
+        fn steady(rate: f64) -> Self {
+            let mut traffic = Self::on_trial(rate);
+            traffic.offer(2.0 * rate, 0);
+            traffic.offer(2.0 * rate, 50);
+            traffic
+        }
+
+        /// The calls allowed in a second.
+        fn pace(&self) -> Option<f64> {
+            let pace = self.throttles.spell.as_ref()?.pace.as_ref()?;
+            Some(1.0 / pace.gap.as_secs_f64())
+        }
+
+        #[track_caller]
+        fn assert_pace(&self, expected: f64) {
+            let pace = self.pace().unwrap();
+            assert!((pace / expected - 1.0).abs() < 0.03, "{pace} {expected}");
+        }
+
+        fn send(&mut self) {
+            self.calls += 1;
+            self.throttles.admit(self.now, self.calls);
+        }
+
+        fn throttle(&mut self, call: u64) -> bool {
+            self.throttles.throttled(self.now, call, self.calls + 1)
+        }
+
+        /// Offers `rate` calls a second, of which `percent` are throttled, until the pace changes.
+        fn offer(&mut self, rate: f64, percent: u32) -> Stretch {
+            let (pace, start, mut throttled) = (self.pace(), self.now, 0);
+            let gap = Duration::from_secs_f64(1.0 / rate);
+            for call in 1..10_000 {
+                self.now += gap.max(self.throttles.wait(self.now));
+                self.send();
+                if self.pace() == pace && call * percent % 100 < percent {
+                    throttled += 1;
+                    self.throttle(self.calls);
+                } else {
+                    self.throttles.succeeded(self.now);
+                }
+                if self.pace() != pace {
+                    break;
+                }
+            }
+            let seconds = (self.now - start).as_secs_f64();
+            Stretch { throttled, seconds }
+        }
+    }
+
+    #[test]
+    fn a_pace_that_helps_is_doubled_at_the_first_chance_and_goes_back_if_that_is_throttled() {
+        let mut traffic = Traffic::on_trial(100.0);
+        assert_eq!(traffic.offer(200.0, 0).seconds.round(), 2.0);
+        traffic.assert_pace(120.0);
+        assert_eq!(traffic.offer(200.0, 50).throttled, 10);
+        traffic.assert_pace(60.0);
+    }
+
+    #[test]
+    fn a_doubled_pace_that_is_seldom_throttled_is_doubled_again() {
+        let mut traffic = Traffic::on_trial(100.0);
+        traffic.offer(400.0, 10);
+        traffic.offer(400.0, 22);
+        traffic.assert_pace(240.0);
+    }
+
+    #[test]
+    fn a_pace_that_is_no_help_is_dropped_soon_and_each_failed_trial_puts_the_next_further_off() {
+        let mut traffic = Traffic::on_trial(100.0);
+        let rests = [(); 3].map(|()| {
+            let trial = traffic.offer(100.0, 40);
+            assert!(traffic.pace().is_none() && (8..=9).contains(&trial.throttled));
+            traffic.offer(100.0, 40).seconds.round()
+        });
+        assert_eq!(rests, [6.0, 10.0, 18.0]);
+    }
+
+    #[test]
+    fn the_flow_is_slowed_from_a_quarter_throttled_by_eight_times_at_most_and_to_one_a_second() {
+        let mut traffic = Traffic::new();
+        traffic.offer(100.0, 20);
+        assert_eq!(traffic.pace(), None);
+        for (rate, percent, pace) in [(100.0, 30, 70.0), (100.0, 95, 12.5), (2.0, 80, 1.0)] {
+            let mut traffic = Traffic::new();
+            traffic.offer(rate, percent);
+            traffic.assert_pace(pace);
+        }
+    }
+
+    #[test]
+    fn a_round_takes_forty_calls_but_two_seconds_at_least_and_a_minute_at_most() {
+        for (rate, seconds) in [(1000.0, 2.0), (4.0, 10.0), (0.5, 60.0)] {
+            let found = Traffic::new().offer(rate, 50).seconds;
+            assert!((seconds..=seconds + 3.0 / rate).contains(&found), "{found}");
+        }
+    }
+
+    #[test]
+    fn a_paced_round_ends_early_only_if_the_throttles_that_were_due_are_missing() {
+        // Three calls go each second, so four throttles are due after ten of them.
+        for (percent, seconds) in [(0, 3.0..4.5), (10, 12.5..14.5)] {
+            let mut traffic = Traffic::on_trial(5.0);
+            if percent > 0 {
+                traffic.throttle(traffic.calls);
+            }
+            let found = traffic.offer(5.0, percent).seconds;
+            assert!(seconds.contains(&found), "{found}");
+        }
+    }
+
+    #[test]
+    fn a_steady_pace_creeps_up_while_nothing_is_throttled_and_else_falls_to_what_is_accepted() {
+        for (percent, pace) in [(0, 63.2), (10, 54.0)] {
+            let mut traffic = Traffic::steady(100.0);
+            traffic.offer(200.0, percent);
+            traffic.assert_pace(pace);
+        }
+    }
+
+    #[test]
+    fn a_steady_pace_is_doubled_again_after_so_many_calls_or_so_long() {
+        for (rate, seconds) in [(100.0, 3.0..5.0), (5.0, 20.0..24.0)] {
+            let mut traffic = Traffic::steady(rate);
+            let start = traffic.now;
+            let is_doubled = |_| {
+                let before = traffic.pace();
+                traffic.offer(2.0 * rate, 0);
+                traffic.pace() > before.map(|pace| 1.9 * pace)
+            };
+            assert!((0..10).any(is_doubled));
+            let found = (traffic.now - start).as_secs_f64();
+            assert!(seconds.contains(&found), "{found}");
+        }
+    }
+
+    #[test]
+    fn a_pace_is_dropped_when_callers_use_under_half_of_it() {
+        for (rate, is_kept) in [(35.0, true), (25.0, false)] {
+            let mut traffic = Traffic::on_trial(100.0);
+            traffic.offer(rate, 0);
+            assert_eq!(traffic.pace().is_some(), is_kept);
+            assert_eq!(traffic.throttles.is_active(), is_kept);
+        }
+    }
+
+    #[test]
+    fn calls_that_are_late_may_catch_up_a_little() {
+        let mut traffic = Traffic::on_trial(1000.0);
+        traffic.now += 500 * MS;
+        let goes = |_: &u32| {
+            let may_go = traffic.throttles.wait(traffic.now).is_zero();
+            may_go.then(|| traffic.send()).is_some()
+        };
+        let calls = (0..1000).take_while(goes).count();
+        assert!((29..=32).contains(&calls), "{calls}");
+    }
+
+    #[test]
+    fn throttles_of_calls_sent_before_a_pace_say_nothing_about_it() {
+        let mut traffic = Traffic::on_trial(100.0);
+        (1..traffic.calls).for_each(|call| _ = traffic.throttle(call));
+        traffic.assert_pace(60.0);
+    }
+
+    #[test]
+    fn the_service_seems_shut_after_forty_throttles_in_a_row_or_ten_seconds_without_a_success() {
+        let mut traffic = Traffic::new();
+        (0..100).for_each(|_| traffic.send());
+        let mut calls = (1..40).chain(41..70).chain([3, 69]).chain(70..100);
+        assert_eq!(calls.find(|&call| traffic.throttle(call)), Some(80));
+
+        let mut traffic = Traffic::new();
+        traffic.now += RECENT;
+        assert!(!traffic.throttle(1));
+        traffic.now += MS;
+        assert!(traffic.throttle(2));
+    }
+}

@@ -50,9 +50,14 @@ impl StrictWindow {
         }
     }
 
-    pub(super) fn inherit(&mut self, old: Self) {
+    /// Takes over the charges of the window that this one replaces.
+    pub(super) fn inherit(&mut self, now: Instant, old: Self) {
         self.used = old.used;
         self.log.extend(old.log);
+        // A day's entry stays open for 7 minutes, and would hold a second's charges for as long.
+        if let Some(entry) = self.log.back_mut() {
+            entry.closes = entry.closes.min(after(now, self.step));
+        }
     }
 
     fn expiry(&self, entry: &WindowEntry) -> Instant {

@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
-use tower_ai_ratelimit::{Deadline, Limiter, Limits, Verdict};
+use tokio_test::{assert_pending, assert_ready, task};
+use tower_ai_ratelimit::{Deadline, Limiter, Limits, Permit, Priority, Verdict};
 
 use crate::{ms, secs};
 
@@ -80,5 +81,81 @@ async fn latencies_that_vary_a_hundredfold_hold_nobody_back() {
             sleep(ms(20)).await;
         }
         assert_eq!(limiter.status().in_flight_limit, None);
+    }
+}
+
+fn begin(limiter: &Limiter, calls: usize) -> Vec<Permit> {
+    Vec::from_iter((0..calls).map(|_| limiter.try_acquire(0).unwrap()))
+}
+
+/// Has `limiter` find a limit of four, with calls that take a second and eight still in flight.
+async fn over_its_limit(limiter: &Limiter) -> Vec<Permit> {
+    let quick = begin(limiter, 10);
+    sleep(ms(10)).await;
+    quick.into_iter().for_each(|it| it.record(Verdict::Success));
+    let (slow, running) = (begin(limiter, 10), begin(limiter, 8));
+    sleep(secs(1)).await;
+    slow.into_iter().for_each(|it| it.record(Verdict::Success));
+    assert_eq!(limiter.status().in_flight_limit, Some(4));
+    running
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_limit_that_was_found_is_kept_and_holds_up_no_other_branch() {
+    let (limiter, start) = (adaptive(), Instant::now());
+    let mut running = over_its_limit(&limiter).await;
+    let mut waiter = task::spawn(limiter.acquire(Priority::High));
+    running.truncate(4);
+    assert_pending!(waiter.poll());
+    drop(limiter.branch().acquire(0).await.unwrap());
+    assert_eq!(start.elapsed(), ms(1010));
+    running.pop();
+    assert_ready!(waiter.poll())
+        .unwrap()
+        .record(Verdict::Success);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_line_too_long_for_the_limit_that_was_found_is_a_flood_before_anyone_has_left() {
+    // Eight calls end each second, so the last of 400 would wait for 50 s.
+    for (max_wait, is_flood) in [(10, true), (60, false)] {
+        let builder = Limiter::builder("service", Limits::new()).max_wait(secs(max_wait));
+        let limiter = builder.adaptive_concurrency(true).build().unwrap();
+        let mut running = over_its_limit(&limiter).await;
+        let mut waiters = Vec::new();
+        for _ in 0..400 {
+            let mut waiter = task::spawn(limiter.acquire(0));
+            assert_pending!(waiter.poll());
+            waiters.push(waiter);
+            sleep(ms(10)).await;
+        }
+        running.truncate(3);
+        assert_eq!(waiters[399].poll().is_ready(), is_flood);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn slow_calls_that_were_abandoned_or_failed_count_and_those_never_sent_do_not() {
+    for (ending, counts) in [
+        (None, true),
+        (Some(Verdict::Transient), true),
+        (Some(Verdict::Rejected), false),
+    ] {
+        let limiter = adaptive();
+        let quick = begin(&limiter, 10);
+        sleep(ms(10)).await;
+        quick.into_iter().for_each(|it| it.record(Verdict::Success));
+        let slow = begin(&limiter, 10);
+        sleep(secs(1)).await;
+        for permit in slow {
+            if let Some(verdict) = ending {
+                permit.record(verdict);
+            }
+        }
+        assert_eq!(
+            limiter.status().in_flight_limit.is_some(),
+            counts,
+            "{ending:?}"
+        );
     }
 }

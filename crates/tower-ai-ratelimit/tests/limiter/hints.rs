@@ -77,6 +77,14 @@ async fn a_scouts_hint_replaces_the_old_one_and_an_unsent_scout_keeps_the_turn_o
 }
 
 #[tokio::test(start_paused = true)]
+async fn an_unsent_scout_of_a_distant_reset_gives_its_turn_to_one_other_call() {
+    let limiter = after_hearing(none_left());
+    advance(secs(60)).await;
+    limiter.try_acquire(0).unwrap().record(Verdict::Rejected);
+    assert_eq!(drain(&limiter, 0), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn neither_an_earlier_call_nor_a_scout_ends_what_it_cannot_speak_for() {
     let limiter = Limiter::from(Limits::new().in_flight(9));
     let earlier = limiter.try_acquire(0).unwrap();

@@ -1,7 +1,7 @@
 use tokio::task::JoinSet;
 use tokio::time::{Instant, advance};
 use tower_ai_core::{Allowance, Allowances, Deadline, Patience, Usage};
-use tower_ai_ratelimit::{Cost, Limiter, Limits, Outcome, Permit, Quota, Verdict};
+use tower_ai_ratelimit::{Cost, Limiter, Limits, Outcome, Permit, Priority, Quota, Verdict};
 
 use crate::{drain, ms, secs, tokens_a_minute, told, used};
 
@@ -260,4 +260,14 @@ async fn shares_come_back_in_the_order_of_their_resets() {
         send(&limiter).record(requests_left(remaining, reset));
     }
     assert_eq!(told(&limiter, 0), ms(20_100));
+}
+
+#[tokio::test(start_paused = true)]
+async fn background_calls_are_spread_over_a_window_that_was_learned() {
+    let (limiter, start) = (unconfigured(), Instant::now());
+    send(&limiter).record(requests_left(599, 60));
+    for _ in 0..300 {
+        drop(limiter.acquire(Priority::Background).await.unwrap());
+    }
+    assert!((secs(28)..secs(32)).contains(&start.elapsed()));
 }

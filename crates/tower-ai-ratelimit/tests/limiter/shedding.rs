@@ -2,11 +2,18 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
-use tower_ai_ratelimit::{Cost, Deadline, Error, Limiter, Quota};
+use tokio_test::task;
+use tower::{Layer, ServiceExt, service_fn};
+use tower_ai_ratelimit::{
+    Cost, Deadline, Error, Limiter, LimiterBuilder, Limits, Patience, Permit, Quota,
+    RateLimitLayer, Verdict,
+};
 
 use crate::{ms, secs};
 
@@ -96,7 +103,12 @@ async fn a_pool_of_workers_stops_losing_calls_soon_after_a_flood() {
             workers.spawn(async move {
                 let mut last_loss = Duration::ZERO;
                 while start.elapsed() < secs(400) {
-                    if limiter.acquire(0).await.is_err() {
+                    // The flood's own tenant, since another would be spared.
+                    if limiter
+                        .acquire(Cost::default().tenant(&0_u32))
+                        .await
+                        .is_err()
+                    {
                         last_loss = start.elapsed();
                     }
                     sleep(secs(1)).await;
@@ -110,5 +122,104 @@ async fn a_pool_of_workers_stops_losing_calls_soon_after_a_flood() {
             (secs(60)..secs(160)).contains(&last_loss),
             "{quota:?} {last_loss:?}"
         );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_who_was_spared_by_a_flood_is_not_refused_when_the_flood_leaves() {
+    let (limiter, mut batch) = (shedding(SHAPES[1]), JoinSet::new());
+    for _ in 0..250 {
+        batch.spawn(wait(limiter.clone(), Cost::default().tenant("batch")));
+    }
+    let waits = flood(&limiter, ms(70), secs(60), 1).await;
+    let fresh = waits.iter().filter(|&&wait| wait < secs(1)).count();
+    assert!(fresh > 50, "it was a flood");
+    assert_eq!(batch.join_all().await.into_iter().flatten().count(), 250);
+}
+
+/// A limiter whose one place is taken, and which has turned callers away for four seconds.
+async fn after_turning_away(
+    builder: LimiterBuilder,
+    deadline: impl Fn() -> Deadline,
+    pause: Duration,
+) -> (Limiter, Permit) {
+    let limiter = builder.default_in_flight(1).build().unwrap();
+    let holder = limiter.try_acquire(0).unwrap();
+    limiter.pause(pause);
+    for _ in 0..20 {
+        deadline().scope(limiter.acquire(0)).await.unwrap_err();
+        sleep(ms(200)).await;
+    }
+    (limiter, holder)
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_callers_who_were_ready_to_wait_and_were_not_lost_to_a_pause_show_a_flood() {
+    for (sheds, time, patience, pause, is_flood) in [
+        (true, 100, Patience::Full, 0, true),
+        (false, 100, Patience::Full, 0, false),
+        (true, 100, Patience::Brief, 0, false),
+        (true, 0, Patience::Full, 0, false),
+        (true, 100, Patience::Full, 4000, false),
+    ] {
+        let builder = Limiter::builder("api", Limits::new()).shed_overload(sheds);
+        let deadline = || Deadline::after(ms(time)).with_patience(patience);
+        let (limiter, holder) = after_turning_away(builder, deadline, ms(pause)).await;
+        let [mut older, mut newer] = [(); 2].map(|()| task::spawn(limiter.acquire(0)));
+        assert!(older.poll().is_pending() && newer.poll().is_pending());
+        holder.record(Verdict::Success);
+        let case = format!("{sheds} {time} {patience:?} {pause}");
+        assert_eq!(newer.poll().is_ready(), is_flood, "{case}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_flood_is_spread_over_a_minutes_window_but_not_over_a_days() {
+    for (quota, is_spread) in [(WINDOW, true), (Quota::new(300, secs(86_400)), false)] {
+        let builder = Limiter::builder("api", quota).shed_overload(true);
+        let deadline = || Deadline::after(ms(100));
+        let (limiter, holder) = after_turning_away(builder, deadline, ms(0)).await;
+        holder.record(Verdict::Success);
+        let start = Instant::now();
+        for _ in 0..30 {
+            limiter.acquire(0).await.unwrap().record(Verdict::Success);
+        }
+        assert_eq!(start.elapsed() > secs(3), is_spread, "{quota:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_who_leave_just_after_a_stale_queue_sent_their_calls_show_a_flood() {
+    for (sheds, leave, is_flood) in [
+        (true, true, true),
+        (true, false, false),
+        (false, true, false),
+    ] {
+        let limiter = Limiter::builder("api", Quota::per_second(1).burst(1)).shed_overload(sheds);
+        let layer = RateLimitLayer::new(limiter.build().unwrap());
+        let (mut calls, sent) = (JoinSet::new(), Arc::new(Mutex::new(Vec::new())));
+        for number in 0..60 {
+            let (sent, left) = (Arc::clone(&sent), Arc::new(Notify::new()));
+            let leaves = Arc::clone(&left);
+            let service = layer.layer(service_fn(move |()| {
+                sent.lock().unwrap().push(number);
+                if leave {
+                    leaves.notify_one();
+                }
+                async {
+                    sleep(ms(100)).await;
+                    Ok::<_, Error>(())
+                }
+            }));
+            calls.spawn(async move {
+                tokio::select! {
+                    _ = service.oneshot(()) => {}
+                    () = left.notified() => {}
+                }
+            });
+            sleep(ms(500)).await;
+        }
+        let is_in_order = sent.lock().unwrap().windows(2).all(|it| it[1] == it[0] + 1);
+        assert_eq!(!is_in_order, is_flood, "{sheds} {leave}");
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
+use tokio_test::{assert_pending, task};
 use tower_ai_ratelimit::store::{Refusal, Reservation, Reserving, Store};
 use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Rejection, Verdict};
 
@@ -123,4 +124,45 @@ async fn a_share_is_given_back_if_a_pause_came_while_it_was_asked_for() {
     });
     assert_eq!((permit.is_ok(), start.elapsed()), (true, ms(2150)));
     assert_eq!(store.log(), "1 of 99, cancel, 1 of 99");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_pause_is_scouted_at_the_turn_that_the_store_gives() {
+    let (hour, turn) = (Refusal::Paused(secs(3600)), Refusal::Paused(secs(20)));
+    let ((limiter, _), start) = (shared(secs(7200), [hour, turn]), Instant::now());
+    drop(limiter.acquire(1).await.unwrap());
+    assert_eq!(start.elapsed(), ms(20_300));
+
+    let ((limiter, _), start) = (
+        shared(secs(7200), [Refusal::Paused(secs(60))]),
+        Instant::now(),
+    );
+    drop(limiter.acquire(1).await.unwrap());
+    assert_eq!(start.elapsed(), ms(60_200));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_too_large_for_what_the_store_has_left_holds_up_no_other() {
+    let (limiter, _) = shared(secs(10), [Refusal::Spent(secs(30))]);
+    limiter.acquire(90).await.unwrap_err();
+    drop(limiter.acquire(1).await.unwrap());
+}
+
+#[tokio::test(start_paused = true)]
+async fn callers_who_cannot_all_ask_the_store_within_a_second_are_told_so() {
+    struct Hung;
+    impl Store for Hung {
+        fn reserve<'a>(&'a self, _: &'a Limits, _: u64) -> Reserving<'a> {
+            Box::pin(std::future::pending())
+        }
+
+        fn pause(&self, _: Duration) {}
+    }
+    let builder = Limiter::builder("api", Quota::per_second(9999)).max_wait(secs(0));
+    let (limiter, start) = (builder.store(Hung).build().unwrap(), Instant::now());
+    let mut ahead = Vec::from_iter((0..400).map(|_| task::spawn(limiter.acquire(0))));
+    ahead.iter_mut().for_each(|it| assert_pending!(it.poll()));
+    let error = limiter.acquire(0).await.unwrap_err();
+    assert_eq!(start.elapsed(), secs(1));
+    assert!(error.to_string().contains("than its store"), "{error}");
 }
