@@ -10,7 +10,7 @@ use tower_ai_core::kit::lock;
 use crate::wire;
 
 /// How many alerts wait for a listener that is stuck. Past that, the oldest are dropped.
-const MAX_WAITING: usize = 1024;
+const MAX_UNDELIVERED: usize = 1024;
 
 /// A limit was passed, or is met again. Each alert fires once and is resolved once.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -79,7 +79,7 @@ pub(crate) struct AlertOutbox(Mutex<Mail>);
 
 #[derive(Default)]
 struct Mail {
-    waiting: VecDeque<Alert>,
+    undelivered: VecDeque<Alert>,
     listeners: Vec<AlertListener>,
     delivering: bool,
 }
@@ -90,9 +90,9 @@ impl AlertOutbox {
     }
 
     pub(crate) fn post(&self, alerts: Vec<Alert>) {
-        let waiting = &mut lock(&self.0).waiting;
-        waiting.extend(alerts);
-        waiting.drain(..waiting.len().saturating_sub(MAX_WAITING));
+        let undelivered = &mut lock(&self.0).undelivered;
+        undelivered.extend(alerts);
+        undelivered.drain(..undelivered.len().saturating_sub(MAX_UNDELIVERED));
     }
 
     pub(crate) fn deliver(&self) {
@@ -100,7 +100,7 @@ impl AlertOutbox {
         if std::mem::replace(&mut mail.delivering, true) {
             return;
         }
-        while let Some(alert) = mail.waiting.pop_front() {
+        while let Some(alert) = mail.undelivered.pop_front() {
             let listeners = mail.listeners.clone();
             drop(mail);
             crate::trace::alert(&alert);

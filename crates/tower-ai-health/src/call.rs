@@ -18,7 +18,8 @@ pub(crate) enum CountedAs {
 }
 
 impl CountedAs {
-    /// A refusal by our own layers is no provider's error, but `overall` a caller went unserved.
+    /// A refusal by our own layers is no provider's error. For the `overall` monitor it is a failure,
+    /// since a caller went unserved.
     pub(crate) fn of(outcome: Option<&Outcome>, overall: bool) -> Self {
         let Some(outcome) = outcome else {
             return Self::Abandoned;
@@ -38,10 +39,12 @@ impl CountedAs {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Got {
     Answer,
+    /// A cached or static answer.
     StandIn,
     Failure,
     Refusal,
     Invalid,
+    /// It was dropped, or ran out its caller's deadline, before any content.
     Nothing,
 }
 
@@ -58,7 +61,7 @@ impl Got {
 
 pub(crate) struct EndedCall {
     pub(crate) began: Instant,
-    pub(crate) tally: CountedAs,
+    pub(crate) counted_as: CountedAs,
     /// `None` if the caller gave up.
     pub(crate) verdict: Option<Verdict>,
     pub(crate) elapsed: Duration,
@@ -71,14 +74,14 @@ pub(crate) struct EndedCall {
     /// The verdict of the failure that a cached or static answer stood in for.
     pub(crate) failure_verdict: Option<Verdict>,
     pub(crate) message: Option<String>,
-    /// The message is of a failure that the service itself gave.
+    /// The message is of a call that was sent and failed, not of a refusal by one of our layers.
     pub(crate) has_own_words: bool,
 }
 
 impl EndedCall {
     /// `None` for a call that says nothing of the service: it was never sent, or another was quicker.
     pub(crate) fn got(&self) -> Option<Got> {
-        Some(match (self.tally, self.verdict) {
+        Some(match (self.counted_as, self.verdict) {
             (CountedAs::Succeeded, _) if self.degraded => Got::StandIn,
             (CountedAs::Succeeded, _) => Got::Answer,
             (CountedAs::Failed, Some(Verdict::Rejected)) => Got::Refusal,
@@ -93,12 +96,16 @@ impl EndedCall {
     }
 
     pub(crate) fn is_live_success(&self) -> bool {
-        self.tally == CountedAs::Succeeded && !self.degraded
+        self.counted_as == CountedAs::Succeeded && !self.degraded
+    }
+
+    pub(crate) fn is_degraded_success(&self) -> bool {
+        self.counted_as == CountedAs::Succeeded && self.degraded
     }
 
     /// Only live successes and timeouts are timed: quick failures would make an outage look fast.
     pub(crate) fn latency(&self) -> Option<Duration> {
-        let timed = match self.tally {
+        let timed = match self.counted_as {
             CountedAs::Succeeded => !self.degraded,
             CountedAs::Failed => self.timed_out,
             _ => false,
@@ -119,7 +126,7 @@ pub(crate) fn excerpt(message: String) -> String {
     }
 }
 
-/// One NaN would spoil the total for good.
+/// Drops a cost that is negative, infinite or NaN, which would spoil the total for good.
 pub(crate) fn with_real_cost(mut usage: Usage) -> Usage {
     usage.cost = usage
         .cost

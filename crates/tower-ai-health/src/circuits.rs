@@ -9,7 +9,7 @@ use tower_ai_breaker::State;
 pub(crate) struct WatchedCircuit {
     id: u64,
     pub(crate) name: String,
-    pub(crate) state: State,
+    state: State,
     /// When it last stopped being closed.
     pub(crate) opened: Instant,
     pub(crate) opened_on_silence: bool,

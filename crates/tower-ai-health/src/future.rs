@@ -32,7 +32,7 @@ impl RunningCall {
             span,
             call: EndedCall {
                 began,
-                tally: CountedAs::Abandoned,
+                counted_as: CountedAs::Abandoned,
                 verdict: None,
                 elapsed: Duration::ZERO,
                 first_token: None,
@@ -48,7 +48,7 @@ impl RunningCall {
     }
 
     fn settle(&mut self, outcome: Option<&Outcome>) {
-        self.call.tally = CountedAs::of(outcome, self.monitor.is_overall());
+        self.call.counted_as = CountedAs::of(outcome, self.monitor.is_overall());
         self.call.verdict = outcome.map(Outcome::verdict);
         if let Some(usage) = outcome.and_then(Outcome::usage) {
             self.call.usage = Some(with_real_cost(usage));
@@ -58,14 +58,11 @@ impl RunningCall {
     fn explain(&mut self, message: Option<String>, outcome: &Outcome) {
         let call = &mut self.call;
         call.message = message.map(excerpt);
-        call.has_own_words = call.tally == CountedAs::Failed && outcome.was_sent() && !call.lost;
+        call.has_own_words =
+            call.counted_as == CountedAs::Failed && outcome.was_sent() && !call.lost;
     }
 
-    fn answered<Req, Res>(
-        mut self,
-        judged: &mut Judged<Res>,
-        classifier: &impl Classify<Req, Res>,
-    ) {
+    fn finish<Req, Res>(mut self, judged: &mut Judged<Res>, classifier: &impl Classify<Req, Res>) {
         self.settle(Some(&judged.outcome));
         match &mut judged.result {
             Ok(response) if judged.outcome.is_success() => {
@@ -92,6 +89,7 @@ impl RunningCall {
         }
     }
 
+    /// Takes as the cause the last attempt that was sent, or else the last that was rejected.
     fn stood_in_for(&mut self, attempts: &[Attempt]) {
         self.call.degraded = true;
         let was_sent = |attempt: &Attempt| attempt.verdict != Verdict::Rejected;
@@ -167,7 +165,7 @@ where
         };
         let mut judged = Judged::new(this.classifier, result);
         if let Some(running) = this.running.take() {
-            running.answered(&mut judged, this.classifier);
+            running.finish(&mut judged, this.classifier);
         }
         Poll::Ready(judged.result)
     }

@@ -4,7 +4,7 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use crate::words::{between, span};
+use crate::words::{between, rough_length};
 use crate::{AlertKind, Condition, Summary, Trouble};
 
 /// More names than this would push the incidents off a phone's screen.
@@ -14,7 +14,7 @@ const MAX_NAMED: usize = 3;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Headline {
-    /// The overall condition, but `Degraded` in place of `Up` while a provider is in trouble.
+    /// The overall condition, but at least `Degraded` while a provider is in trouble.
     pub condition: Condition,
     /// Such as "Calls are succeeding; openai is down". It is for people, and its words may change.
     pub text: String,
@@ -55,7 +55,7 @@ fn callers(overall: &Summary, at: SystemTime) -> String {
         }
         _ if now.answered > 0 => "Calls are succeeding".into(),
         _ if now.waiting + now.streaming > 0 => "Calls are under way".into(),
-        (_, Some(last)) => format!("No calls for {}", span(between(last, at).as_secs())),
+        (_, Some(last)) => format!("No calls for {}", rough_length(between(last, at).as_secs())),
         (_, None) => "No data yet".into(),
     }
 }

@@ -38,8 +38,8 @@ impl Health {
 
     /// Forgets a provider that is gone, with its incidents, and resolves its alerts.
     ///
-    /// Its old monitor may still be fed, and is no longer shown. [`provider`](Self::provider) starts
-    /// the name afresh.
+    /// What it has consumed so far stays in the overall tokens and cost. Its old monitor may still be
+    /// fed, and is no longer shown. [`provider`](Self::provider) starts the name afresh.
     pub fn remove(&self, provider: &str) {
         self.0.remove(provider);
     }
@@ -48,7 +48,7 @@ impl Health {
     ///
     /// The first 100 models and 100 tenants have a row and a metric label each. Later ones share one.
     pub fn record_spend(&self, model: &str, tenant: Option<&str>, usage: Usage) {
-        self.0.record_spend(model, tenant, usage, usage.is_estimate);
+        self.0.record_spend(model, tenant, usage);
     }
 
     /// The monitor for what callers see, whose layer goes around retries and fail-over.

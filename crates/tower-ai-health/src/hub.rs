@@ -11,11 +11,11 @@ use tower_ai_core::kit::lock;
 use crate::alert::AlertOutbox;
 use crate::builder::HealthSettings;
 use crate::epoch::Epoch;
-use crate::spend::SpendBook;
+use crate::spend::{Consumed, SpendBook};
 use crate::subject::Subject;
 use crate::timeline::Timeline;
 use crate::waiting::Census;
-use crate::{Condition, Headline, Incident, Status, Summary, meters};
+use crate::{Condition, Headline, Incident, Status, meters};
 
 const MAX_PROVIDERS: usize = 256;
 const MAX_CLOSED_INCIDENTS: usize = 50;
@@ -27,6 +27,8 @@ pub(crate) struct Hub {
     pub(crate) outbox: AlertOutbox,
     pub(crate) overall: Arc<Subject>,
     providers: Mutex<Vec<Arc<Subject>>>,
+    /// What removed providers had consumed, so that the overall totals never go down.
+    removed: Mutex<Consumed>,
     models: Mutex<SpendBook>,
     tenants: Mutex<SpendBook>,
     /// The second from which a call should sweep.
@@ -42,6 +44,7 @@ impl Hub {
             epoch,
             outbox: AlertOutbox::default(),
             providers: Mutex::default(),
+            removed: Mutex::default(),
             models: Mutex::new(SpendBook::new("model")),
             tenants: Mutex::new(SpendBook::new("tenant")),
             next_sweep: AtomicU64::new(0),
@@ -74,29 +77,26 @@ impl Hub {
             return;
         };
         let subject = providers.remove(at);
+        // Under the list's lock, so that a snapshot finds the provider in just one of the two places.
+        *lock(&self.removed) += subject.consumed();
         drop(providers);
-        // Its gauges outlive it, so they are left saying that it is out of service.
+        // A recorder keeps a gauge for good, so these are left saying that it is out of service.
         let now = Instant::now();
         subject.set_maintenance(now, true, &self.outbox);
         let around = subject.look_around(
             now,
             Census::default(),
-            self.overall.callers(now),
+            self.overall.overall_view(now),
             &self.outbox,
         );
         subject.review(now, &around, &self.outbox);
+        subject.stop_watching(now, &self.outbox);
     }
 
-    pub(crate) fn record_spend(
-        &self,
-        model: &str,
-        tenant: Option<&str>,
-        usage: Usage,
-        is_estimate: bool,
-    ) {
+    pub(crate) fn record_spend(&self, model: &str, tenant: Option<&str>, usage: Usage) {
         for (book, name) in [(&self.models, Some(model)), (&self.tenants, tenant)] {
             if let Some(name) = name {
-                let export = lock(book).add(name, usage, is_estimate);
+                let export = lock(book).add(name, usage);
                 export();
             }
         }
@@ -114,7 +114,7 @@ impl Hub {
     pub(crate) fn sweep(&self, now: Instant) {
         meters::describe();
         let providers = lock(&self.providers).clone();
-        let (second, callers) = (self.epoch.second(now), self.overall.callers(now));
+        let (second, callers) = (self.epoch.second(now), self.overall.overall_view(now));
         let (mut censuses, mut in_service) = (Vec::new(), Vec::new());
         for subject in providers {
             let around =
@@ -132,6 +132,10 @@ impl Hub {
         };
         let mut around = self.overall.look_around(now, census, callers, &self.outbox);
         around.has_incidents = has_layer;
+        if has_layer {
+            // The overall layer has already counted the calls that a circuit inside it turned away.
+            around.rejected = 0;
+        }
         around.has_nobody_to_ask =
             !in_service.is_empty() && in_service.iter().all(|it| it.condition == Condition::Down);
         // Providers may share a limiter, so the longest queue stands for all.
@@ -153,7 +157,10 @@ impl Hub {
     pub(crate) fn snapshot<T>(&self, read: impl Fn(&Timeline) -> T) -> (Status, Vec<T>) {
         let now = Instant::now();
         self.sweep(now);
-        let subjects = lock(&self.providers).clone();
+        let (subjects, mut consumed) = {
+            let providers = lock(&self.providers);
+            (providers.clone(), *lock(&self.removed))
+        };
         let mut incidents = Vec::new();
         let mut describe = |it: &Arc<Subject>| it.summary(self.epoch, &mut incidents, &read);
         let (providers, mut readings): (Vec<_>, Vec<_>) =
@@ -162,25 +169,16 @@ impl Hub {
         readings.push(reading);
 
         // Callers do not see what failed attempts consumed, and a cached answer consumed nothing.
-        let tokens = |count: fn(&Summary) -> Option<u64>| {
-            let sum = providers
-                .iter()
-                .filter_map(count)
-                .reduce(u64::saturating_add);
-            sum.or(count(&overall))
-        };
-        (overall.input_tokens, overall.output_tokens) = (
-            tokens(|summary| summary.input_tokens),
-            tokens(|summary| summary.output_tokens),
-        );
-        let costs = providers.iter().filter_map(|summary| summary.cost);
-        overall.cost = costs.reduce(|a, b| a + b).or(overall.cost);
-        let lost_costs = providers.iter().filter_map(|summary| summary.lost_cost);
-        overall.lost_cost = lost_costs.reduce(|a, b| a + b);
-        overall.calls.lost = providers.iter().map(|it| it.calls.lost).sum();
-        if providers.iter().any(|it| it.input_tokens.is_some()) {
-            overall.calls.unpriced = providers.iter().map(|it| it.calls.unpriced).sum();
+        for provider in &providers {
+            consumed += Consumed::of(provider);
         }
+        if let Some(usage) = consumed.usage {
+            overall.input_tokens = Some(usage.input_tokens);
+            overall.output_tokens = Some(usage.output_tokens);
+            overall.cost = usage.cost.or(overall.cost);
+            overall.calls.unpriced = consumed.unpriced;
+        }
+        (overall.calls.lost, overall.lost_cost) = (consumed.lost, consumed.lost_cost);
 
         let at = self.epoch.date(now);
         let status = Status {

@@ -1,10 +1,13 @@
 //! Incidents: trouble with a beginning and an end.
 //!
-//! Trouble comes and goes by the second. A circuit that probes early opens twice a second, and now
-//! and then by mistake. So an incident opens only once trouble has lasted three seconds and touched a
-//! call, and is dated back to its start. It closes after 30 calm seconds, and is dated back to the
-//! last trouble. If the next one begins within ten minutes, that needs twice the calm, up to ten
-//! minutes. A provider that fails for 20 s in every 70 thus has two incidents in an hour, not fifty.
+//! Trouble comes and goes by the second, and each incident alerts someone. A circuit that probes
+//! early may open by mistake and close again within a second. So an incident opens only once trouble
+//! has lasted three seconds and touched a call, and is dated back to its start. It closes after 30
+//! calm seconds, and its end is dated back to the last trouble. If the next one begins within ten
+//! minutes, that needs twice the calm, up to ten minutes.
+//!
+//! Take a provider that fails for 20 s in every 70. The 50 calm seconds close its first incident. The
+//! second needs 60, and so stays open: two incidents in an hour, not fifty.
 
 use std::collections::VecDeque;
 use std::time::{Duration, SystemTime};
@@ -99,11 +102,11 @@ pub(crate) struct Standing<'a> {
     /// This monitor's unserved calls and the overall monitor's, since the start.
     pub(crate) misses: u64,
     pub(crate) callers_misses: u64,
-    /// The callers left unserved by the latest spell of trouble.
-    pub(crate) callers_spell: u64,
+    /// The part of `callers_misses` that belongs to the present trouble.
+    pub(crate) callers_recent_misses: u64,
     pub(crate) last_answer: Option<Instant>,
     pub(crate) cause: Option<&'a Failure>,
-    /// Calls have stopped lately, and the next may well show the trouble again.
+    /// Calls have stopped, so the calm proves nothing yet, and an incident stays open.
     pub(crate) is_in_doubt: bool,
 }
 
@@ -125,7 +128,7 @@ pub(crate) struct Incidents {
     closed: VecDeque<Incident>,
     last_end: Option<Instant>,
     calm_needed: Duration,
-    pub(crate) opened: u64,
+    pub(crate) total_opened: u64,
 }
 
 impl Incidents {
@@ -137,19 +140,24 @@ impl Incidents {
             closed: VecDeque::new(),
             last_end: None,
             calm_needed: LEAST_CALM,
-            opened: 0,
+            total_opened: 0,
         }
     }
 
     pub(crate) fn observe(&mut self, seen: Option<&Sighting>, standing: &Standing<'_>) {
+        // An incident may close for want of calls, long before the answer that shows its recovery.
+        let last_answer = standing.last_answer.map(|at| self.epoch.date(at));
+        for incident in &mut self.closed {
+            incident.recovered |= last_answer >= incident.ended;
+        }
         if let (None, Some(seen)) = (&self.open, seen) {
             self.open_if_due(seen, standing);
         }
         let Some(open) = &mut self.open else { return };
         if let Some(seen) = seen {
-            return open.go_on(seen, standing);
+            return open.extend(seen, standing);
         }
-        open.calm_down(self.epoch);
+        open.mark_ended(self.epoch);
         open.incident.recovered = standing.last_answer >= Some(open.last_sign);
         if standing.now - open.last_sign >= self.calm_needed && !standing.is_in_doubt {
             self.close();
@@ -161,6 +169,7 @@ impl Incidents {
         // While nobody is served, the trouble lasts even if no further call shows it.
         let is_total = seen.extent == Extent::Total;
         let until = if is_total { standing.now } else { seen.until };
+        // The misses of an incident that has closed may still be in view, and must not open another.
         let is_new = Some(seen.until) > self.last_end;
         if until - began < LEAST_LENGTH || seen.missed + seen.held == 0 || !is_new {
             return;
@@ -169,7 +178,7 @@ impl Incidents {
             Some(end) if began - end < MOST_CALM => (self.calm_needed * 2).min(MOST_CALM),
             _ => LEAST_CALM,
         };
-        self.opened += 1;
+        self.total_opened += 1;
         self.open = Some(OpenIncident {
             incident: Incident {
                 provider: self.provider.clone(),
@@ -190,13 +199,13 @@ impl Incidents {
             misses_before: standing.misses.saturating_sub(seen.missed),
             callers_misses_before: standing
                 .callers_misses
-                .saturating_sub(standing.callers_spell),
+                .saturating_sub(standing.callers_recent_misses),
         });
     }
 
     pub(crate) fn close(&mut self) {
         if let Some(mut open) = self.open.take() {
-            open.calm_down(self.epoch);
+            open.mark_ended(self.epoch);
             open.incident.open = false;
             self.last_end = Some(open.last_sign);
             self.closed.push_front(open.incident);
@@ -215,7 +224,7 @@ impl Incidents {
 }
 
 impl OpenIncident {
-    fn go_on(&mut self, seen: &Sighting, standing: &Standing<'_>) {
+    fn extend(&mut self, seen: &Sighting, standing: &Standing<'_>) {
         let condition = match seen.extent {
             Extent::Total => Condition::Down,
             _ => Condition::Degraded,
@@ -236,7 +245,7 @@ impl OpenIncident {
         }
     }
 
-    fn calm_down(&mut self, epoch: Epoch) {
+    fn mark_ended(&mut self, epoch: Epoch) {
         let incident = &mut self.incident;
         (incident.trouble, incident.condition) = self.worst;
         incident.ended = Some(epoch.date(self.last_sign));

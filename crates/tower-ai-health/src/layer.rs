@@ -24,7 +24,7 @@ pub struct HealthLayer<C = Plain> {
 impl HealthLayer {
     /// A layer that feeds `monitor`, with any `Err` as a failure.
     pub fn new(monitor: Monitor) -> Self {
-        monitor.mark_fed();
+        monitor.mark_has_layer();
         Self {
             monitor,
             gen_ai: None,

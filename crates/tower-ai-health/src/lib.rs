@@ -1,8 +1,8 @@
 //! Statistics, alerts, metrics and a status page for any tower service, in fixed memory.
 //!
 //! A [`Health`] has a [`Monitor`] for each provider, and a [`HealthLayer`] feeds one. Read the
-//! result as a [`Status`] with its [`Incident`]s, as an HTML [page](Health::page), as [alerts](Health::on_alert), through
-//! the `metrics` facade, or in `tracing` spans and events.
+//! result as a [`Status`] with its [`Incident`]s, as an HTML [page](Health::page), as
+//! [alerts](Health::on_alert), through the `metrics` facade, or in `tracing` spans and events.
 //!
 //! ```
 //! use tower::{ServiceBuilder, ServiceExt};

@@ -182,7 +182,7 @@ impl HealthMeters {
                     count(&self.unpriced, 1);
                 }
             }
-            if call.degraded {
+            if call.is_degraded_success() {
                 count(&self.degraded, 1);
             }
         });
@@ -222,17 +222,28 @@ impl HealthMeters {
         self.set("alert_firing", Some(label), firing.into());
     }
 
-    pub(crate) fn circuit(&self, name: &str, state: State) {
+    /// `None` for a circuit that is no longer watched.
+    pub(crate) fn circuit(&self, name: &str, state: Option<State>) {
         let level = match state {
-            State::Closed => 0.0,
-            State::HalfOpen => 1.0,
-            State::Open => 2.0,
+            Some(State::Closed) => 0.0,
+            Some(State::HalfOpen) => 1.0,
+            Some(State::Open) => 2.0,
+            None => f64::NAN,
         };
         let label = Label::new("circuit", name.to_owned());
         self.set("circuit_state", Some(label), level);
     }
 
     pub(crate) fn quota(&self, quota: &QuotaLeft) {
+        self.set_quota(quota, |value| value);
+    }
+
+    /// For a limiter that is no longer watched. `quota` says which gauges it had.
+    pub(crate) fn forget_quota(&self, quota: &QuotaLeft) {
+        self.set_quota(quota, |_| f64::NAN);
+    }
+
+    fn set_quota(&self, quota: &QuotaLeft, shown: fn(f64) -> f64) {
         for (name, label, value, amount) in [
             ("quota_left", "quota", "requests", quota.requests),
             ("quota_left", "quota", "tokens", quota.tokens),
@@ -240,14 +251,14 @@ impl HealthMeters {
             ("limiter_calls", "state", "queued", Some(quota.queued)),
         ] {
             if let Some(amount) = amount {
-                self.set(name, Some(Label::new(label, value)), amount as f64);
+                self.set(name, Some(Label::new(label, value)), shown(amount as f64));
             }
         }
         for (name, time) in [
             ("queue_wait_seconds", quota.longest_wait),
             ("paused_seconds", quota.paused_for),
         ] {
-            self.set(name, None, time.unwrap_or_default().as_secs_f64());
+            self.set(name, None, shown(time.unwrap_or_default().as_secs_f64()));
         }
     }
 

@@ -17,7 +17,8 @@ use crate::subject::Subject;
 #[derive(Clone)]
 pub struct Monitor(Arc<MonitorInner>);
 
-/// One count for a call to bump, and no cycle: the hub holds subjects, which do not hold the hub.
+/// Each call clones its monitor, and one `Arc` around both costs it one atomic add. The subject
+/// cannot hold the hub itself, since the hub holds the subject and neither would be freed.
 struct MonitorInner {
     hub: Arc<Hub>,
     subject: Arc<Subject>,
@@ -84,7 +85,7 @@ impl Monitor {
         Arc::ptr_eq(&self.0.subject, &self.0.hub.overall)
     }
 
-    pub(crate) fn mark_fed(&self) {
+    pub(crate) fn mark_has_layer(&self) {
         self.0.subject.has_layer.store(true, Relaxed);
     }
 

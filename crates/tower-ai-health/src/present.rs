@@ -4,6 +4,12 @@
 //! fill the rest. So "now" is ten seconds. Where those hold under ten calls it reaches back for more,
 //! up to a minute. Once calls have gone well for three seconds it forgets the trouble before that,
 //! so that a recovery shows as promptly as a failure.
+//!
+//! Take ten calls a second, which all fail in seconds 20 to 27. At the end of second 27, "now" holds
+//! 20 answers and 80 failures. From second 31 it begins at second 28, and holds only answers.
+//!
+//! A *miss* is a call that got no live answer. A *run* is misses in a row, which shows an outage. A
+//! *spell* is seconds that have too many misses among their answers, which dates a partial one.
 
 use std::ops::{AddAssign, Index, IndexMut};
 
@@ -16,6 +22,8 @@ const USUAL_SECONDS: u64 = 10;
 const MOST_SECONDS: u64 = 60;
 const ENOUGH_CALLS: u64 = 10;
 
+/// A recovery needs both: busy traffic has five answers between two errors, and thin traffic has
+/// three seconds.
 const RECOVERY_SECONDS: u64 = 3;
 const RECOVERY_ANSWERS: u64 = 5;
 
@@ -80,7 +88,7 @@ pub(crate) struct Present {
     epoch: Epoch,
     /// A ring of seconds, each with its number, so that stale ones need no clearing.
     seconds: Box<[(u64, ServedCounts)]>,
-    /// The misses that no later call has been answered after, and when the first of them began.
+    /// The run of misses, and when its first call began. An answer to a call begun since then ends it.
     pub(crate) run: ServedCounts,
     pub(crate) run_began: Option<Instant>,
     answers_in_a_row: u64,
@@ -145,7 +153,9 @@ impl Present {
         )
     }
 
-    /// The calls of "now", and how many seconds that covers. Calls that are `waiting` are of now too.
+    /// The calls of "now", and how many seconds that covers.
+    ///
+    /// `waiting` calls count towards having enough, or a hang would reach back for old answers.
     pub(crate) fn window(&self, second: u64, waiting: u64) -> (ServedCounts, u64) {
         let last_miss = self.last_miss.map(|miss| self.epoch.second(miss.at));
         let forgiven = last_miss.filter(|missed| {
@@ -165,7 +175,8 @@ impl Present {
 
     /// The second in which the latest spell of misses began, and how many it has had.
     ///
-    /// Two seconds in which calls went well part it from any stray miss before.
+    /// A second belongs to it if over 5% of its calls missed. Going back, it stops at two seconds in
+    /// a row that had calls and did better, so that an earlier stray miss does not date the trouble.
     pub(crate) fn spell(&self, second: u64) -> Option<(u64, u64)> {
         let busy = self.backwards(second).filter(|(_, it)| it.total() > 0);
         let (mut spell, mut good_seconds) = (None, 0);

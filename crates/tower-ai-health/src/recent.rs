@@ -43,6 +43,8 @@ impl Proportion {
 #[derive(Clone, Default)]
 pub(crate) struct Recent {
     samples: VecDeque<Sample>,
+    /// How many of the oldest samples are left out of the two counts below, which alerts rest on.
+    stale: usize,
     failed: usize,
     slow: Proportion,
 }
@@ -52,9 +54,13 @@ impl Recent {
         if self.samples.len() >= settings.window
             && let Some(oldest) = self.samples.pop_front()
         {
-            self.failed -= usize::from(oldest.failed);
-            self.slow.hits -= usize::from(oldest.slow);
-            self.slow.total -= usize::from(oldest.wait().is_some());
+            if self.stale > 0 {
+                self.stale -= 1;
+            } else {
+                self.failed -= usize::from(oldest.failed);
+                self.slow.hits -= usize::from(oldest.slow);
+                self.slow.total -= usize::from(oldest.wait().is_some());
+            }
         }
         let mut sample = Sample {
             failed: !call.is_live_success(),
@@ -69,46 +75,59 @@ impl Recent {
         self.samples.push_back(sample);
     }
 
+    /// Keeps the calls so far in the figures, but lets no alert rest on them.
+    pub(crate) fn mark_stale(&mut self) {
+        (self.stale, self.failed, self.slow) = (self.samples.len(), 0, Proportion::default());
+    }
+
     pub(crate) fn failed(&self) -> Proportion {
         Proportion {
-            hits: self.failed,
+            hits: self.samples.iter().filter(|sample| sample.failed).count(),
             total: self.samples.len(),
         }
     }
 
-    /// The timed calls that waited longer than `max_p95`.
-    pub(crate) fn slow(&self) -> Proportion {
+    /// The failures among the calls that are not stale.
+    pub(crate) fn fresh_failed(&self) -> Proportion {
+        Proportion {
+            hits: self.failed,
+            total: self.samples.len() - self.stale,
+        }
+    }
+
+    /// Those that waited longer than `max_p95`, among the timed calls that are not stale.
+    pub(crate) fn fresh_slow(&self) -> Proportion {
         self.slow
     }
 
     pub(crate) fn latency(&self) -> Option<Latency> {
-        self.spread(|sample| sample.latency)
+        spread(self.samples.iter().filter_map(|sample| sample.latency))
     }
 
     pub(crate) fn first_token(&self) -> Option<Latency> {
-        self.spread(|sample| sample.first_token)
+        spread(self.samples.iter().filter_map(|sample| sample.first_token))
     }
 
-    pub(crate) fn wait(&self) -> Option<Latency> {
-        self.spread(Sample::wait)
+    pub(crate) fn fresh_wait(&self) -> Option<Latency> {
+        spread(self.samples.range(self.stale..).filter_map(Sample::wait))
     }
 
     /// The p95 wait of the successes alone: a timeout must not make a long wait seem usual.
     pub(crate) fn usual_wait(&self) -> Option<Duration> {
-        let waits = self.spread(|sample| sample.wait().filter(|_| !sample.failed));
-        waits.map(|waits| waits.p95)
+        let successes = self.samples.iter().filter(|sample| !sample.failed);
+        spread(successes.filter_map(Sample::wait)).map(|waits| waits.p95)
     }
+}
 
-    fn spread(&self, time: impl Fn(&Sample) -> Option<Duration>) -> Option<Latency> {
-        let mut times: Vec<_> = self.samples.iter().filter_map(time).collect();
-        times.sort_unstable();
-        let nearest_rank = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
-        let sum: Duration = times.iter().sum();
-        Some(Latency {
-            mean: sum.checked_div(times.len() as u32)?,
-            p50: nearest_rank(50),
-            p95: nearest_rank(95),
-            p99: nearest_rank(99),
-        })
-    }
+fn spread(times: impl Iterator<Item = Duration>) -> Option<Latency> {
+    let mut times: Vec<_> = times.collect();
+    times.sort_unstable();
+    let nearest_rank = |percent: usize| times[(times.len() * percent).div_ceil(100) - 1];
+    let sum: Duration = times.iter().sum();
+    Some(Latency {
+        mean: sum.checked_div(times.len() as u32)?,
+        p50: nearest_rank(50),
+        p95: nearest_rank(95),
+        p99: nearest_rank(99),
+    })
 }

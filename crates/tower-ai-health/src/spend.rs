@@ -4,11 +4,13 @@
 //! first names to come keep a row each, and all later ones share one. The totals stay exact.
 
 use std::collections::HashMap;
+use std::ops::{Add, AddAssign};
 use std::sync::Arc;
 
 use serde::Serialize;
 use tower_ai_core::Usage;
 
+use crate::Summary;
 use crate::call::with_real_cost;
 use crate::hub::OVERFLOW_NAME;
 use crate::meters::SpendMeters;
@@ -22,7 +24,7 @@ const MAX_NAME_BYTES: usize = 128;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Spend {
-    /// The model or the tenant. All after the first 100 share the name `(other)`.
+    /// The model or the tenant. All after the first 100, and any over 128 bytes, are `(other)`.
     pub name: String,
     /// Requests that have ended.
     pub requests: u64,
@@ -52,12 +54,7 @@ impl SpendBook {
     }
 
     /// Returns what exports the request, to be called outside the lock.
-    pub(crate) fn add(
-        &mut self,
-        name: &str,
-        usage: Usage,
-        is_estimate: bool,
-    ) -> impl FnOnce() + use<> {
+    pub(crate) fn add(&mut self, name: &str, usage: Usage) -> impl FnOnce() + use<> {
         let has_room = self.rows.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES;
         let (row, meters) = match self.rows.get_mut(name) {
             Some(known) => known,
@@ -67,8 +64,8 @@ impl SpendBook {
         row.requests += 1;
         row.input_tokens = row.input_tokens.saturating_add(usage.input_tokens);
         row.output_tokens = row.output_tokens.saturating_add(usage.output_tokens);
-        row.cost = row.cost.into_iter().chain(usage.cost).reduce(|a, b| a + b);
-        row.estimated += u64::from(is_estimate);
+        row.cost = sum_known(row.cost, usage.cost);
+        row.estimated += u64::from(usage.is_estimate);
         row.unpriced += u64::from(is_unpriced(&usage));
         let (meters, added) = (Arc::clone(meters), microdollars(row.cost) - before);
         move || meters.request(&usage, added)
@@ -93,6 +90,46 @@ impl SpendBook {
         });
         rows
     }
+}
+
+/// The figures that the overall summary takes as the sum of the providers'.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Consumed {
+    pub(crate) usage: Option<Usage>,
+    pub(crate) unpriced: u64,
+    pub(crate) lost: u64,
+    pub(crate) lost_cost: Option<f64>,
+}
+
+impl Consumed {
+    pub(crate) fn of(summary: &Summary) -> Self {
+        let tokens = summary.input_tokens.zip(summary.output_tokens);
+        let usage = tokens.map(|(input, output)| {
+            let mut usage = Usage::new(input, output);
+            usage.cost = summary.cost;
+            usage
+        });
+        Self {
+            usage,
+            unpriced: summary.calls.unpriced,
+            lost: summary.calls.lost,
+            lost_cost: summary.lost_cost,
+        }
+    }
+}
+
+impl AddAssign for Consumed {
+    fn add_assign(&mut self, other: Self) {
+        self.usage = sum_known(self.usage, other.usage);
+        self.unpriced += other.unpriced;
+        self.lost += other.lost;
+        self.lost_cost = sum_known(self.lost_cost, other.lost_cost);
+    }
+}
+
+/// `None` only if both are.
+fn sum_known<T: Add<Output = T>>(a: Option<T>, b: Option<T>) -> Option<T> {
+    a.into_iter().chain(b).reduce(T::add)
 }
 
 /// Counters are whole numbers, so they follow the rounded total, and tiny costs are not lost.

@@ -1,4 +1,7 @@
-//! A ledger behind a lock, with the handles that it watches. Those are never used under a lock.
+//! What one monitor is about, a provider or the whole: a ledger behind a lock, with the breakers
+//! and the limiter that it watches.
+//!
+//! Those are never used under a lock, since reading a breaker may call our own listener.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -16,7 +19,7 @@ use crate::circuits::CircuitReading;
 use crate::epoch::Epoch;
 use crate::ledger::{Findings, Ledger, OverallView, Surroundings};
 use crate::meters::HealthMeters;
-use crate::spend::microdollars;
+use crate::spend::{Consumed, microdollars};
 use crate::timeline::Timeline;
 use crate::waiting::{Census, Waiting};
 use crate::{AlertKind, Circuit, CircuitChange, Incident, QuotaLeft, Summary};
@@ -75,14 +78,18 @@ impl Subject {
     fn update<T>(&self, outbox: &AlertOutbox, change: impl FnOnce(&mut Ledger) -> T) -> T {
         let mut ledger = lock(&self.ledger);
         let output = change(&mut ledger);
-        if !ledger.raised.is_empty() {
+        if !ledger.unannounced.is_empty() {
             // Posted under the lock, so that no alert is resolved before it has fired.
-            outbox.post(std::mem::take(&mut ledger.raised));
+            outbox.post(std::mem::take(&mut ledger.unannounced));
             drop(ledger);
             self.export_alerts();
             outbox.deliver();
         }
         output
+    }
+
+    pub(crate) fn consumed(&self) -> Consumed {
+        Consumed::of(&lock(&self.ledger).summary())
     }
 
     pub(crate) fn count_overruled(&self) {
@@ -135,9 +142,22 @@ impl Subject {
         lock(&self.watched).limiter = Some(limiter.clone());
     }
 
+    /// Lets go of the breakers and the limiter, and blanks the gauges that nothing will set again.
+    pub(crate) fn stop_watching(&self, now: Instant, outbox: &AlertOutbox) {
+        let Watched { breakers, limiter } = std::mem::take(&mut *lock(&self.watched));
+        for (id, breaker) in breakers {
+            self.update(outbox, |ledger| ledger.remove_circuit(now, id));
+            self.meters.circuit(breaker.name(), None);
+        }
+        if let Some(limiter) = limiter {
+            self.meters.forget_quota(&quota_left(&limiter));
+        }
+        self.meters.availability(None);
+    }
+
     pub(crate) fn set_circuit(&self, news: CircuitReading, name: &str, outbox: &AlertOutbox) {
         if self.update(outbox, |ledger| ledger.set_circuit(news)) {
-            self.meters.circuit(name, news.state);
+            self.meters.circuit(name, Some(news.state));
         }
     }
 
@@ -154,8 +174,8 @@ impl Subject {
         self.update(outbox, |ledger| ledger.set_maintenance(now, in_maintenance));
     }
 
-    pub(crate) fn callers(&self, now: Instant) -> OverallView {
-        lock(&self.ledger).callers(now)
+    pub(crate) fn overall_view(&self, now: Instant) -> OverallView {
+        lock(&self.ledger).overall_view(now)
     }
 
     /// Catches up with the watched breakers, and returns how many more calls they have turned away.
@@ -212,13 +232,13 @@ impl Subject {
         outbox: &AlertOutbox,
     ) -> Findings {
         let (findings, availability, incidents) = self.update(outbox, |ledger| {
-            let opened = ledger.incidents.opened;
+            let opened = ledger.incidents.total_opened;
             ledger.review(now, around);
             let (availability, _) = ledger.timeline.availability();
             (
                 ledger.findings,
                 availability,
-                ledger.incidents.opened - opened,
+                ledger.incidents.total_opened - opened,
             )
         });
         self.meters.availability(availability);

@@ -1,5 +1,12 @@
 //! What happened when: the last minute by the second, and the last day by the minute.
 //!
+//! A share of calls would hide an outage, since an open circuit lets none through. So availability is
+//! a share of time, and a second with no calls takes the last call's result. That holds for five
+//! minutes: long enough to cover thin traffic, and too short for one failure to cost a whole night.
+//!
+//! Say a call succeeds in second 0, a circuit is open from second 100 to 130, and nothing else
+//! happens. An hour later 300 s are known and 270 of them were up, so availability is 90%.
+//!
 //! Times are whole seconds since the [`Health`](crate::Health) was made.
 
 use std::ops::{AddAssign, Range};
@@ -10,7 +17,8 @@ use crate::call::EndedCall;
 /// How many seconds without calls the last result stands for.
 const RESULT_HOLDS: u64 = 300;
 
-/// The same for a standstill, which is looked at afresh with each new call.
+/// The same for a standstill, in which no call fails and none is answered. It is short, since each
+/// review renews it while the standstill lasts.
 const STANDSTILL_HOLDS: u64 = 10;
 
 /// This many failures in a row are an outage, with or without a breaker.
@@ -201,7 +209,7 @@ impl Timeline {
         if second <= self.second {
             return;
         }
-        let ended = self.settled();
+        let ended = self.current_so_far();
         let quiet = self.second + 1..self.known_until().min(second);
         let (up, outage) = (self.is_up_when_quiet(), self.is_outage());
         for ring in [&mut self.seconds, &mut self.minutes] {
@@ -226,7 +234,7 @@ impl Timeline {
     }
 
     /// The current second, as it would stand if it ended now.
-    fn settled(&self) -> TimeSlot {
+    fn current_so_far(&self) -> TimeSlot {
         let mut slot = self.current;
         if self.second < self.known_until() {
             let calls = slot.succeeded + slot.failed;
@@ -244,7 +252,7 @@ impl Timeline {
     /// The share of the last day's known time that was up, and how much time that is.
     pub(crate) fn availability(&self) -> (Option<f64>, Duration) {
         let (mut up, mut known) = (0.0, 0.0);
-        for slot in self.minutes.slots.iter().chain([&self.settled()]) {
+        for slot in self.minutes.slots.iter().chain([&self.current_so_far()]) {
             up += f64::from(slot.up.sum);
             known += f64::from(slot.up.count);
         }
@@ -262,7 +270,7 @@ impl Timeline {
                 (0..parts).for_each(|part| slot += ring.get(number * parts + part));
             }
             if age == 0 {
-                slot += self.settled();
+                slot += self.current_so_far();
             }
             slot
         };

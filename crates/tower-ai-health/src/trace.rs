@@ -43,7 +43,7 @@ impl GenAi {
 }
 
 pub(crate) fn call_ended(span: &Span, provider: &str, call: &EndedCall) {
-    let failed = !matches!(call.tally, CountedAs::Succeeded | CountedAs::Abandoned);
+    let failed = !matches!(call.counted_as, CountedAs::Succeeded | CountedAs::Abandoned);
     if !span.is_disabled() {
         fill(span, call, failed);
     }
@@ -51,7 +51,7 @@ pub(crate) fn call_ended(span: &Span, provider: &str, call: &EndedCall) {
         let _entered = span.enter();
         let (verdict, seconds) = (call.label(), call.elapsed.as_secs_f64());
         let (timed_out, mid_stream) = (call.timed_out, call.first_token.is_some());
-        if call.tally == CountedAs::Failed {
+        if call.counted_as == CountedAs::Failed {
             tracing::warn!(
                 provider,
                 verdict,

@@ -1,4 +1,12 @@
 //! What is wrong, if anything: one judgement for the headline, conditions, incidents and gauges.
+//!
+//! An error rate alone misses most AI outages: calls hang, queue or get a cached answer, and none
+//! fails. So this weighs all that calls are getting, and asks in turn whether nobody is served
+//! (`total`), whether too many are not (`partial`), and whether some are held up (`slight`).
+//!
+//! Say callers' last 100 calls hold 15 scattered errors. That is five or more, and over the default
+//! 10%, so it is partial. Fifteen invalid requests are no trouble, since those must be over half.
+//! Five errors in a row are total, once two seconds pass with no answer.
 
 use serde::Serialize;
 
@@ -92,10 +100,12 @@ pub(crate) struct TroubleSigns {
     pub(crate) is_paused: bool,
     /// For callers: every provider in service is down, and newer calls have long gone unanswered.
     pub(crate) has_nobody_to_ask: bool,
+    /// The service itself gave an error in the last five minutes.
     pub(crate) has_failed_lately: bool,
+    /// There was an answer in the last two seconds.
     pub(crate) has_just_answered: bool,
-    /// There has been no answer for some seconds.
-    pub(crate) is_dry: bool,
+    /// There was none in the last five.
+    pub(crate) has_no_recent_answer: bool,
     /// Without earlier answers, a long wait may be ordinary.
     pub(crate) knows_usual_wait: bool,
     pub(crate) waiting: u64,
@@ -125,7 +135,8 @@ impl TroubleSigns {
         let partial = || self.partial().map(|it| (it, Extent::Partial));
         let slight = || self.slight().map(|it| (it, Extent::Slight));
         let (trouble, extent) = total.or_else(partial).or_else(slight)?;
-        // A circuit that opened on errors turns away far more calls than fail.
+        // A circuit that opened on errors turns away far more calls than fail, but the errors are
+        // the trouble.
         let is_errors = self.is_provider && trouble == Trouble::Refused && self.has_failed_lately;
         Some((if is_errors { Trouble::Failing } else { trouble }, extent))
     }
@@ -140,7 +151,7 @@ impl TroubleSigns {
 
     fn total(&self) -> Option<Trouble> {
         let run = self.blamed(self.run);
-        let is_stalled = self.is_dry && self.knows_usual_wait && self.late >= ENOUGH;
+        let is_stalled = self.has_no_recent_answer && self.knows_usual_wait && self.late >= ENOUGH;
         let is_chance = self.has_just_answered && run.unserved() < self.window[Got::Answer];
         let is_failing = self.is_cut_off || (run.unserved() >= ENOUGH && !is_chance);
         if self.is_provider {
@@ -149,13 +160,14 @@ impl TroubleSigns {
                 false => is_stalled.then_some(Trouble::Silent),
                 true if is_silent => Some(Trouble::Silent),
                 true if self.is_paused => Some(Trouble::Paused),
+                // `diagnose` makes this `Failing` if there have been errors.
                 true => Some(Trouble::Refused),
             };
         }
         if is_failing {
             let miss = self.window.commonest_miss().or(run.commonest_miss());
             Some(miss.map_or(Trouble::Refused, Trouble::from))
-        } else if self.is_dry && self.queued >= ENOUGH {
+        } else if self.has_no_recent_answer && self.queued >= ENOUGH {
             Some(Trouble::Queueing)
         } else {
             (is_stalled || self.has_nobody_to_ask).then_some(Trouble::Waiting)
@@ -185,7 +197,7 @@ impl TroubleSigns {
         }
     }
 
-    /// A queue that moves is a limit being kept.
+    /// A queue that moves is only a limit being kept, so it is shown and opens no incident.
     fn slight(&self) -> Option<Trouble> {
         let is_held_up = self.window.total() == 0 && self.slow >= ENOUGH;
         match self.queued {
@@ -194,7 +206,8 @@ impl TroubleSigns {
         }
     }
 
-    /// Every service has a slow tail, so it takes over a tenth.
+    /// Every service has a slow tail, so the late calls must be over a tenth of the late, ended and
+    /// streaming ones together.
     fn has_many_late(&self) -> bool {
         self.late * 9 > self.window.total() + self.streaming
     }

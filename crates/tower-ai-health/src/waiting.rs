@@ -2,8 +2,11 @@
 //!
 //! A hung service ends no calls, so figures made of ended calls stay perfect. A list of the calls
 //! under way would put a lock on every call's start. Instead each call adds one to a counter for the
-//! second in which it began, and takes it off at its answer. The counters are a ring, so a wait of
-//! over 17 minutes reads as a shorter one.
+//! second in which it began, and takes it off at its answer. The counters are a ring of 1,024
+//! (4 KB), so a wait of over 17 minutes reads as a shorter one.
+//!
+//! Say two calls begin in second 7 and one in second 9, and one of the first two is answered. A
+//! census in second 15 finds one call that has waited 8 s, and one that has waited 6 s.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
@@ -14,6 +17,7 @@ pub(crate) struct Waiting {
     /// No waiting call began before this second, so a census need not look further back.
     oldest: AtomicU64,
     streaming: AtomicU64,
+    /// The second in which a stream last began.
     last_content: AtomicU64,
 }
 

@@ -13,12 +13,12 @@ pub(crate) fn time(time: Duration) -> String {
         seconds @ ..0.01 => format!("{} ms", trimmed(seconds * 1e3, 2)),
         seconds @ ..0.9995 => format!("{:.0} ms", seconds * 1e3),
         seconds @ ..100.0 => format!("{} s", trimmed(seconds, 1)),
-        _ => span(time.as_secs()),
+        _ => rough_length(time.as_secs()),
     }
 }
 
 /// A long time, roughly.
-pub(crate) fn span(seconds: u64) -> String {
+pub(crate) fn rough_length(seconds: u64) -> String {
     match seconds {
         ..100 => format!("{seconds} s"),
         100..6000 => format!("{} min", (seconds + 30) / 60),
@@ -52,7 +52,7 @@ pub(crate) fn between(then: SystemTime, now: SystemTime) -> Duration {
 pub(crate) fn ago(then: SystemTime, now: SystemTime) -> String {
     match between(then, now).as_secs() {
         0 => "just now".into(),
-        seconds => format!("{} ago", span(seconds)),
+        seconds => format!("{} ago", rough_length(seconds)),
     }
 }
 

@@ -20,29 +20,26 @@ impl Ledger {
     pub(super) fn check_circuits(&mut self, now: Instant) {
         // A thread may arrive with an older `now`. Going back to it could resolve an alert that
         // has just fired.
-        self.checked = self.checked.max(now);
+        self.circuits_checked_at = self.circuits_checked_at.max(now);
         if self.overdue_circuit().is_some() != self.is_firing(AlertKind::CircuitOpen) {
-            self.flip(self.checked, AlertKind::CircuitOpen);
+            self.toggle(self.circuits_checked_at, AlertKind::CircuitOpen);
         }
     }
 
     fn overdue_circuit(&self) -> Option<&WatchedCircuit> {
-        let now = self.checked;
+        let now = self.circuits_checked_at;
         let mut troubled = self.circuits.troubled(now, FORGOTTEN);
         troubled
             .find(|circuit| now - circuit.opened > self.settings.max_open && !self.in_maintenance)
     }
 
     pub(crate) fn check_calls(&mut self, now: Instant) {
-        if self.fresh_calls < self.settings.min_calls {
-            return;
-        }
-        let (failed, limit) = (self.recent.failed(), self.settings.max_error_rate);
+        let (failed, limit) = (self.recent.fresh_failed(), self.settings.max_error_rate);
         if self.has_crossed(AlertKind::ErrorRate, failed, limit) {
-            self.flip(now, AlertKind::ErrorRate);
+            self.toggle(now, AlertKind::ErrorRate);
         }
-        if self.has_crossed(AlertKind::Latency, self.recent.slow(), P95_TAIL) {
-            self.flip(now, AlertKind::Latency);
+        if self.has_crossed(AlertKind::Latency, self.recent.fresh_slow(), P95_TAIL) {
+            self.toggle(now, AlertKind::Latency);
         }
     }
 
@@ -58,12 +55,12 @@ impl Ledger {
     pub(super) fn review_alerts(&mut self, now: Instant, is_forgotten: bool) {
         self.check_circuits(now);
         if self.incidents.current().is_some() != self.is_firing(AlertKind::Incident) {
-            self.flip(now, AlertKind::Incident);
+            self.toggle(now, AlertKind::Incident);
         }
         for kind in [AlertKind::ErrorRate, AlertKind::Latency] {
             if is_forgotten && self.is_firing(kind) {
-                self.raise(now, kind, UNTRIED.into());
-                self.fresh_calls = 0;
+                self.toggle_with(now, kind, UNTRIED.into());
+                self.recent.mark_stale();
             }
         }
         for at in 0..self.firing.len() {
@@ -73,9 +70,9 @@ impl Ledger {
 
     pub(super) fn resolve_all(&mut self, now: Instant, why: &str) {
         while let Some(alert) = self.firing.first() {
-            self.raise(now, alert.kind, why.into());
+            self.toggle_with(now, alert.kind, why.into());
         }
-        self.fresh_calls = 0;
+        self.recent.mark_stale();
     }
 
     pub(crate) fn is_firing(&self, kind: AlertKind) -> bool {
@@ -85,18 +82,22 @@ impl Ledger {
     fn detail(&self, kind: AlertKind) -> String {
         match kind {
             AlertKind::ErrorRate => {
-                let Proportion { hits, total } = self.recent.failed();
+                let Proportion { hits, total } = self.recent.fresh_failed();
                 let limit = percent(self.settings.max_error_rate);
                 format!("{hits} of the last {total} calls failed (limit {limit})")
             }
             AlertKind::Latency => {
-                let p95 = time(self.recent.wait().map_or(Duration::ZERO, |wait| wait.p95));
+                let p95 = time(
+                    self.recent
+                        .fresh_wait()
+                        .map_or(Duration::ZERO, |wait| wait.p95),
+                );
                 let limit = time(self.settings.max_p95);
                 format!("the p95 wait for an answer is {p95} (limit {limit})")
             }
             AlertKind::CircuitOpen => match self.overdue_circuit() {
                 Some(WatchedCircuit { name, opened, .. }) => {
-                    let age = length(self.checked - *opened);
+                    let age = length(self.circuits_checked_at - *opened);
                     let limit = time(self.settings.max_open);
                     format!("the {name} circuit has not closed for {age} (limit {limit})")
                 }
@@ -110,12 +111,12 @@ impl Ledger {
         }
     }
 
-    fn flip(&mut self, now: Instant, kind: AlertKind) {
-        self.raise(now, kind, self.detail(kind));
+    fn toggle(&mut self, now: Instant, kind: AlertKind) {
+        self.toggle_with(now, kind, self.detail(kind));
     }
 
     /// Fires an alert, or resolves it if it is firing.
-    fn raise(&mut self, now: Instant, kind: AlertKind, detail: String) {
+    fn toggle_with(&mut self, now: Instant, kind: AlertKind, detail: String) {
         let alert = Alert {
             provider: self.provider.clone(),
             kind,
@@ -128,6 +129,6 @@ impl Ledger {
         } else {
             self.firing.push(alert.clone());
         }
-        self.raised.push(alert);
+        self.unannounced.push(alert);
     }
 }

@@ -44,12 +44,11 @@ pub(crate) struct Ledger {
     /// What the latest review found.
     pub(crate) findings: Findings,
     pub(crate) incidents: Incidents,
-    checked: Instant,
-    /// The calls that an alert on errors or latency may rest on.
-    fresh_calls: usize,
+    /// The latest time that the circuit alert was judged for. It never goes back.
+    circuits_checked_at: Instant,
     firing: Vec<Alert>,
     /// Alerts fired or resolved, and not yet taken.
-    pub(crate) raised: Vec<Alert>,
+    pub(crate) unannounced: Vec<Alert>,
 }
 
 impl Ledger {
@@ -74,10 +73,9 @@ impl Ledger {
             in_maintenance: false,
             findings: Findings::default(),
             incidents: Incidents::new(provider, epoch),
-            checked: epoch.start_of(0),
-            fresh_calls: 0,
+            circuits_checked_at: epoch.start_of(0),
             firing: Vec::new(),
-            raised: Vec::new(),
+            unannounced: Vec::new(),
         }
     }
 
@@ -104,8 +102,7 @@ impl Ledger {
         } else if got != Some(Got::Answer) {
             self.note_failure(now, call);
         }
-        if matches!(call.tally, CountedAs::Succeeded | CountedAs::Failed) {
-            self.fresh_calls = self.fresh_calls.saturating_add(1);
+        if matches!(call.counted_as, CountedAs::Succeeded | CountedAs::Failed) {
             self.recent.push(call, &self.settings);
             self.timeline.push(second, call);
         } else if matches!(got, Some(Got::Invalid | Got::Nothing)) {
@@ -116,14 +113,14 @@ impl Ledger {
     fn count(&mut self, call: &EndedCall) {
         let calls = &mut self.calls;
         calls.total += 1;
-        *match call.tally {
+        *match call.counted_as {
             CountedAs::Succeeded => &mut calls.succeeded,
             CountedAs::Failed => &mut calls.failed,
             CountedAs::Excused => &mut calls.excused,
             CountedAs::Rejected => &mut calls.rejected,
             CountedAs::Abandoned => &mut calls.abandoned,
         } += 1;
-        calls.degraded += u64::from(call.degraded && call.tally == CountedAs::Succeeded);
+        calls.degraded += u64::from(call.is_degraded_success());
         calls.lost += u64::from(call.lost);
         if let Some(usage) = call.usage {
             self.usage = Some(self.usage.unwrap_or_default() + usage);
@@ -149,7 +146,7 @@ impl Ledger {
             self.cause = Some(failure());
             self.own_words_at = call.has_own_words.then_some(now).or(self.own_words_at);
         }
-        if call.tally == CountedAs::Failed || call.degraded {
+        if call.counted_as == CountedAs::Failed || call.degraded {
             self.last_failure = Some(failure());
         }
     }
@@ -161,7 +158,7 @@ impl Ledger {
 
     pub(crate) fn remove_circuit(&mut self, now: Instant, id: u64) {
         self.circuits.remove(id);
-        self.gates_changed(now);
+        self.circuits_changed(now);
     }
 
     /// Returns false for old news, or news of a circuit that is no longer watched.
@@ -170,14 +167,14 @@ impl Ledger {
         self.check_circuits(news.at);
         let is_news = self.circuits.hear(news);
         if is_news {
-            self.gates_changed(news.at);
+            self.circuits_changed(news.at);
         }
         is_news
     }
 
     pub(crate) fn set_all_open(&mut self, at: Instant, all_open: bool) {
         if std::mem::replace(&mut self.all_open, all_open) != all_open {
-            self.gates_changed(at);
+            self.circuits_changed(at);
         }
     }
 
@@ -188,16 +185,16 @@ impl Ledger {
         self.incidents.close();
         self.present.end_run();
         self.resolve_all(now, "it was taken out of service");
-        self.gates_changed(now);
+        self.circuits_changed(now);
         self.timeline.forget_result(self.epoch.second(now));
     }
 
-    /// `None` in maintenance, when its circuits say nothing of what callers get.
+    /// Whether a circuit is open. `None` in maintenance, when that says nothing of what callers get.
     pub(crate) fn is_open(&self) -> Option<bool> {
         (!self.in_maintenance).then(|| self.all_open || self.circuits.any_open())
     }
 
-    fn gates_changed(&mut self, at: Instant) {
+    fn circuits_changed(&mut self, at: Instant) {
         let open = self.is_open() == Some(true);
         self.timeline.set_open(self.epoch.second(at), open);
         self.check_circuits(at);

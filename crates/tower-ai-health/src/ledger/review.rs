@@ -1,4 +1,5 @@
-//! The look that a ledger takes each second: it gathers the evidence, and acts on the diagnosis.
+//! A ledger's review, made each second and at each read: it gathers the signs of trouble, has them
+//! diagnosed, and updates the incident, the alerts and the condition.
 
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ pub(super) const FORGOTTEN: Duration = Duration::from_secs(300);
 
 /// When calls are waiting and none has been answered for this long, the service is stuck and not
 /// merely slow.
-const DRY: Duration = Duration::from_secs(5);
+const STALLED_AFTER: Duration = Duration::from_secs(5);
 
 /// Errors come at once and answers take seconds, so in a brownout errors often end many in a row.
 /// A run of them is no outage while there has been an answer this lately.
@@ -37,6 +38,7 @@ pub(crate) struct Surroundings {
     pub(crate) is_paused: bool,
     /// The calls in queues that are slow to move, and the longest wait there.
     pub(crate) queued: (u64, Duration),
+    /// For the overall ledger: every provider in service is down.
     pub(crate) has_nobody_to_ask: bool,
     pub(crate) callers: OverallView,
     /// False for an overall ledger that only sums the providers, which have their own.
@@ -46,8 +48,9 @@ pub(crate) struct Surroundings {
 /// What the overall ledger tells the providers'.
 #[derive(Clone, Copy)]
 pub(crate) struct OverallView {
+    /// The callers who have gone unserved since the start, and in the present trouble.
     misses: u64,
-    spell: u64,
+    recent_misses: u64,
     /// Whether over a fifth of the callers leave with no answer. A few always do, so less is no sign.
     are_giving_up: bool,
     last_answer: Option<Instant>,
@@ -74,15 +77,13 @@ impl Default for Findings {
 }
 
 impl Ledger {
-    pub(crate) fn callers(&self, now: Instant) -> OverallView {
+    pub(crate) fn overall_view(&self, now: Instant) -> OverallView {
         let second = self.epoch.second(now);
         let (window, _) = self.present.window(second, self.findings.now.waiting);
         let spell = self.present.spell(second).filter(|_| window.unserved() > 0);
         OverallView {
             misses: self.present.misses,
-            spell: spell
-                .map_or(0, |(_, misses)| misses)
-                .max(self.present.run.unserved()),
+            recent_misses: self.recent_misses(spell),
             are_giving_up: window[Got::Nothing] * 5 > window.total(),
             last_answer: self.present.last_answer,
         }
@@ -109,7 +110,7 @@ impl Ledger {
                 now,
                 misses: self.present.misses,
                 callers_misses: around.callers.misses,
-                callers_spell: around.callers.spell,
+                callers_recent_misses: around.callers.recent_misses,
                 last_answer: self.last_answer(&around.census),
                 cause: self.cause.as_ref(),
                 is_in_doubt: is_idle && !is_passed_over && quiet < FORGOTTEN,
@@ -169,6 +170,13 @@ impl Ledger {
         }
     }
 
+    /// The misses of the present trouble. A spell reaches back only a minute, and a run of rare
+    /// calls may be older.
+    fn recent_misses(&self, spell: Option<(u64, u64)>) -> u64 {
+        let in_spell = spell.map_or(0, |(_, misses)| misses);
+        in_spell.max(self.present.run.unserved())
+    }
+
     /// When a call was last answered, or a stream began.
     fn last_answer(&self, census: &Census) -> Option<Instant> {
         let content = (census.streaming > 0).then(|| self.epoch.start_of(census.last_content));
@@ -223,11 +231,11 @@ impl Ledger {
                 .any(|circuit| circuit.opened_on_silence),
             is_paused: around.is_paused,
             has_nobody_to_ask: around.has_nobody_to_ask
-                && self.unanswered_for(now, &around.census) >= DRY,
+                && self.unanswered_for(now, &around.census) >= STALLED_AFTER,
             has_failed_lately: self.own_words_at.is_some_and(|at| now - at < FORGOTTEN),
             has_just_answered: last_answer.is_some_and(|at| now - at < JUST_NOW),
             slow: around.census.older_than(self.settings.max_p95.as_secs()),
-            is_dry: last_answer.is_none_or(|at| now - at >= DRY),
+            has_no_recent_answer: last_answer.is_none_or(|at| now - at >= STALLED_AFTER),
             knows_usual_wait: usual.is_some(),
             waiting,
             late: around.census.older_than(patience),
@@ -259,6 +267,7 @@ impl Ledger {
             _ if extent == Extent::Total => self.unanswered_for(now, &around.census),
             _ => Duration::from_secs(around.census.longest_seconds().unwrap_or(0)),
         };
+        // The trouble began with the earliest of its signs.
         let starts = [
             spell.map(|(second, _)| self.epoch.start_of(second)),
             self.present.run_began,
@@ -268,6 +277,7 @@ impl Ledger {
                 .min(),
             now.checked_sub(longest_wait).filter(|_| held > 0),
         ];
+        // These go on between calls. Any other trouble was last seen at its last miss.
         let lasts = held > 0 || evidence.has_open_circuit || evidence.is_paused;
         let last_miss = self.present.last_miss.filter(|_| !lasts);
         Sighting {
@@ -275,9 +285,7 @@ impl Ledger {
             extent,
             since: starts.into_iter().flatten().min().unwrap_or(now),
             until: last_miss.map_or(now, |miss| miss.at),
-            missed: spell
-                .map_or(0, |(_, misses)| misses)
-                .max(self.present.run.unserved()),
+            missed: self.recent_misses(spell),
             held,
         }
     }
@@ -292,7 +300,11 @@ impl Ledger {
             true => evidence.run[Got::Failure] > 0,
             false => evidence.run.unserved() > 0,
         };
-        let is_probing = self.circuits.troubled(self.checked, IDLE).next().is_some();
+        let is_probing = self
+            .circuits
+            .troubled(self.circuits_checked_at, IDLE)
+            .next()
+            .is_some();
         let is_shaky = last_missed || is_probing || !self.firing.is_empty();
         match diagnosis {
             _ if self.in_maintenance => Condition::Maintenance,

@@ -7,11 +7,11 @@ use tower_ai_breaker::State;
 
 use super::chart::{Plot, chart};
 use super::list;
-use crate::words::{ago, clock, count, count_of, dollars, percent, span, time};
+use crate::words::{ago, clock, count, count_of, dollars, percent, rough_length, time};
 use crate::{AlertKind, Calls, Circuit, Condition, Latency, Now, QuotaLeft, Summary, Trouble};
 
 /// A condition's CSS class and label.
-pub(super) fn look(condition: Condition) -> (&'static str, &'static str) {
+pub(super) fn class_and_label(condition: Condition) -> (&'static str, &'static str) {
     match condition {
         Condition::Unknown => ("idle", "No data"),
         Condition::Up => ("up", "Up"),
@@ -30,14 +30,14 @@ pub(super) fn card(
     now: SystemTime,
     period: &str,
 ) -> Markup {
-    let (class, label) = look(summary.condition);
+    let (class, label) = class_and_label(summary.condition);
     let label = match summary.trouble {
         Some(Trouble::Silent) => "Silent",
         Some(Trouble::Paused) => "Paused",
         _ => label,
     };
     let title = provider.unwrap_or("Overall");
-    let observed = format!("of {} seen", span(summary.observed.as_secs()));
+    let observed = format!("of {} seen", rough_length(summary.observed.as_secs()));
     let errors = if provider.is_some() {
         "Errors"
     } else {
@@ -77,7 +77,7 @@ pub(super) fn card(
                 @for alert in alerts {
                     div data-key=(alert.kind.as_str()) { dt { "Alert" } dd.alert { (alert.detail) } }
                 }
-                @if provider.is_some() { (fact("Now", present(&summary.now))) }
+                @if provider.is_some() { (fact("Now", now_counts(&summary.now))) }
                 (limits(summary, now))
                 (totals(summary, period))
                 (latest(summary, now))
@@ -87,7 +87,7 @@ pub(super) fn card(
 }
 
 /// What calls are getting now, if there are any.
-pub(super) fn present(now: &Now) -> Option<Markup> {
+pub(super) fn now_counts(now: &Now) -> Option<Markup> {
     let mut items = amounts([
         (now.answered, "answered"),
         (now.degraded, "cached or static"),
@@ -97,14 +97,14 @@ pub(super) fn present(now: &Now) -> Option<Markup> {
         (now.gave_up, "gave up"),
     ]);
     if let Some(last) = items.last_mut() {
-        *last += &format!(" in the last {}", span(now.period.as_secs()));
+        *last += &format!(" in the last {}", rough_length(now.period.as_secs()));
     }
     items.extend(amounts([
         (now.streaming, "streaming"),
         (now.waiting, "waiting"),
     ]));
     if let Some(longest) = now.longest_wait.filter(|it| it.as_secs() > 1) {
-        items.push(format!("longest {}", span(longest.as_secs())));
+        items.push(format!("longest {}", rough_length(longest.as_secs())));
     }
     (!items.is_empty()).then(|| list(items))
 }
@@ -251,7 +251,7 @@ fn queue(left: &QuotaLeft) -> Option<Markup> {
     (!items.is_empty()).then(|| list(items))
 }
 
-/// Its state alone. Probes change it twice a second, so an incident tells the story.
+/// Its state, without its history: probes may change it twice a second, and the incident says more.
 fn circuit(circuit: &Circuit, provider: &str, now: SystemTime) -> Markup {
     let closed = circuit.history.last().filter(|it| it.to == State::Closed);
     html! {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use maud::{Markup, html};
 
 use crate::timeline::TimeSlot;
-use crate::words::{count, span, time};
+use crate::words::{count, rough_length, time};
 
 /// Each slot's width, and each panel's height, in SVG units.
 const STEP: usize = 10;
@@ -54,8 +54,8 @@ pub(super) fn chart(plot: &Plot) -> Markup {
                 }
             }
             figcaption {
-                span { (span(seconds)) " ago" }
-                span { "latency, and calls per " (span(plot.slot_seconds)) }
+                span { (rough_length(seconds)) " ago" }
+                span { "latency, and calls per " (rough_length(plot.slot_seconds)) }
                 span { "now" }
             }
         }

@@ -4,7 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use maud::{Markup, html};
 
-use super::card::look;
+use super::card::class_and_label;
 use super::list;
 use crate::words::{ago, clock, count_of, length};
 use crate::{Incident, Status};
@@ -36,7 +36,10 @@ pub(super) fn closed(status: &Status) -> Markup {
 fn entry(incident: &Incident, now: SystemTime) -> Markup {
     let (began, lasted) = (clock(incident.began, now), length(incident.length));
     let (tone, mut facts) = match incident.ended {
-        None => (look(incident.condition).0, vec![format!("since {began}")]),
+        None => (
+            class_and_label(incident.condition).0,
+            vec![format!("since {began}")],
+        ),
         Some(ended) => {
             let end = match incident.recovered {
                 true => format!("recovered {}", ago(ended, now)),

@@ -8,33 +8,33 @@ mod spend;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use crate::timeline::Timeline;
-use crate::words::{between, clock, span};
+use crate::words::{between, clock, rough_length};
 use crate::{Condition, Headline, Status, Summary};
-use card::{card, look, present};
+use card::{card, class_and_label, now_counts};
 use chart::Plot;
 
 /// A range of time that the reader can choose.
-struct Range {
+struct TimeRange {
     id: &'static str,
     label: &'static str,
     slot_seconds: u64,
     slots: u64,
 }
 
-const RANGES: [Range; 3] = [
-    Range {
+const RANGES: [TimeRange; 3] = [
+    TimeRange {
         id: "minute",
         label: "Minute",
         slot_seconds: 1,
         slots: 60,
     },
-    Range {
+    TimeRange {
         id: "hour",
         label: "Hour",
         slot_seconds: 60,
         slots: 60,
     },
-    Range {
+    TimeRange {
         id: "day",
         label: "Day",
         slot_seconds: 900,
@@ -46,7 +46,7 @@ const RANGES: [Range; 3] = [
 const MIN_SLOTS: u64 = 20;
 
 /// From this age in seconds, the page opens on the hour.
-const SETTLED: u64 = 600;
+const OPENS_ON_HOUR_AFTER: u64 = 600;
 
 /// The page may load nothing, and fetch only from its own host.
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; \
@@ -67,7 +67,11 @@ pub(crate) fn plots(timeline: &Timeline, age: u64) -> [Plot; 3] {
 /// `plots` holds each provider's, then the overall ones.
 pub(crate) fn render(status: &Status, plots: &[[Plot; 3]], age: u64) -> String {
     let Headline { condition, text } = &status.headline;
-    let chosen = if age < SETTLED { "minute" } else { "hour" };
+    let chosen = if age < OPENS_ON_HOUR_AFTER {
+        "minute"
+    } else {
+        "hour"
+    };
     let page = html! {
         (DOCTYPE)
         html lang="en" {
@@ -83,8 +87,8 @@ pub(crate) fn render(status: &Status, plots: &[[Plot; 3]], age: u64) -> String {
             body {
                 p #offline hidden role="alert" {}
                 header #headline data-live {
-                    h1 class=(look(*condition).0) { (text) }
-                    p { (present(&status.overall.now).unwrap_or_default()) }
+                    h1 class=(class_and_label(*condition).0) { (text) }
+                    p { (now_counts(&status.overall.now).unwrap_or_default()) }
                     p { "Updated " (clock(status.at, status.at)) }
                 }
                 nav aria-label="Time range" {
@@ -117,7 +121,7 @@ fn figures(status: &Status, plots: &[[Plot; 3]]) -> Markup {
     let Status { at, since, .. } = *status;
     let period = format!(
         "in the {} since {}",
-        span(between(since, at).as_secs()),
+        rough_length(between(since, at).as_secs()),
         clock(since, at)
     );
     let mut providers: Vec<_> = status.providers.iter().zip(plots).collect();

@@ -168,3 +168,29 @@ async fn across_threads_no_call_is_lost_and_alerts_alternate() {
             .all(|pair| pair == [(ErrorRate, false), (ErrorRate, true)])
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_provider_that_comes_back_well_raises_no_alert_for_its_old_calls() {
+    for in_maintenance in [false, true] {
+        let (health, a) = watched();
+        let heard = listen(&health);
+        calls(&a, 50, 6000, ok).await;
+        calls(&a, 50, 0, || fail("no")).await;
+        a.set_maintenance(in_maintenance);
+        wait(301).await;
+        a.set_maintenance(false);
+        assert_eq!(first(&health).alerts, []);
+        heard();
+
+        calls(&a, 30, 0, ok).await;
+        assert_eq!((heard(), first(&health).error_rate), (vec![], Some(0.5)));
+        calls(&a, 4, 0, || fail("again")).await;
+        assert_eq!(heard(), [(ErrorRate, false)]);
+        assert_eq!(
+            first(&health).alerts[0].detail,
+            "4 of the last 34 calls failed (limit 10%)"
+        );
+        calls(&a, 200, 0, ok).await;
+        assert_eq!(heard(), [(ErrorRate, true)]);
+    }
+}

@@ -182,3 +182,17 @@ fn watching_a_breaker_leaks_nothing() {
     drop((health, a, breaker));
     assert_eq!(Arc::strong_count(&token), 1);
 }
+
+/// The worked example in `timeline.rs`.
+#[tokio::test(start_paused = true)]
+async fn an_open_circuit_takes_its_time_out_of_a_standing_result() {
+    let (health, a) = watched();
+    let breaker = Breaker::new("a");
+    a.watch_breaker(&breaker);
+    call(&a, 0, ok()).await;
+    wait(100).await;
+    breaker.trip(Duration::from_secs(30));
+    wait(HOUR).await;
+    assert_available(&health, 0.9);
+    assert_eq!(first(&health).observed, Duration::from_secs(300));
+}

@@ -8,7 +8,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use serde_json::json;
 use tower::ServiceExt;
 use tower_ai_breaker::Breaker;
-use tower_ai_core::{Completion, Verdict};
+use tower_ai_core::{Completion, Source, Verdict};
 use tower_ai_health::{Health, HealthLayer};
 use tower_ai_ratelimit::{Limiter, Quota};
 use tracing_subscriber::fmt::format::FmtSpan;
@@ -200,4 +200,42 @@ async fn spans_and_events_tell_all_but_the_error_text() {
         ],
     );
     assert!(!format!("{failure}{:?}", health.status()).contains("secret"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_removed_provider_leaves_no_open_circuit_in_the_metrics() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let health = Health::new();
+    exercise(&health, "a").await;
+    health.remove("a");
+    let text = recorder.handle().render();
+    assert_has(
+        &text,
+        &[
+            r#"circuit_state{provider="a",circuit="chat"} NaN"#,
+            r#"quota_left{provider="a",quota="requests"} NaN"#,
+            r#"availability_ratio{provider="a"} NaN"#,
+            r#"condition{provider="a",condition="maintenance"} 1"#,
+        ],
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cached_stream_that_is_dropped_is_not_among_the_degraded_successes() {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    let _installed = metrics::set_default_local_recorder(&recorder);
+    let health = Health::new();
+    for is_read in [true, false] {
+        let (completer, completion) = Completion::channel();
+        let mut cached = stream(completion).unwrap();
+        cached.report.source = Some(Source::Cache);
+        call(&health.overall(), 0, Ok(cached)).await;
+        if is_read {
+            completer.complete(Verdict::Success);
+        }
+    }
+    assert_eq!(health.status().overall.calls.degraded, 1);
+    let text = recorder.handle().render();
+    assert_has(&text, &["tower_ai_overall_degraded_total 1\n"]);
 }

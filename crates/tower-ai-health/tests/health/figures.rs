@@ -219,3 +219,20 @@ async fn it_can_be_spawned_over_a_boxed_error_and_keeps_that_error() {
     );
     assert_eq!(first(&health).calls.failed, 1);
 }
+
+#[tokio::test(start_paused = true)]
+async fn removing_a_provider_takes_nothing_off_the_overall_cost() {
+    let (health, a) = watched();
+    call(&a, 0, reply(used(5, 7, Some(2.0)))).await;
+    call(&a, 0, reply(used(1, 1, None))).await;
+    call(&health.provider("b"), 0, reply(used(1, 1, Some(0.5)))).await;
+    for name in ["nobody", "a", "b"] {
+        health.remove(name);
+        let overall = health.status().overall;
+        assert_eq!(
+            (overall.cost, overall.output_tokens, overall.calls.unpriced),
+            (Some(2.5), Some(9), 1),
+            "without {name}"
+        );
+    }
+}

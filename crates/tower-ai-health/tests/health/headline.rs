@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tokio::time::timeout;
 use tower::{ServiceBuilder, ServiceExt};
-use tower_ai_breaker::Breaker;
+use tower_ai_breaker::{Breaker, BreakerLayer};
 use tower_ai_core::kit::Loss;
 use tower_ai_core::{Completion, Error, Rejection, Source, Verdict};
 use tower_ai_health::{Condition, Health, HealthLayer, Monitor, Trouble};
@@ -297,4 +297,39 @@ async fn callers_who_queue_for_a_spent_quota_are_seen_with_their_wait() {
     ] {
         assert!(text.lines().any(|it| it == line), "no {line} in {text}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_whom_a_watched_circuit_turns_away_counts_once() {
+    let (health, breaker) = (Health::new(), Breaker::new("a"));
+    health.overall().watch_breaker(&breaker);
+    let service = ServiceBuilder::new()
+        .layer(HealthLayer::new(health.overall()))
+        .layer(BreakerLayer::new(breaker.clone()))
+        .service_fn(|()| async { Ok::<_, Error>(()) });
+    breaker.force_open();
+    traffic(5, || service.clone().oneshot(())).await;
+    let status = health.status();
+    assert_eq!(
+        (status.overall.now.refused, status.incidents[0].calls),
+        (50, 50)
+    );
+}
+
+/// The worked example in `present.rs`.
+#[tokio::test(start_paused = true)]
+async fn now_forgets_an_outage_after_three_good_seconds() {
+    let (health, a) = watched();
+    let mut seen = Vec::new();
+    for second in 0..32 {
+        let is_down = (20..=27).contains(&second);
+        calls(&a, 10, 0, if is_down { || fail("no") } else { ok }).await;
+        let now = first(&health).now;
+        seen.push((now.answered, now.failed));
+        wait(1).await;
+    }
+    assert_eq!(
+        [seen[27], seen[30], seen[31]],
+        [(20, 80), (30, 70), (40, 0)]
+    );
 }

@@ -217,3 +217,16 @@ async fn closed_incidents_are_bounded() {
     assert_eq!(incidents.len(), 50);
     assert!(incidents.is_sorted_by(|a, b| a.ended >= b.ended));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_answer_after_an_incident_has_closed_is_its_recovery() {
+    let (health, a) = watched();
+    feed(&a, 5, 0, overloaded).await;
+    wait(400).await;
+    let incident = health.status().incidents.remove(0);
+    assert!(!incident.open && !incident.recovered);
+
+    call(&a, 0, ok()).await;
+    assert!(health.status().incidents[0].recovered);
+    assert!(!health.page().contains("not tried since"));
+}
