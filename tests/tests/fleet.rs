@@ -99,6 +99,39 @@ async fn two_clients_from_one_config_share_a_quota_and_a_circuit() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_reload_keeps_the_shared_quota_that_was_spent() {
+    let (_redis, port) = start_redis();
+    let mock = MockProvider::new(Reply::echo());
+    let provider = mock.listen().await.unwrap();
+    let config = |port: u16, quota: u32| {
+        let config = format!(
+            "redis = 'redis://127.0.0.1:{port}'
+            redis_when_down = 'reject'
+            deadline = '10s'
+            provider = [{{ name = 'api', base_url = '{}', model = 'm', requests_per_minute = {quota} }}]",
+            provider.url()
+        );
+        config.parse::<Config>().unwrap().builder().unwrap()
+    };
+    let [a, b] = [(); 2].map(|()| config(port, 3).build().unwrap());
+    for _ in 0..3 {
+        chat(&a).await.unwrap();
+    }
+
+    b.reload(config(port, 5)).unwrap();
+    for _ in 0..2 {
+        chat(&b).await.unwrap();
+    }
+    let refusal = chat(&b).await.unwrap_err();
+    assert_eq!(refusal.rejection(), Some(Rejection::QuotaSpent));
+    assert_eq!(mock.calls(), 5);
+
+    let moved = b.reload(config(port - 1, 5)).unwrap_err();
+    assert!(moved.to_string().contains("without a restart"), "{moved}");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn a_tenant_s_budget_outlives_the_client_that_spent_it() {
     let (_redis, port) = start_redis();
     let mock = MockProvider::new(Reply::echo().usage(0, 1000));

@@ -42,7 +42,7 @@ const RENEW_EARLY: Duration = Duration::from_secs(60);
 /// });
 /// ```
 #[derive(Clone)]
-pub struct Credentials(Arc<Inner>);
+pub struct Credentials(Arc<CredentialsInner>);
 
 /// What a source of [`Credentials`] is asked with.
 pub struct Unsigned {
@@ -108,12 +108,21 @@ impl Credential {
         self.lifetime = Some(lifetime);
         self
     }
+
+    /// Trims the secret. One that no header can carry counts as a failure of the source. Otherwise
+    /// it would be kept, and fail every call for its whole lifetime.
+    fn tidied(mut self) -> Result<Self, BoxError> {
+        if let Proof::Key(secret) | Proof::Bearer(secret) = &mut self.proof {
+            *secret = tidy(secret).map_err(|problem| format!("what the source gave {problem}"))?;
+        }
+        Ok(self)
+    }
 }
 
 type Asking = BoxFuture<'static, Result<Credential, BoxError>>;
 type Fetch = BoxFuture<'static, Result<Issued, Arc<BoxError>>>;
 
-struct Inner {
+struct CredentialsInner {
     source: Box<dyn Fn(Unsigned) -> Asking + Send + Sync>,
     state: Mutex<CredentialState>,
 }
@@ -146,10 +155,15 @@ pub(crate) struct Issued {
     generation: u64,
 }
 
+/// How one caller gets its credential.
 enum Step {
     Use(Issued),
-    AskAlone { generation: u64 },
+    AskAlone {
+        generation: u64,
+    },
+    /// Waits for the fetch that another caller began.
     Join(Shared<Fetch>),
+    /// Begins a fetch, with the credential to fall back on if that has not yet ended.
     Lead(Shared<Fetch>, Option<Issued>),
 }
 
@@ -159,7 +173,7 @@ impl Credentials {
     where
         F: Future<Output = Result<Credential, BoxError>> + Send + 'static,
     {
-        Self(Arc::new(Inner {
+        Self(Arc::new(CredentialsInner {
             source: Box::new(move |unsigned| Box::pin(source(unsigned))),
             state: Mutex::default(),
         }))
@@ -173,7 +187,7 @@ impl Credentials {
             Step::AskAlone { generation } => generation,
             Step::Join(fetch) => match fetch.await? {
                 issued if issued.credential.lifetime.is_some() => return Ok(issued),
-                // It may be a signature of the leader's request.
+                // With no lifetime it may be a signature of the leader's request, so ask for our own.
                 issued => issued.generation,
             },
         };
@@ -219,7 +233,7 @@ impl Credentials {
     }
 }
 
-impl Inner {
+impl CredentialsInner {
     async fn ask(
         &self,
         request: Request<Bytes>,
@@ -231,6 +245,7 @@ impl Inner {
         });
         let late = |_| Err(format!("the source gave none in {FETCH_TIMEOUT:?}").into());
         let answer = timeout(FETCH_TIMEOUT, asking).unwrap_or_else(late).await;
+        let answer = answer.and_then(Credential::tidied);
         answer.map(Arc::new).map_err(Arc::new)
     }
 
@@ -258,5 +273,21 @@ impl Inner {
             None => Held::OneEach,
         };
         Ok(issued)
+    }
+}
+
+pub(crate) const MALFORMED: &str =
+    "has a space, a quote or a character that is not printable ASCII";
+
+pub(crate) fn tidy(key: &str) -> Result<String, &'static str> {
+    match key.trim_start_matches('\u{feff}').trim() {
+        "" => Err("is empty"),
+        key if key
+            .bytes()
+            .all(|byte| byte.is_ascii_graphic() && !b"\"'".contains(&byte)) =>
+        {
+            Ok(key.to_owned())
+        }
+        _ => Err(MALFORMED),
     }
 }

@@ -116,8 +116,10 @@ pub struct EmbeddingReply {
     pub(crate) vectors: Arc<[Vec<f32>]>,
     /// The body, if it was an OpenAI one.
     pub(crate) verbatim: Option<Bytes>,
+    /// Its vectors are not lists of numbers, each with its index and in order.
+    pub(crate) needs_mending: bool,
     pub(crate) base64: bool,
-    pub(crate) receipt: Receipt,
+    pub(crate) receipt: Box<Receipt>,
 }
 
 receipt_methods!(EmbeddingReply);
@@ -146,7 +148,11 @@ impl EmbeddingReply {
             _ => Vec::new(),
         };
         sent.retain(Value::is_object);
-        sent.sort_by_key(|item| item["index"].as_u64());
+        // In the order of `vectors`, whose reader takes `"1"` and `1.0` for an index too.
+        sent.sort_by_key(|item| match &item["index"] {
+            Value::String(digits) => digits.parse().ok(),
+            index => index.as_f64().map(|index| index as u64),
+        });
         sent.resize(self.vectors.len(), json!({"object": "embedding"}));
         for (index, (item, vector)) in sent.iter_mut().zip(self.vectors()).enumerate() {
             item["index"] = index.into();
@@ -159,5 +165,12 @@ impl EmbeddingReply {
         }
         body["data"] = sent.into();
         body
+    }
+
+    /// [`to_openai`](Self::to_openai) as JSON to send on. A body that needs no change is not parsed again.
+    pub fn to_openai_json(&self) -> Bytes {
+        let is_unchanged = !self.needs_mending && !self.base64;
+        let verbatim = self.verbatim.clone().filter(|_| is_unchanged);
+        verbatim.unwrap_or_else(|| self.to_openai().to_string().into())
     }
 }

@@ -26,7 +26,8 @@ pub(crate) const LABEL: &str = "tower_ai";
 /// In a label, the label that the reply came with, if its provider is a gateway built on us.
 pub(crate) const RELAYED: &str = "relayed";
 
-/// The type of a block that stands for the reply's text, where its place or its details matter.
+/// The type of a block of our own, which notes where the reply's text stood among the provider's
+/// blocks. It also holds anything that must go back with that text.
 pub(crate) const TEXT_MARK: &str = "text_here";
 
 /// The fields in which OpenAI-compatible servers keep a message's reasoning.
@@ -60,7 +61,7 @@ pub(crate) fn blocks(holder: &Value) -> impl Iterator<Item = &str> {
 
 /// Gathers the state of one reply, and writes its labels.
 #[derive(Default)]
-pub(crate) struct Keeper {
+pub(crate) struct ReasoningKeeper {
     /// `None` where replies are only judged, and nothing is kept.
     provider: Option<Arc<str>>,
     blocks: Vec<String>,
@@ -71,7 +72,7 @@ pub(crate) struct Keeper {
     pub(crate) has_marked_text: bool,
 }
 
-impl Keeper {
+impl ReasoningKeeper {
     pub(crate) fn new(provider: Arc<str>, owes_label: bool) -> Self {
         Self {
             provider: Some(provider),

@@ -4,6 +4,8 @@ use std::time::Duration;
 use tower_ai_core::{Allowances, Outcome, Report, Source, Usage, Verdict};
 
 /// What every kind of reply knows besides its content.
+///
+/// Replies keep it in a box, since each layer of a stack moves them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Receipt {
     pub(crate) model: Arc<str>,

@@ -5,7 +5,8 @@
 //! by what is set aside, the call waits, since most of a worst case comes back.
 //!
 //! Say $1 is left, and calls may cost $0.30 but do cost $0.05. Four go at once and the fifth waits.
-//! Each that ends lets another go, until twenty have been paid for. The rest are then refused.
+//! One ends, which leaves $0.95 spent or set aside, so the fifth goes. Fewer run at once as the money
+//! runs out, until twenty have been paid for. The rest are then refused.
 
 use std::collections::VecDeque;
 use std::fmt;
@@ -18,8 +19,8 @@ use tower_ai_core::kit::{Within, after, lock};
 use tower_ai_core::{Deadline, Error, Patience, SettingError};
 
 use crate::ledger::{MOST_DOLLARS, Nanos, SpendLog, dollars, nanos};
-use crate::refusal::{BudgetSpent, busy};
-use crate::sharing::SharingState;
+use crate::refusal::{BudgetSpent, busy, out_of_reach};
+use crate::sharing::{self, SharingState};
 use crate::{Charge, Purse};
 
 const MAX_WAITERS: usize = 10_000;
@@ -27,6 +28,9 @@ const LONGEST_PERIOD: Duration = Duration::from_secs(3660 * 24 * 3600);
 
 /// How long a call with no deadline waits for others to settle.
 const MAX_WAIT: Duration = Duration::from_secs(120);
+
+/// A short period has slots only milliseconds apart, and waiters should not wake for each.
+const SHORTEST_SLEEP: Duration = Duration::from_millis(100);
 
 /// Dollars over a rolling period. Clones share it.
 ///
@@ -55,7 +59,8 @@ pub(crate) struct BudgetWaiter {
     pub(crate) answer: oneshot::Sender<Result<SetAside, Error>>,
 }
 
-/// Answers to waiters. They are sent outside the lock, since one that nobody takes locks it again.
+/// Answers to waiters. They are sent outside the lock: if a waiter has gone, its [`SetAside`] is
+/// dropped, and that takes the lock.
 pub(crate) type WaiterReplies = Vec<(BudgetWaiter, Result<SetAside, Error>)>;
 
 /// A snapshot of a [`Budget`], in dollars.
@@ -131,6 +136,14 @@ impl Budget {
         });
     }
 
+    /// Waits until Redis has the cost of every call that has ended, or fails if it does not answer.
+    ///
+    /// Costs are reported in the background, so a process that exits without this may lose its last.
+    /// A budget that is not shared has nothing to wait for.
+    pub async fn flush(&self) -> Result<(), Error> {
+        sharing::flush(self).await
+    }
+
     /// What is spent and set aside.
     pub fn status(&self) -> Status {
         let mut state = lock(&self.0.state);
@@ -142,13 +155,13 @@ impl Budget {
         }
     }
 
-    /// Sets `worst` aside, after any wait for other calls to settle.
+    /// Sets `worst` aside, after any wait for other calls to settle or for old costs to age out.
     pub(crate) async fn reserve(
         &self,
         worst: Nanos,
         deadline: Option<Deadline>,
     ) -> Result<SetAside, Error> {
-        let (answer, answered) = oneshot::channel();
+        let (answer, mut answered) = oneshot::channel();
         let (has_joined, is_shared) = self.update(|state, _| {
             if state.waiters.len() >= MAX_WAITERS {
                 state.waiters.retain(|waiter| !waiter.answer.is_closed());
@@ -170,9 +183,20 @@ impl Budget {
             Some(deadline) => deadline.remaining(),
             None => MAX_WAIT,
         };
-        match Within::new(Some(after(Instant::now(), wait)), answered).await {
-            Some(Ok(answer)) => answer,
-            _ => Err(busy(self.name(), "is all set aside for calls in flight")),
+        if let Ok(answer) = answered.try_recv() {
+            return answer;
+        }
+        let give_up = after(Instant::now(), wait);
+        loop {
+            let now = Instant::now();
+            let next_expiry = lock(&self.0.state).ledger.next_expiry(now);
+            let look_again = next_expiry.max(now + SHORTEST_SLEEP);
+            match Within::new(Some(look_again.min(give_up)), &mut answered).await {
+                Some(Ok(answer)) => return answer,
+                // A cost that ages out also makes room, and no call need end then to serve the line.
+                None if look_again < give_up => self.update(|_, _| ()),
+                _ => return Err(busy(self.name(), "is all set aside for calls in flight")),
+            }
         }
     }
 
@@ -217,10 +241,7 @@ impl Budget {
             Some(sharing) if !sharing.is_cut_off() => return None,
             _ if spent >= limit => return Some(Err(self.refusal(state, now))),
             Some(sharing) if !sharing.fits_alone(spent, 0, limit) => {
-                return Some(Err(busy(
-                    self.name(),
-                    "cannot reach the store that holds it",
-                )));
+                return Some(Err(out_of_reach(self.name())));
             }
             Some(sharing) => sharing.fits_alone(spent, state.held, limit),
             None => spent + state.held < limit,

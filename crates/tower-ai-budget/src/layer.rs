@@ -14,7 +14,7 @@ use crate::Charge;
 /// | The call | Pays |
 /// |---|---|
 /// | has a cost in its outcome's [`Usage`](tower_ai_core::Usage) | that cost |
-/// | was never sent, or was refused: any verdict but `Success` and `Transient` | nothing |
+/// | was never sent, or was refused before any stream began: any verdict but `Success` and `Transient` | nothing |
 /// | is a stream that was dropped or cut, with an [estimate](tower_ai_core::Completion::on_billed) | that estimate |
 /// | ended in any other way, or was dropped | its worst case |
 ///
@@ -100,18 +100,18 @@ where
         let (mut inner, carried) = (self.inner.clone(), classifier.deadline(&request));
         Box::pin(async move {
             let mut hold = charge.reserve_by(Deadline::effective(carried)).await?;
-            hold.expect(Some(0.0));
+            hold.pay_on_drop(Some(0.0));
             poll_fn(|cx| inner.poll_ready(cx).map_err(Error::wrap)).await?;
-            hold.expect(None);
+            hold.pay_on_drop(None);
             let result = inner.call(request).await;
             let judged = Judged::new(&classifier, result);
             if let Err(error) = &judged.result {
                 hold.note_failure(error);
             }
             match judged.completion(&classifier) {
-                None => hold.expect(cost_of(&judged.outcome)),
+                None => hold.pay_on_drop(cost_of(&judged.outcome)),
                 Some(completion) => completion.on_billed(move |_, usage| {
-                    hold.expect(usage.and_then(|usage| usage.cost));
+                    hold.pay_on_drop(usage.and_then(|usage| usage.cost));
                     drop(hold);
                 }),
             }

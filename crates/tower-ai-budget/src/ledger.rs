@@ -71,6 +71,12 @@ impl SpendLog {
         Nanos::try_from(self.spent).unwrap_or(Nanos::MAX)
     }
 
+    /// The soonest that any cost can stop counting, even one that is yet to be paid.
+    pub(crate) fn next_expiry(&self, now: Instant) -> Instant {
+        let oldest = self.slots.front();
+        oldest.map_or(after(now, self.period), |slot| slot.0)
+    }
+
     /// Counts `amount`, which was paid `age` ago.
     pub(crate) fn add(&mut self, now: Instant, age: Duration, amount: Nanos) {
         let Some(left) = self.period.checked_sub(age).filter(|_| amount > 0) else {

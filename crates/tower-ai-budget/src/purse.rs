@@ -95,6 +95,8 @@ impl Purse {
     /// Do it above any fallback, which would otherwise take a spent budget for an outage.
     pub async fn prepay(&self, worst: f64) -> Result<(), Error> {
         if let Some(budget) = &self.0.budget {
+            // A call with no price will be refused, so it must not hold the whole budget meanwhile.
+            let worst = if worst.is_finite() { worst } else { 0.0 };
             let worst = worst.min(self.0.max_cost.unwrap_or(worst) + SLACK);
             let share = budget.reserve(nanos(worst), Deadline::current()).await?;
             let _replaced = lock(&self.0.balance).spare.replace(share);
@@ -168,7 +170,7 @@ impl Hold {
     }
 
     /// Says what to pay if the hold is dropped now. `None` is the worst case.
-    pub(crate) fn expect(&mut self, cost: Option<f64>) {
+    pub(crate) fn pay_on_drop(&mut self, cost: Option<f64>) {
         self.cost = cost;
     }
 
@@ -197,7 +199,8 @@ impl Drop for Hold {
         if against_cap > 0.0 {
             balance.spent_on = self.failure.take().or(balance.spent_on.take());
         } else if balance.open_calls == 0 && balance.spare.is_none() {
-            // Another open call may be waiting in the budget's line for this very share.
+            // A free failure leaves its share to the request's next call. If another of its calls is
+            // open, the share goes back instead: that call may be waiting in the budget's line for it.
             balance.spare = self.share.take();
         }
     }

@@ -46,7 +46,8 @@ pub struct OverCap {
     pub left: f64,
     /// The request's cap.
     pub max_cost: f64,
-    /// The last failure that cost something. A refusal to retry takes its place in a chain's error.
+    /// The last failure that cost something. A chain reports this refusal in place of that failure,
+    /// so the message has to repeat it.
     pub(crate) spent_on: Option<String>,
 }
 
@@ -79,4 +80,8 @@ impl std::error::Error for OverCap {}
 pub(crate) fn busy(name: &str, problem: &str) -> Error {
     let outcome = Outcome::rejected(Rejection::QueueFull).with_retry_after(Duration::from_secs(1));
     Error::new(outcome, format!("the `{name}` budget {problem}"))
+}
+
+pub(crate) fn out_of_reach(name: &str) -> Error {
+    busy(name, "cannot reach the store that holds it")
 }

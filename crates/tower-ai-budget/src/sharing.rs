@@ -1,19 +1,21 @@
 //! How `tower-ai-redis` keeps a budget in step with other processes. This is no public API.
 //!
-//! While the store answers, it alone lets calls go. Its task takes a [`Report`] of what was paid,
+//! While the store answers, it alone lets calls go. Its task takes a [`BudgetReport`] of what was paid,
 //! what is set aside and who waits, and brings back how many may go and all that is spent. One
 //! round trip thus serves a batch of callers, and none of them has to run for another to go.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
+use tower_ai_core::Error;
 use tower_ai_core::kit::{after, lock};
 
 use crate::Budget;
 use crate::budget::{BudgetWaiter, WaiterReplies, deliver};
 use crate::ledger::{Nanos, SpendLog};
+use crate::refusal::out_of_reach;
 
 /// How many waiters one report speaks for.
 const BATCH: usize = 256;
@@ -24,6 +26,8 @@ pub(crate) struct SharingState {
     pub(crate) paid: Nanos,
     acknowledged: Nanos,
     outage: Option<Outage>,
+    /// Changes each time that the store has answered a report, or has failed to.
+    rounds: watch::Sender<()>,
 }
 
 /// What a process does while the store does not answer.
@@ -56,15 +60,32 @@ impl SharingState {
     }
 }
 
+/// Waits until the store has all that `budget` has paid so far, or fails to answer.
+pub(crate) async fn flush(budget: &Budget) -> Result<(), Error> {
+    let (paid, mut rounds) = match &lock(&budget.0.state).sharing {
+        Some(it) if it.acknowledged < it.paid => (it.paid, it.rounds.subscribe()),
+        _ => return Ok(()),
+    };
+    // A report that is on its way may be older than the last cost, so this can take two rounds.
+    while rounds.changed().await.is_ok() {
+        match &lock(&budget.0.state).sharing {
+            Some(sharing) if sharing.acknowledged >= paid => return Ok(()),
+            Some(sharing) if !sharing.is_cut_off() => {}
+            _ => break,
+        }
+    }
+    Err(out_of_reach(budget.name()))
+}
+
 /// The store's end of a budget.
 #[derive(Debug)]
-pub struct Shared {
+pub struct SharedBudget {
     budget: Budget,
     news: Arc<Notify>,
 }
 
 /// What to tell the store, in billionths of a dollar. Telling it twice does no harm.
-pub struct Report {
+pub struct BudgetReport {
     /// What may be spent in a period.
     pub limit: u64,
     /// How long each cost counts.
@@ -78,9 +99,9 @@ pub struct Report {
     waiters: Vec<BudgetWaiter>,
 }
 
-tower_ai_core::opaque_debug!(Report);
+tower_ai_core::opaque_debug!(BudgetReport);
 
-impl Report {
+impl BudgetReport {
     /// The worst cases of the calls that wait, in order.
     pub fn wanted(&self) -> impl Iterator<Item = u64> {
         self.waiters.iter().map(|waiter| waiter.worst)
@@ -89,14 +110,14 @@ impl Report {
 
 /// What the store said.
 #[derive(Debug)]
-pub struct Answer {
+pub struct StoreAnswer {
     /// How many of the waiters may go.
     pub granted: usize,
     /// What is spent, and for how long each part still counts. The soonest to expire is first.
     pub spent: Vec<(Duration, u64)>,
 }
 
-impl Shared {
+impl SharedBudget {
     /// Hands `budget` over to a store, unless one has it already.
     pub fn new(budget: &Budget) -> Option<Self> {
         let (mut state, news) = (lock(&budget.0.state), Arc::<Notify>::default());
@@ -106,6 +127,7 @@ impl Shared {
                 paid: 0,
                 acknowledged: 0,
                 outage: None,
+                rounds: watch::Sender::new(()),
             });
             let budget = budget.clone();
             Self { budget, news }
@@ -123,7 +145,7 @@ impl Shared {
     }
 
     /// Takes the first waiters out of the line, until [`conclude`](Self::conclude).
-    pub fn report(&self) -> Report {
+    pub fn report(&self) -> BudgetReport {
         let state = &mut *lock(&self.budget.0.state);
         let spent = state.ledger.spent(Instant::now());
         let (paid, unreported) = (state.sharing.as_ref())
@@ -131,7 +153,7 @@ impl Shared {
         let waiters = std::iter::from_fn(|| state.waiters.pop_front());
         let waiters = waiters.filter(|waiter| !waiter.answer.is_closed());
         let waiters = waiters.take(BATCH).collect();
-        Report {
+        BudgetReport {
             limit: state.limit,
             period: state.ledger.period(),
             paid,
@@ -142,14 +164,15 @@ impl Shared {
     }
 
     /// Acts on the store's answer to `report`, or on its silence. Says whether anyone still waits.
-    pub fn conclude(&self, report: Report, answer: Result<Answer, Outage>) -> bool {
+    pub fn conclude(&self, report: BudgetReport, answer: Result<StoreAnswer, Outage>) -> bool {
         let (budget, now) = (&self.budget, Instant::now());
         let mut guard = lock(&budget.0.state);
         let state = &mut *guard;
         let (mut asked, mut answers) = (report.waiters.into_iter(), WaiterReplies::new());
         if let Some(sharing) = &mut state.sharing {
             sharing.outage = answer.as_ref().err().copied();
-            if let Ok(Answer { granted, spent }) = answer {
+            sharing.rounds.send_replace(());
+            if let Ok(StoreAnswer { granted, spent }) = answer {
                 sharing.acknowledged = report.paid;
                 state.ledger = SpendLog::new(state.ledger.period());
                 for (left, amount) in spent {

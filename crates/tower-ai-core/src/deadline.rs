@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -8,13 +9,22 @@ use tokio::time::Instant;
 use crate::kit::after;
 use crate::{Error, Outcome, TimedOut, Verdict};
 
-tokio::task_local! {
-    static CURRENT: Deadline;
+// Set only for the length of one call or poll, which makes it the task's own.
+thread_local!(static CURRENT: Cell<Option<Deadline>> = const { Cell::new(None) });
+
+/// Puts the outer deadline back, even if the poll panics.
+struct RestoreDeadline(Option<Deadline>);
+
+impl Drop for RestoreDeadline {
+    #[inline]
+    fn drop(&mut self) {
+        CURRENT.set(self.0);
+    }
 }
 
 /// When a request's time is up. It is the only thing that travels inward through a stack.
 ///
-/// Layers find it in a task-local, and in the request where the classifier has a place for it.
+/// Layers find it [in scope](Self::scope), and in the request where the classifier has a place for it.
 /// They use it to refuse at once a wait that could not end in time. Enforcing it is the job of
 /// `DeadlineLayer`, in `tower-ai-retry`.
 ///
@@ -82,12 +92,13 @@ impl Deadline {
     /// The deadline in scope, if any.
     #[inline]
     pub fn current() -> Option<Self> {
-        CURRENT.try_with(|deadline| *deadline).ok()
+        CURRENT.get()
     }
 
     /// The deadline that applies to a request: the sooner of the one it carries and the one in scope.
     pub fn effective(carried: Option<Self>) -> Option<Self> {
-        carried.into_iter().chain(Self::current()).reduce(Self::min)
+        let current = Self::current();
+        carried.map_or(current, |own| Some(current.map_or(own, |it| own.min(it))))
     }
 
     /// When time is up.
@@ -165,15 +176,13 @@ impl Deadline {
 
     /// Runs `future` with this deadline in scope, or with a sooner one that already is.
     pub fn scope<F: Future>(self, future: F) -> Scoped<F> {
-        Scoped {
-            deadline: self,
-            future,
-        }
+        Scoped::new(Some(self), future)
     }
 
     /// Runs `call` with this deadline in scope, or with a sooner one that already is.
     pub fn enter<T>(self, call: impl FnOnce() -> T) -> T {
-        CURRENT.sync_scope(Self::current().map_or(self, |outer| self.min(outer)), call)
+        let _restore = RestoreDeadline(CURRENT.replace(Self::effective(Some(self))));
+        call()
     }
 }
 
@@ -182,9 +191,17 @@ pin_project! {
     #[derive(Debug)]
     #[must_use = "futures do nothing unless polled"]
     pub struct Scoped<F> {
-        deadline: Deadline,
+        deadline: Option<Deadline>,
         #[pin]
         future: F,
+    }
+}
+
+impl<F> Scoped<F> {
+    /// As [`Deadline::scope`], for a layer that has one type of future with or without a deadline.
+    #[doc(hidden)]
+    pub const fn new(deadline: Option<Deadline>, future: F) -> Self {
+        Self { deadline, future }
     }
 }
 
@@ -193,6 +210,9 @@ impl<F: Future> Future for Scoped<F> {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<F::Output> {
         let this = self.project();
-        this.deadline.enter(|| this.future.poll(cx))
+        match this.deadline {
+            Some(deadline) => deadline.enter(|| this.future.poll(cx)),
+            None => this.future.poll(cx),
+        }
     }
 }

@@ -25,9 +25,11 @@ impl Report {
 
     /// Puts `earlier` attempts before the ones already listed.
     pub fn prepend(&mut self, earlier: Vec<Attempt>) {
-        self.attempts.splice(..0, earlier);
-        let excess = self.attempts.len().saturating_sub(Self::MAX_ATTEMPTS);
-        self.attempts.drain(..excess);
+        let mut later = std::mem::replace(&mut self.attempts, earlier);
+        self.attempts.append(&mut later);
+        if let Some(excess) = self.attempts.len().checked_sub(Self::MAX_ATTEMPTS) {
+            self.attempts.drain(..excess);
+        }
     }
 
     /// Whether the answer came from a cache or a static answer, in place of a live service.

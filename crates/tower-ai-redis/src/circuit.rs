@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use tower_ai_breaker::{Breaker, State, Transition};
 use tower_ai_core::kit::{after, lock};
 
-use crate::link::{IS_WORKER, Link, LiveLink, TICK};
+use crate::link::{IS_WORKER, Link, LiveLink, ROUND_GAP};
 use crate::meter::micros;
 
 /// A replica that waits for its turn to probe is held open this long at a time, so that it is soon
@@ -147,7 +147,7 @@ impl SharedCircuit {
         match state.as_str() {
             "open" if !may_probe => breaker.follow_opening(left.max(HOLD), gap),
             // The clocks differ by a round trip, which must not cut off a probe that has just left.
-            "open" if left > TICK || breaker.state() == State::Closed => {
+            "open" if left > ROUND_GAP || breaker.state() == State::Closed => {
                 breaker.follow_opening(left, gap)
             }
             "closed" if round.is_some() => breaker.follow_closing(),

@@ -42,6 +42,8 @@ pub(crate) struct QuotaLedger {
     local_share: HashMap<String, ShareMeter>,
     /// When this replica first knew of the present pause.
     paused_since: Option<Micros>,
+    /// The end of a pause that has left the outbox, and that Redis has yet to confirm.
+    sent_pause: Micros,
     pub(crate) outbox: Outbox,
 }
 
@@ -78,8 +80,13 @@ impl QuotaLedger {
         self.seen.get("epoch").cloned().unwrap_or_default()
     }
 
+    pub(crate) fn take_outbox(&mut self) -> Outbox {
+        self.sent_pause = self.outbox.pause_until;
+        std::mem::take(&mut self.outbox)
+    }
+
     pub(crate) fn see(&mut self, now: Micros, hash: HashMap<String, String>, ahead: Micros) {
-        (self.seen, self.ahead) = (hash, ahead);
+        (self.seen, self.ahead, self.sent_pause) = (hash, ahead, 0);
         let is_paused = self.check_pause(now).is_err();
         self.paused_since = is_paused.then(|| self.paused_since.unwrap_or(now));
     }
@@ -93,6 +100,7 @@ impl QuotaLedger {
 
     pub(crate) fn resume(&mut self) {
         self.seen.remove("pause");
+        self.sent_pause = 0;
         (self.outbox.pause_until, self.outbox.resumes) = (0, true);
     }
 
@@ -181,7 +189,7 @@ impl QuotaLedger {
     pub(crate) fn check_pause(&self, now: Micros) -> Result<(), Refusal> {
         let seen = self.seen.get("pause").and_then(|until| until.parse().ok());
         let seen = seen.map_or(0, |until: Micros| until.saturating_sub(self.ahead));
-        match seen.max(self.outbox.pause_until) {
+        match seen.max(self.outbox.pause_until).max(self.sent_pause) {
             until if until > now => Err(Refusal::Paused(duration(until - now))),
             _ => Ok(()),
         }

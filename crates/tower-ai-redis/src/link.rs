@@ -15,8 +15,9 @@ use crate::connection::{Connection, describe};
 use crate::settings::FleetSettings;
 
 /// The longest gap between two of the worker's rounds.
-pub(crate) const TICK: Duration = Duration::from_millis(250);
+pub(crate) const ROUND_GAP: Duration = Duration::from_millis(250);
 
+// Set on the worker's thread, so that a breaker's listener can tell who changed the circuit.
 thread_local!(pub(crate) static IS_WORKER: Cell<bool> = const { Cell::new(false) });
 
 /// A link, with a hold on the thread that serves it. Dropping this ends the thread.
@@ -45,7 +46,8 @@ pub(crate) struct Link {
     /// Tells the worker not to wait for its next round.
     pub(crate) news: Notify,
     runtime: Handle,
-    session: Mutex<Option<Arc<Connection>>>,
+    connection: Mutex<Option<Arc<Connection>>>,
+    /// Whether a refused script has been logged on this connection.
     has_warned: AtomicBool,
     /// Whether the present outage's cause has been logged.
     pub(crate) is_explained: AtomicBool,
@@ -62,7 +64,7 @@ impl Link {
             counted: AtomicU32::new(0),
             news: Notify::new(),
             runtime,
-            session: Mutex::default(),
+            connection: Mutex::default(),
             has_warned: AtomicBool::new(false),
             is_explained: AtomicBool::new(false),
         }
@@ -87,17 +89,17 @@ impl Link {
     }
 
     pub(crate) fn attach(&self, connection: Connection) {
-        *lock(&self.session) = Some(Arc::new(connection));
+        *lock(&self.connection) = Some(Arc::new(connection));
         self.has_warned.store(false, Relaxed);
     }
 
     pub(crate) fn is_attached(&self) -> bool {
-        lock(&self.session).is_some()
+        lock(&self.connection).is_some()
     }
 
     /// Drops the connection. The worker makes a new one.
     pub(crate) fn fail(&self, cause: &str) {
-        *lock(&self.session) = None;
+        *lock(&self.connection) = None;
         self.phase.send_replace(LinkPhase::Down);
         if !self.is_explained.swap(true, Relaxed) {
             let policy = self.settings.when_down;
@@ -110,8 +112,8 @@ impl Link {
         &self,
         script: &ScriptInvocation<'_>,
     ) -> Result<T, String> {
-        let session = lock(&self.session).clone().ok_or("not connected")?;
-        let mut connection = Connection::clone(&session);
+        let used = lock(&self.connection).clone().ok_or("not connected")?;
+        let mut connection = Connection::clone(&used);
         let reply = tokio::time::timeout(self.settings.timeout, connection.run(script)).await;
         let cause = match reply {
             Ok(Ok(reply)) => return Ok(reply),
@@ -126,8 +128,8 @@ impl Link {
             Ok(Err(error)) => describe(&error),
             Err(_) => "no answer within `timeout`".into(),
         };
-        let is_current = |current: &Arc<Connection>| Arc::ptr_eq(current, &session);
-        if lock(&self.session).as_ref().is_some_and(is_current) {
+        let is_current = |current: &Arc<Connection>| Arc::ptr_eq(current, &used);
+        if lock(&self.connection).as_ref().is_some_and(is_current) {
             self.fail(&cause);
         }
         Err(cause)

@@ -6,11 +6,11 @@ use std::time::Duration;
 use redis::Script;
 use tokio::time::timeout;
 use tower_ai_budget::Budget;
-use tower_ai_budget::sharing::{Answer, Outage, Report, Shared};
+use tower_ai_budget::sharing::{BudgetReport, Outage, SharedBudget, StoreAnswer};
 
 use crate::WhenDown;
 use crate::ledger::GUESSED_REPLICAS;
-use crate::link::{Link, LinkPhase, LiveLink, TICK};
+use crate::link::{Link, LinkPhase, LiveLink, ROUND_GAP};
 
 /// Nothing announces that another replica's call has ended, so waiters ask this often.
 const ASK_AGAIN: Duration = Duration::from_millis(50);
@@ -21,7 +21,7 @@ const REFRESH: Duration = Duration::from_secs(5);
 static SYNC: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/budget.lua")));
 
 pub(crate) fn share(live: &Arc<LiveLink>, budget: &Budget) {
-    let Some(shared) = Shared::new(budget) else {
+    let Some(shared) = SharedBudget::new(budget) else {
         return;
     };
     let key = live.link.settings.key("budget", budget.name());
@@ -30,7 +30,7 @@ pub(crate) fn share(live: &Arc<LiveLink>, budget: &Budget) {
     (live.link).spawn(async move { follow(&kept.link, &key, &shared).await });
 }
 
-async fn follow(link: &Link, key: &str, shared: &Shared) {
+async fn follow(link: &Link, key: &str, shared: &SharedBudget) {
     let mut phase = link.phase.subscribe();
     let _ = phase.wait_for(|it| *it != LinkPhase::Starting).await;
     let mut exchange = BudgetExchange {
@@ -45,7 +45,7 @@ async fn follow(link: &Link, key: &str, shared: &Shared) {
         let has_failed = answer.is_err();
         let pause = match (shared.conclude(report, answer), has_failed) {
             _ if is_last => return,
-            (_, true) => TICK,
+            (_, true) => ROUND_GAP,
             (true, _) => ASK_AGAIN,
             (false, _) => REFRESH,
         };
@@ -71,7 +71,7 @@ struct BudgetExchange<'a> {
 }
 
 impl BudgetExchange<'_> {
-    async fn run(&mut self, report: &Report) -> Option<Answer> {
+    async fn run(&mut self, report: &BudgetReport) -> Option<StoreAnswer> {
         let period = u64::try_from(report.period.as_millis()).ok()?;
         let mut script = SYNC.key(self.key);
         let figures = [
@@ -94,6 +94,6 @@ impl BudgetExchange<'_> {
         });
         let spent = spent.collect();
         self.seen = list;
-        Some(Answer { granted, spent })
+        Some(StoreAnswer { granted, spent })
     }
 }

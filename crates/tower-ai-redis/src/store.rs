@@ -15,7 +15,7 @@ use tower_ai_ratelimit::store::{Claim, Refusal, Reservation, Reserving, Store, T
 
 use crate::WhenDown;
 use crate::ledger::{Grant, QuotaLedger, ScriptStep, duration};
-use crate::link::{Link, LinkPhase, LiveLink, TICK};
+use crate::link::{Link, LinkPhase, LiveLink, ROUND_GAP};
 use crate::meter::{Micros, QuotaCharge, micros};
 
 static QUOTA: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/quota.lua")));
@@ -23,7 +23,8 @@ static QUOTA: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/
 /// A key is busy when this many calls came during one round trip. Quieter ones never wait.
 const BUSY: usize = 4;
 
-/// Redis's work is mostly for each script and not each call, so little is gained past this many.
+/// A batch stops gathering at this many calls. Most of Redis's work is for the script and not for each
+/// call in it, and by then that part is spread thin.
 const GOOD_BATCH: usize = 48;
 const LONGEST_GATHERING: Duration = Duration::from_millis(5);
 
@@ -44,7 +45,7 @@ pub(crate) struct SharedQuota {
     opened: Instant,
     ledger: Mutex<QuotaLedger>,
     /// Held for an exchange with Redis, so that a refund arrives before the next reservation.
-    turn: tokio::sync::Mutex<()>,
+    exchanging: tokio::sync::Mutex<()>,
     sync_is_due: AtomicBool,
     /// The calls that came during an exchange. The next one takes them all.
     waiting: Mutex<Vec<Ask>>,
@@ -68,7 +69,7 @@ impl FleetStore {
                 key: key.clone(),
                 opened: Instant::now(),
                 ledger: Mutex::default(),
-                turn: tokio::sync::Mutex::default(),
+                exchanging: tokio::sync::Mutex::default(),
                 sync_is_due: AtomicBool::new(false),
                 waiting: Mutex::default(),
                 last_batch: AtomicUsize::new(0),
@@ -96,7 +97,7 @@ impl Store for FleetStore {
                 let _ = phase.wait_for(|&phase| phase != LinkPhase::Starting).await;
             }
             let charges = QuotaCharge::all(limits, claim.tokens);
-            let mut share = if link.is_connected() {
+            let mut reservation = if link.is_connected() {
                 // The exchange runs to its end even if this caller leaves, and the share that
                 // nobody claims then gives itself back.
                 let (answer, answered) = oneshot::channel();
@@ -109,8 +110,8 @@ impl Store for FleetStore {
             } else {
                 self.quota.reserve_alone(charges, claim)?
             };
-            share.is_kept = true;
-            Ok(Box::new(share) as Box<dyn Reservation>)
+            reservation.is_kept = true;
+            Ok(Box::new(reservation) as Box<dyn Reservation>)
         })
     }
 
@@ -174,7 +175,7 @@ impl SharedQuota {
     }
 
     async fn answer_waiting(self: Arc<Self>) {
-        let _turn = self.turn.lock().await;
+        let _exchanging = self.exchanging.lock().await;
         self.gather().await;
         let (link, mut asks) = (&self.link, std::mem::take(&mut *lock(&self.waiting)));
         self.last_batch.store(asks.len(), SeqCst);
@@ -194,7 +195,7 @@ impl SharedQuota {
         });
         for ask in over_share {
             // The local share binds only until rejoining ends, so the caller should soon ask again.
-            drop(ask.answer.send(Err(Refusal::Spent(TICK))));
+            drop(ask.answer.send(Err(Refusal::Spent(ROUND_GAP))));
         }
         if asks.is_empty() {
             return;
@@ -216,7 +217,7 @@ impl SharedQuota {
             }
             drop(caller.send(match answer {
                 Some(answer) => answer.map(|time| {
-                    self.share(
+                    self.reservation(
                         charges,
                         Grant {
                             at,
@@ -248,10 +249,10 @@ impl SharedQuota {
             Ok(now)
         })?;
         let by_server = None;
-        Ok(self.share(charges, Grant { at, by_server }))
+        Ok(self.reservation(charges, Grant { at, by_server }))
     }
 
-    fn share(self: &Arc<Self>, charges: Vec<QuotaCharge>, grant: Grant) -> FleetReservation {
+    fn reservation(self: &Arc<Self>, charges: Vec<QuotaCharge>, grant: Grant) -> FleetReservation {
         FleetReservation {
             quota: Arc::clone(self),
             charges,
@@ -270,7 +271,7 @@ impl SharedQuota {
 
     /// Sends the outbox, and learns what the fleet has spent.
     pub(crate) async fn sync(&self) {
-        let _turn = self.turn.lock().await;
+        let _exchanging = self.exchanging.lock().await;
         self.sync_is_due.store(false, SeqCst);
         self.exchange(Vec::new()).await;
     }
@@ -282,7 +283,7 @@ impl SharedQuota {
             return Vec::new();
         }
         let (outbox, steps, epoch) = self.update(|ledger, now| {
-            let mut outbox = std::mem::take(&mut ledger.outbox);
+            let mut outbox = ledger.take_outbox();
             let steps = [outbox.steps(now), calls].concat();
             (outbox, steps, ledger.epoch())
         });
@@ -336,6 +337,7 @@ struct FleetReservation {
     quota: Arc<SharedQuota>,
     charges: Vec<QuotaCharge>,
     grant: Grant,
+    /// Set once a caller has it. Until then, and after a cancel, dropping it refunds the charge.
     is_kept: bool,
 }
 

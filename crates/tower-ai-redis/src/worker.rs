@@ -17,7 +17,7 @@ use tower_ai_core::kit::lock;
 
 use crate::circuit::SharedCircuit;
 use crate::connection::{Connection, describe};
-use crate::link::{IS_WORKER, Link, LinkPhase, LiveLink, TICK};
+use crate::link::{IS_WORKER, Link, LinkPhase, LiveLink, ROUND_GAP};
 use crate::settings::FleetSettings;
 use crate::store::{QuotasByKey, SharedQuota};
 
@@ -76,21 +76,21 @@ async fn serve(link: &Link, followed: &Followed, client: &Client, stopped: onesh
     };
     let stay_connected = async {
         loop {
-            let Err(cause) = session(link, followed, client).await;
+            let Err(cause) = run_rounds(link, followed, client).await;
             link.fail(&cause);
-            sleep(TICK).await;
+            sleep(ROUND_GAP).await;
         }
     };
     tokio::select! {
         _ = stopped => {}
         _ = async { tokio::join!(release_first_callers, stay_connected) } => {}
     }
-    report(followed).await;
+    sync_all_quotas(followed).await;
     let _ = roll_call(link, "leave").await;
 }
 
 /// Connects, and does its rounds until the connection fails.
-async fn session(
+async fn run_rounds(
     link: &Link,
     followed: &Followed,
     client: &Client,
@@ -106,7 +106,7 @@ async fn session(
     loop {
         let present = roll_call(link, "stay").await?;
         if link.phase() == LinkPhase::Down {
-            report(followed).await;
+            sync_all_quotas(followed).await;
         }
         if !link.is_attached() {
             return Err("not connected".into());
@@ -126,9 +126,9 @@ async fn session(
             tracing::info!("Redis is available; sharing has resumed");
         }
         follow_circuits(link, followed).await;
-        exchange(next_quotas(followed, &mut last_refreshed)).await;
+        sync_quotas(next_quotas(followed, &mut last_refreshed)).await;
         // Uneven, so that no replica is always first to ask for a turn to probe.
-        let gap = TICK.mul_f64(1.0 - fastrand::f64() / 2.0);
+        let gap = ROUND_GAP.mul_f64(1.0 - fastrand::f64() / 2.0);
         let _ = timeout(gap, link.news.notified()).await;
     }
 }
@@ -150,9 +150,9 @@ async fn follow_circuits(link: &Link, followed: &Followed) {
 }
 
 /// Tells Redis whatever it missed or lost.
-async fn report(followed: &Followed) {
+async fn sync_all_quotas(followed: &Followed) {
     let quotas = lock(&followed.quotas).values().cloned().collect();
-    exchange(quotas).await;
+    sync_quotas(quotas).await;
 }
 
 /// The next few quotas in turn. Even an idle replica must know what is left when Redis goes down.
@@ -169,7 +169,7 @@ fn next_quotas(followed: &Followed, last: &mut String) -> Vec<Weak<SharedQuota>>
     next.into_iter().map(|(_, quota)| quota.clone()).collect()
 }
 
-async fn exchange(quotas: Vec<Weak<SharedQuota>>) {
+async fn sync_quotas(quotas: Vec<Weak<SharedQuota>>) {
     stream::iter(quotas.iter().filter_map(Weak::upgrade))
         .for_each_concurrent(BATCH, |quota| async move { quota.sync().await })
         .await;

@@ -15,13 +15,19 @@ use tower_service::Service;
 /// [`TimeoutLayer`](crate::TimeoutLayer) beneath the breaker.
 #[derive(Clone, Copy, Debug)]
 pub struct DeadlineLayer<C = Plain> {
-    length: Duration,
+    length: Option<Duration>,
     classifier: C,
 }
 
 impl DeadlineLayer {
     /// Allows each request this long, from `call` to its response.
     pub const fn new(length: Duration) -> Self {
+        Self::optional(Some(length))
+    }
+
+    /// With `None`, it enforces only the deadline that a request comes with.
+    #[doc(hidden)]
+    pub const fn optional(length: Option<Duration>) -> Self {
         Self {
             length,
             classifier: Plain,
@@ -74,9 +80,11 @@ where
 
     fn call(&mut self, mut request: Req) -> Self::Future {
         let DeadlineLayer { length, classifier } = &self.layer;
-        let own = Deadline::configured(*length);
-        let deadline =
-            Deadline::effective(classifier.deadline(&request)).map_or(own, |d| own.min(d));
+        let own = length.map(Deadline::configured);
+        let callers = Deadline::effective(classifier.deadline(&request));
+        let Some(deadline) = own.into_iter().chain(callers).reduce(Deadline::min) else {
+            return Scoped::new(None, Bounded::new(None, self.inner.call(request)));
+        };
         classifier.set_deadline(&mut request, deadline);
         let future = deadline.enter(|| self.inner.call(request));
         deadline.scope(Bounded::new(Some(deadline), future))

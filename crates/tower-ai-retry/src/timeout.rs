@@ -19,25 +19,12 @@ use tower_service::Service;
 #[derive(Clone, Copy, Debug)]
 pub struct TimeoutLayer {
     timeout: Duration,
-    blames_for_deadline: bool,
 }
 
 impl TimeoutLayer {
     /// Allows each call this long, from `call` to its response.
     pub const fn new(timeout: Duration) -> Self {
-        Self {
-            timeout,
-            blames_for_deadline: false,
-        }
-    }
-
-    /// Sets no time of its own, and blames the service for overrunning half a configured deadline.
-    #[doc(hidden)]
-    pub const fn at_deadline() -> Self {
-        Self {
-            timeout: Duration::MAX,
-            blames_for_deadline: true,
-        }
+        Self { timeout }
     }
 }
 
@@ -71,10 +58,6 @@ impl<S: Service<Req, Error: Into<BoxError>>, Req> Service<Req> for TimeoutServic
     fn call(&mut self, request: Req) -> Self::Future {
         let limit = after(Instant::now(), self.layer.timeout);
         let deadline = Deadline::current().filter(|deadline| deadline.instant() < limit);
-        let deadline = match self.layer.blames_for_deadline {
-            true => deadline.map(Deadline::for_call),
-            false => deadline,
-        };
         let limit = deadline.is_none().then_some(limit);
         let inner = Within::new(limit, Bounded::new(deadline, self.inner.call(request)));
         ResponseFuture {

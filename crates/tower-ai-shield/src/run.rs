@@ -9,7 +9,7 @@ use std::task::{Context, Poll};
 use tower_ai_core::kit::lock;
 use tower_ai_core::parts::Judged;
 use tower_ai_core::{Classify, Error, ServiceError};
-use tower_ai_retry::{DeadlineLayer, TimeoutLayer};
+use tower_ai_retry::TimeoutLayer;
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -29,7 +29,8 @@ impl<C> Shield<C> {
         Kind: 'static,
         C: Classify<(), T> + Clone,
     {
-        // Attempts take turns, but only a lock can prove that to the compiler.
+        // Each attempt's future must call this `FnMut`, but can only borrow it shared. Attempts never
+        // overlap, so the lock is never contended.
         let function = Mutex::new(function);
         let call = || lock(&function)();
         // Each future is pinned where it is made. Handing it on by value would copy it at every level.
@@ -40,7 +41,7 @@ impl<C> Shield<C> {
                 .await
         };
         let attempts = pin!(self.retry.run_with(self.classifier.clone(), attempt));
-        let mut deadline = DeadlineLayer::new(self.deadline.get()).layer(Awaiting);
+        let mut deadline = self.deadline.deadline_layer().layer(Awaiting);
         deadline.call(attempts).await.map_err(Failure::of)
     }
 

@@ -6,7 +6,7 @@ use tower_ai_breaker::{BreakerLayer, BreakerService};
 use tower_ai_core::parts::Bounded;
 use tower_ai_core::{BoxError, Classify, Error, Plain, Scoped};
 use tower_ai_ratelimit::{RateLimitLayer, RateLimitService};
-use tower_ai_retry::{DeadlineLayer, RetryLayer, RetryService};
+use tower_ai_retry::{RetryLayer, RetryService};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -61,7 +61,7 @@ where
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let deadline = DeadlineLayer::new(self.deadline.get()).classifier(self.classifier.clone());
+        let deadline = (self.deadline.deadline_layer()).classifier(self.classifier.clone());
         deadline.layer(&mut self.attempts).call(request)
     }
 }

@@ -31,7 +31,8 @@ impl<C> Shield<C> {
     /// Lays `settings` over those made in code, in place of any given here before.
     ///
     /// Call it at the start and whenever your file changes. The circuit, the counts and what was spent
-    /// stay, and calls under way keep their time limits. On an error nothing changes.
+    /// stay. A request under way keeps its deadline, and an attempt its timeout. On an error nothing
+    /// changes.
     pub fn configure(&self, settings: &Settings) -> Result<(), SettingError> {
         for (setting, length) in [
             ("deadline", settings.deadline),
@@ -45,7 +46,7 @@ impl<C> Shield<C> {
         self.breaker
             .check(&settings.breaker)
             .map_err(within("breaker"))?;
-        // The last check is also the first change.
+        // The limiter checks as it changes, so it goes after the other checks and before their changes.
         self.limiter
             .configure(&settings.limiter)
             .map_err(within("limiter"))?;

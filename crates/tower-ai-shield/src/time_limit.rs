@@ -6,11 +6,12 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use tower_ai_core::{BoxError, Error};
-use tower_ai_retry::{TimeoutLayer, timeout};
+use tower_ai_retry::{DeadlineLayer, TimeoutLayer, timeout};
 use tower_layer::Layer;
 use tower_service::Service;
 
-/// Clones share the length.
+/// Clones share the length. "No limit" is a length of centuries, so that a service has one type
+/// whether or not a limit is configured later.
 #[derive(Clone, Debug)]
 pub(crate) struct TimeLimit {
     as_built: Duration,
@@ -37,6 +38,11 @@ impl TimeLimit {
 
     pub(crate) fn get(&self) -> Duration {
         Duration::from_nanos(self.nanos.load(Relaxed))
+    }
+
+    /// "No limit" must not become a deadline: the layers beneath size their own waits by one.
+    pub(crate) fn deadline_layer(&self) -> DeadlineLayer {
+        DeadlineLayer::optional(Some(self.get()).filter(|&length| nanos(length) < u64::MAX))
     }
 }
 

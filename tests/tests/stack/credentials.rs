@@ -127,6 +127,22 @@ async fn a_token_is_renewed_early_and_outlasts_a_failing_source() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_token_that_cannot_be_sent_is_not_kept() {
+    let (mock, asked) = (MockProvider::new(Reply::echo()), AtomicUsize::new(0));
+    let credentials = Credentials::new(move |_| {
+        let token = ["", " good\n", "not a token"][asked.fetch_add(1, SeqCst).min(2)];
+        std::future::ready(Ok(Credential::bearer(token).valid_for(secs(600))))
+    });
+    let ai = client(provider("a", &mock).credentials(credentials));
+    let _meets_the_empty_one = ai.chat("x").await;
+    ai.chat("x").await.unwrap();
+
+    sleep(secs(550)).await;
+    assert_eq!(story(ai.chat("x").await.unwrap().attempts()), "a success");
+    assert!(mock.requests().iter().all(|call| token_in(call) == "good"));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_source_that_hangs_is_asked_once_and_the_backup_answers() {
     let (mock, asked) = (
         MockProvider::new(Reply::echo()),
@@ -320,6 +336,15 @@ async fn gemini_on_vertex() {
             ("vertex-secret", None)
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_google_cancels_is_tried_again() {
+    let mock = MockProvider::new(Reply::echo());
+    let body = r#"{"error":{"code":499,"message":"Cancelled.","status":"CANCELLED"}}"#;
+    mock.push(Reply::raw(499, body));
+    let reply = client(provider("a", &mock)).chat("x").await.unwrap();
+    assert_eq!(story(reply.attempts()), "a transient, a success");
 }
 
 #[tokio::test]

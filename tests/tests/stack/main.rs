@@ -5,6 +5,7 @@ mod blame;
 mod config;
 mod cost;
 mod credentials;
+mod deadline;
 mod degrade;
 mod embeddings;
 mod failover;

@@ -1,33 +1,16 @@
-use std::io;
-use std::sync::{Arc, Mutex};
-
 use tower_ai::{ChatRequest, Client, Provider};
 use tower_ai_testkit::{MockProvider, Reply};
 
 use crate::provider;
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 #[tokio::test(start_paused = true)]
 async fn events_tell_the_story_and_nothing_holds_a_key_or_a_prompt() {
-    let log = Log::default();
-    let writer = log.clone();
+    let log = tempfile::NamedTempFile::new().unwrap();
     let subscriber = tracing_subscriber::fmt().with_max_level(tracing::Level::TRACE);
     // Global, since tracing caches per call site whether anyone listens, and tests run in parallel.
     subscriber
         .with_ansi(false)
-        .with_writer(move || writer.clone())
+        .with_writer(log.reopen().unwrap())
         .init();
 
     let echoes_key = r#"{"error": {"message": "Incorrect key: sk-very-secret"}}"#;
@@ -45,7 +28,7 @@ async fn events_tell_the_story_and_nothing_holds_a_key_or_a_prompt() {
     );
     let error = ai.chat(request.clone()).await.unwrap_err();
 
-    let log = String::from_utf8_lossy(&log.0.lock().unwrap()).into_owned();
+    let log = std::fs::read_to_string(log).unwrap();
     for event in ["failing over", "retrying", "giving up", "circuit opened"] {
         assert!(log.contains(event), "no {event:?} event");
     }

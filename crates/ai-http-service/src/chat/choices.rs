@@ -1,7 +1,10 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-/// How hard a model thinks. A provider with fewer levels gets the nearest that it has.
+/// How hard a model thinks.
+///
+/// Anthropic, Gemini and DeepSeek get the nearest level that they have. Others get it as it is, and
+/// a model that lacks the level refuses the request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]

@@ -7,7 +7,7 @@ use tower_ai_core::{Source, Usage};
 
 use super::{Delta, FinishReason, ToolCall, ToolCallDelta};
 use crate::read::{Piece, Reader};
-use crate::reasoning::{EXTRA, Keeper, maker, merge};
+use crate::reasoning::{EXTRA, ReasoningKeeper, maker, merge};
 use crate::receipt::{Receipt, receipt_methods};
 use crate::tokens::json_size;
 
@@ -15,7 +15,7 @@ use crate::tokens::json_size;
 #[derive(Clone)]
 pub struct ChatReply {
     pub(crate) answer: Arc<ReplyContent>,
-    pub(crate) receipt: Receipt,
+    pub(crate) receipt: Box<Receipt>,
 }
 
 #[derive(Clone, Default)]
@@ -64,7 +64,7 @@ impl ChatReply {
             finish: Some(FinishReason::Stop),
             ..ReplyContent::default()
         };
-        let mut receipt = Receipt::default();
+        let mut receipt = Box::<Receipt>::default();
         receipt.report.source = Some(Source::Static);
         Self {
             answer: Arc::new(answer),
@@ -140,7 +140,7 @@ impl ChatReply {
         let mut message = self.answer.message();
         if let (Some(field), Some(reasoning)) = (self.answer.reasoning_field, self.reasoning()) {
             if let (None, Source::Provider(name)) = (maker(&message), self.source()) {
-                Keeper::new(Arc::clone(name), false).label(&mut message[EXTRA]);
+                ReasoningKeeper::new(Arc::clone(name), false).label(&mut message[EXTRA]);
             }
             if maker(&message).is_some() {
                 message[field] = reasoning.into();
@@ -191,6 +191,12 @@ impl ChatReply {
             body["usage"] = openai_usage(usage);
         }
         body
+    }
+
+    /// [`to_openai`](Self::to_openai) as JSON to send on. A body that needs no change is not parsed again.
+    pub fn to_openai_json(&self) -> Bytes {
+        let verbatim = self.answer.verbatim.clone();
+        verbatim.unwrap_or_else(|| self.to_openai().to_string().into())
     }
 }
 

@@ -27,7 +27,7 @@ pub struct ChatStream {
     collectors: Vec<Collector>,
     started: bool,
     pub(crate) completion: Option<Completion>,
-    pub(crate) receipt: Receipt,
+    pub(crate) receipt: Box<Receipt>,
 }
 
 struct Collector {
@@ -42,7 +42,7 @@ impl ChatStream {
     pub(crate) fn live(
         watch: Box<Watch<ReplyBody>>,
         completion: Completion,
-        receipt: Receipt,
+        receipt: Box<Receipt>,
     ) -> Self {
         Self {
             live: Some(watch),
@@ -51,7 +51,7 @@ impl ChatStream {
         }
     }
 
-    fn empty(receipt: Receipt) -> Self {
+    fn empty(receipt: Box<Receipt>) -> Self {
         Self {
             live: None,
             replay: VecDeque::new(),

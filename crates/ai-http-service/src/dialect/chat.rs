@@ -34,7 +34,8 @@ pub(crate) struct Chat<'a> {
 #[derive(Default)]
 pub(crate) struct Notes {
     pub(crate) warnings: RefCell<Vec<String>>,
-    /// The next turn must be able to tell that this one was made with thinking on.
+    /// The reply's calls need a label even if it has no reasoning. Claude takes a budget in a tool
+    /// loop only if every turn had one, and the label tells the next request that this turn did.
     pub(crate) labels_calls: Cell<bool>,
 }
 
@@ -75,6 +76,7 @@ impl<'a> Chat<'a> {
         self.warn(format!("{} was left out of the request", quoted(field)));
     }
 
+    /// Reasoning that the server has just refused counts as another's, so that it is left out.
     pub(super) fn maker_of(&self, message: &Value) -> Maker {
         match maker(message) {
             _ if self.has(Quirk::RefusesThisState) => {
@@ -87,7 +89,11 @@ impl<'a> Chat<'a> {
         }
     }
 
-    /// The provider's parameters, under the request's fields, under those for this provider alone.
+    /// The top-level fields to send. Those for this provider alone override the request's, which
+    /// override the provider's parameters.
+    ///
+    /// A null that was set for this provider removes the field. The request's own null overrides
+    /// nothing, since SDKs write one for each field that is unset.
     pub(super) fn settings(&self) -> BTreeMap<&'a str, Setting<'a>> {
         let mut settings = BTreeMap::new();
         for (fields, is_native) in [

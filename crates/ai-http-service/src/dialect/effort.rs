@@ -9,6 +9,8 @@ use crate::compact::parsed;
 /// The fields that ask for it: OpenAI's, OpenRouter's, and Anthropic's or DeepSeek's.
 pub(super) const THINKING_FIELDS: [&str; 3] = ["reasoning_effort", "reasoning", "thinking"];
 
+/// The tokens that each effort stands for. `Low` is the least budget that Claude takes, and each
+/// level doubles the one before.
 const BUDGETS: [(Effort, u32); 7] = [
     (Effort::None, 0),
     (Effort::Minimal, 512),
@@ -24,6 +26,7 @@ pub(super) enum Thinking {
     /// As much as the model sees fit.
     On,
     Effort(Effort),
+    /// At least one token. A budget of none is read as [`OFF`](Self::OFF).
     Budget(u32),
 }
 
@@ -40,6 +43,9 @@ impl Thinking {
         let budget = field["budget_tokens"]
             .as_u64()
             .or(field["max_tokens"].as_u64());
+        if budget == Some(0) {
+            return Some(Self::OFF);
+        }
         let is_on = field["type"].is_string() || field["enabled"] == true || field == "default";
         (budget.map(|tokens| Self::Budget(tokens.try_into().unwrap_or(u32::MAX))))
             .or_else(|| effort(field.get("effort").unwrap_or(&field)))
@@ -74,7 +80,6 @@ impl Thinking {
         match self {
             Self::On => Effort::Medium,
             Self::Effort(effort) => effort,
-            Self::Budget(0) => Effort::None,
             Self::Budget(_) => self
                 .effort()
                 .unwrap_or(Effort::Medium)

@@ -1,5 +1,8 @@
 //! The APIs that providers speak. Each is one module behind [`Dialect`].
 //!
+//! A request is held as an OpenAI chat body. [`openai`] sends it nearly as it is, and the others
+//! write theirs from a [`plan`], which is that body taken apart.
+//!
 //! Prompts are borrowed while a request is written, and serialised once.
 
 mod anthropic;
@@ -123,6 +126,7 @@ pub(crate) enum Unsendable {
     Invalid(String),
 }
 
+/// A request's body or a part of one, or why it cannot be written.
 pub(crate) type Written<T = Bytes> = Result<T, Unsendable>;
 
 fn unfit<T>(what: impl Into<String>) -> Written<T> {

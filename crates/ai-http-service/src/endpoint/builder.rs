@@ -9,9 +9,9 @@ use serde_json::Value;
 use tower_ai_core::{BoxError, SettingError, opaque_debug};
 use tower_service::Service;
 
-use super::key::{Key, Opened, header_value};
+use super::answerer::{Answerer, answerer};
+use super::key::{KeySetting, OpenedKey, header_value};
 use super::key_file::KeyFile;
-use super::own::{Answerer, answerer};
 use super::sender::{SendFn, sender};
 use super::signing::Signer;
 use super::{Endpoint, EndpointInner};
@@ -31,7 +31,7 @@ pub struct EndpointBuilder {
     base_url: String,
     model: String,
     embedding_model: Option<String>,
-    key: Option<Key>,
+    key: Option<KeySetting>,
     key_header: Option<String>,
     headers: Vec<(String, String)>,
     query: Vec<(String, String)>,
@@ -125,31 +125,31 @@ impl EndpointBuilder {
     /// The name of the setting that gave it a key, if one did.
     #[doc(hidden)]
     pub fn key_setting(&self) -> Option<&'static str> {
-        self.key.as_ref().map(Key::setting)
+        self.key.as_ref().map(KeySetting::setting)
     }
 
     /// Reads the key from this environment variable, when the endpoint is built.
     pub fn key_from_env(mut self, variable: impl Into<String>) -> Self {
-        self.key = Some(Key::FromEnv(variable.into()));
+        self.key = Some(KeySetting::FromEnv(variable.into()));
         self
     }
 
     /// Sets the key. By default none is sent, as suits a local server.
     pub fn key(mut self, key: impl Into<String>) -> Self {
-        self.key = Some(Key::Given(key.into()));
+        self.key = Some(KeySetting::Given(key.into()));
         self
     }
 
     /// Reads the key from this file: when the endpoint is built, every 5 s that it is in use, and
     /// when the provider refuses the key. While the file is missing or empty, the last key is used.
     pub fn key_from_file(mut self, path: impl Into<std::path::PathBuf>) -> Self {
-        self.key = Some(Key::File(KeyFile::new(path.into())));
+        self.key = Some(KeySetting::File(KeyFile::new(path.into())));
         self
     }
 
     /// Gets tokens or signatures from an async source, in place of a key.
     pub fn credentials(mut self, credentials: Credentials) -> Self {
-        self.key = Some(Key::Source(credentials));
+        self.key = Some(KeySetting::Source(credentials));
         self
     }
 
@@ -182,6 +182,7 @@ impl EndpointBuilder {
     /// Leaves these fields out of every chat request, with a warning on the reply.
     ///
     /// Use it for a field that the provider refuses, or that would make a request `Unfit` for it.
+    /// An output cap is still sent if the API, a `max_cost` or a budget needs one.
     pub fn drop_params(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.drop_params.extend(names.into_iter().map(Into::into));
         self
@@ -425,15 +426,15 @@ impl EndpointBuilder {
             None => self.api.dialect().key_header(),
         };
         let header = |key: &str| secret_header("key_header", name, &header_value(name, key));
-        match self.key.as_ref().map(Key::open).transpose()? {
-            Some(Opened::Changing(credentials)) => {
+        match self.key.as_ref().map(KeySetting::open).transpose()? {
+            Some(OpenedKey::Changing(credentials)) => {
                 let (key_header, _) = header("")?;
                 return Ok(Some(Signer {
                     credentials,
                     key_header,
                 }));
             }
-            Some(Opened::Fixed(key)) => {
+            Some(OpenedKey::Fixed(key)) => {
                 let (name, value) = header(&key)?;
                 headers.insert(name, value);
             }

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::{Method, Request, StatusCode, Uri};
+use futures_util::future::Either;
+use http::{Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, Verdict};
@@ -15,7 +16,7 @@ use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER};
 use crate::inspect::{BodyReader, Clock, Judge};
 use crate::quirks::{Objection, Quirk};
 use crate::read::Reader;
-use crate::reasoning::Keeper;
+use crate::reasoning::ReasoningKeeper;
 use crate::secrets::Secrets;
 use crate::{ChatRequest, EmbeddingRequest, ProviderError};
 
@@ -23,8 +24,10 @@ use crate::{ChatRequest, EmbeddingRequest, ProviderError};
 /// loop: `stream_options`, a role, the ids, the reasoning, the echoes and a hint.
 const MAX_RESENDS: usize = 6;
 
-/// A response whose status is a success, with its body still to be read.
-pub(super) struct Accepted {
+/// A response with its body still to be read.
+///
+/// It is large, so it is boxed once and then worked on in place.
+pub(super) struct OpenResponse {
     pub(super) judge: Judge,
     pub(super) source: BodyReader<ReplyBody>,
     pub(super) reader: Reader,
@@ -32,7 +35,7 @@ pub(super) struct Accepted {
 }
 
 /// A response whose status is a success, or else why there is none.
-pub(super) type Sent = Result<(Judge, BodyReader<ReplyBody>), FailedExchange>;
+pub(super) type Sent = Result<Box<OpenResponse>, FailedExchange>;
 
 /// A failure, with the body that the server sent, if it sent one.
 pub(super) struct FailedExchange {
@@ -55,7 +58,7 @@ impl Endpoint {
         request: &ChatRequest,
         stream: bool,
         clock: Clock,
-    ) -> Result<Accepted, Error> {
+    ) -> Result<Box<OpenResponse>, Error> {
         let own = checked_own_fields(request, self.name())?;
         let uri = if stream { &self.0.stream } else { &self.0.chat };
         let write = |quirks: &[Quirk]| self.write(request, &own, quirks, stream);
@@ -65,16 +68,12 @@ impl Endpoint {
             let (body, notes) = write(&quirks)?;
             let (warnings, labels_calls) = (notes.warnings.into_inner(), notes.labels_calls.get());
             let refused = match self.send(uri, body.clone(), clock).await {
-                Ok((judge, source)) => {
+                Ok(mut received) => {
                     self.remember(&lessons);
-                    let keeper = Keeper::new(Arc::clone(&self.0.name), labels_calls);
-                    let reader = Reader::new(self.api(), keeper);
-                    return Ok(Accepted {
-                        judge,
-                        source,
-                        reader,
-                        warnings,
-                    });
+                    received.reader.keeper =
+                        ReasoningKeeper::new(Arc::clone(&self.0.name), labels_calls);
+                    received.warnings = warnings;
+                    return Ok(received);
                 }
                 Err(refused) => refused,
             };
@@ -85,6 +84,7 @@ impl Endpoint {
             }
             let objection = Objection::read(&refused.body);
             let mut found = objection.suggestions(request);
+            // Only a quirk that changes the body can be worth another call.
             found.retain(|&quirk| {
                 !quirks.contains(&quirk)
                     && write(&[&quirks[..], &[quirk]].concat())
@@ -108,17 +108,10 @@ impl Endpoint {
         &self,
         request: &EmbeddingRequest,
         clock: Clock,
-    ) -> Result<Accepted, Error> {
+    ) -> Result<Box<OpenResponse>, Error> {
         let body = self.api().embeddings(request, self.embedding_model())?;
         let sent = self.send(&self.0.embeddings, body, clock).await;
-        let (judge, source) = sent.map_err(|refused| refused.error)?;
-        let reader = Reader::new(self.api(), Keeper::default());
-        Ok(Accepted {
-            judge,
-            source,
-            reader,
-            warnings: Vec::new(),
-        })
+        sent.map_err(|refused| refused.error)
     }
 
     fn remember(&self, lessons: &[Quirk]) {
@@ -156,52 +149,70 @@ impl Endpoint {
         Ok((self.api().chat(&chat)?, chat.notes))
     }
 
-    async fn send(&self, uri: &Uri, body: Bytes, clock: Clock) -> Sent {
+    fn send(&self, uri: &Uri, body: Bytes, clock: Clock) -> impl Future<Output = Sent> {
         let mut request = Request::new(body);
         *request.method_mut() = Method::POST;
         *request.uri_mut() = uri.clone();
         *request.headers_mut() = self.0.headers.clone();
         match &self.0.signer {
             // Boxed, so that every other call's future stays small.
-            Some(signer) => Box::pin(self.send_signed(signer, request, clock)).await,
-            None => {
-                self.transmit(request, Arc::clone(&self.0.secrets), clock)
-                    .await
-            }
+            Some(signer) => Either::Left(Box::pin(self.send_signed(signer, request, clock))),
+            None => Either::Right(self.transmit(request, Arc::clone(&self.0.secrets), clock)),
         }
     }
 
-    pub(super) async fn transmit(
+    pub(super) fn transmit(
         &self,
         request: Request<Bytes>,
         secrets: Arc<Secrets>,
         clock: Clock,
-    ) -> Sent {
-        let response = clock.run((self.0.sender)(request.map(Full::new))).await?;
-        let (head, body) = response.map_err(|error| secrets.clean(error))?.into_parts();
-        let judge = Judge {
-            rules: self.0.rules,
-            secrets,
-            status: head.status,
-            headers: head.headers,
-        };
-        let mut source = BodyReader::new(body);
-        if head.status.is_success() {
-            return Ok((judge, source));
+    ) -> impl Future<Output = Sent> {
+        let response = (self.0.sender)(request.map(Full::new));
+        async move {
+            let response = clock.run(response).await?;
+            let response = response.map_err(|error| secrets.clean(error))?;
+            let received = self.receive_head(response, secrets);
+            match received.judge.status.is_success() {
+                true => Ok(received),
+                false => Err(Box::pin(self.read_refusal(received, clock)).await),
+            }
         }
-        let mut error = judge.refusal(&mut source, clock).await;
+    }
+
+    fn receive_head(
+        &self,
+        response: Response<ReplyBody>,
+        secrets: Arc<Secrets>,
+    ) -> Box<OpenResponse> {
+        let (head, body) = response.into_parts();
+        Box::new(OpenResponse {
+            judge: Judge {
+                rules: self.0.rules,
+                secrets,
+                status: head.status,
+                headers: head.headers,
+            },
+            source: BodyReader::new(body),
+            reader: Reader::new(self.api()),
+            warnings: Vec::new(),
+        })
+    }
+
+    async fn read_refusal(&self, mut received: Box<OpenResponse>, clock: Clock) -> FailedExchange {
+        let OpenResponse { judge, source, .. } = &mut *received;
+        let mut error = judge.refusal(source, clock).await;
         if self.0.base_has_operation
             && matches!(
-                head.status,
+                judge.status,
                 StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED
             )
         {
             error = blaming_base_url(error);
         }
-        Err(FailedExchange {
+        FailedExchange {
             error,
-            body: source.held,
-        })
+            body: received.source.held,
+        }
     }
 }
 

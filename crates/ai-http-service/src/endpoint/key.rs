@@ -4,21 +4,22 @@ use tower_ai_core::SettingError;
 
 use super::key_file::KeyFile;
 use crate::Credentials;
+use crate::credentials::{MALFORMED, tidy};
 
 #[derive(Clone)]
-pub(super) enum Key {
+pub(super) enum KeySetting {
     Given(String),
     FromEnv(String),
     File(KeyFile),
     Source(Credentials),
 }
 
-pub(super) enum Opened {
+pub(super) enum OpenedKey {
     Fixed(String),
     Changing(Credentials),
 }
 
-impl Key {
+impl KeySetting {
     pub(super) fn setting(&self) -> &'static str {
         match self {
             Self::Given(_) => "key",
@@ -28,13 +29,13 @@ impl Key {
         }
     }
 
-    pub(super) fn open(&self) -> Result<Opened, SettingError> {
+    pub(super) fn open(&self) -> Result<OpenedKey, SettingError> {
         let malformed = |problem| SettingError::new("key", problem);
         match self {
-            Self::Given(key) => tidy(key).map(Opened::Fixed).map_err(malformed),
-            Self::FromEnv(variable) => from_env(variable).map(Opened::Fixed),
-            Self::File(file) => file.open().map(Opened::Changing),
-            Self::Source(credentials) => Ok(Opened::Changing(credentials.clone())),
+            Self::Given(key) => tidy(key).map(OpenedKey::Fixed).map_err(malformed),
+            Self::FromEnv(variable) => from_env(variable).map(OpenedKey::Fixed),
+            Self::File(file) => file.open().map(OpenedKey::Changing),
+            Self::Source(credentials) => Ok(OpenedKey::Changing(credentials.clone())),
         }
     }
 }
@@ -69,19 +70,4 @@ fn from_env(variable: &str) -> Result<String, SettingError> {
     key.map_err(|problem| {
         SettingError::new("api_key_env", format!("names {variable}, which {problem}"))
     })
-}
-
-const MALFORMED: &str = "has a space, a quote or a character that is not printable ASCII";
-
-pub(super) fn tidy(key: &str) -> Result<String, &'static str> {
-    match key.trim_start_matches('\u{feff}').trim() {
-        "" => Err("is empty"),
-        key if key
-            .bytes()
-            .all(|byte| byte.is_ascii_graphic() && !b"\"'".contains(&byte)) =>
-        {
-            Ok(key.to_owned())
-        }
-        _ => Err(MALFORMED),
-    }
 }

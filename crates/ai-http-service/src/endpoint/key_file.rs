@@ -9,10 +9,10 @@ use std::time::Duration;
 use tower_ai_core::SettingError;
 use tower_ai_core::kit::lock;
 
-use super::key::tidy;
+use crate::credentials::tidy;
 use crate::{Credential, Credentials};
 
-/// A credential is renewed halfway through so short a life: the file is read every 5 s.
+/// A credential this short-lived is renewed at half its lifetime, so the file is read every 5 s.
 const LIFETIME: Duration = Duration::from_secs(10);
 
 /// Several times the longest tokens, and little enough to read without leaving the async thread.

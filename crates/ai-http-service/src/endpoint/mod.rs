@@ -1,8 +1,8 @@
+mod answerer;
 mod builder;
 mod exchange;
 mod key;
 mod key_file;
-mod own;
 mod sender;
 mod service;
 mod signing;
@@ -17,11 +17,12 @@ use tower_service::Service;
 use crate::fields::{CAP_NAMES, Fields};
 use crate::inspect::InspectRules;
 use crate::quirks::Quirk;
+use crate::read::Loose;
 use crate::secrets::Secrets;
 use crate::tokens::{most_json_tokens, most_tokens};
 use crate::{Api, ChatReply, ChatRequest, Counting, Price};
+use answerer::Answerer;
 pub use builder::EndpointBuilder;
-use own::Answerer;
 pub(crate) use sender::ReplyBody;
 use sender::SendFn;
 use signing::Signer;
@@ -179,9 +180,9 @@ impl Endpoint {
         let own = self.own_fields(request);
         let cap = self.cap(request, &own).unwrap_or(self.0.max_output_tokens);
         let stated = |fields: &Fields| {
-            fields
-                .get("n")
-                .or_else(|| self.api().dialect().native_choices(fields))
+            // Lenient servers take `"5"` and `5.0` too.
+            let choices = fields.get::<Loose<'_>>("n").and_then(|it| it.number());
+            choices.or_else(|| self.api().dialect().native_choices(fields))
         };
         let choices: Option<u64> = [&own, &request.fields, &self.0.params]
             .into_iter()

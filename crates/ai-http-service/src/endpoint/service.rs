@@ -1,3 +1,4 @@
+use std::mem::take;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
@@ -7,11 +8,11 @@ use tower_ai_core::{Deadline, Error, Outcome, Report, Usage, Verdict};
 use tower_service::Service;
 
 use super::Endpoint;
-use super::exchange::Accepted;
+use super::exchange::OpenResponse;
 use crate::chat::ReplyContent;
 use crate::error::unsent;
-use crate::inspect::{Clock, Judge, Watch};
-use crate::read::{DocumentKind, Reader};
+use crate::inspect::{Clock, Watch};
+use crate::read::DocumentKind;
 use crate::receipt::Receipt;
 use crate::{ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, StreamRequest};
 
@@ -37,27 +38,26 @@ service!(ChatRequest => ChatReply, chat);
 service!(StreamRequest => ChatStream, stream);
 service!(EmbeddingRequest => EmbeddingReply, embed);
 
-/// A reply that was read to its end, and holds no error.
-struct Whole {
-    judge: Judge,
-    body: Vec<u8>,
-    reader: Reader,
-    receipt: Receipt,
-}
-
 impl Endpoint {
     async fn chat(self, request: ChatRequest) -> Result<ChatReply, Error> {
         let clock = self.0.rules.clock(Instant::now(), false);
         if let Some(answerer) = &self.0.answerer {
-            return self.ask_service(answerer, request, clock).await;
+            return Box::pin(self.ask_service(answerer, request, clock)).await;
         }
-        let accepted = self.send_chat(&request, false, clock).await?;
-        let Whole {
+        let mut received = self.send_chat(&request, false, clock).await?;
+        self.fetch(&mut received, false, clock).await?;
+        self.chat_reply(&mut received, clock)
+    }
+
+    fn chat_reply(&self, received: &mut OpenResponse, clock: Clock) -> Result<ChatReply, Error> {
+        let mut receipt = self.read_whole(received, &self.0.model, clock)?;
+        let OpenResponse {
             judge,
-            body,
+            source,
             reader,
-            mut receipt,
-        } = self.fetch(accepted, false, clock).await?;
+            ..
+        } = received;
+        let body = take(&mut source.held);
         if !reader.vectors.is_empty() {
             return Err(judge.garbled("the reply is not a chat's", &body, None));
         }
@@ -79,11 +79,8 @@ impl Endpoint {
             verbatim: reader.relayable(body),
             ..ReplyContent::default()
         };
-        answer.conclude(&reader);
-        reader
-            .pieces
-            .into_iter()
-            .for_each(|piece| answer.add(piece));
+        answer.conclude(reader);
+        reader.pieces.drain(..).for_each(|piece| answer.add(piece));
         Ok(ChatReply {
             answer: Arc::new(answer),
             receipt,
@@ -98,22 +95,20 @@ impl Endpoint {
                 .await
                 .map(ChatStream::from);
         }
-        let Accepted {
+        let OpenResponse {
             judge,
             source,
             mut reader,
             warnings,
-        } = self.send_chat(&request, true, clock).await?;
+        } = *self.send_chat(&request, true, clock).await?;
         reader.unbilled.prompt = Usage::new(request.estimated_tokens(), 0);
         let id_in_headers = judge.request_id(None);
         let (mut watch, completion) = Watch::new(judge, source, reader, Deadline::current());
         let outcome = clock.run(watch.open_pieces()).await??;
         let model = watch.reader.model.as_ref().unwrap_or(&self.0.model);
-        let receipt = Receipt {
-            warnings,
-            request_id: id_in_headers.or_else(|| watch.id_in_body()),
-            ..self.receipt(model, outcome, clock)
-        };
+        let mut receipt = self.receipt(model, outcome, clock);
+        receipt.warnings = warnings;
+        receipt.request_id = id_in_headers.or_else(|| watch.id_in_body());
         Ok(ChatStream::live(watch, completion, receipt))
     }
 
@@ -125,13 +120,16 @@ impl Endpoint {
             ));
         }
         let clock = self.0.rules.clock(Instant::now(), false);
-        let accepted = self.send_embeddings(&request, clock).await?;
-        let Whole {
+        let mut received = self.send_embeddings(&request, clock).await?;
+        self.fetch(&mut received, true, clock).await?;
+        let receipt = self.read_whole(&mut received, &self.0.embedding_model, clock)?;
+        let OpenResponse {
             judge,
-            body,
+            source,
             reader,
-            receipt,
-        } = self.fetch(accepted, true, clock).await?;
+            ..
+        } = *received;
+        let body = source.held;
         let (wanted, found) = (request.inputs().len(), reader.vectors.len());
         if wanted != found {
             let problem = format!("the reply has {found} vectors for {wanted} inputs");
@@ -139,54 +137,53 @@ impl Endpoint {
         }
         Ok(EmbeddingReply {
             verbatim: reader.relayable(body),
+            needs_mending: reader.needs_mending,
             vectors: reader.vectors.into(),
             base64: request.wants_base64(),
             receipt,
         })
     }
 
+    /// Waits for the whole body.
     async fn fetch(
         &self,
-        accepted: Accepted,
+        received: &mut OpenResponse,
         embeddings: bool,
         clock: Clock,
-    ) -> Result<Whole, Error> {
-        let Accepted {
-            judge,
-            mut source,
-            reader,
-            warnings,
-        } = accepted;
-        let inner = &*self.0;
+    ) -> Result<(), Error> {
+        let limit = self.0.rules.reply_limit(embeddings);
         clock
-            .run(judge.receive(&mut source, inner.rules.reply_limit(embeddings)))
-            .await??;
-        let reader = judge.read(&source.held, reader)?;
-        let outcome = judge
-            .outcome(Verdict::Success)
-            .with_usage(judge.usage(&reader));
-        let asked = if embeddings {
-            &inner.embedding_model
-        } else {
-            &inner.model
-        };
-        let model = reader.model.as_ref().unwrap_or(asked);
-        Ok(Whole {
-            receipt: Receipt {
-                warnings,
-                request_id: judge.request_id(reader.id.as_deref()),
-                ..self.receipt(model, outcome, clock)
-            },
-            judge,
-            body: source.held,
-            reader,
-        })
+            .run(received.judge.receive(&mut received.source, limit))
+            .await?
     }
 
-    pub(super) fn receipt(&self, model: &Arc<str>, outcome: Outcome, clock: Clock) -> Receipt {
+    /// Reads a body that has been fetched, for a call that asked for the model `asked`.
+    fn read_whole(
+        &self,
+        received: &mut OpenResponse,
+        asked: &Arc<str>,
+        clock: Clock,
+    ) -> Result<Box<Receipt>, Error> {
+        let OpenResponse {
+            judge,
+            source,
+            reader,
+            warnings,
+        } = received;
+        judge.read(&source.held, reader)?;
+        let outcome = judge
+            .outcome(Verdict::Success)
+            .with_usage(judge.usage(reader));
+        let mut receipt = self.receipt(reader.model.as_ref().unwrap_or(asked), outcome, clock);
+        receipt.warnings = take(warnings);
+        receipt.request_id = judge.request_id(reader.id.as_deref());
+        Ok(receipt)
+    }
+
+    pub(super) fn receipt(&self, model: &Arc<str>, outcome: Outcome, clock: Clock) -> Box<Receipt> {
         let mut report = Report::default();
         report.source = Some(tower_ai_core::Source::Provider(Arc::clone(&self.0.name)));
-        Receipt {
+        Box::new(Receipt {
             model: Arc::clone(model),
             latency: clock.start.elapsed(),
             usage: outcome.usage(),
@@ -194,6 +191,6 @@ impl Endpoint {
             allowances: outcome.allowances(),
             report,
             warnings: Vec::new(),
-        }
+        })
     }
 }

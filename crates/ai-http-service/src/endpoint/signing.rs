@@ -10,7 +10,7 @@ use tower_ai_core::{Error, Verdict};
 use super::Endpoint;
 use super::builder::secret_header;
 use super::exchange::{FailedExchange, Sent};
-use super::key::{header_value, tidy};
+use super::key::header_value;
 use crate::credentials::Proof;
 use crate::error::unsent;
 use crate::inspect::Clock;
@@ -35,10 +35,7 @@ impl Signer {
                 return Ok(request);
             }
         };
-        let value = header_value(
-            name.as_str(),
-            &tidy(secret).map_err(|problem| no_credential(format!("the source's {problem}")))?,
-        );
+        let value = header_value(name.as_str(), secret);
         let (name, value) =
             secret_header("credentials", name.as_str(), &value).map_err(no_credential)?;
         request.headers_mut().insert(name, value);
@@ -50,7 +47,7 @@ fn no_credential(reason: impl std::fmt::Display) -> Error {
     unsent(Verdict::Transient, format!("no credential: {reason}"))
 }
 
-/// Most say so with a 401. AWS uses a 403, and Gemini a 400.
+/// Whether the provider may have refused the credential. Most use a 401, AWS a 403 and Gemini a 400.
 fn is_about_credential(error: &Error) -> bool {
     let status = error.downcast_ref().and_then(ProviderError::status);
     match status.map(|status| status.as_u16()) {

@@ -237,8 +237,9 @@ impl Inspection {
                 .clock(start, false)
                 .run(judge.receive(&mut source, limit))
                 .await??;
-            match judge.read(&source.held, Reader::default()) {
-                Ok(reader) => judge
+            let mut reader = Reader::default();
+            match judge.read(&source.held, &mut reader) {
+                Ok(()) => judge
                     .outcome(Verdict::Success)
                     .with_usage(judge.usage(&reader)),
                 Err(error) => note(&mut head, &error),

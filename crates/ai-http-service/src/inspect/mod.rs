@@ -9,7 +9,8 @@ mod watch;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::{HeaderMap, StatusCode};
+use futures_util::FutureExt;
+use http::{HeaderMap, HeaderName, StatusCode};
 use http_body::Body;
 use tokio::time::Instant;
 use tower_ai_core::http::hints;
@@ -29,12 +30,12 @@ pub(crate) use watch::Watch;
 const ERROR_BODY_WAIT: Duration = Duration::from_secs(5);
 
 /// Where OpenAI and its followers, Anthropic, Bedrock, Azure and Mistral put a call's id.
-const REQUEST_ID_HEADERS: [&str; 5] = [
-    "x-request-id",
-    "request-id",
-    "x-amzn-requestid",
-    "apim-request-id",
-    "mistral-correlation-id",
+static REQUEST_ID_HEADERS: [HeaderName; 5] = [
+    HeaderName::from_static("x-request-id"),
+    HeaderName::from_static("request-id"),
+    HeaderName::from_static("x-amzn-requestid"),
+    HeaderName::from_static("apim-request-id"),
+    HeaderName::from_static("mistral-correlation-id"),
 ];
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,11 +77,14 @@ impl Clock {
         after(self.start, self.limit.after())
     }
 
-    pub(crate) async fn run<T>(self, step: impl Future<Output = T>) -> Result<T, Error> {
+    pub(crate) fn run<T>(
+        self,
+        step: impl Future<Output = T>,
+    ) -> impl Future<Output = Result<T, Error>> {
         // `Client` leaves most calls with no limit of their own, and those need no timer.
         let end = (self.limit.after() < Duration::MAX).then(|| self.end());
-        let output = Within::new(end, step).await;
-        output.ok_or_else(|| Error::new(Verdict::Transient, self.limit))
+        let timed_out = move || Error::new(Verdict::Transient, self.limit);
+        Within::new(end, step).map(move |output| output.ok_or_else(timed_out))
     }
 }
 
@@ -100,7 +104,7 @@ impl Judge {
     /// The provider's id for the call, from a header or else from the body. It is safe to log.
     pub(crate) fn request_id(&self, in_body: Option<&str>) -> Option<String> {
         let in_headers = REQUEST_ID_HEADERS.iter();
-        let in_headers = in_headers.filter_map(|name| self.headers.get(*name)?.to_str().ok());
+        let in_headers = in_headers.filter_map(|name| self.headers.get(name)?.to_str().ok());
         let is_an_id =
             |id: &&str| (1..=200).contains(&id.len()) && id.bytes().all(|it| it.is_ascii_graphic());
         let id = in_headers.chain(in_body).find(is_an_id)?;
@@ -126,7 +130,7 @@ impl Judge {
 
     /// A failure that we found, where the provider reported none.
     pub(crate) fn garbled(&self, problem: &str, body: &[u8], usage: Option<Usage>) -> Error {
-        // Enough for the excerpt, even if it is all keys.
+        // An excerpt is short, but each key in it shrinks to `***`, so it may need far more text.
         let start = body.trim_ascii_start();
         let start = String::from_utf8_lossy(&start[..start.len().min(1 << 20)]);
         let message = match self.secrets.excerpt(&start) {
@@ -218,10 +222,8 @@ impl Judge {
         }
     }
 
-    pub(crate) fn read(&self, body: &[u8], mut reader: Reader) -> Result<Reader, Error> {
-        match reader.reply(body) {
-            Ok(()) => Ok(reader),
-            Err(fault) => Err(self.fault(fault, body, &reader)),
-        }
+    pub(crate) fn read(&self, body: &[u8], reader: &mut Reader) -> Result<(), Error> {
+        let read = reader.reply(body);
+        read.map_err(|fault| self.fault(fault, body, reader))
     }
 }

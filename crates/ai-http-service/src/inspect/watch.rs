@@ -21,7 +21,8 @@ use crate::read::{ErrorBody, Piece, Reader, ReplyFault};
 /// How long the body's end is awaited after the last event, so that the connection can be reused.
 const LINGER: Duration = Duration::from_millis(100);
 
-/// A chain brings a longer deadline than this into scope only to say how patient a request is.
+/// A deadline this long stands for none. A chain sets one when a request has no deadline, only to
+/// carry how long the request may queue.
 const ENDLESS: Duration = Duration::from_secs(365 * 24 * 3600);
 
 pub(crate) struct Watch<B> {

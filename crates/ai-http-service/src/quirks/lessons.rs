@@ -26,6 +26,10 @@ const MAX_ECHOES: usize = 64;
 /// Fields that we add to a request.
 const ADDED: [&str; 2] = ["stream_options", "include"];
 
+/// Where Anthropic is sent `user`. It refuses some values there, such as an email address.
+const ANTHROPIC_USER: &str = "metadata.user_id";
+
+/// Words for a field that the server wanted and did not get.
 const ABSENT: [&str; 7] = [
     "missing",
     "must be passed",
@@ -35,6 +39,8 @@ const ABSENT: [&str; 7] = [
     "must have",
     "needs",
 ];
+
+/// Words for a field that it got and does not know.
 const UNKNOWN: [&str; 6] = [
     "unsupported",
     "not permitted",
@@ -43,6 +49,8 @@ const UNKNOWN: [&str; 6] = [
     "unrecognized",
     "extra_forbidden",
 ];
+
+/// Ways to name a call's id. With one of [`ID_SHAPE`], the refusal is about the id's form.
 const ID_FIELDS: [&str; 6] = [
     "call id",
     "call_id",
@@ -62,6 +70,8 @@ const ID_SHAPE: [&str; 9] = [
     "digits",
     "format",
 ];
+
+/// Words for reasoning that came back forged, stale or out of place.
 const BAD_STATE: [&str; 7] = [
     "signature",
     "encrypted",
@@ -86,6 +96,10 @@ const BAD_VALUE: [&str; 11] = [
     "signature",
     "encrypted",
 ];
+
+/// Gemini refuses one level as "Thinking level MINIMAL is not supported", and all of them in the
+/// same words with no level named.
+const ONE_LEVEL: [&str; 4] = ["level minimal", "level low", "level medium", "level high"];
 
 /// The wording of a refusal, in lower case, without the parts of the request that it echoes.
 pub(crate) struct Objection(String);
@@ -133,13 +147,15 @@ impl Objection {
         let is_about_roles = self.says(&["role", "assistant"]);
         let hints = HINTS.into_iter().chain(INNER_HINTS).chain(ADDED);
         let hints = hints.filter(|&name| match name {
+            "user" if self.names(ANTHROPIC_USER) => true,
             "user" if is_about_roles => false,
             "stream_options" if self.names("include_usage") => true,
             "frequency_penalty" | "presence_penalty" if self.says(&["penalty is not"]) => true,
             "include" if self.says(&["encrypted content is not supported"]) => true,
             _ => self.names(name),
         });
-        // A validator lists what each form of message lacks, beside the field that it refuses.
+        // A validator tries a message against each role's schema, so it may call some fields
+        // missing while it refuses another. Then the refused one is the fault.
         let is_absent = self.says(&ABSENT) && !self.says(&UNKNOWN);
         let carriers = CARRIERS.into_iter().chain([EXTRA]);
         let carriers = carriers.filter(|name| !is_absent && self.names(name));
@@ -147,7 +163,10 @@ impl Objection {
         let others = [
             (
                 Quirk::RefusesEchoes,
-                echoed.iter().take(MAX_ECHOES).any(|name| self.names(name)),
+                echoed
+                    .iter()
+                    .take(MAX_ECHOES)
+                    .any(|name| self.names(&name.to_ascii_lowercase())),
             ),
             (
                 Quirk::RefusesDeveloperRole,
@@ -197,14 +216,16 @@ impl Objection {
     pub(crate) fn is_lasting(&self, quirk: Quirk) -> bool {
         match quirk {
             Quirk::RefusesThisState => false,
+            Quirk::OtherThinkingForm => !self.says(&ONE_LEVEL),
             Quirk::Refuses("include") => true,
+            Quirk::Refuses("user") if self.names(ANTHROPIC_USER) => false,
             Quirk::Refuses(_) | Quirk::RefusesCarrier(_) => !self.says(&BAD_VALUE),
             _ => true,
         }
     }
 }
 
-/// Appends each string in `json` on a line of its own.
+/// Appends each string in `json` on a line of its own, but for fields that echo the request.
 fn gather(field: &str, json: &Value, words: &mut String) {
     match json {
         _ if matches!(field, "input" | "failed_generation" | "body") => {}
@@ -212,7 +233,8 @@ fn gather(field: &str, json: &Value, words: &mut String) {
             words.push('\n');
             words.extend(text.chars().take(MAX_WORDS.saturating_sub(words.len())));
         }
-        // Pydantic's path to the field at fault, whose earlier steps are innocent.
+        // Pydantic's path to the field at fault. Only its last step names that field, and an
+        // earlier one such as `user` would pass for a hint.
         Value::Array(steps) if field == "loc" => steps
             .last()
             .into_iter()

@@ -3,6 +3,10 @@
 //! "OpenAI-compatible" servers disagree about things that do not change the question: one refuses
 //! a field that the next requires. Each such rule is a [`Quirk`]. A well-known host starts with its
 //! own ([`hosts`]), and any server can teach us more by refusing a request ([`lessons`]).
+//!
+//! Three kinds of field can be left out safely. A *hint* tunes a request, as `seed` does. A
+//! *carrier* holds an earlier turn's reasoning, as `reasoning_content` does. An *echo* is a field of
+//! a reply that a client sent back with the message, as OpenAI's SDK does with `parsed`.
 
 mod hosts;
 mod lessons;
@@ -31,7 +35,8 @@ pub(crate) enum Quirk {
     OnlyReasoningEffort,
     /// It stops thinking for `thinking.type`, and has the efforts low, high and max.
     ThinkingSwitch,
-    /// The model takes a thinking budget where its name suggests a level, or the reverse.
+    /// The model takes a thinking budget where its name suggests a level or an effort. For
+    /// Anthropic's API it also stands for the reverse.
     OtherThinkingForm,
     /// The model refuses to be told not to think.
     AlwaysThinks,

@@ -3,6 +3,12 @@
 //! In the standard, a call's pieces share an `index`, and the first has its id and name. Real
 //! servers also give every call index 0, or none; raise the index with each piece; and repeat the
 //! id and the name on every piece. So a piece goes by its id if it can, and then by its index.
+//!
+//! A piece with a name and no id is the hard case. It starts a new call if the call at its index has
+//! another name, or if that call's arguments end in `}` and its own could be a beginning. So at one
+//! index, `tide {"a":` then `tide 1}` is one call, and `tide {"a":1}` then `tide {"a":2}` is two.
+//!
+//! A *slot* is the provider's index. The index that we hand on counts the calls from 0.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -19,6 +25,7 @@ pub(crate) const INVENTED_ID: &str = "call_local_";
 pub(crate) struct OpenCall {
     /// The provider's latest index for it.
     slot: Option<u64>,
+    /// Ids and names are kept as hashes, so that long ones cost no memory.
     id_hash: u64,
     /// `None` until a name has come.
     name_hash: Option<u64>,
@@ -117,6 +124,8 @@ impl Reader {
             call.has_arguments = true;
             call.looks_closed = piece.arguments.trim_end().ends_with('}');
         }
+        // A new call carries the reasoning that came before it. Any `extra_content` of the
+        // provider's is labelled too, so that it goes back to no other.
         let is_owed = continued.is_none() && (self.keeper.owes_label || self.keeper.has_blocks());
         if !call.has_label && (is_owed || !piece.extra.is_null()) {
             self.keeper.label(&mut piece.extra);

@@ -78,8 +78,8 @@ impl ErrorBody {
     }
 
     pub(crate) fn code(&self) -> Option<&str> {
-        self.tokens()
-            .find(|token| token.parse::<u16>().is_err() && *token != "error")
+        self.codes()
+            .find(|code| code.parse::<u16>().is_err() && *code != "error")
     }
 
     fn details(&self) -> impl Iterator<Item = &Value> {
@@ -87,7 +87,7 @@ impl ErrorBody {
     }
 
     /// Every name that the provider has for the error.
-    fn tokens(&self) -> impl Iterator<Item = &str> {
+    fn codes(&self) -> impl Iterator<Item = &str> {
         let error = &self.error;
         let places = [
             &error["code"],
@@ -110,9 +110,9 @@ impl ErrorBody {
                 let status = value.as_f64().or_else(|| value.as_str()?.parse().ok())?;
                 (400.0..600.0).contains(&status).then_some(status as u16)
             });
-        let by_token = |token: &str| status_of(&token.to_ascii_lowercase());
+        let by_code = |code: &str| status_of(&code.to_ascii_lowercase());
         stated
-            .or_else(|| self.tokens().find_map(by_token))
+            .or_else(|| self.codes().find_map(by_code))
             .unwrap_or(500)
     }
 
@@ -127,8 +127,8 @@ impl ErrorBody {
     }
 
     fn is_named(&self, names: &[&str]) -> bool {
-        let is_listed = |token: &str| names.iter().any(|name| name.eq_ignore_ascii_case(token));
-        self.tokens().any(is_listed)
+        let is_listed = |code: &str| names.iter().any(|name| name.eq_ignore_ascii_case(code));
+        self.codes().any(is_listed)
     }
 
     /// Whether an `Unusable` says what is wrong: the key, the credit or the model.
@@ -166,6 +166,7 @@ impl ErrorBody {
             400 if is_about_the_model(own_words(message)) => Verdict::Unusable,
             429 if says(&["request too large"]) => Verdict::Unfit,
             _ if named(UNFIT) => Verdict::Unfit,
+            // Past a quote, a phrase of `UNUSABLE_PHRASES` may be the caller's own text.
             400 | 422 if unfit(message) || unfit(&relayed) => Verdict::Unfit,
             400 | 422 if is_about_a_part(message) => Verdict::Unfit,
             500 if says(UNFIT_UNDER_500) => Verdict::Unfit,
@@ -175,8 +176,8 @@ impl ErrorBody {
             300..400 | 401..=404 | 501 => Verdict::Unusable,
             413 => Verdict::Unfit,
             429 | 498 => Verdict::Throttled,
-            // Bedrock gives a 424 when the model itself fails.
-            408 | 409 | 424 => Verdict::Transient,
+            // Bedrock gives a 424 when the model itself fails, and Google a 499 when it gives up.
+            408 | 409 | 424 | 499 => Verdict::Transient,
             400..500 => Verdict::Invalid,
             _ => Verdict::Transient,
         }

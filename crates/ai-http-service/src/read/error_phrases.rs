@@ -83,6 +83,7 @@ pub(super) const UNFIT: &[&str] = &[
     "image_content_policy_violation",
     "misalignment_policy_violation",
     "bio_policy",
+    "cyber_policy",
     "refusal",
     // Beyond this model or account
     "unsupported_parameter",
@@ -128,6 +129,8 @@ pub(super) const UNFIT_PHRASES: &[&str] = &[
     "content exists risk",
     "usage policy",
     "safety system",
+    // Responses takes no cap under 16, where the other APIs do.
+    "'max_output_tokens': integer below minimum",
     // Another model would take it.
     "does not support",
     "not supported",

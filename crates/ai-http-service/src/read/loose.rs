@@ -87,13 +87,13 @@ impl<'de: 'a, 'a, T: Deserialize<'de>> Deserialize<'de> for Loose<'a, T> {
     #[inline]
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         // As an option, so that a missing field is absent without the cost of `serde(default)`.
-        deserializer.deserialize_option(Any(PhantomData))
+        deserializer.deserialize_option(LooseVisitor(PhantomData))
     }
 }
 
-struct Any<'a, T>(PhantomData<Loose<'a, T>>);
+struct LooseVisitor<'a, T>(PhantomData<Loose<'a, T>>);
 
-impl<'de: 'a, 'a, T: Deserialize<'de>> Visitor<'de> for Any<'a, T> {
+impl<'de: 'a, 'a, T: Deserialize<'de>> Visitor<'de> for LooseVisitor<'a, T> {
     type Value = Loose<'a, T>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -21,13 +21,15 @@ struct Taken<'a> {
 }
 
 impl Reader {
-    /// `json`, which gave the pieces from `start` on. `holder` is `message` or `delta`.
+    /// `json` as it can be sent on. The pieces from `start` on were read from it, and `holder` is the
+    /// field of a choice that holds its content: `message` or `delta`.
     pub(super) fn mended(&self, json: Bytes, start: usize, holder: &str) -> Bytes {
         if !self.needs_mending || !self.keeper.is_active() {
             return json;
         }
-        let text = json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&json);
-        let mut document = serde_json::from_slice(text).map(parsed).unwrap_or_default();
+        let mut document = serde_json::from_slice(&json)
+            .map(parsed)
+            .unwrap_or_default();
         if !document.is_object() {
             return json;
         }
@@ -82,7 +84,7 @@ impl Reader {
 
     fn mend_message(&self, message: &mut Value, taken: Option<Taken<'_>>, is_chunk: bool) {
         // Once only, since the SDK joins the strings of a field that a stream repeats.
-        if message["role"].is_null() && self.with_choices == 1 {
+        if message["role"].is_null() && self.documents_with_choices == 1 {
             message["role"] = "assistant".into();
         }
         let Some(taken) = taken else {
@@ -111,7 +113,8 @@ impl Reader {
         let mut calls = Vec::new();
         for mut call in sent.into_iter().filter(Value::is_object) {
             if !is_custom(&call) {
-                // Custom calls have no place in our count, so beside them the server's stands.
+                // Our indexes skip custom calls, and could clash with theirs. So in a reply that
+                // may have any, the server's index is kept.
                 let index = call.get("index").filter(|_| self.has_media).cloned();
                 overwrite(&mut call, read.next(), is_chunk);
                 if let Some(index) = index {

@@ -19,7 +19,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use tower_ai_core::{Usage, Verdict};
 
-use crate::reasoning::{EXTRA, Keeper, TEXT_MARK};
+use crate::reasoning::{EXTRA, ReasoningKeeper, TEXT_MARK};
 use crate::{Api, Delta, FinishReason};
 pub(crate) use calls::INVENTED_ID;
 use calls::OpenCall;
@@ -90,7 +90,7 @@ pub(crate) enum DocumentKind {
 pub(crate) struct Reader {
     /// The dialect that is tried first.
     api: Api,
-    pub(crate) keeper: Keeper,
+    pub(crate) keeper: ReasoningKeeper,
     pub(crate) pieces: VecDeque<Piece>,
     pub(crate) shape: DocumentKind,
     pub(crate) model: Option<Arc<str>>,
@@ -108,7 +108,7 @@ pub(crate) struct Reader {
     pub(crate) has_text: bool,
     /// Some of the content is of a kind that no `Delta` carries, such as an image.
     pub(crate) has_media: bool,
-    /// An event has come that was more than a keep-alive. Whoever keeps the time clears it.
+    /// An event has come that was more than a keep-alive. The idle timeout clears it as it restarts.
     pub(crate) progressed: bool,
     /// The event that ends a stream has come.
     pub(crate) terminated: bool,
@@ -123,29 +123,32 @@ pub(crate) struct Reader {
     pub(crate) reasoning_field: Option<&'static str>,
     pub(crate) has_labelled_message: bool,
     /// How many OpenAI documents have had a choice. The first must name the role.
-    pub(crate) with_choices: u64,
+    pub(crate) documents_with_choices: u64,
     /// The OpenAI document last read cannot be sent on as it is.
     pub(crate) needs_mending: bool,
-    /// One bit for each choice that has content and no finish reason yet.
+    /// One bit for each choice that has content and no finish reason yet. Choices from 127 share one.
     unfinished: u128,
     /// The choice being read. Only the first is handed on as deltas.
     choice: u64,
     calls: Vec<OpenCall>,
 }
 
+fn without_bom(json: &[u8]) -> &[u8] {
+    json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(json)
+}
+
 impl Reader {
     /// A reader for an endpoint. The default one only judges, and keeps no reasoning.
-    pub(crate) fn new(api: Api, keeper: Keeper) -> Self {
+    pub(crate) fn new(api: Api) -> Self {
         Self {
             api,
-            keeper,
             ..Self::default()
         }
     }
 
     /// Reads a whole reply.
     pub(crate) fn reply(&mut self, json: &[u8]) -> Result<(), ReplyFault> {
-        self.read(json.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(json), true)?;
+        self.read(without_bom(json), true)?;
         if self.shape == DocumentKind::Unknown {
             return Err(ReplyFault::Unreadable);
         }
@@ -155,8 +158,12 @@ impl Reader {
 
     /// The whole reply that was read from `json`, if a gateway can send it on.
     pub(crate) fn relayable(&self, json: Vec<u8>) -> Option<Bytes> {
-        (self.shape == DocumentKind::OpenAi)
-            .then(|| self.mended(json.into_boxed_slice().into(), 0, "message"))
+        // A reply inside a list can be read, but OpenAI's clients need an object.
+        let is_object = without_bom(&json).trim_ascii_start().starts_with(b"{");
+        (self.shape == DocumentKind::OpenAi && is_object).then(|| {
+            let json = Bytes::from(json.into_boxed_slice());
+            self.mended(json.slice_ref(without_bom(&json)), 0, "message")
+        })
     }
 
     pub(crate) fn terminate(&mut self) {
@@ -210,7 +217,7 @@ impl Reader {
         })
     }
 
-    /// Relays answer in other dialects than the one they were asked in, so each is offered it.
+    /// Tries the endpoint's own dialect and then the others, since a relay may answer in any.
     fn dispatch(&mut self, document: &Document<'_>, whole: bool) -> Result<(), ReplyFault> {
         let mut dialects = [self.api].into_iter().chain(Api::ALL).map(Api::dialect);
         match dialects.find(|dialect| dialect.recognises(document, whole)) {
@@ -242,12 +249,14 @@ impl Reader {
         no_error(document.error)
     }
 
+    /// Notes that the choice being read has content.
     pub(crate) fn content(&mut self) {
         self.has_content = true;
         self.progressed = true;
         self.unfinished |= 1 << self.choice.min(127);
     }
 
+    /// Notes content that no [`Delta`] carries.
     pub(crate) fn media(&mut self) {
         self.has_media = true;
         self.content();
@@ -299,6 +308,7 @@ impl Reader {
         }
     }
 
+    /// Takes a finish reason in any provider's words. Some reasons mean that there is no answer.
     pub(crate) fn stop(&mut self, reason: &str) -> Result<(), ReplyFault> {
         if is_unset(reason) {
             return Ok(());
@@ -334,6 +344,7 @@ impl Reader {
             {
                 return stopped(Verdict::Unfit);
             }
+            // Gemini has no reason of its own for a turn that ends in calls.
             _ if matches!(reason, "STOP" | "UNEXPECTED_TOOL_CALL") && self.has_calls() => {
                 FinishReason::ToolCalls
             }

@@ -2,7 +2,7 @@
 
 use serde_json::value::RawValue;
 
-use super::document::{Document, Function, Part};
+use super::document::{Document, Embedding, Function, Part};
 use super::{DocumentKind, Loose, Reader, ReplyFault};
 use crate::{Delta, ToolCall};
 
@@ -46,11 +46,18 @@ impl Reader {
     pub(super) fn embeddings(&mut self, document: &Document<'_>) {
         let lists = [&document.data, &document.embeddings, &document.embedding];
         let mut items: Vec<_> = lists.into_iter().flat_map(Loose::objects).collect();
+        let is_in_place = |(item, place): (&&Embedding<'_>, u64)| {
+            item.embedding.is_list && matches!(item.index, Loose::Number(index) if index == place)
+        };
+        let are_in_place = items.iter().zip(0..).all(is_in_place);
         items.sort_by_key(|item| item.index.number());
-        let vectors = items.iter().map(|item| item.embedding.0.take());
+        let vectors = items.iter().map(|item| item.embedding.floats.take());
         self.vectors
             .extend(vectors.filter(|vector| !vector.is_empty()));
         if !self.vectors.is_empty() {
+            let count = self.vectors.len();
+            let is_whole_list = matches!(&document.data, Loose::List(data) if data.len() == count);
+            self.needs_mending = !(are_in_place && is_whole_list);
             self.shape = if document.data.is_present() {
                 DocumentKind::OpenAi
             } else {

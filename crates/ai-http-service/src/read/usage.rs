@@ -45,6 +45,8 @@ struct Details<'a> {
     reasoning_tokens: Loose<'a>,
     thinking_tokens: Loose<'a>,
     cache_write_tokens: Loose<'a>,
+    cache_write_tokens_details: Loose<'a, Details<'a>>,
+    ttl_12h_tokens: Loose<'a>,
     ephemeral_1h_input_tokens: Loose<'a>,
     ephemeral_24h_input_tokens: Loose<'a>,
     upstream_inference_cost: Option<&'a RawValue>,
@@ -117,8 +119,12 @@ impl TokenCounts<'_> {
             .or(self.cached_content.number());
         let written = (of_input.and_then(|details| details.cache_write_tokens.number()))
             .or(self.cache_creation_input_tokens.number());
-        let written_for_long = self.cache_creation.object().and_then(|kept| {
+        let by_lifetime = (of_input
+            .and_then(|details| details.cache_write_tokens_details.object()))
+        .or(self.cache_creation.object());
+        let written_for_long = by_lifetime.and_then(|kept| {
             sum(&[
+                &kept.ttl_12h_tokens,
                 &kept.ephemeral_1h_input_tokens,
                 &kept.ephemeral_24h_input_tokens,
             ])
@@ -133,7 +139,7 @@ impl TokenCounts<'_> {
 
         let usage = usage.get_or_insert_default();
         usage.cost = self.stated_cost().or(usage.cost);
-        // Gemini's early events only guess at the prompt, and may guess too high.
+        // Gemini's early events may overstate the prompt, so its latest count wins, not its largest.
         if self.prompt.number() > Some(0) {
             usage.input_tokens = 0;
         }

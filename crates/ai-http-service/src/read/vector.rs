@@ -5,44 +5,52 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::de::value::SeqAccessDeserializer;
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
-/// An embedding, sent as a list of numbers or as base64. The cell lets it be moved out.
+/// An embedding, sent as a list of numbers or as base64.
 #[derive(Default)]
-pub(super) struct Vector(pub(super) Cell<Vec<f32>>);
+pub(super) struct Vector {
+    /// In a cell, so that they can be moved out.
+    pub(super) floats: Cell<Vec<f32>>,
+    pub(super) is_list: bool,
+}
+
+impl Vector {
+    fn new(floats: Vec<f32>, is_list: bool) -> Self {
+        let floats = Cell::new(floats);
+        Self { floats, is_list }
+    }
+}
 
 impl<'de> Deserialize<'de> for Vector {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer
-            .deserialize_any(Floats)
-            .map(Cell::new)
-            .map(Self)
+        deserializer.deserialize_any(Floats)
     }
 }
 
 struct Floats;
 
 impl<'de> Visitor<'de> for Floats {
-    type Value = Vec<f32>;
+    type Value = Vector;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("numbers or base64")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, numbers: A) -> Result<Vec<f32>, A::Error> {
+    fn visit_seq<A: SeqAccess<'de>>(self, numbers: A) -> Result<Vector, A::Error> {
         let mut vector = Vec::deserialize(SeqAccessDeserializer::new(numbers))?;
         vector.shrink_to_fit();
-        Ok(vector)
+        Ok(Vector::new(vector, true))
     }
 
-    fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<f32>, E> {
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Vector, E> {
         let bytes = BASE64_STANDARD.decode(text).map_err(E::custom)?;
         let (floats, []) = bytes.as_chunks() else {
             return Err(E::custom("not a whole number of floats"));
         };
-        let floats: Vec<_> = floats.iter().copied().map(f32::from_le_bytes).collect();
+        let mut floats: Vec<_> = floats.iter().copied().map(f32::from_le_bytes).collect();
         if are_signed_bytes(&floats) {
-            return Ok(bytes.iter().map(|byte| byte.cast_signed().into()).collect());
+            floats = bytes.iter().map(|byte| byte.cast_signed().into()).collect();
         }
-        Ok(floats)
+        Ok(Vector::new(floats, false))
     }
 }
 

@@ -1,6 +1,5 @@
 //! Sends a request and waits for the head of its reply.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -88,7 +87,7 @@ async fn attempt(
     let mut response = match read_timeout {
         None => client.request(request).await?,
         Some(limit) => {
-            let silence = pin!(silence(capture_connection(&mut request), limit));
+            let silence = Box::pin(silence(capture_connection(&mut request), limit));
             match select(client.request(request), silence).await {
                 Either::Left((response, _)) => response?,
                 Either::Right((timed_out, _)) => return Err(SendFailure::Silent(timed_out)),

@@ -39,7 +39,13 @@ async fn each_kind_of_token_has_its_rate_and_a_long_prompt_its_tier() {
         "cache_creation": {"ephemeral_5m_input_tokens": 20_000, "ephemeral_1h_input_tokens": 10_000},
         "output_tokens": 1000,
     });
+    let lifetimes = json!({"ttl_30m_tokens": 20_000, "ttl_12h_tokens": 10_000});
+    let responses = json!({
+        "input_tokens": 31_000, "output_tokens": 1000,
+        "input_tokens_details": {"cache_write_tokens": 30_000, "cache_write_tokens_details": lifetimes},
+    });
     for (usage, dollars) in [
+        (responses, 0.002 + 0.05 + 0.04 + 0.01),
         (
             openai(100_000, json!({"cached_tokens": 100_000})),
             0.02 + 0.01,

@@ -104,6 +104,8 @@ async fn gemini_gets_a_translation() {
                 "thoughtSignature": "skip_thought_signature_validator"}]},
             {"role": "user", "parts": [
                 {"functionResponse": {"name": "tide", "response": {"output": "noon"}}},
+            ]},
+            {"role": "user", "parts": [
                 {"text": "And here?"},
                 {"inlineData": {"mimeType": "image/png", "data": "AAAA"}},
                 {"fileData": {"mimeType": "image/jpeg", "fileUri": "https://example.com/a.jpg"}},
@@ -399,6 +401,60 @@ async fn gemini_gets_results_in_the_order_of_their_calls() {
     let output =
         |at: usize| &body["contents"][2]["parts"][at]["functionResponse"]["response"]["output"];
     assert_eq!([output(0), output(1)], ["first", "second"]);
+}
+
+#[tokio::test]
+async fn calls_that_share_an_id_each_get_their_own_result() {
+    let mut calls = calling(&["a", "b", "a"], "");
+    calls["tool_calls"][2]["function"]["name"] = "wind".into();
+    let turns = [
+        calls,
+        result("a", "first"),
+        result("a", "third"),
+        result("b", "second"),
+        calling(&["a"], ""),
+        result("a", "fourth"),
+    ];
+    let each = |list: &Value, pointer: &str| -> Value {
+        let items = list.as_array().unwrap().iter();
+        items.map(|it| it.pointer(pointer).cloned()).collect()
+    };
+
+    let contents = &sent_after_hi(Api::Gemini, &turns).await["contents"];
+    let results = |at: usize, field| {
+        each(
+            &contents[at]["parts"],
+            &format!("/functionResponse/{field}"),
+        )
+    };
+    assert_eq!(results(2, "name"), json!(["tide", "tide", "wind"]));
+    assert_eq!(
+        results(2, "response/output"),
+        json!(["first", "second", "third"])
+    );
+    assert_eq!(results(4, "name"), json!(["tide"]));
+
+    let messages = &sent_after_hi(Api::Anthropic, &turns).await["messages"];
+    let ids = |at: usize, field| each(&messages[at]["content"], field);
+    assert_eq!(ids(1, "/id"), json!(["a", "b", "a_2"]));
+    assert_eq!(ids(2, "/tool_use_id"), json!(["a", "a_2", "b"]));
+    assert_eq!(ids(4, "/tool_use_id"), ids(3, "/id"));
+}
+
+#[tokio::test]
+async fn gemini_gets_a_results_image_in_the_next_turn() {
+    let image = json!({"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}});
+    let chart = json!({"role": "tool", "tool_call_id": "a", "content": [image]});
+    let turns = [calling(&["a", "b"], ""), chart, result("b", "noon")];
+    let body = sent_after_hi(Api::Gemini, &turns).await;
+    let answer = |output: &str| json!({"functionResponse": {"name": "tide", "response": {"output": output}}});
+    assert_eq!(
+        body["contents"].as_array().unwrap()[2..],
+        [
+            json!({"role": "user", "parts": [answer(""), answer("noon")]}),
+            json!({"role": "user", "parts": [{"inlineData": {"mimeType": "image/png", "data": "AAAA"}}]}),
+        ]
+    );
 }
 
 #[tokio::test]

@@ -44,6 +44,35 @@ async fn vectors_come_in_the_order_of_the_inputs() {
 }
 
 #[tokio::test]
+async fn only_standard_embeddings_are_sent_on_as_the_bytes_that_came() {
+    let relayed = async |body: &str, request: EmbeddingRequest| {
+        let reply = Script::reply(200, body)
+            .endpoint(Api::OpenAi)
+            .oneshot(request);
+        reply.await.unwrap().to_openai_json()
+    };
+    let standard =
+        r#"{"data": [{"index": 0, "embedding": [1.0]}, {"index": 1, "embedding": [2.0]}]}"#;
+    assert_eq!(relayed(standard, two()).await, standard);
+    let in_base64 = parsed(json!({"input": ["a", "b"], "encoding_format": "base64"}));
+    assert_ne!(relayed(standard, in_base64).await, standard);
+
+    let first = json!({"index": 0, "embedding": [1.0]});
+    let second = json!({"index": 1, "embedding": [2.0]});
+    for data in [
+        json!([second, first]),
+        json!([first, second, null]),
+        json!([first, {"index": "1", "embedding": [2.0]}]),
+        json!([{"embedding": [1.0]}, {"embedding": [2.0]}]),
+        json!([{"index": 0, "embedding": "AACAPw=="}, second]),
+    ] {
+        let body = relayed(&json!({"data": data}).to_string(), two()).await;
+        let body: serde_json::Value = serde_json::from_slice(&body).unwrap();
+        assert_eq!(body, json!({"data": [first, second]}));
+    }
+}
+
+#[tokio::test]
 async fn base64_is_given_to_a_caller_who_asks_whatever_the_provider() {
     for (api, body) in [
         (Api::OpenAi, json!({"data": [{"embedding": [1.0]}]})),
@@ -103,4 +132,18 @@ async fn what_cannot_work_has_its_verdict() {
         script.chat().await.unwrap_err().verdict(),
         Verdict::Transient
     );
+}
+
+#[tokio::test]
+async fn relayed_vectors_keep_their_inputs_however_the_index_is_written() {
+    for [one, zero] in [[json!("1"), json!("0")], [json!(1.0), json!(0.0)]] {
+        let data = json!([{"index": one, "embedding": [1.5]}, {"index": zero, "embedding": [0.5]}]);
+        let endpoint = Script::reply(200, json!({"data": data})).endpoint(Api::OpenAi);
+        let reply = endpoint.oneshot(two()).await.unwrap();
+        assert_eq!(reply.vectors(), [[0.5], [1.5]]);
+        assert_eq!(
+            reply.to_openai()["data"],
+            json!([{"index": 0, "embedding": [0.5]}, {"index": 1, "embedding": [1.5]}])
+        );
+    }
 }

@@ -53,6 +53,18 @@ fn a_malformed_body_is_refused_by_name() {
 }
 
 #[tokio::test]
+async fn a_reply_that_needs_no_change_is_sent_on_as_the_bytes_that_came() {
+    let body = r#"{"z": 1.10, "choices": [{"index": 0, "message": {"role": "assistant", "content": "a"}, "finish_reason": "stop"}]}"#;
+    for sent in [body.to_owned(), format!("\u{feff}{body}")] {
+        let reply = Script::reply(200, sent).chat().await.unwrap();
+        assert_eq!(reply.to_openai_json(), body);
+        let edited = reply.with_reasoning("hm").to_openai_json();
+        let edited: Value = serde_json::from_slice(&edited).unwrap();
+        assert_eq!(edited["choices"][0]["message"]["reasoning_content"], "hm");
+    }
+}
+
+#[tokio::test]
 async fn a_compatible_reply_passes_through_and_a_native_one_is_translated() {
     let body = json!({"x_new": 1, "choices": [{"message": {"content": "a"}, "logprobs": {}}, {"message": {"content": "b"}}]});
     let reply = Script::reply(200, &body).chat().await.unwrap();

@@ -262,3 +262,10 @@ async fn a_stream_is_collected_only_whole_and_within_the_limit() {
             .contains("size_limits.reply")
     );
 }
+
+#[tokio::test]
+async fn a_reply_inside_a_list_is_sent_on_as_an_object() {
+    let reply = Script::reply(200, format!("[{OK}]")).chat().await.unwrap();
+    let sent: Value = serde_json::from_slice(&reply.to_openai_json()).unwrap();
+    assert_eq!(sent["choices"][0]["message"]["content"], "ok");
+}

@@ -180,6 +180,19 @@ async fn a_model_that_takes_the_other_form_of_thinking_gets_it() {
 }
 
 #[tokio::test]
+async fn a_user_that_anthropic_refuses_is_left_out_of_that_request_alone() {
+    let server = Picky::new(builder(Api::Anthropic), |body| {
+        body.contains('@')
+            .then(|| error("metadata.user_id: this looks like an address"))
+    });
+    let asked_by = |user: &str| ChatRequest::from("hi").field("user", user);
+    let (result, bodies) = server.ask(asked_by("ann@example.com")).await;
+    assert!(result.is_ok() && bodies.len() == 2);
+    let (result, bodies) = server.ask(asked_by("u-1")).await;
+    assert!(result.is_ok() && bodies[0].contains("u-1"));
+}
+
+#[tokio::test]
 async fn a_known_host_needs_no_refusal() {
     let at = |url| Endpoint::builder("a", Api::OpenAi, url, "demo");
     for (endpoint, kept) in [
@@ -250,4 +263,72 @@ async fn a_refused_field_is_told_from_a_missing_one_in_a_validators_list() {
     });
     let (result, bodies) = server.ask(history()).await;
     assert!(result.is_ok() && bodies.len() == 2);
+}
+
+#[tokio::test]
+async fn one_refused_thinking_level_does_not_cost_later_requests_theirs() {
+    for (words, next) in [
+        (
+            "Thinking level MINIMAL is not supported for this model.",
+            "thinkingLevel",
+        ),
+        (
+            "Thinking level is not supported for this model.",
+            "thinkingBudget",
+        ),
+    ] {
+        let server = Picky::new(builder(Api::Gemini), move |body| {
+            body.contains("minimal").then(|| error(words))
+        });
+        let asking = |effort: &str| ChatRequest::from("hi").field("reasoning_effort", effort);
+        let (result, bodies) = server.ask(asking("minimal")).await;
+        assert!(result.is_ok() && bodies[1].contains("thinkingBudget"));
+        let (_, bodies) = server.ask(asking("high")).await;
+        assert!(bodies[0].contains(next), "{words}");
+    }
+}
+
+#[tokio::test]
+async fn a_refused_echo_is_found_in_any_letter_case() {
+    let server = Picky::refusing(
+        "providerOptions",
+        "property 'providerOptions' is unsupported",
+    );
+    let reply = json!({"role": "assistant", "content": "Hi.", "providerOptions": {"a": 1}});
+    let (result, bodies) = server
+        .ask(request(json!({"messages": [reply]})).user("hi"))
+        .await;
+    assert!(result.is_ok() && bodies.len() == 2);
+}
+
+#[tokio::test]
+async fn a_claude_that_always_thinks_is_asked_for_the_least() {
+    let claude = Endpoint::builder("a", Api::Anthropic, "http://127.0.0.1/v1", "claude-fable-5");
+    let server = Picky::new(claude, |body| {
+        body.contains("disabled")
+            .then(|| error("thinking.type.disabled is not supported for this model."))
+    });
+    let (result, bodies) = server
+        .ask(ChatRequest::from("hi").field("reasoning_effort", "none"))
+        .await;
+    assert!(
+        result.is_ok() && bodies[1].contains(r#""effort":"low""#),
+        "{bodies:?}"
+    );
+}
+
+#[tokio::test]
+async fn an_effort_that_mistral_lacks_is_unfit_unless_another_is_named_for_it() {
+    let words = "reasoning_effort='medium' is not supported for this model.";
+    let server = Picky::new(builder(Api::OpenAi).host_rules("mistral"), move |body| {
+        body.contains("medium").then(|| error(words))
+    });
+    let request = ChatRequest::from("hi").field("reasoning_effort", "medium");
+    let (result, bodies) = server.ask(request.clone()).await;
+    assert_eq!(
+        (result.unwrap_err().verdict(), bodies.len()),
+        (Verdict::Unfit, 1)
+    );
+    let named = request.field_for("a", "reasoning_effort", "high");
+    assert!(server.ask(named).await.0.is_ok());
 }

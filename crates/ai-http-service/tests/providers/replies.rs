@@ -287,10 +287,10 @@ fn the_worst_case_is_the_cap_for_every_choice() {
         open_ended.output_cap(&request.clone().max_cost(1.0)),
         Some(100)
     );
-    assert_eq!(
-        open_ended.worst_case(&request.clone().field("n", 3)).cost,
-        Some(300.0)
-    );
+    for three in [json!(3), json!(3.0), json!("3")] {
+        let request = request.clone().field("n", three);
+        assert_eq!(open_ended.worst_case(&request).cost, Some(300.0));
+    }
     assert_eq!(
         script.endpoint(Api::Anthropic).output_cap(&request),
         Some(4096)

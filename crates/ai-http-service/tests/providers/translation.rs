@@ -83,6 +83,13 @@ async fn effort_takes_the_form_that_each_model_knows() {
             json!("xhigh"),
         ),
         (
+            "claude-opus-4-6",
+            XHigh,
+            50,
+            json!({"type": "adaptive"}),
+            json!("high"),
+        ),
+        (
             "claude-fable-5",
             Minimal,
             50,
@@ -114,6 +121,13 @@ async fn effort_takes_the_form_that_each_model_knows() {
             json!({"thinkingBudget": 2048, "includeThoughts": true}),
         ),
         ("gemini-3-flash", None, json!({"thinkingLevel": "minimal"})),
+        ("gemini-3.7-flash", None, json!({"thinkingLevel": "low"})),
+        (
+            "projects/p/locations/global/publishers/google/models/gemini-2.5-flash",
+            None,
+            json!({"thinkingBudget": 0}),
+        ),
+        ("gemini-2.5-flash-lite", None, json!({"thinkingBudget": 0})),
         (
             "gemini-3.8-flash",
             Minimal,
@@ -173,6 +187,66 @@ async fn other_hosts_ways_to_ask_for_thinking_are_translated() {
         sent(claude(), routers()).await.0["thinking"]["budget_tokens"],
         1024
     );
+}
+
+#[tokio::test]
+async fn claudes_own_thinking_is_restated_only_for_a_version_that_refuses_it() {
+    let budget = |tokens: u32| json!({"type": "enabled", "budget_tokens": tokens});
+    let adaptive = || json!({"type": "adaptive"});
+    for (model, asked, expected) in [
+        ("claude-opus-4-7", budget(3000), adaptive()),
+        ("claude-haiku-4-5", adaptive(), budget(2048)),
+        ("claude-sonnet-4-6", budget(3000), budget(3000)),
+        ("claude-sonnet-4-6", adaptive(), adaptive()),
+        ("demo", adaptive(), adaptive()),
+    ] {
+        let claude = || running(Api::Anthropic, model);
+        let (body, _) = sent(claude(), hi().field("thinking", asked.clone())).await;
+        assert_eq!(body["thinking"], expected, "{model}");
+        let (body, _) = sent(claude().param("thinking", asked.clone()), hi()).await;
+        assert_eq!(body["thinking"], asked, "{model}");
+    }
+}
+
+#[tokio::test]
+async fn a_small_budget_is_raised_for_gemini_lite() {
+    let request = hi().field("reasoning", json!({"max_tokens": 200}));
+    let (body, _) = sent(running(Api::Gemini, "gemini-2.5-flash-lite"), request).await;
+    let config = &body["generationConfig"]["thinkingConfig"];
+    assert_eq!(config["thinkingBudget"], 512);
+}
+
+#[tokio::test]
+async fn a_budget_of_nothing_turns_thinking_off() {
+    let request = || hi().field("reasoning", json!({"max_tokens": 0}));
+    for model in ["claude-sonnet-4-5", "claude-opus-4-7"] {
+        let (body, _) = sent(running(Api::Anthropic, model), request()).await;
+        assert_eq!(body["thinking"], json!({"type": "disabled"}), "{model}");
+    }
+    let (body, _) = sent(running(Api::Gemini, "gemini-2.5-flash"), request()).await;
+    assert_eq!(
+        body["generationConfig"]["thinkingConfig"],
+        json!({"thinkingBudget": 0})
+    );
+}
+
+#[tokio::test]
+async fn geminis_own_thinking_setting_stands_alone_in_either_spelling() {
+    let snake = json!({"thinking_config": {"thinking_budget": 9}});
+    for (name, config) in [
+        (
+            "generationConfig",
+            json!({"thinkingConfig": {"thinkingBudget": 9}}),
+        ),
+        ("generationConfig", snake.clone()),
+        ("generation_config", snake),
+    ] {
+        let gemini = builder(Api::Gemini).param(name, config.clone());
+        let (body, warnings) = sent(gemini, hi().reasoning_effort(ReasoningEffort::Low)).await;
+        assert_eq!(body[name], config);
+        assert!(!body.to_string().contains("thinkingLevel"), "{body}");
+        assert!(warnings.contains("reasoning_effort"));
+    }
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 use tokio::time::timeout;
-use tower::ServiceExt;
-use tower_ai_budget::{Budget, Outcome, OverCap, Purse, Usage, Verdict};
+use tower::{Layer, ServiceExt, service_fn};
+use tower_ai_budget::{Budget, Error, Outcome, OverCap, Purse, SpendLayer, Usage, Verdict};
 
 use crate::{DAY, Job, SECOND, job, paying};
 
@@ -92,4 +92,65 @@ async fn a_request_keeps_its_share_after_a_free_failure_unless_its_own_rival_wai
         (budget.status().spent, budget.status().reserved),
         (0.0, 0.0)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worst_case_that_equals_what_is_left_fits_despite_rounding() {
+    let purse = Purse::new(Some(0.3), None);
+    for _ in 0..3 {
+        drop(purse.charge(0.1).reserve().await.unwrap());
+    }
+    purse.charge(1e-6).reserve().await.unwrap_err();
+}
+
+#[tokio::test(start_paused = true)]
+async fn prepaying_sets_aside_no_more_than_the_cap_and_the_first_call_uses_it() {
+    let budget = Budget::new("team", 0.5, DAY).unwrap();
+    let purse = Purse::new(Some(0.5), Some(budget.clone()));
+    purse.prepay(4.0).await.unwrap();
+    assert!((budget.status().reserved - 0.5).abs() < 1e-6);
+    purse.charge(0.5).reserve().await.unwrap().settle(0.125);
+    let status = budget.status();
+    assert_eq!((status.spent, status.reserved), (0.125, 0.0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn prepaying_for_a_call_with_no_price_keeps_nobody_waiting() {
+    for worst in [f64::INFINITY, f64::NAN, -1.0] {
+        let budget = Budget::new("team", 1.0, DAY).unwrap();
+        let purse = Purse::new(None, Some(budget.clone()));
+        purse.prepay(worst).await.unwrap();
+        assert_eq!(budget.status().reserved, 0.0, "{worst}");
+        budget.charge(0.5).reserve().await.unwrap().settle(0.0);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_dearer_than_what_was_prepaid_sets_its_own_worst_case_aside() {
+    let budget = Budget::new("team", 10.0, DAY).unwrap();
+    let purse = Purse::new(None, Some(budget.clone()));
+    purse.prepay(1.0).await.unwrap();
+    let _hold = purse.charge(2.0).reserve().await.unwrap();
+    assert_eq!(budget.status().reserved, 2.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_names_the_last_failure_that_spent_the_cap() {
+    let purse = Purse::new(Some(1.0), None);
+    let layer = SpendLayer::new(move |job: &(f64, _, _)| Some(purse.charge(job.0)));
+    let service = layer.layer(service_fn(
+        async |(_, verdict, message): (_, Verdict, &str)| {
+            Err::<(), _>(Error::new(verdict, message))
+        },
+    ));
+    for job in [
+        (0.25, Verdict::Transient, "first"),
+        (0.25, Verdict::Transient, "second"),
+        (0.25, Verdict::Throttled, "free"),
+    ] {
+        service.clone().oneshot(job).await.unwrap_err();
+    }
+    let refused = service.oneshot((0.75, Verdict::Transient, "unsent"));
+    let message = refused.await.unwrap_err().to_string();
+    assert!(message.ends_with("may be billed: second"), "{message}");
 }

@@ -2,6 +2,8 @@
 
 mod budgets;
 mod calls;
+mod flushing;
+mod waiting;
 
 use std::io;
 use std::time::Duration;

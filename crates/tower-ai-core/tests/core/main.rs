@@ -8,6 +8,7 @@ mod error;
 mod grpc;
 #[cfg(feature = "http")]
 mod hints;
+mod latency;
 #[cfg(feature = "http")]
 mod status;
 

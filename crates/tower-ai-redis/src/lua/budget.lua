@@ -7,6 +7,9 @@
 -- A replica states totals and never differences, so running this twice counts nothing twice. It
 -- also brings the last `spent` that it saw, which puts back whatever the server has lost.
 --
+-- ARGV: the replica's id; that `spent`; the limit; the period; all that it has paid; how much of that
+-- is counted already; what it has set aside; then the worst case of each waiting call.
+--
 -- Returns how many of the waiting calls may go, the time, and `spent`.
 
 local SLOTS = 200
@@ -29,25 +32,12 @@ local function digits(number)
   return string.format('%.0f', number)
 end
 
-local slots = {} ---@type table<integer, integer>
-
----@param list string
-local function merge(list)
-  for close_text, amount in string.gmatch(list, '(%d+) (%d+)') do
-    local close = tonumber(close_text) ---@type integer
-    if close + period > now then
-      slots[close] = math.max(slots[close] or 0, tonumber(amount))
-    end
-  end
-end
-
-local held_by_others = 0 ---@type integer
+local stored, held_by_others = '', 0 ---@type string, integer
 local fields = redis.call('HGETALL', key) ---@type string[]
 for at = 1, #fields, 2 do
   local field, value = fields[at], fields[at + 1]
   if field == 'spent' then
-    merge(value)
-    seen = seen == value and '' or seen
+    stored = value
   elseif string.sub(field, 1, 8) == 'replica:' then
     local heard, its_held, its_paid = string.match(value, '(%d+) (%d+) (%d+)') ---@type string?, string?, string?
     local silence = now - (tonumber(heard) or 0)
@@ -60,25 +50,55 @@ for at = 1, #fields, 2 do
     end
   end
 end
-merge(seen)
 
 local slot_length = math.ceil(period / SLOTS)
-if paid > counted then
-  local close = math.ceil(now / slot_length) * slot_length
-  slots[close] = (slots[close] or 0) + paid - counted
+local this_close = math.ceil(now / slot_length) * slot_length
+local unreported = math.max(paid - counted, 0)
+
+-- Takes the larger amount of each slot that still counts, and adds what is unreported.
+---@return string
+local function rebuild()
+  local slots = {} ---@type table<integer, integer>
+  for close_text, amount in string.gmatch(stored .. ' ' .. seen, '(%d+) (%d+)') do
+    local close = tonumber(close_text) ---@type integer
+    if close + period > now then
+      slots[close] = math.max(slots[close] or 0, tonumber(amount))
+    end
+  end
+  if unreported > 0 then
+    slots[this_close] = (slots[this_close] or 0) + unreported
+  end
+  local closes, words = {}, {} ---@type integer[], string[]
+  for close in pairs(slots) do
+    closes[#closes + 1] = close
+  end
+  table.sort(closes)
+  for at, close in ipairs(closes) do
+    words[at] = digits(close) .. ' ' .. digits(slots[close])
+  end
+  return table.concat(words, ' ')
 end
 
-local closes, spent = {}, 0 ---@type integer[], integer
-for close, amount in pairs(slots) do
-  closes[#closes + 1] = close
-  spent = spent + amount
+-- The same, if only the last amount changes. That is the usual case, and rebuilding 200 slots for
+-- each call would take up the server.
+---@return string?
+local function amend()
+  local head, last = string.match(stored, '^(.* )(%d+)$') ---@type string?, string?
+  local seen_head, seen_last = string.match(seen, '^(.* )(%d+)$') ---@type string?, string?
+  if not head or head ~= seen_head or tonumber(string.match(head, '%d+')) + period <= now then
+    return nil
+  end
+  local ending = digits(this_close) .. ' '
+  if unreported > 0 and string.sub(head, -#ending) ~= ending then
+    return nil
+  end
+  return head .. digits(math.max(tonumber(last), tonumber(seen_last)) + unreported)
 end
-table.sort(closes)
-local words = {} ---@type string[]
-for at, close in ipairs(closes) do
-  words[at] = digits(close) .. ' ' .. digits(slots[close])
+
+local list, spent = amend() or rebuild(), 0 ---@type string, integer
+for amount in string.gmatch(list, '%d+ (%d+)') do
+  spent = spent + tonumber(amount)
 end
-local list = table.concat(words, ' ')
 
 local granted = 0
 while ARGV[FIRST_WANTED + granted] and spent + held_by_others + held < limit do

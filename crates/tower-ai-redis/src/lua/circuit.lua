@@ -7,6 +7,9 @@
 --   next    when the next turn is free, or 0 while nobody has the first
 --   barred  a replica whose probe failed, which lets another go first
 --
+-- ARGV: this replica's id; what happened to its breaker; the open time and a turn's length, if it
+-- opened; the round that it follows, or 0; whether it has a turn in that round; whether it is alone.
+--
 -- Returns the state ("unknown" without a key), the round, the time left, whether to probe, and the
 -- round's whole open time, from which a breaker tells how old the outage is.
 

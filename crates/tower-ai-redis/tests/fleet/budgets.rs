@@ -1,6 +1,7 @@
+use std::pin::pin;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, poll_immediate};
 use tower_ai_budget::{Budget, BudgetSpent, Error};
 use tower_ai_redis::{Fleet, WhenDown};
 
@@ -65,6 +66,29 @@ async fn a_budget_outlives_its_process_and_the_server_s_memory() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
+async fn a_flush_ends_once_redis_has_the_cost_or_is_found_to_be_down() {
+    let mut server = Server::new(&[]).await;
+    let fleet = server.builder().timeout(Duration::from_secs(10));
+    let budget = dollar(&fleet.build().unwrap());
+    let hold = budget.charge(0.5).reserve().await.unwrap();
+    server.signal("STOP");
+    hold.settle(0.25);
+    let mut flush = pin!(budget.flush());
+    assert!(poll_immediate(&mut flush).await.is_none());
+    server.signal("CONT");
+    flush.await.unwrap();
+    assert_eq!(stored(&server), 0.25);
+
+    let hold = budget.charge(0.5).reserve().await.unwrap();
+    server.kill();
+    budget.flush().await.expect("nothing is left to report");
+    hold.settle(0.25);
+    let error = budget.flush().await.unwrap_err();
+    assert!(error.to_string().contains("cannot reach"), "{error}");
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
 async fn what_a_dead_replica_set_aside_is_freed_and_what_it_paid_is_not() {
     let server = Server::new(&[]).await;
     let (seconds, _): (u64, u64) = server.query(&["TIME"]);
@@ -77,6 +101,20 @@ async fn what_a_dead_replica_set_aside_is_freed_and_what_it_paid_is_not() {
     let budget = dollar(&server.builder().build().unwrap());
     pay(&budget, 0.1, 0.1).await.unwrap();
     until("both costs count", || stored(&server) == 0.5).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_old_cost_ages_out_while_new_ones_are_added() {
+    let server = Server::new(&[]).await;
+    let (seconds, _): (u64, u64) = server.query(&["TIME"]);
+    let spent = format!("{} 400000000", (seconds + 3 - HOUR.as_secs()) * 1000);
+    server.query::<()>(&["HSET", KEY, "spent", &spent]);
+    let budget = dollar(&server.builder().build().unwrap());
+    for _ in 0..5 {
+        pay(&budget, 0.1, 0.1).await.unwrap();
+    }
+    until("only the new ones count", || stored(&server) == 0.5).await;
 }
 
 #[tokio::test]

@@ -1,12 +1,14 @@
 use std::future::ready;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::advance;
 use tower::{Layer, ServiceExt};
-use tower_ai_retry::{Backoff, RetryLayer, RetryPolicyBuilder, Verdict};
+use tower_ai_core::kit::Situation;
+use tower_ai_retry::{Backoff, RetryLayer, RetryPolicy, RetryPolicyBuilder, Verdict};
 
-use crate::script::{DOWN, OK, Script, Step, throttled};
+use crate::script::{DOWN, HANG, OK, Script, Step, throttled};
 use crate::{MS, exact, retry, secs, timed};
 
 /// Retries at once, for as long as the budget pays.
@@ -129,4 +131,73 @@ async fn a_retry_that_is_not_made_is_not_paid_for() {
         Script::new([step]).through(&layer).await.unwrap_err();
     }
     assert_eq!(drain(&layer).await, 5);
+}
+
+/// The default budget, with retries at once for as long as it pays.
+fn unset() -> (RetryPolicy, RetryLayer) {
+    let builder = exact().max_attempts(1000);
+    let policy = builder.backoff(Backoff::constant(secs(0))).build().unwrap();
+    (policy.clone(), RetryLayer::new().policy(policy))
+}
+
+async fn succeed(layer: &RetryLayer, requests: usize) {
+    for _ in 0..requests {
+        Script::new([OK]).through(layer).await.unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_default_budget_gives_back_all_the_retries_of_a_request_that_ends_well() {
+    let (_, layer) = unset();
+    for _ in 0..20 {
+        let script = Script::new([DOWN, DOWN, DOWN, OK]);
+        script.through(&layer).await.unwrap();
+    }
+    assert_eq!(drain(&layer).await, 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_default_budget_saves_a_tenth_of_each_request_up_to_a_quarter_of_the_last_minutes() {
+    let (_, layer) = unset();
+    succeed(&layer, 1000).await;
+    assert!((105..=110).contains(&drain(&layer).await));
+
+    // Five minutes at ten requests a second earn 300.
+    let (_, layer) = unset();
+    for _ in 0..300 {
+        succeed(&layer, 10).await;
+        advance(secs(1)).await;
+    }
+    assert!((140..=165).contains(&drain(&layer).await));
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_the_default_budget_saved_lapses_with_its_traffic() {
+    let (policy, layer) = unset();
+    succeed(&layer, 1000).await;
+    assert!(policy.status().budget_left > Some(100));
+    advance(secs(600)).await;
+    assert_eq!(drain(&layer).await, 10);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_that_hangs_credits_the_default_budget() {
+    let (_, layer) = unset();
+    drain(&layer).await;
+    for _ in 0..30 {
+        assert!(Script::new([HANG]).through(&layer).now_or_never().is_none());
+    }
+    assert_eq!(drain(&layer).await, 3);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_layers_beneath_are_told_whether_the_budget_could_pay_for_a_retry() {
+    for (builder, expected) in [
+        (exact().budget(0.0, 0), false),
+        (exact().budget(0.0, 1), true),
+        (exact().no_budget(), true),
+    ] {
+        let told = || async { Ok::<_, &str>(Situation::current().retry_follows) };
+        assert_eq!(builder.build().unwrap().run(told).await.unwrap(), expected);
+    }
 }

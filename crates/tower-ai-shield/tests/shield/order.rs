@@ -10,7 +10,7 @@ use tower::{Layer, ServiceExt, service_fn};
 use tower_ai_shield::breaker::Breaker;
 use tower_ai_shield::ratelimit::Quota;
 use tower_ai_shield::retry::{Backoff, Jitter, RetryPolicy};
-use tower_ai_shield::{Classify, Failure, Rejection, Shield, TimedOut};
+use tower_ai_shield::{Classify, Deadline, Failure, Rejection, Shield, TimedOut};
 
 use crate::{DbError, db, secs};
 
@@ -171,4 +171,22 @@ async fn a_healthy_call_allocates_nothing() {
         }
     });
     assert_eq!(allocations.count_total, 0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_shield_with_no_deadline_invents_none_and_enforces_its_callers() {
+    let seconds_allowed = || async {
+        let allowed = Deadline::current().map(|deadline| deadline.length());
+        Ok(allowed.map_or(0, |length| length.as_secs().try_into().unwrap_or(u32::MAX)))
+    };
+    for way in Way::BOTH {
+        let (shield, start) = (db(), Instant::now());
+        assert_eq!(way.call(&shield, seconds_allowed).await.unwrap(), 0);
+        let callers = Deadline::after(secs(7));
+        let told = callers.scope(way.call(&shield, seconds_allowed)).await;
+        assert_eq!(told.unwrap(), 7);
+        let hung = callers.scope(way.call(&shield, pending)).await;
+        assert_eq!(setting_to_raise(hung), "deadline");
+        assert_eq!(start.elapsed(), secs(7));
+    }
 }

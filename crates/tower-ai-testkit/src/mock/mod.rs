@@ -41,7 +41,7 @@ pub use status::MockStatus;
 /// |---|---|
 /// | `/chat/completions`, `/embeddings` | OpenAI |
 /// | `/responses` | OpenAI's Responses |
-/// | `/messages` | Anthropic |
+/// | `/messages`, and Vertex AI's `:rawPredict` and `:streamRawPredict` | Anthropic |
 /// | `:generateContent`, `:streamGenerateContent`, `:embedContent`, `:batchEmbedContents` | Gemini |
 ///
 /// It counts a token for every four bytes of text. Keys are recorded but not checked.

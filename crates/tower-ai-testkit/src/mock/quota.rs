@@ -106,9 +106,8 @@ enum MeterShape {
         charges: VecDeque<(Instant, u64)>,
         used: u64,
     },
-    Bucket {
-        full_at: Option<Instant>,
-    },
+    /// A charge puts off the time when the bucket is full again. `None` means that it is full.
+    Bucket { full_at: Option<Instant> },
 }
 
 impl MockMeter {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 
-use super::dialect::{Events, Job, MockDialect, MockError};
+use super::dialect::{Events, MockDialect, MockError, MockRoute};
 use super::reply::ReplyKind;
 use super::{Ending, InFlight, MockBody, Received, Reply};
 
@@ -21,11 +21,11 @@ pub(super) async fn respond(
     mut reply: Reply,
     in_flight: InFlight,
 ) -> io::Result<Response<MockBody>> {
-    let (dialect, job) = MockDialect::of(&request.path);
+    let (dialect, route) = MockDialect::of(&request.path);
     let tokens = reply.tokens(request);
     let whole = |json: serde_json::Value| Payload::Whole(json.to_string().into());
-    let objection =
-        (reply.checks_history && job == Some(Job::Chat)).then(|| dialect.check_history(request));
+    let objection = (reply.checks_history && route == Some(MockRoute::Chat))
+        .then(|| dialect.check_history(request));
     let mut refuse = |refusal| {
         reply.headers.splice(..0, dialect.hint_headers(refusal));
         let (status, body) = dialect.error(refusal);
@@ -38,16 +38,16 @@ pub(super) async fn respond(
         ReplyKind::Raw(status, body) => (status, Payload::Whole(body)),
         ReplyKind::Chunks(chunks, ending) => (200, Payload::Stream(Events::raw(&chunks), ending)),
         ReplyKind::Refusal(refusal) => refuse(refusal),
-        ReplyKind::Answer(answer) => match (job, objection) {
+        ReplyKind::Answer(answer) => match (route, objection) {
             (None, _) => refuse(MockError::Status(404)),
             _ if !request.body.is_object() => refuse(MockError::Status(400)),
             (_, Some(Err(problem))) => (400, whole(dialect.objection(&problem))),
-            (Some(Job::Embed), _) => (200, whole(dialect.embeddings(request, tokens))),
-            (Some(Job::Chat), _) if request.is_stream() => {
+            (Some(MockRoute::Embed), _) => (200, whole(dialect.embeddings(request, tokens))),
+            (Some(MockRoute::Chat), _) if request.is_stream() => {
                 let events = dialect.stream(request, &answer, &reply.thinking, tokens);
                 (200, Payload::Stream(events, Ending::Clean))
             }
-            (Some(Job::Chat), _) => (
+            (Some(MockRoute::Chat), _) => (
                 200,
                 whole(dialect.chat(request, &answer, &reply.thinking, tokens)),
             ),

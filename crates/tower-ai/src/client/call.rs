@@ -1,6 +1,11 @@
 //! A request on its way through a client, with the state that its attempts share.
 
-use tower::util::BoxCloneSyncService;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::future::BoxFuture;
+use tower::{Service, ServiceExt};
 use tower_ai_budget::Purse;
 use tower_ai_core::Error;
 use tower_ai_fallback::Route;
@@ -9,15 +14,85 @@ use super::demands::Demands;
 use super::operation::Operation;
 use super::tab::{Bill, Tab};
 
-#[derive(Clone)]
-pub(super) struct ClientCall<R> {
+pub(super) type ReplyFuture<R> = BoxFuture<'static, Result<<R as Operation>::Reply, Error>>;
+
+/// What all of a request's attempts have in common.
+pub(super) struct RequestState<R> {
     pub(super) request: R,
+    /// A guess at its prompt's tokens, which takes a pass over the prompt.
+    pub(super) prompt_tokens: u64,
     pub(super) route: Route,
     pub(super) tab: Tab,
     pub(super) purse: Option<Purse>,
-    /// One attempt's own, if there is a purse to pay it from.
-    pub(super) bill: Option<Bill>,
     pub(super) demands: Demands,
 }
 
-pub(super) type Stack<R> = BoxCloneSyncService<ClientCall<R>, <R as Operation>::Reply, Error>;
+/// Two pointers, since every layer moves it and several keep a clone.
+#[derive(Clone)]
+pub(super) struct ClientCall<R> {
+    pub(super) state: Arc<RequestState<R>>,
+    /// One attempt's own, if there is a purse to pay it from.
+    pub(super) bill: Option<Bill>,
+}
+
+impl<R> Deref for ClientCall<R> {
+    type Target = RequestState<R>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.state
+    }
+}
+
+/// Some layers behind one type. A clone of it copies a pointer, where a boxed service's would copy
+/// every layer beneath, again at each level.
+#[derive(Clone)]
+pub(super) struct Stack<R: Operation>(Arc<dyn Fn(ClientCall<R>) -> ReplyFuture<R> + Send + Sync>);
+
+impl<R: Operation> Stack<R> {
+    pub(super) fn new(service: impl Layers<R>) -> Self {
+        Self::from_fn(move |call| Box::pin(service.clone().oneshot(call)))
+    }
+
+    pub(super) fn from_fn(
+        send: impl Fn(ClientCall<R>) -> ReplyFuture<R> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(send))
+    }
+
+    pub(super) fn send(&self, call: ClientCall<R>) -> ReplyFuture<R> {
+        (self.0)(call)
+    }
+}
+
+impl<R: Operation> Service<ClientCall<R>> for Stack<R> {
+    type Response = R::Reply;
+    type Error = Error;
+    type Future = ReplyFuture<R>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, call: ClientCall<R>) -> Self::Future {
+        self.send(call)
+    }
+}
+
+/// Any part of a client's stack.
+pub(super) trait Layers<R: Operation>:
+    Service<ClientCall<R>, Response = R::Reply, Error = Error, Future: Send>
+    + Clone
+    + Send
+    + Sync
+    + 'static
+{
+}
+
+impl<R: Operation, S> Layers<R> for S where
+    S: Service<ClientCall<R>, Response = R::Reply, Error = Error, Future: Send>
+        + Clone
+        + Send
+        + Sync
+        + 'static
+{
+}

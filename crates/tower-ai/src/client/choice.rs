@@ -8,8 +8,8 @@ use std::fmt;
 use ai_http_service::RequestOptions;
 use tower_ai_fallback::Route;
 
+use super::catalog::{Catalog, Model, Space};
 use super::deployment::Deployment;
-use super::setup::{Model, Setup, Space};
 use super::stack::ChainEntry;
 use super::{deployments, named};
 
@@ -28,11 +28,11 @@ impl fmt::Display for UnknownModel {
 impl std::error::Error for UnknownModel {}
 
 pub(super) fn model<'a>(
-    setup: &'a Setup,
+    catalog: &'a Catalog,
     options: &mut RequestOptions,
 ) -> Result<&'a Model, UnknownModel> {
-    let everyone = &setup.everyone;
-    let Some((default, _)) = setup.models.first() else {
+    let everyone = &catalog.everyone;
+    let Some((default, _)) = catalog.models.first() else {
         let name = options.model.take();
         let runs = |name: &str| deployments(&everyone.entries).find(|it| it.model == name);
         let asked = name.and_then(|name| named(&everyone.entries, &name).or_else(|| runs(&name)));
@@ -40,7 +40,7 @@ pub(super) fn model<'a>(
         return Ok(everyone);
     };
     let name = options.model.get_or_insert_with(|| default.clone());
-    if let Some(model) = setup.model(name) {
+    if let Some(model) = catalog.model(name) {
         return Ok(model);
     }
     let provider = named(&everyone.entries, name).ok_or(UnknownModel)?;
@@ -49,20 +49,20 @@ pub(super) fn model<'a>(
 }
 
 pub(super) fn space<'a>(
-    setup: &'a Setup,
+    catalog: &'a Catalog,
     options: &mut RequestOptions,
 ) -> Result<&'a Space, UnknownModel> {
     let space_of = |name: &str| {
-        let mut spaces = setup.spaces.iter();
+        let mut spaces = catalog.spaces.iter();
         spaces.find_map(|space| Some((space, named(&space.entries, name)?)))
     };
-    let has_models = !setup.models.is_empty();
+    let has_models = !catalog.models.is_empty();
     let name = match has_models {
         true => options.model.clone(),
         false => options.model.take(),
     };
     if let Some(name) = name {
-        if let Some(model) = setup.model(&name) {
+        if let Some(model) = catalog.model(&name) {
             let chain = || deployments(&model.entries);
             let (space, _) =
                 (chain().find_map(|it| space_of(it.provider()))).ok_or(UnknownModel)?;
@@ -76,7 +76,7 @@ pub(super) fn space<'a>(
             }
             return Ok(space);
         }
-        let mut spaces = setup.spaces.iter();
+        let mut spaces = catalog.spaces.iter();
         match spaces.find(|space| space.names().any(|it| it == name)) {
             Some(space) => return Ok(space),
             None if has_models => return Err(UnknownModel),
@@ -84,7 +84,7 @@ pub(super) fn space<'a>(
         }
     }
     let preferred = options.prefer.as_deref().and_then(space_of);
-    Ok(preferred.map_or(&setup.spaces[0], |(space, _)| space))
+    Ok(preferred.map_or(&catalog.spaces[0], |(space, _)| space))
 }
 
 /// The request's way through `entries`, unless it allows none of them.
@@ -125,31 +125,4 @@ fn restrict<'a>(options: &mut RequestOptions, to: impl Iterator<Item = &'a Deplo
 fn prefer(options: &mut RequestOptions, deployment: Option<&Deployment>) {
     let name = || deployment.map(|it| it.provider().to_owned());
     options.prefer = options.prefer.take().or_else(name);
-}
-
-impl Setup {
-    fn model(&self, name: &str) -> Option<&Model> {
-        let mut models = self.models.iter();
-        models.find_map(|(own, model)| (own == name).then_some(model))
-    }
-
-    /// What a request may ask for: models, then providers, then embeddings.
-    pub(super) fn names(&self) -> Vec<String> {
-        let models = self.models.iter().map(|(name, _)| &**name);
-        let providers = deployments(&self.everyone.entries).map(Deployment::provider);
-        let spaces = self.spaces.iter().filter(|space| space.is_declared);
-        let mut names: Vec<String> = Vec::new();
-        for name in models.chain(providers).chain(spaces.flat_map(Space::names)) {
-            if !names.iter().any(|known| known == name) {
-                names.push(name.to_owned());
-            }
-        }
-        names
-    }
-}
-
-impl Space {
-    fn names(&self) -> impl Iterator<Item = &str> {
-        std::iter::once(&*self.name).chain(deployments(&self.entries).map(|it| &*it.model))
-    }
 }

@@ -17,11 +17,11 @@ const EMPTY: &str = "the reply has no text and no tool call";
 pub(super) type Check = Arc<dyn Fn(&ChatReply) -> Result<(), BoxError> + Send + Sync>;
 
 /// What one request demands of an answer.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub(super) struct Demands {
     pub(super) check: Option<Check>,
     /// The first empty answer, of the request's own type of reply.
-    pub(super) set_aside: Arc<Mutex<Option<Box<dyn Any + Send>>>>,
+    pub(super) set_aside: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Demands {

@@ -1,21 +1,23 @@
 //! One model on an account, and its part of the stack:
 //! maintenance → validation → cap and budget → breaker → limiter → health → meter → latency → endpoint.
 
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 
 use ai_http_service::{Ai, Api, Endpoint};
-use tower::util::BoxCloneSyncService;
+use tower::util::Either;
 use tower::{Layer, Service, ServiceBuilder};
 use tower_ai_breaker::BreakerLayer;
 use tower_ai_budget::SpendLayer;
 use tower_ai_core::latency::{Latency, LatencyLayer};
-use tower_ai_core::{Classify, Error};
+use tower_ai_core::{Classify, Deadline, Error};
 use tower_ai_fallback::{Rivals, ValidateLayer};
 use tower_ai_health::{HealthLayer, Monitor};
 use tower_ai_ratelimit::RateLimitLayer;
-use tower_ai_retry::{RetryLayer, RetryPolicy, TimeoutLayer};
+use tower_ai_retry::{RetryLayer, RetryPolicy};
 
-use super::call::{ClientCall, Stack};
+use super::call::{ClientCall, Layers, ReplyFuture, Stack};
 use super::lasting::{AccountShare, DeploymentCircuit};
 use super::maintenance::{InService, Maintenance};
 use super::meter::{MeterService, Tariff};
@@ -78,13 +80,14 @@ impl Deployment {
         self.waits.rivals(R::IS_STREAM, self.latency::<R>())
     }
 
-    pub(super) fn stack<R: Operation>(&self) -> Stack<R>
+    pub(super) fn stack<R: Operation>(&self) -> impl Layers<R> + use<R>
     where
-        Endpoint: Service<R, Response = R::Reply, Error = Error, Future: Send>,
+        Endpoint: Service<R, Response = R::Reply, Error = Error, Future = ReplyFuture<R>>,
         Ai: Classify<ClientCall<R>, R::Reply> + Classify<(), R::Reply>,
     {
         let (reserve, endpoint) = (self.share.reserve.clone(), self.endpoint.clone());
-        let cost = move |call: &ClientCall<R>| reserve.cost(&call.request, &endpoint);
+        let cost =
+            move |call: &ClientCall<R>| reserve.cost(&call.request, call.prompt_tokens, &endpoint);
         let reserve = self.share.reserve.clone();
         let endpoint = self.endpoint.clone();
         let charge = move |call: &ClientCall<R>| {
@@ -121,29 +124,42 @@ impl Deployment {
                 tariff: Arc::clone(&tariff),
             })
             .layer(LatencyLayer::new(self.latency::<R>()).classifier(Ai))
-            // The endpoint has its own timeouts. This one lets the breaker see a missed deadline.
-            .layer(TimeoutLayer::at_deadline())
-            .map_request(|call: ClientCall<R>| call.request)
             .map_response(move |reply: R::Reply| {
                 reserve.observe(&reply);
                 reply
             })
+            .map_future(blamed_at_deadline::<R>)
+            .map_request(|call: ClientCall<R>| call.request.clone())
             .service(self.endpoint.clone());
         let asks_others = self.seeks_second_opinion;
         let vet = ValidateLayer::new(move |call: &ClientCall<R>, reply: R::Reply| {
             call.demands.vet(reply, asks_others)
         });
         let inner = vet.classifier(Ai).layer(inner);
-        let stack = BoxCloneSyncService::new(InService {
+        let stack = InService {
             inner,
             maintenance: self.maintenance().clone(),
             follows: self.chat_circuit.as_ref().map(|it| it.breaker.clone()),
-        });
+        };
         match self.retry.clone() {
-            Some(policy) => BoxCloneSyncService::new(
-                RetryLayer::new().policy(policy).classifier(Ai).layer(stack),
-            ),
-            None => stack,
+            Some(policy) => {
+                let retry = RetryLayer::new().policy(policy).classifier(Ai);
+                Either::Left(Stack::new(retry.layer(Stack::new(stack))))
+            }
+            None => Either::Right(stack),
         }
     }
+}
+
+/// Fails `call` at the deadline, so that the layers above count the miss and do not just see a drop.
+///
+/// It needs no timer. The chain has one for the same instant, and polls the call before it gives up.
+fn blamed_at_deadline<R: Operation>(
+    mut call: ReplyFuture<R>,
+) -> impl Future<Output = Result<R::Reply, Error>> + Send {
+    let deadline = Deadline::current().map(Deadline::for_call);
+    poll_fn(move |cx| match (call.as_mut().poll(cx), deadline) {
+        (Poll::Pending, Some(it)) if it.remaining().is_zero() => Poll::Ready(Err(it.error())),
+        (polled, _) => polled,
+    })
 }

@@ -61,7 +61,9 @@ where
 /// A call under way. Dropping it puts the call on the tab.
 struct MeteredCall<R: Operation> {
     tariff: Arc<Tariff>,
-    request: R,
+    /// Let go at the answer, so that a long stream holds neither the prompt nor the purse.
+    unanswered: Option<ClientCall<R>>,
+    prompt_tokens: u64,
     tab: Tab,
     bill: Option<Bill>,
     span: Span,
@@ -84,7 +86,8 @@ impl<R: Operation> MeteredCall<R> {
         span.record("tenant", call.request.standing().1);
         Self {
             tariff: Arc::clone(tariff),
-            request: call.request.clone(),
+            unanswered: Some(call.clone()),
+            prompt_tokens: call.prompt_tokens,
             tab: call.tab.clone(),
             bill: call.bill.clone(),
             span,
@@ -101,29 +104,29 @@ impl<R: Operation> MeteredCall<R> {
         self.span.record("gen_ai.response.model", reply.model());
         self.model = Some(reply.model().to_owned());
         self.identify(reply.request_id());
-        let guessed = self.request.prompt_tokens();
+        self.unanswered = None;
         if R::IS_STREAM {
             let typical = self.tariff.typical.now();
-            reply.assume(typical.prompt(guessed), typical.price());
+            reply.assume(typical.prompt(self.prompt_tokens), typical.price());
         }
         match reply.completion() {
             Some(stream) => stream.on_billed(move |outcome, usage| {
-                self.end(outcome.map(Outcome::verdict), usage, guessed);
+                self.end(outcome.map(Outcome::verdict), usage);
             }),
             None => {
                 let estimate = || self.estimate(|_| reply.tokens_written());
                 let usage = reply.usage().unwrap_or_else(estimate);
-                self.end(Some(Verdict::Success), Some(usage), guessed);
+                self.end(Some(Verdict::Success), Some(usage));
             }
         }
         reply
     }
 
-    fn end(&mut self, verdict: Option<Verdict>, usage: Option<Usage>, guessed: u64) {
+    fn end(&mut self, verdict: Option<Verdict>, usage: Option<Usage>) {
         (self.verdict, self.usage) = (verdict, usage);
         if let Some(usage) = usage.filter(|it| verdict == Some(Verdict::Success) && !it.is_estimate)
         {
-            self.tariff.typical.learn(guessed, &usage);
+            self.tariff.typical.learn(self.prompt_tokens, &usage);
         }
     }
 
@@ -160,15 +163,17 @@ impl<R: Operation> MeteredCall<R> {
 
     /// For a call of which nothing came. Closing a stream stops the model, unlike closing any other.
     fn estimate_unseen(&self) -> Usage {
-        self.estimate(|typical| match R::IS_STREAM {
-            true => 0,
-            false => (typical.output()).min(self.request.most_output(&self.tariff.endpoint)),
+        self.estimate(|typical| match &self.unanswered {
+            Some(call) if !R::IS_STREAM => {
+                (typical.output()).min(call.request.most_output(&self.tariff.endpoint))
+            }
+            _ => 0,
         })
     }
 
     fn estimate(&self, output: impl FnOnce(&Sums) -> u64) -> Usage {
         let typical = self.tariff.typical.now();
-        let mut usage = typical.prompt(self.request.prompt_tokens());
+        let mut usage = typical.prompt(self.prompt_tokens);
         (usage.output_tokens, usage.is_estimate) = (output(&typical), true);
         let price = self.tariff.endpoint.price().or(typical.price());
         usage.cost = price.map(|price| price.cost(&usage));

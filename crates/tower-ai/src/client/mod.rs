@@ -2,6 +2,7 @@ mod account;
 mod blueprint;
 mod builder;
 mod call;
+mod catalog;
 mod choice;
 mod demands;
 mod deployment;
@@ -32,7 +33,7 @@ use std::task::{Context, Poll};
 use ai_http_service::{
     Ai, ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, StreamRequest,
 };
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, join_all};
 use tower::{Service, service_fn};
 use tower_ai_breaker::Breaker;
 use tower_ai_budget::Budget;
@@ -45,6 +46,7 @@ use tower_ai_ratelimit::Limiter;
 
 pub use account::Account;
 pub use builder::ClientBuilder;
+use call::ReplyFuture;
 pub use choice::UnknownModel;
 use demands::Demands;
 use deployment::Deployment;
@@ -53,7 +55,7 @@ use lasting::Lasting;
 pub use preset::Preset;
 pub use provider::Provider;
 pub use record::{Record, RecordedAttempt};
-use setup::{ReplyFuture, Setup};
+use setup::Setup;
 use sharing::Sharing;
 use stack::ChainEntry;
 pub use tenant::Tenant;
@@ -163,7 +165,7 @@ impl Client {
     pub fn providers(&self) -> impl Iterator<Item = &str> {
         let setup = self.setup();
         let kept = |it: &Deployment| Some(&*self.0.lasting.circuit(it.name())?.name);
-        let names: Vec<_> = deployments(&setup.everyone.entries)
+        let names: Vec<_> = deployments(&setup.catalog.everyone.entries)
             .filter_map(kept)
             .collect();
         names.into_iter()
@@ -172,7 +174,7 @@ impl Client {
     /// The names that a request can [ask for](ChatRequest::model): those of the models, then of the
     /// providers, then of the embedding models.
     pub fn models(&self) -> Vec<String> {
-        self.setup().names()
+        self.setup().catalog.names()
     }
 
     /// A provider's circuit for chat, to watch or to force. That for embeddings is `NAME/embeddings`.
@@ -200,6 +202,15 @@ impl Client {
         if let Some(budget) = record.tenant.as_ref().and_then(|name| self.budget(name)) {
             budget.restore(record.at, record.usage.cost.unwrap_or(0.0));
         }
+    }
+
+    /// Waits until Redis has what every tenant has spent. Call it before the process exits.
+    ///
+    /// See [`Budget::flush`].
+    pub async fn flush(&self) -> Result<(), Error> {
+        let budgets = self.0.lasting.tenants.budgets();
+        let flushed = join_all(budgets.iter().map(Budget::flush)).await;
+        flushed.into_iter().collect()
     }
 
     /// Takes a provider out of service, or puts it back. Its calls in flight finish.

@@ -54,8 +54,8 @@ impl Reserve {
         }))
     }
 
-    pub(super) fn cost(&self, request: &impl Operation, endpoint: &Endpoint) -> Cost {
-        let (prompt, most_output) = (request.prompt_tokens(), request.most_output(endpoint));
+    pub(super) fn cost(&self, request: &impl Operation, prompt: u64, endpoint: &Endpoint) -> Cost {
+        let most_output = request.most_output(endpoint);
         let limits = self.0.limiter.limits();
         let room = tightest(limits.token_quotas()).saturating_sub(prompt);
         let is_charged_in_full = request.is_charged_in_full(endpoint);

@@ -5,14 +5,13 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ai_http_service::{Api, ChatReply, ChatRequest, EmbeddingRequest, StreamRequest};
-use futures_util::future::BoxFuture;
-use tower::ServiceExt;
+use ai_http_service::{ChatReply, EmbeddingRequest};
 use tower_ai_budget::Purse;
 use tower_ai_core::{BoxError, Deadline, Error, Outcome, SettingError, Verdict};
 
 use super::builder::ClientBuilder;
-use super::call::{ClientCall, Stack};
+use super::call::{ClientCall, ReplyFuture, RequestState, Stack};
+use super::catalog::{Catalog, Model};
 use super::choice;
 use super::demands::Demands;
 use super::deployment::Deployment;
@@ -23,18 +22,10 @@ use super::stack::{ChainEntry, Stacks};
 use super::stale::AnswerCache;
 use super::tab::{Books, Tab};
 use super::tenant::TenantLimits;
-use super::usable::or_empty;
-use super::{Provider, deployments, is_valid_cost, named};
-
-pub(super) type ReplyFuture<R> = BoxFuture<'static, Result<<R as Operation>::Reply, Error>>;
+use super::{deployments, is_valid_cost, named};
 
 pub(super) struct Setup {
-    /// The first is the default.
-    pub(super) models: Vec<(String, Model)>,
-    /// Every provider in order, for a client with no models and for a provider asked for by name.
-    pub(super) everyone: Model,
-    /// The first is the default. There is at least one.
-    pub(super) spaces: Vec<Space>,
+    pub(super) catalog: Catalog,
     /// Each provider's embeddings, whether or not a space uses them.
     embedders: Vec<ChainEntry>,
     cache: Option<AnswerCache>,
@@ -43,24 +34,6 @@ pub(super) struct Setup {
     books: Arc<Books>,
     deadline: Duration,
     max_cost: Option<f64>,
-}
-
-/// A chain of providers for chat.
-pub(super) struct Model {
-    pub(super) entries: Vec<ChainEntry>,
-    pub(super) chat: Stack<ChatRequest>,
-    /// Chat without the static answer, which would leave nothing to defer, and pass no check.
-    pub(super) deferrable_chat: Stack<ChatRequest>,
-    pub(super) stream: Stack<StreamRequest>,
-}
-
-/// Providers whose embeddings are compatible.
-pub(super) struct Space {
-    pub(super) name: String,
-    /// Whether its providers were given a model for embeddings, and do not just use that for chat.
-    pub(super) is_declared: bool,
-    pub(super) entries: Vec<ChainEntry>,
-    stack: Stack<EmbeddingRequest>,
 }
 
 impl Setup {
@@ -101,20 +74,13 @@ impl Setup {
             static_answer_if: client.static_answer_if.clone(),
             overall: lasting.health.overall(),
         };
-        let models = client.models.iter().map(|(name, chain)| {
-            let entry = |name: &String| entries.iter().find(|it| it.deployment.provider() == name);
-            let chain = chain.iter().filter_map(entry).cloned().collect();
-            Ok((name.clone(), Model::new(chain, &stacks)?))
-        });
         let tenants = (client.tenants.iter()).map(|it| lasting.tenants.keep(it, &lasting.sharing));
         let books = Books {
             health: lasting.health.clone(),
             hook: (client.on_record.clone()).or_else(|| previous?.books.hook.clone()),
         };
         let setup = Self {
-            models: models.collect::<Result<_, SettingError>>()?,
-            everyone: Model::new(entries, &stacks)?,
-            spaces: Space::group(&client.providers, &embedders, &stacks)?,
+            catalog: Catalog::new(client, entries, &embedders, &stacks)?,
             embedders,
             cache: stacks.cache,
             cache_settings,
@@ -129,7 +95,7 @@ impl Setup {
 
     /// Every provider's chat, and then every provider's embeddings.
     pub(super) fn deployments(&self) -> impl Iterator<Item = &Deployment> {
-        deployments(&self.everyone.entries).chain(deployments(&self.embedders))
+        deployments(&self.catalog.everyone.entries).chain(deployments(&self.embedders))
     }
 
     pub(super) fn deployment(&self, name: &str) -> Option<&Deployment> {
@@ -163,7 +129,7 @@ impl Setup {
         stack: fn(&Model) -> &Stack<R>,
         demands: Demands,
     ) -> ReplyFuture<R> {
-        match choice::model(self, request.settings()) {
+        match choice::model(&self.catalog, request.settings()) {
             Ok(model) => self.send(stack(model), &model.entries, request, demands),
             Err(unknown) => self.refuse(&request, unknown),
         }
@@ -173,7 +139,7 @@ impl Setup {
         &self,
         mut request: EmbeddingRequest,
     ) -> ReplyFuture<EmbeddingRequest> {
-        match choice::space(self, request.settings()) {
+        match choice::space(&self.catalog, request.settings()) {
             Ok(space) => self.send(&space.stack, &space.entries, request, Demands::default()),
             Err(unknown) => self.refuse(&request, unknown),
         }
@@ -200,7 +166,7 @@ impl Setup {
             (Some(_), _) if deployments(entries).all(|it| it.endpoint.price().is_none()) => {
                 Some("no provider has a `price` to check `max_cost` against")
             }
-            (_, Some(name)) if named(&self.everyone.entries, name).is_none() => {
+            (_, Some(name)) if named(&self.catalog.everyone.entries, name).is_none() => {
                 Some("the preferred provider is not one of this client's")
             }
             _ => None,
@@ -220,14 +186,15 @@ impl Setup {
             let endpoints: Vec<_> = deployments(entries).map(|it| &it.endpoint).collect();
             Box::pin(terms.admit(&request, &endpoints, purse.clone()))
         });
-        let reply = stack.clone().oneshot(ClientCall {
+        let state = Arc::new(RequestState {
+            prompt_tokens: request.prompt_tokens(),
             request,
             route,
             tab: tab.clone(),
             purse,
-            bill: None,
             demands,
         });
+        let reply = stack.send(ClientCall { state, bill: None });
         Box::pin(deadline.scope(async move {
             let admitted = async {
                 if let Some(admission) = admission {
@@ -245,54 +212,5 @@ impl Setup {
         Tab::open(&self.books, request, None).end(Some(Verdict::Invalid));
         let error = Error::new(Outcome::new(Verdict::Invalid).unsent(), mistake);
         Box::pin(std::future::ready(Err(error)))
-    }
-}
-
-impl Model {
-    fn new(entries: Vec<ChainEntry>, stacks: &Stacks) -> Result<Self, SettingError> {
-        let chat = or_empty(stacks.cached::<ChatRequest>(stacks.live(&entries)?));
-        let stream = or_empty(stacks.cached::<StreamRequest>(stacks.live(&entries)?));
-        Ok(Self {
-            chat: stacks.monitored(stacks.answered(chat.clone(), |request| request)),
-            deferrable_chat: stacks.monitored(chat),
-            stream: stacks.monitored(stacks.answered(stream, |request| request)),
-            entries,
-        })
-    }
-}
-
-impl Space {
-    /// The providers that are most apt for embeddings, in groups whose vectors are compatible.
-    fn group(
-        providers: &[Provider],
-        embedders: &[ChainEntry],
-        stacks: &Stacks,
-    ) -> Result<Vec<Self>, SettingError> {
-        let all = || providers.iter().zip(embedders);
-        let aptness = |(provider, entry): (&Provider, &ChainEntry)| {
-            (
-                provider.has_embedding_model,
-                entry.deployment.endpoint.api() != Api::Anthropic && !provider.only_chats,
-            )
-        };
-        let best = all().map(aptness).max();
-        let mut groups: Vec<(&str, Vec<ChainEntry>)> = Vec::new();
-        for (provider, entry) in all().filter(|&pair| Some(aptness(pair)) == best) {
-            let model = entry.deployment.endpoint.embedding_model();
-            let name = provider.embedding_space.as_deref().unwrap_or(model);
-            match groups.iter_mut().find(|(space, _)| *space == name) {
-                Some((_, entries)) => entries.push(entry.clone()),
-                None => groups.push((name, vec![entry.clone()])),
-            }
-        }
-        let spaces = groups.into_iter().map(|(name, entries)| {
-            Ok(Self {
-                name: name.to_owned(),
-                is_declared: best.is_some_and(|(has_embedding_model, _)| has_embedding_model),
-                stack: stacks.monitored::<EmbeddingRequest>(stacks.live(&entries)?),
-                entries,
-            })
-        });
-        spaces.collect()
     }
 }

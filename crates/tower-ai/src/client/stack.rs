@@ -1,21 +1,22 @@
-//! The stack above the providers: static answer → cache → deadline → retry → hedge → chain.
+//! The stack above the providers: static answer → cache → retry → hedge → chain.
+//!
+//! Each request brings its deadline into scope. The chain ends a call at it, and retry sleeps only
+//! within it, so no layer here needs a timer for it.
 
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use ai_http_service::{Ai, ChatReply, ChatRequest, Endpoint};
-use tower::util::BoxCloneSyncService;
-use tower::{Layer, Service, ServiceExt, service_fn};
+use tower::util::Either;
+use tower::{Layer, Service, ServiceExt};
 use tower_ai_core::kit::Situation;
 use tower_ai_core::{Classify, Error, Rejection, SettingError, Verdict};
 use tower_ai_fallback::cache::Policy;
 use tower_ai_fallback::{AnswerLayer, CacheLayer, Chain};
 use tower_ai_health::{HealthLayer, Monitor};
-use tower_ai_retry::{DeadlineLayer, HedgeDelay, HedgeLayer, RetryLayer, RetryPolicy};
+use tower_ai_retry::{HedgeDelay, HedgeLayer, RetryLayer, RetryPolicy};
 
-use super::call::{ClientCall, Stack};
+use super::call::{ClientCall, ReplyFuture, Stack};
 use super::deployment::Deployment;
 use super::operation::Operation;
 use super::reply::AnyReply;
@@ -49,7 +50,7 @@ impl Stacks {
         entries: &[ChainEntry],
     ) -> Result<Stack<R>, SettingError>
     where
-        Endpoint: Service<R, Response = R::Reply, Error = Error, Future: Send>,
+        Endpoint: Service<R, Response = R::Reply, Error = Error, Future = ReplyFuture<R>>,
         Ai: Classify<ClientCall<R>, R::Reply> + Classify<(), R::Reply>,
     {
         let mut chain = Chain::builder()
@@ -73,13 +74,15 @@ impl Stacks {
                 chain = chain.rivals(deployment.rivals::<R>().repeat_if(move || retry.pay()));
             }
         }
-        let mut stack = BoxCloneSyncService::new(chain.build()?);
-        if let Some(delay) = &self.hedge {
-            let hedge = HedgeLayer::new(delay.apart())
-                .policy(self.retry.clone())
-                .classifier(Ai);
-            stack = BoxCloneSyncService::new(hedge.layer(stack));
-        }
+        let stack = match &self.hedge {
+            Some(delay) => {
+                let hedge = HedgeLayer::new(delay.apart())
+                    .policy(self.retry.clone())
+                    .classifier(Ai);
+                Either::Left(Stack::new(hedge.layer(chain.build()?)))
+            }
+            None => Either::Right(chain.build()?),
+        };
         let stack = RetryLayer::new()
             .policy(self.retry.clone())
             .classifier(Ai)
@@ -88,10 +91,7 @@ impl Stacks {
             .map(|it| (it.endpoint.name().to_owned(), it.monitor.clone()))
             .collect();
         let stack = stack.map_response(move |reply| note_overruled(reply, &monitors));
-        // Each request brings its own deadline into scope, and this enforces it.
-        Ok(BoxCloneSyncService::new(
-            DeadlineLayer::new(Duration::MAX).layer(stack),
-        ))
+        Ok(Stack::new(stack))
     }
 
     pub(super) fn cached<R: Operation>(&self, stack: Stack<R>) -> Stack<R>
@@ -102,7 +102,7 @@ impl Stacks {
         let Some(cache) = self.cache.clone() else {
             return stack;
         };
-        BoxCloneSyncService::new(
+        Stack::new(
             CacheLayer::with_policy(cache, CacheAdapter)
                 .classifier(Ai)
                 .layer(stack),
@@ -129,26 +129,28 @@ impl Stacks {
             Rejection::CircuitOpen,
             None,
         ));
-        let stack = service_fn({
+        let stack = Stack::from_fn({
             let covers = covers.clone();
             move |call: ClientCall<R>| {
                 let is_at_hand = covers(&call, &outage);
                 let situation = move || Situation::current().with_stand_in(is_at_hand);
-                let mut reply = stack.clone().oneshot(call);
-                poll_fn(move |cx| situation().enter(|| Pin::new(&mut reply).poll(cx)))
+                let mut reply = stack.send(call);
+                Box::pin(poll_fn(move |cx| {
+                    situation().enter(|| reply.as_mut().poll(cx))
+                }))
             }
         });
         let layer = AnswerLayer::new(move |call: &ClientCall<R>, error: &Error| {
             covers(call, error).then(|| R::Reply::from(answer.clone()))
         });
-        BoxCloneSyncService::new(layer.classifier(Ai).layer(stack))
+        Stack::new(layer.classifier(Ai).layer(stack))
     }
 
     pub(super) fn monitored<R: Operation>(&self, stack: Stack<R>) -> Stack<R>
     where
         Ai: Classify<ClientCall<R>, R::Reply>,
     {
-        BoxCloneSyncService::new(
+        Stack::new(
             HealthLayer::new(self.overall.clone())
                 .classifier(Ai)
                 .layer(stack),

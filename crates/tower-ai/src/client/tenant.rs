@@ -140,6 +140,11 @@ pub(super) struct TenantLimits {
 pub(super) struct Usages(Mutex<HashMap<String, TenantLimits>>);
 
 impl Usages {
+    pub(super) fn budgets(&self) -> Vec<Budget> {
+        let all = lock(&self.0);
+        all.values().filter_map(|it| it.budget.clone()).collect()
+    }
+
     /// The terms for `tenant`, with its settings from now on.
     pub(super) fn keep(
         &self,

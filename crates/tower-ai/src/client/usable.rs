@@ -4,8 +4,6 @@ use std::sync::Arc;
 
 use ai_http_service::{ChatReply, ChatRequest};
 use serde::de::DeserializeOwned;
-use tower::util::BoxCloneSyncService;
-use tower::{ServiceExt, service_fn};
 use tower_ai_core::{BoxError, Error, Outcome, Verdict};
 
 use super::Client;
@@ -15,15 +13,13 @@ use super::operation::Operation;
 
 /// Returns the empty answer that was set aside, if `stack` finds no better.
 pub(super) fn or_empty<R: Operation>(stack: Stack<R>) -> Stack<R> {
-    BoxCloneSyncService::new(service_fn(move |call: ClientCall<R>| {
-        let demands = call.demands.clone();
-        let answer = stack.clone().oneshot(call);
-        async move {
-            answer
-                .await
-                .or_else(|failure| demands.take_back(&failure).ok_or(failure))
-        }
-    }))
+    Stack::from_fn(move |call: ClientCall<R>| {
+        let answer = stack.send(call.clone());
+        Box::pin(async move {
+            let take_back = |failure| call.demands.take_back(&failure).ok_or(failure);
+            answer.await.or_else(take_back)
+        })
+    })
 }
 
 impl Client {

@@ -41,10 +41,13 @@ pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), Rep
             .try_for_each(|start| reader.note(start))?,
         ("message_delta", Some(delta)) => reader.stop(delta.stop_reason.text())?,
         ("message_stop", _) => reader.terminate(),
+        // A call with no arguments gets no deltas, and callers expect JSON.
         ("content_block_stop", _) if has_arguments == Some(false) => {
             reader.more_arguments(slot, "{}")?
         }
         (_, Some(block)) if block.kind.text() == "tool_use" => {
+            // The block opens with `{}` and deltas bring the arguments, but some servers put them
+            // here. Only an object with a field in it has a quote.
             let input = block
                 .input
                 .map(RawValue::get)

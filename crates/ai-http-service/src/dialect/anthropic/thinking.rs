@@ -32,22 +32,28 @@ pub(super) fn settings<'a>(
     forces_a_tool: bool,
 ) -> Written<ThinkingFields<'a>> {
     let chat = plan.chat;
+    let version = version(chat.model, "claude");
     let native = plan
         .peek("thinking")
+        .filter(|it| it.is_native || !is_for_another_version(it.json, version))
         .map(|it| it.json)
-        .filter(|json| is_native(json));
+        .filter(|json| is_anthropic_form(json));
     if native.is_some() {
         plan.take_json("thinking");
     }
     let asked = plan.thinking()?;
-    let version = version(chat.model, "claude");
-    // Servers that imitate the API know budgets, if anything.
+    // A Claude with no version in its name is taken for a new one. Other models are behind
+    // servers that imitate the API, and those know only budgets.
     let adapts = version.map_or(chat.model.contains("claude"), |it| it >= (4, 6))
         != chat.has(Quirk::OtherThinkingForm);
     let effort = asked
         .and_then(Thinking::effort)
         .filter(|it| adapts && *it != Effort::None);
-    let effort = effort.map(|effort| json!(effort.max(Effort::Low)));
+    let effort = effort.map(|effort| match effort {
+        // This level came with 4.7.
+        Effort::XHigh if version == Some((4, 6)) => json!(Effort::High),
+        _ => json!(effort.max(Effort::Low)),
+    });
     let give_way = |why: &str| {
         chat.warn(format!("thinking was left out of the request, since {why}"));
         Ok(ThinkingFields::default())
@@ -76,7 +82,12 @@ pub(super) fn settings<'a>(
     match thinking["type"].as_str() {
         Some("disabled") if chat.has(Quirk::AlwaysThinks) => {
             chat.warn("the model's thinking cannot be turned off".into());
-            return Ok(ThinkingFields::default());
+            // With no effort stated, it would think as hard as it does by default.
+            let effort = (adapts && native.is_none()).then(|| json!(Effort::Low));
+            return Ok(ThinkingFields {
+                thinking: None,
+                effort,
+            });
         }
         Some("disabled") => {
             return Ok(ThinkingFields {
@@ -103,13 +114,23 @@ pub(super) fn settings<'a>(
 }
 
 /// Whether a `thinking` object is Anthropic's. DeepSeek's has no budget.
-fn is_native(json: &RawValue) -> bool {
+fn is_anthropic_form(json: &RawValue) -> bool {
     let thinking = parsed(json);
     thinking["budget_tokens"].is_number()
         || thinking["type"].as_str().is_some_and(|it| it != "enabled")
 }
 
-/// With a budget, a whole tool loop counts as one turn, which must have been thought from its start.
+/// Whether a `thinking` object has the form that this Claude refuses. Only 4.6 takes both.
+fn is_for_another_version(json: &RawValue, version: Option<(u8, u8)>) -> bool {
+    version.is_some_and(|version| match parsed(json)["type"].as_str() {
+        Some("enabled") => version > (4, 6),
+        Some("adaptive") => version < (4, 6),
+        _ => false,
+    })
+}
+
+/// Whether a budget may be set. Claude takes a tool loop for one turn, and refuses a budget unless
+/// the loop so far has its own thinking in it.
 fn can_resume(turns: &[Turn<'_>]) -> bool {
     let has_result = |turn: &Turn<'_>| {
         turn.items

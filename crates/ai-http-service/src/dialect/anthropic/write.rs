@@ -6,22 +6,23 @@ use crate::ToolChoice;
 use crate::dialect::ids::UniqueIds;
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{
-    Content, Format, Item, Manner, Media, MediaLocation, PDF, Plan, SystemPrompts, Tool, Turn,
+    Content, Format, HistoryRules, Item, Media, MediaLocation, PDF, Plan, SystemPrompts, Tool, Turn,
 };
 use crate::dialect::{Chat, Written, invalid, quoted, to_bytes, unfit};
 
 const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
 
-const MANNER: Manner = Manner {
+const HISTORY_RULES: HistoryRules = HistoryRules {
     refuses_text: |text| text.trim().is_empty(),
-    // A thinking block is bound to all that came before it, so nothing may be moved to the front.
+    // A thinking block's signature covers all that came before it. Moving a later system message
+    // to the front would change that, and the block would be refused.
     system: SystemPrompts::OpeningInFront,
     hints: &["cache_control"],
     reasoning: &["thinking", "redacted_thinking"],
 };
 
 pub(super) fn chat(chat: &Chat<'_>) -> Written {
-    let mut plan = Plan::new(chat, &MANNER)?;
+    let mut plan = Plan::new(chat, &HISTORY_RULES)?;
     let mut body = match chat.is_on_vertex {
         true => object! {"anthropic_version": super::vertex::VERSION},
         false => object! {"model": chat.model},
@@ -74,7 +75,7 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
 
     let mut writer = AnthropicWriter {
         chat,
-        ids: UniqueIds::default(),
+        ids: UniqueIds::new(),
     };
     body.set(
         "system",
@@ -90,11 +91,12 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
 
 struct AnthropicWriter<'a> {
     chat: &'a Chat<'a>,
-    ids: UniqueIds,
+    ids: UniqueIds<'a>,
 }
 
 impl<'a> AnthropicWriter<'a> {
     fn turn(&mut self, mut turn: Turn<'a>) -> Written<Json<'a>> {
+        self.ids.start_turn();
         // Tool results must open their turn.
         turn.items
             .sort_by_key(|item| !matches!(item.content, Content::Result { .. }));

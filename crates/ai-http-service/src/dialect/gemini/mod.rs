@@ -14,6 +14,8 @@ use crate::read::{Reader, ReplyFault};
 /// Stands in for the signature of a call that another model made.
 pub(super) const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";
 
+const CONFIG_NAMES: [&str; 2] = ["generationConfig", "generation_config"];
+
 pub(super) struct Gemini;
 
 fn resource(model: &str) -> String {
@@ -26,7 +28,7 @@ fn resource(model: &str) -> String {
 
 /// A number in `generationConfig`. The API takes each name in two spellings.
 fn configured(fields: &Fields, names: [&str; 2]) -> Option<u64> {
-    let configs = ["generationConfig", "generation_config"].into_iter();
+    let configs = CONFIG_NAMES.into_iter();
     let mut configs = configs.filter_map(|name| fields.get::<Value>(name));
     configs.find_map(|config| names.iter().find_map(|name| config[name].as_u64()))
 }

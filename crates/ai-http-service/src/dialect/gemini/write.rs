@@ -1,13 +1,12 @@
-use std::collections::HashMap;
-
 use serde_json::{Value, json};
 
-use super::{FOREIGN_SIGNATURE, resource};
+use super::{CONFIG_NAMES, FOREIGN_SIGNATURE, resource};
 use crate::dialect::effort::{Thinking, version};
+use crate::dialect::ids::CallsById;
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{
-    Content, Format, Item, Manner, Media, MediaLocation, PastCall, Plan, SystemPrompts, Tool, Turn,
-    is_default,
+    Content, Format, HistoryRules, Item, Media, MediaLocation, PastCall, Plan, SystemPrompts, Tool,
+    Turn, is_default,
 };
 use crate::dialect::{Chat, Written, invalid, quoted, to_bytes, unfit};
 use crate::quirks::Quirk;
@@ -15,7 +14,7 @@ use crate::read::INVENTED_ID;
 use crate::tokens::json_size;
 use crate::{EmbeddingRequest, ReasoningEffort as Effort, ToolChoice};
 
-const MANNER: Manner = Manner {
+const HISTORY_RULES: HistoryRules = HistoryRules {
     refuses_text: str::is_empty,
     system: SystemPrompts::AllInFront,
     hints: &[],
@@ -35,23 +34,22 @@ const SAMPLING: [(&str, &str); 6] = [
 ];
 
 pub(super) fn chat(chat: &Chat<'_>) -> Written {
-    let mut plan = Plan::new(chat, &MANNER)?;
+    let mut plan = Plan::new(chat, &HISTORY_RULES)?;
     let mut writer = GeminiWriter {
         chat,
-        calls: HashMap::new(),
+        calls: CallsById::new(),
     };
     let turns = std::mem::take(&mut plan.turns);
-    let opening = turns
-        .first()
-        .filter(|turn| turn.role == "assistant")
-        .map(|_| {
-            Ok(object! {"role": "user", "parts": Json::List(vec![object! {"text": OPENING}])})
-        });
-    let contents = opening
-        .into_iter()
-        .chain(turns.into_iter().map(|turn| writer.turn(turn)));
-    let mut body = object! {"contents": contents.collect::<Written<Json<'_>>>()?};
-    let system = writer.parts(std::mem::take(&mut plan.system))?;
+    let mut contents = Vec::new();
+    if turns.first().is_some_and(|turn| turn.role == "assistant") {
+        let parts = Json::List(vec![object! {"text": OPENING}]);
+        contents.push(object! {"role": "user", "parts": parts});
+    }
+    for turn in turns {
+        writer.turn(turn, &mut contents)?;
+    }
+    let mut body = object! {"contents": Json::List(contents)};
+    let system = Json::List(writer.parts(std::mem::take(&mut plan.system))?);
     body.set(
         "systemInstruction",
         system.filled().map(|parts| object! {"parts": parts}),
@@ -94,13 +92,12 @@ fn generation_config<'a>(plan: &mut Plan<'a>, cap: Option<u32>) -> Written<Json<
     let mut config = object! {};
     config.set("maxOutputTokens", cap.map(Value::from));
     config.set("stopSequences", plan.stop()?);
-    for (theirs, ours) in SAMPLING {
-        config.set(ours, plan.take_json(theirs));
+    for (openai, gemini) in SAMPLING {
+        config.set(gemini, plan.take_json(openai));
     }
     if let Some(asked) = plan.thinking()? {
-        // Merged with the provider's own, it could state both a level and a budget.
-        let native = plan.peek("generationConfig").map_or("", |it| it.json.get());
-        if native.contains("\"thinkingLevel\"") || native.contains("\"thinkingBudget\"") {
+        // Merged with a setting in Gemini's own terms, ours could add a level to a budget.
+        if has_native_thinking(plan) {
             plan.chat.leave_out("reasoning_effort");
         } else {
             config.set("thinkingConfig", Some(thinking_config(plan.chat, asked)));
@@ -117,15 +114,28 @@ fn generation_config<'a>(plan: &mut Plan<'a>, cap: Option<u32>) -> Written<Json<
     Ok(config)
 }
 
+/// Whether a level or a budget is set in Gemini's own terms, which have two spellings.
+fn has_native_thinking(plan: &Plan<'_>) -> bool {
+    let keys = [
+        "\"thinkingLevel\"",
+        "\"thinkingBudget\"",
+        "\"thinking_level\"",
+        "\"thinking_budget\"",
+    ];
+    let mut configs = CONFIG_NAMES.into_iter().filter_map(|name| plan.peek(name));
+    configs.any(|config| keys.iter().any(|key| config.json.get().contains(key)))
+}
+
 /// Models before version 3 take a budget, and later ones a level.
 fn thinking_config(chat: &Chat<'_>, asked: Thinking) -> Json<'static> {
-    let version = version(chat.model, "gemini");
-    let is_pro = chat.model.contains("pro");
+    // A model may be given as a path, and `projects/` would pass for Pro.
+    let name = chat.model.rsplit('/').next().unwrap_or_default();
+    let (version, is_pro) = (version(name, "gemini"), name.contains("pro"));
     let has_levels = version.is_none_or(|it| it >= (3, 0)) && !chat.has(Quirk::OtherThinkingForm);
     let mut config = object! {};
     match (asked.effort(), asked.budget()) {
         (Some(effort), _) if has_levels => {
-            let has_minimal = !is_pro && version.is_none_or(|it| it < (3, 8));
+            let has_minimal = !is_pro && version.is_none_or(|it| it < (3, 7));
             let least = if has_minimal {
                 Effort::Minimal
             } else {
@@ -137,11 +147,15 @@ fn thinking_config(chat: &Chat<'_>, asked: Thinking) -> Json<'static> {
             );
         }
         _ if has_levels => {}
-        // A Pro model cannot stop thinking, and a Flash model has no budget past this one.
-        (_, Some(budget)) => config.set(
-            "thinkingBudget",
-            Some(json!(budget.clamp(if is_pro { 128 } else { 0 }, 24_576))),
-        ),
+        (_, Some(budget)) => {
+            // Pro cannot stop thinking, Lite takes no small budget, and Flash none past 24,576.
+            let least = match budget {
+                _ if is_pro => 128,
+                1.. if name.contains("lite") => 512,
+                _ => 0,
+            };
+            config.set("thinkingBudget", Some(json!(budget.clamp(least, 24_576))));
+        }
         (_, None) => config.set("thinkingBudget", Some(json!(-1))),
     }
     config.set(
@@ -153,32 +167,72 @@ fn thinking_config(chat: &Chat<'_>, asked: Thinking) -> Json<'static> {
 
 struct GeminiWriter<'a> {
     chat: &'a Chat<'a>,
-    /// By id, each call's place in its turn, its name, and its id again if Gemini issued it.
-    calls: HashMap<&'a str, (usize, &'a str, Option<&'a str>)>,
+    calls: CallsById<'a, WrittenCall<'a>>,
+}
+
+/// What a result needs to know of its call.
+#[derive(Clone, Copy)]
+struct WrittenCall<'a> {
+    /// Its place in its turn.
+    place: usize,
+    name: &'a str,
+    /// Its id, if Gemini issued that.
+    issued_id: Option<&'a str>,
 }
 
 impl<'a> GeminiWriter<'a> {
-    fn turn(&mut self, mut turn: Turn<'a>) -> Written<Json<'a>> {
-        // Without ids, only their order ties the results to the calls.
-        turn.items.sort_by_key(|item| match item.content {
-            Content::Result { id, .. } => self.calls.get(id).map_or(0, |&(place, ..)| place),
-            _ => usize::MAX,
-        });
+    fn turn(&mut self, mut turn: Turn<'a>, contents: &mut Vec<Json<'a>>) -> Written<()> {
+        self.calls.start_turn();
+        // Older models take no media inside a result, and every model takes it in the next turn.
+        let mut attachments = Vec::new();
+        let results = self.results(&mut turn.items, &mut attachments)?;
+        let mut rest = self.parts(turn.items)?;
+        rest.extend(attachments);
         let role = if turn.role == "assistant" {
             "model"
         } else {
             "user"
         };
-        Ok(object! {"role": role, "parts": self.parts(turn.items)?})
+        // Models from 3.6 may refuse a turn that has anything after its results.
+        for parts in [results, rest] {
+            if !parts.is_empty() {
+                contents.push(object! {"role": role, "parts": Json::List(parts)});
+            }
+        }
+        Ok(())
     }
 
-    fn parts(&mut self, items: Vec<Item<'a>>) -> Written<Json<'a>> {
-        // Gemini signs the first call of a turn, and nobody else signs any.
+    /// Writes the results among `items`, and moves their media to `attachments`.
+    fn results(
+        &mut self,
+        items: &mut [Item<'a>],
+        attachments: &mut Vec<Json<'a>>,
+    ) -> Written<Vec<Json<'a>>> {
+        let mut answers = Vec::new();
+        for item in items {
+            if let Content::Result { id, items } = &mut item.content {
+                let Some(call) = self.calls.answer(id) else {
+                    return invalid(format!("no tool call has the id {}", quoted(id)));
+                };
+                answers.push((call, std::mem::take(items)));
+            }
+        }
+        // Without ids, only their order ties the results to the calls.
+        answers.sort_by_key(|(call, _)| call.place);
+        answers
+            .into_iter()
+            .map(|(call, items)| result(call, items, attachments))
+            .collect()
+    }
+
+    /// Writes everything in `items` but the results.
+    fn parts(&mut self, items: Vec<Item<'a>>) -> Written<Vec<Json<'a>>> {
+        // Gemini signs only the first call of a turn, and other providers sign none. So one
+        // signature shows that the whole turn is Gemini's, and needs no stand-in.
         let is_signed = items
             .iter()
             .any(|it| matches!(&it.content, Content::Call(call) if call.signature.is_some()));
-        // Older models take no media inside a result, and every model takes it afterwards.
-        let (mut parts, mut from_results) = (Vec::new(), Vec::new());
+        let mut parts = Vec::new();
         for (place, item) in items.into_iter().enumerate() {
             parts.push(match item.content {
                 Content::Text(text, mark) => {
@@ -188,18 +242,25 @@ impl<'a> GeminiWriter<'a> {
                 }
                 Content::Media(media) => attachment(media)?,
                 Content::Call(call) => self.call(place, &call, is_signed),
-                Content::Result { id, items } => self.result(id, items, &mut from_results)?,
-                Content::Reasoning(_) => continue,
+                Content::Result { .. } | Content::Reasoning(_) => continue,
             });
         }
-        Ok(parts.into_iter().chain(from_results).collect())
+        Ok(parts)
     }
 
     fn call(&mut self, place: usize, call: &PastCall<'a>, is_signed: bool) -> Json<'a> {
-        let issued = Some(call.id).filter(|id| is_signed && !id.starts_with(INVENTED_ID));
-        self.calls.insert(call.id, (place, call.name, issued));
-        let mut function = object! {"name": call.name, "args": call.object(self.chat)};
-        function.set("id", issued);
+        let issued_id = Some(call.id).filter(|id| is_signed && !id.starts_with(INVENTED_ID));
+        let name = call.name;
+        self.calls.add(
+            call.id,
+            WrittenCall {
+                place,
+                name,
+                issued_id,
+            },
+        );
+        let mut function = object! {"name": name, "args": call.object(self.chat)};
+        function.set("id", issued_id);
         let mut part = object! {"functionCall": function};
         part.set(
             "thoughtSignature",
@@ -211,28 +272,24 @@ impl<'a> GeminiWriter<'a> {
         );
         part
     }
+}
 
-    fn result(
-        &self,
-        id: &str,
-        items: Vec<Item<'a>>,
-        attachments: &mut Vec<Json<'a>>,
-    ) -> Written<Json<'a>> {
-        let Some(&(_, name, issued)) = self.calls.get(id) else {
-            return invalid(format!("no tool call has the id {}", quoted(id)));
-        };
-        let mut output = String::new();
-        for item in items {
-            match item.content {
-                Content::Text(text, _) => output += &text,
-                Content::Media(media) => attachments.push(attachment(media)?),
-                _ => {}
-            }
+fn result<'a>(
+    call: WrittenCall<'a>,
+    items: Vec<Item<'a>>,
+    attachments: &mut Vec<Json<'a>>,
+) -> Written<Json<'a>> {
+    let mut output = String::new();
+    for item in items {
+        match item.content {
+            Content::Text(text, _) => output += &text,
+            Content::Media(media) => attachments.push(attachment(media)?),
+            _ => {}
         }
-        let mut result = object! {"name": name, "response": object! {"output": output}};
-        result.set("id", issued);
-        Ok(object! {"functionResponse": result})
     }
+    let mut result = object! {"name": call.name, "response": object! {"output": output}};
+    result.set("id", call.issued_id);
+    Ok(object! {"functionResponse": result})
 }
 
 fn attachment(media: Media<'_>) -> Written<Json<'_>> {

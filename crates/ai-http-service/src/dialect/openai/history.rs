@@ -12,7 +12,7 @@ use crate::quirks::{INNER_HINTS, Quirk};
 use crate::reasoning::{CARRIERS, EXTRA, LABEL, RELAYED, calls_of};
 
 /// The fields of an assistant's message that say something, unless they are blank.
-const MEANT: [&str; 9] = [
+const MEANINGFUL: [&str; 9] = [
     "audio",
     "cache_control",
     "function_call",
@@ -42,7 +42,7 @@ fn echoes_in_message(message: &Value) -> impl Iterator<Item = &str> {
     let is_reply = message["role"] == "assistant";
     fields_where(message, move |name, value| match name {
         "role" | "content" | EXTRA => false,
-        _ if MEANT.contains(&name) => is_reply && is_blank(value),
+        _ if MEANINGFUL.contains(&name) => is_reply && is_blank(value),
         _ => is_reply && !CARRIERS.contains(&name),
     })
 }
@@ -176,7 +176,9 @@ fn extra(chat: &Chat<'_>, holder: &Value, maker: Maker) -> Value {
     };
     let mut extra = extra.clone();
     match extra.remove(LABEL) {
-        // The server is a gateway built on us, and its provider has the name that it has here.
+        // Our own label is removed, but the server may be a gateway built on this crate, which
+        // wants its label back. That is normally inside ours. If both ends give the provider one
+        // name, the two are one label, and its blocks show that it is the gateway's.
         Some(label) if label["blocks"].is_array() => drop(extra.insert(LABEL.into(), label)),
         Some(mut label) if label[RELAYED].is_object() => {
             drop(extra.insert(LABEL.into(), label[RELAYED].take()))

@@ -19,12 +19,13 @@ pub(super) fn read(
     for (position, each) in (0..).zip(document.choices.objects()) {
         no_error(each.error)?;
         reader.select(each.index.number().filter(|_| !whole).unwrap_or(position));
-        reader.with_choices += u64::from(position == 0);
+        reader.documents_with_choices += u64::from(position == 0);
         let (is_first, message) = (
-            reader.with_choices == 1,
+            reader.documents_with_choices == 1,
             each.message.object().or(each.delta.object()),
         );
-        // A bare body, which names no model either, is no imitation of OpenAI's envelope.
+        // Clients need each choice's index, and the role in the first. A body that names no model
+        // either is too far from OpenAI's for those to help, and is sent on as it came.
         reader.needs_mending |= document.model.is_present()
             && (!each.index.is_present()
                 || is_first && message.is_some_and(|it| !it.role.is_present()));
@@ -53,6 +54,7 @@ fn choice(reader: &mut Reader, choice: &Choice<'_>, whole: bool) -> Result<(), R
         message(reader, found, whole)?;
     }
     let standard = found.is_some_and(|message| message.content.is_present());
+    // Places where servers put the text when it is not in `content`.
     let strays = [
         found.map_or("", |m| m.text.text()),
         choice.text.text(),
@@ -163,6 +165,7 @@ fn call(reader: &mut Reader, call: &WireCall<'_>, whole: bool) -> Result<(), Rep
     reader.needs_mending |= arguments.map_or(whole, |json| !json.get().starts_with('"'))
         || call.custom.is_present()
         || (!id.is_empty() && call.kind.text() != "function");
+    // If the reader changed the call's id, name, label or index, clients need the change too.
     if let (true, Some(Piece::Delta(Delta::ToolCall(read)))) =
         (reader.is_first_choice(), reader.pieces.back())
     {

@@ -37,7 +37,7 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
         }
         body.set(chat.cap_field, Some(Value::from(cap)));
     }
-    // Mistral's name, and it takes OpenAI's too.
+    // `any` is Mistral's name for `required`. Mistral takes both, and others only the second.
     if setting("tool_choice").is_some_and(|choice| choice.get() == "\"any\"") {
         body.set("tool_choice", Some("required"));
     }

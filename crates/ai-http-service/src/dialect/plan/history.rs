@@ -13,8 +13,8 @@ use crate::dialect::{Chat, Written, invalid, quoted, unfit};
 use crate::quirks::INNER_HINTS;
 use crate::reasoning::{CARRIERS, EXTRA, TEXT_MARK, blocks, calls_of};
 
-/// What sets one API's history apart.
-pub(in crate::dialect) struct Manner {
+/// What one API takes in a conversation.
+pub(in crate::dialect) struct HistoryRules {
     /// Text that it would refuse, which is left out.
     pub(in crate::dialect) refuses_text: fn(&str) -> bool,
     pub(in crate::dialect) system: SystemPrompts,
@@ -24,6 +24,7 @@ pub(in crate::dialect) struct Manner {
     pub(in crate::dialect) reasoning: &'static [&'static str],
 }
 
+/// Where an API takes system prompts.
 #[derive(PartialEq)]
 pub(in crate::dialect) enum SystemPrompts {
     AllInFront,
@@ -46,7 +47,7 @@ pub(in crate::dialect) struct Item<'a> {
 }
 
 pub(in crate::dialect) enum Content<'a> {
-    Text(Cow<'a, str>, Mark),
+    Text(Cow<'a, str>, KeptDetails),
     Media(Media<'a>),
     Call(PastCall<'a>),
     Result {
@@ -65,9 +66,10 @@ pub(in crate::dialect) struct PastCall<'a> {
     pub(in crate::dialect) signature: Option<&'a str>,
 }
 
-/// What is read of a kept block: its type, and what the provider said of the reply's text.
+/// What is read of a block in a [label](crate::reasoning): its type, and for a [`TEXT_MARK`], what
+/// must go back with the reply's text. That is Responses' `phase` or Gemini's signature.
 #[derive(Default, Deserialize)]
-pub(in crate::dialect) struct Mark {
+pub(in crate::dialect) struct KeptDetails {
     #[serde(rename = "type")]
     kind: String,
     pub(in crate::dialect) phase: Option<String>,
@@ -100,17 +102,17 @@ impl<'a> PastCall<'a> {
 
 pub(super) struct History<'a> {
     chat: &'a Chat<'a>,
-    manner: &'a Manner,
+    rules: &'a HistoryRules,
     pub(super) system: Vec<Item<'a>>,
     /// The turns, with runs of one role merged.
     pub(super) turns: Vec<Turn<'a>>,
 }
 
 impl<'a> History<'a> {
-    pub(super) fn read(chat: &'a Chat<'a>, manner: &'a Manner) -> Written<Self> {
+    pub(super) fn read(chat: &'a Chat<'a>, rules: &'a HistoryRules) -> Written<Self> {
         let mut history = Self {
             chat,
-            manner,
+            rules,
             system: Vec::new(),
             turns: Vec::new(),
         };
@@ -129,7 +131,8 @@ impl<'a> History<'a> {
             .is_some_and(|it| it["role"] == "user");
         match history.turns.last() {
             None => unfit("a conversation with no turns"),
-            // The model would go on with its own turn, and not answer.
+            // The user's last message was empty and was left out. The model would now continue
+            // its own last turn instead of answering.
             Some(last) if last.role == "assistant" && spoke_last => unfit("an empty last turn"),
             Some(_) => Ok(history),
         }
@@ -139,8 +142,10 @@ impl<'a> History<'a> {
         let mut role = message["role"].as_str().unwrap_or_default();
         match role {
             "assistant" => self.check_reply(message)?,
-            "tool" => self.only(message, &["role", "content", "name", "tool_call_id"])?,
-            "system" | "developer" | "user" => self.only(message, &["role", "content", "name"])?,
+            "tool" => self.check_fields(message, &["role", "content", "name", "tool_call_id"])?,
+            "system" | "developer" | "user" => {
+                self.check_fields(message, &["role", "content", "name"])?
+            }
             "function" => return unfit("the role `function`"),
             _ => return invalid(format!("{} is not a role", quoted(role))),
         }
@@ -171,14 +176,14 @@ impl<'a> History<'a> {
         if let (Some(last), Some(cache)) = (items.last_mut(), self.cache(message)) {
             last.cache = Some(cache);
         }
-        if matches!(role, "system" | "developer") && self.manner.system != SystemPrompts::InPlace {
+        if matches!(role, "system" | "developer") && self.rules.system != SystemPrompts::InPlace {
             if items
                 .iter()
                 .any(|item| !matches!(item.content, Content::Text(..)))
             {
                 return unfit("an image in a system prompt");
             }
-            if self.turns.is_empty() || self.manner.system == SystemPrompts::AllInFront {
+            if self.turns.is_empty() || self.rules.system == SystemPrompts::AllInFront {
                 self.system.extend(items);
                 return Ok(());
             }
@@ -224,7 +229,7 @@ impl<'a> History<'a> {
         let (mut items, mut text_at, mut first_call) = (Vec::new(), None, None);
         for (holder, is_call) in holders {
             for (json, mark) in kept(holder) {
-                if self.manner.reasoning.contains(&&*mark.kind) {
+                if self.rules.reasoning.contains(&&*mark.kind) {
                     items.push(Content::Reasoning(json).into());
                 } else if let (TEXT_MARK, Some(Content::Text(_, details))) =
                     (&*mark.kind, text.last_mut().map(|it| &mut it.content))
@@ -242,7 +247,7 @@ impl<'a> History<'a> {
                 });
             }
         }
-        // Reasoning that led to nothing is refused.
+        // Providers refuse reasoning that no text or call follows, so the turn is left out.
         if text.is_empty() && first_call.is_none() {
             return Ok(Vec::new());
         }
@@ -251,7 +256,8 @@ impl<'a> History<'a> {
         Ok(items)
     }
 
-    /// Whatever else is in a reply was only echoed by a client, and is no input for a model.
+    /// Refuses an assistant's message with content that cannot be translated. Its unknown fields
+    /// are only left out, since clients send back whatever the reply had.
     fn check_reply(&self, message: &Value) -> Written<()> {
         for (name, _) in filled_fields(message) {
             match name {
@@ -267,11 +273,11 @@ impl<'a> History<'a> {
     }
 
     fn takes(&self, hint: &str) -> bool {
-        self.manner.hints.contains(&hint) && !self.chat.refuses(hint)
+        self.rules.hints.contains(&hint) && !self.chat.refuses(hint)
     }
 
     /// Refuses an object that says something in a field that is neither `known` nor a hint.
-    fn only(&self, object: &Value, known: &[&str]) -> Written<()> {
+    fn check_fields(&self, object: &Value, known: &[&str]) -> Written<()> {
         for (name, value) in filled_fields(object) {
             if known.contains(&name) || self.takes(name) || (name == "detail" && value == "auto") {
                 continue;
@@ -302,7 +308,7 @@ impl<'a> History<'a> {
                 .collect::<Written<_>>()?,
             _ => return invalid("`content` must be a string or a list of parts"),
         };
-        items.retain(|item| !matches!(&item.content, Content::Text(text, _) if (self.manner.refuses_text)(text)));
+        items.retain(|item| !matches!(&item.content, Content::Text(text, _) if (self.rules.refuses_text)(text)));
         Ok(items)
     }
 
@@ -311,13 +317,13 @@ impl<'a> History<'a> {
         let content = match kind {
             "text" | "refusal" => plain(text(part, kind)?),
             "image_url" => {
-                self.only(&part[kind], &["url"])?;
+                self.check_fields(&part[kind], &["url"])?;
                 let mut image = Media::image(&part[kind])?;
                 image.detail = image.detail.filter(|_| self.takes("detail"));
                 Content::Media(image)
             }
             "file" => {
-                self.only(&part[kind], &["file_data", "file_id", "filename"])?;
+                self.check_fields(&part[kind], &["file_data", "file_id", "filename"])?;
                 Content::Media(Media::file(&part[kind])?)
             }
             "document_url" => Content::Media(Media::document(part)?),
@@ -325,7 +331,7 @@ impl<'a> History<'a> {
             "thinking" => return Ok(None),
             _ => return unfit(format!("a part of type {}", quoted(kind))),
         };
-        self.only(part, &["type", kind, "document_name"])?;
+        self.check_fields(part, &["type", kind, "document_name"])?;
         Ok(Some(Item {
             content,
             cache: self.cache(part),
@@ -347,7 +353,7 @@ pub(super) fn text<'a>(object: &'a Value, name: &str) -> Written<&'a str> {
 }
 
 fn plain(text: &str) -> Content<'_> {
-    Content::Text(text.into(), Mark::default())
+    Content::Text(text.into(), KeptDetails::default())
 }
 
 /// No other API has a field for who is speaking, so the name opens the text.
@@ -356,13 +362,13 @@ fn name_speaker(items: &mut Vec<Item<'_>>, name: &str) {
         Some(Content::Text(text, _)) => *text = format!("{name}: {text}").into(),
         Some(_) => items.insert(
             0,
-            Content::Text(format!("{name}:").into(), Mark::default()).into(),
+            Content::Text(format!("{name}:").into(), KeptDetails::default()).into(),
         ),
         None => {}
     }
 }
 
-fn read_block(json: &str) -> Option<(&RawValue, Mark)> {
+fn read_block(json: &str) -> Option<(&RawValue, KeptDetails)> {
     let json: &RawValue = serde_json::from_str(json).ok()?;
     let mark = serde_json::from_str(json.get()).ok();
     Some((json, mark.filter(|_| json.get().starts_with('{'))?))

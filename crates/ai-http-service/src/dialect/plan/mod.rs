@@ -20,7 +20,7 @@ use crate::ToolChoice;
 use crate::fields::CAP_NAMES;
 use crate::quirks::HINTS;
 use history::History;
-pub(super) use history::{Content, Item, Manner, PastCall, SystemPrompts, Turn};
+pub(super) use history::{Content, HistoryRules, Item, PastCall, SystemPrompts, Turn};
 pub(super) use media::{Media, MediaLocation, PDF};
 
 #[derive(Deserialize)]
@@ -108,12 +108,12 @@ pub(super) fn is_blank(value: &Value) -> bool {
 }
 
 impl<'a> Plan<'a> {
-    pub(super) fn new(chat: &'a Chat<'a>, manner: &'a Manner) -> Written<Self> {
+    pub(super) fn new(chat: &'a Chat<'a>, rules: &'a HistoryRules) -> Written<Self> {
         let mut settings = chat.settings();
         settings.retain(|name, it| !is_default(name, it.json.get()) && !CAP_NAMES.contains(name));
-        let History { system, turns, .. } = History::read(chat, manner)?;
+        let History { system, turns, .. } = History::read(chat, rules)?;
         let takes_cache_control =
-            manner.hints.contains(&"cache_control") && !chat.refuses("cache_control");
+            rules.hints.contains(&"cache_control") && !chat.refuses("cache_control");
         Ok(Self {
             chat,
             system,
@@ -158,7 +158,7 @@ impl<'a> Plan<'a> {
         Ok(self.take("stop")?.map(as_list))
     }
 
-    /// How much the model is asked to think, in whichever field. The request's word comes first.
+    /// How much the model is asked to think, in whichever field. The request overrides the provider.
     pub(super) fn thinking(&mut self) -> Written<Option<Thinking>> {
         let mut found = Vec::new();
         for name in THINKING_FIELDS {
@@ -183,7 +183,7 @@ impl<'a> Plan<'a> {
     }
 
     fn tool(&self, tool: &Object<'a>) -> Written<Tool<'a>> {
-        let Some(mut function) = member::<Tool<'a>>(tool, "function") else {
+        let Some(mut function) = field_of::<Tool<'a>>(tool, "function") else {
             return unfit("a tool that is not a plain function");
         };
         for (name, &value) in tool {
@@ -216,24 +216,25 @@ impl<'a> Plan<'a> {
         let Some(format) = self.take::<Object<'a>>("response_format")? else {
             return Ok(Format::Text);
         };
-        let named: Object<'a> = member(&format, "json_schema").unwrap_or_default();
-        let description = member::<String>(&named, "description").filter(|text| !text.is_empty());
-        match (member(&format, "type"), member(&named, "schema")) {
+        let named: Object<'a> = field_of(&format, "json_schema").unwrap_or_default();
+        let description = field_of::<String>(&named, "description").filter(|text| !text.is_empty());
+        match (field_of(&format, "type"), field_of(&named, "schema")) {
             (Some("text"), _) => Ok(Format::Text),
             (Some("json_schema"), Some(schema)) => Ok(Format::Schema {
                 schema: match description {
                     Some(text) => with_default(schema, "description", text.into()),
                     None => schema.into(),
                 },
-                name: member(&named, "name"),
-                strict: member::<Option<_>>(&named, "strict").flatten(),
+                name: field_of(&named, "name"),
+                strict: field_of::<Option<_>>(&named, "strict").flatten(),
             }),
             (Some("json_object" | "json_schema"), _) => Ok(Format::Json),
             _ => unfit("this `response_format`"),
         }
     }
 
-    /// Deals with the fields that were not taken, and gives `body` those meant for this provider.
+    /// Settles the fields that were not taken. Those set for this provider go into `body` as they
+    /// are, a hint is left out, and any other makes the request `Unfit`.
     pub(super) fn finish(&self, body: &mut Json<'a>) -> Written<()> {
         for (&name, setting) in &self.settings {
             if setting.is_native {
@@ -248,6 +249,6 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn member<'a, T: Deserialize<'a>>(object: &Object<'a>, name: &str) -> Option<T> {
+fn field_of<'a, T: Deserialize<'a>>(object: &Object<'a>, name: &str) -> Option<T> {
     serde_json::from_str(object.get(name).copied()?.get()).ok()
 }

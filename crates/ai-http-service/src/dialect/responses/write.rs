@@ -6,12 +6,12 @@ use crate::dialect::effort::Thinking;
 use crate::dialect::ids::fitted;
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{
-    Content, Format, Item, Manner, Media, MediaLocation, Plan, SystemPrompts, Tool, Turn,
+    Content, Format, HistoryRules, Item, Media, MediaLocation, Plan, SystemPrompts, Tool, Turn,
 };
 use crate::dialect::{Chat, Written, to_bytes};
 use crate::quirks::Quirk;
 
-const MANNER: Manner = Manner {
+const HISTORY_RULES: HistoryRules = HistoryRules {
     refuses_text: str::is_empty,
     system: SystemPrompts::InPlace,
     hints: &["prompt_cache_breakpoint", "detail"],
@@ -34,7 +34,7 @@ const SHARED: [&str; 11] = [
 ];
 
 pub(super) fn chat(chat: &Chat<'_>) -> Written {
-    let mut plan = Plan::new(chat, &MANNER)?;
+    let mut plan = Plan::new(chat, &HISTORY_RULES)?;
     let mut input = Vec::new();
     for each in std::mem::take(&mut plan.turns) {
         turn(chat, each, &mut input);
@@ -62,7 +62,8 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
     body.set("tools", tools);
     body.set("text", text_settings(&mut plan)?.filled());
 
-    // Its own `reasoning` has more than an effort, such as the kind of summary.
+    // Responses and OpenRouter both have a `reasoning` object. OpenRouter's own keys become an
+    // effort below, and the rest, such as `summary`, are kept.
     let stated = plan.peek("reasoning").map(|it| parsed(it.json));
     let mut reasoning = match stated {
         Some(Value::Object(fields)) => fields,
@@ -79,7 +80,7 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
     reasoning.extend(thinking.map(|asked| ("effort".into(), json!(asked.openai_effort()))));
     if !reasoning.is_empty() {
         body.set("reasoning", Some(Value::Object(reasoning)));
-        // OpenAI now sends this unasked, but other hosts do not.
+        // The next turn needs the encrypted reasoning. OpenAI sends it unasked, but other hosts do not.
         if thinking != Some(Thinking::OFF)
             && !chat.refuses("include")
             && plan.peek("include").is_none()

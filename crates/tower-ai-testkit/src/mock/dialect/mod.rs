@@ -29,7 +29,7 @@ pub(super) enum MockDialect {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Job {
+pub(super) enum MockRoute {
     Chat,
     Embed,
 }
@@ -56,15 +56,19 @@ pub(super) struct MockUsage {
 }
 
 impl MockDialect {
-    /// An unknown path has no job, and gets OpenAI's errors.
-    pub(super) fn of(path: &str) -> (Self, Option<Job>) {
+    /// An unknown path has no route, and gets OpenAI's errors.
+    pub(super) fn of(path: &str) -> (Self, Option<MockRoute>) {
         match path.rsplit(['/', ':']).next().unwrap_or_default() {
-            "completions" if path.ends_with("/chat/completions") => (Self::OpenAi, Some(Job::Chat)),
-            "embeddings" => (Self::OpenAi, Some(Job::Embed)),
-            "responses" => (Self::Responses, Some(Job::Chat)),
-            "messages" | "rawPredict" | "streamRawPredict" => (Self::Anthropic, Some(Job::Chat)),
-            "generateContent" | "streamGenerateContent" => (Self::Gemini, Some(Job::Chat)),
-            "embedContent" | "batchEmbedContents" => (Self::Gemini, Some(Job::Embed)),
+            "completions" if path.ends_with("/chat/completions") => {
+                (Self::OpenAi, Some(MockRoute::Chat))
+            }
+            "embeddings" => (Self::OpenAi, Some(MockRoute::Embed)),
+            "responses" => (Self::Responses, Some(MockRoute::Chat)),
+            "messages" | "rawPredict" | "streamRawPredict" => {
+                (Self::Anthropic, Some(MockRoute::Chat))
+            }
+            "generateContent" | "streamGenerateContent" => (Self::Gemini, Some(MockRoute::Chat)),
+            "embedContent" | "batchEmbedContents" => (Self::Gemini, Some(MockRoute::Embed)),
             _ => (Self::OpenAi, None),
         }
     }
@@ -166,8 +170,8 @@ impl MockUsage {
     pub(super) fn count(request: &Received, answer: Option<&MockAnswer>) -> Self {
         let input: usize = texts(&request.body).iter().map(|text| text.len()).sum();
         let output = match (answer, MockDialect::of(&request.path).1) {
-            (Some(MockAnswer::Text(text)), Some(Job::Chat)) => text.len(),
-            (Some(MockAnswer::ToolCall(name, args)), Some(Job::Chat)) => {
+            (Some(MockAnswer::Text(text)), Some(MockRoute::Chat)) => text.len(),
+            (Some(MockAnswer::ToolCall(name, args)), Some(MockRoute::Chat)) => {
                 name.len() + args.to_string().len()
             }
             _ => 0,

@@ -54,7 +54,7 @@ pub(super) fn blocks<'a>(
             blocks.extend((early.is_empty() || !late.is_empty()).then_some(Block::Text(late)));
         }
         MockAnswer::ToolCall(name, arguments) => {
-            // A thinking model is in a loop, where ids must not recur.
+            // Scripted reasoning is for tests of tool loops, where Anthropic refuses an id that recurs.
             let id = match thinking.text {
                 Some(_) => format!("{id}_{}", request.turns().len()),
                 None => id.to_owned(),
@@ -131,7 +131,7 @@ impl Events {
         self.chunks
     }
 
-    /// The stream up to the end of this many pieces of content.
+    /// The stream up to the end of this many pieces of content. For none, it stops before the first.
     pub(in crate::mock) fn first(mut self, pieces: usize) -> Vec<(Duration, Bytes)> {
         let last = self.content[..pieces.min(self.content.len())].last();
         let end = last.map(|at| at + 1).or(self.content.first().copied());
