@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use axum::body::{Body, Bytes};
 use axum::extract::rejection::JsonRejection;
 use axum::extract::{FromRequest, Path, Request, State};
-use axum::http::HeaderValue;
 use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE};
+use axum::http::{HeaderName, HeaderValue};
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -18,6 +18,8 @@ use tower_ai::{ChatRequest, Client, EmbeddingRequest, Report};
 
 use crate::error::ApiError;
 use crate::options::Options;
+
+const JSON: [(HeaderName, &str); 1] = [(CONTENT_TYPE, "application/json")];
 
 /// The fields that the gateway reads itself.
 #[derive(Deserialize)]
@@ -69,7 +71,7 @@ async fn chat(
         return Ok(marked(
             reply.report(),
             reply.warnings(),
-            Json(reply.to_openai()),
+            (JSON, reply.to_openai_json()),
         ));
     }
 
@@ -100,7 +102,7 @@ async fn embeddings(
     Ok(marked(
         reply.report(),
         reply.warnings(),
-        Json(reply.to_openai()),
+        (JSON, reply.to_openai_json()),
     ))
 }
 

@@ -19,6 +19,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::{Router, middleware};
 use clap::{Parser, value_parser};
+use tower_ai::Client;
 
 use bounds::Bodies;
 use caller::Tokens;
@@ -73,23 +74,26 @@ async fn main() -> ExitCode {
         .with_writer(std::io::stderr)
         .init();
 
-    let drain = Duration::from_secs(args.drain_seconds);
     let patience = Duration::from_secs(args.caller_timeout_seconds.into());
     let (code, error) = match start(&args, patience).await {
-        Ok(server) => match server
-            .run(args.max_connections as usize, patience, drain)
-            .await
-        {
-            Ok(()) => return ExitCode::SUCCESS,
-            Err(error) => (1, error),
-        },
+        Ok((server, client)) => {
+            let drain = Duration::from_secs(args.drain_seconds);
+            let served = (server.run(args.max_connections as usize, patience, drain)).await;
+            if let Err(error) = client.flush().await {
+                tracing::warn!(%error, "the last costs were not recorded");
+            }
+            match served {
+                Ok(()) => return ExitCode::SUCCESS,
+                Err(error) => (1, error),
+            }
+        }
         Err(error) => (2, error),
     };
     eprintln!("error: {error:#}");
     ExitCode::from(code)
 }
 
-async fn start(args: &Args, patience: Duration) -> anyhow::Result<Server> {
+async fn start(args: &Args, patience: Duration) -> anyhow::Result<(Server, Client)> {
     let tokens = Tokens::from_env(&args.token_env)?;
     let (file, redis) = (args.config.clone(), args.redis.clone());
     let settings = Settings { file, redis };
@@ -105,7 +109,7 @@ async fn start(args: &Args, patience: Duration) -> anyhow::Result<Server> {
     };
     let app = for_callers
         .merge(
-            api::routes(client)?
+            api::routes(client.clone())?
                 .route_layer(middleware::from_fn_with_state(bodies, bounds::buffer)),
         )
         .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route"))
@@ -117,5 +121,6 @@ async fn start(args: &Args, patience: Duration) -> anyhow::Result<Server> {
         .layer(middleware::from_fn(log::turned_away))
         .merge(for_operators);
     let server = Server::bind(&args.listen, app).await;
-    server.with_context(|| format!("cannot listen on {}", args.listen))
+    let server = server.with_context(|| format!("cannot listen on {}", args.listen))?;
+    Ok((server, client))
 }

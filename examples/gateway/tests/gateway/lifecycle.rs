@@ -61,6 +61,9 @@ async fn a_stream_that_outlasts_the_drain_is_cut_and_the_exit_says_so() {
 
     gateway.signal(Signal::TERM);
     assert_eq!(gateway.exit_code().await, Some(1));
-    assert!(response.text().await.is_err());
+    // If the provider's connection is closed first, there is just time to send an error event.
+    if let Ok(events) = response.text().await {
+        assert!(events.contains(r#""error""#) && !events.contains("[DONE]"));
+    }
     assert!(gateway.log().contains("--drain-seconds"));
 }

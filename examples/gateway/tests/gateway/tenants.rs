@@ -1,4 +1,6 @@
+use rustix::process::Signal;
 use serde_json::{Value, json};
+use tokio::net::TcpListener;
 use tower_ai_testkit::{Ending, Reply};
 
 use crate::support::*;
@@ -32,6 +34,24 @@ async fn a_tenants_budget_and_quota_hold_through_a_reload_and_bind_nobody_else()
             assert_eq!(chat_as(&gateway, "Bearer bob-token").await.status(), 200);
             gateway.reload(&config).await;
         }
+    }
+}
+
+#[tokio::test]
+async fn a_gateway_that_stops_with_costs_that_redis_lacks_says_so() {
+    let (_, server) = mock(Reply::echo().usage(100, 100)).await;
+    let mute = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let redis = format!("redis://{}", mute.local_addr().unwrap());
+    let provider = provider("a", &server.url());
+    let budget = "budget = { dollars = 50, per = '30d' }";
+    let config = format!("{provider}{PRICE}[[tenant]]\nname = 'search'\n{budget}");
+    let args = [&NAMED[..], &["--redis", &redis]].concat();
+    for (token, has_spent) in [("Bearer alice-token", true), ("Bearer bob-token", false)] {
+        let mut gateway = Gateway::start(&config, &args).await;
+        assert_eq!(chat_as(&gateway, token).await.status(), 200);
+        gateway.signal(Signal::TERM);
+        assert_eq!(gateway.exit_code().await, Some(0));
+        assert_eq!(gateway.log().contains("were not recorded"), has_spent);
     }
 }
 
