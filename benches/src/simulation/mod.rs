@@ -1,11 +1,13 @@
 //! Seeded traffic through failing providers, on tokio's paused clock.
 
+mod peer;
 mod run;
 mod scenario;
 mod subjects;
 pub mod sweep;
 mod world;
 
+pub use peer::PeerSettings;
 pub use run::{Request, Run, simulate, watch};
 pub use scenario::{Crowd, Fault, Latency, Scenario, minutes, seconds};
-pub use subjects::{OPEN_PERIOD, Subject};
+pub use subjects::Subject;

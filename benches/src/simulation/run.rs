@@ -8,7 +8,8 @@ use fastrand::Rng;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tower_ai::health::Health;
 
-use super::subjects::{Delivery, SPEED, Subject};
+use super::peer::SPEED;
+use super::subjects::{Delivery, Subject};
 use super::world::{self, ANSWER, Prompt};
 use super::{Fault, Scenario};
 
@@ -100,7 +101,7 @@ async fn drive(scenario: &Scenario, subject: Subject, seed: u64, health: &Health
     let providers = world::providers(scenario, start, &mut rng);
     let mocks = providers.iter().map(|it| it.mock.clone()).collect();
     let ask = subject.build(scenario, mocks, seed, health)?;
-    if subject == Subject::Resilience {
+    if let Subject::Resilience(_) = subject {
         tokio::spawn(pace());
     }
 

@@ -9,26 +9,15 @@ use futures_util::future::BoxFuture;
 use http_body_util::BodyExt;
 use serde_json::{Value, json};
 use tower::util::BoxCloneSyncService;
-use tower::{Service, ServiceBuilder, ServiceExt, service_fn};
+use tower::{Service, ServiceExt, service_fn};
 use tower_ai::health::Health;
 use tower_ai::{Client, Provider};
 use tower_ai_testkit::{MockBody, MockProvider};
-use tower_resilience::circuitbreaker::CircuitBreakerLayer;
-use tower_resilience::fallback::FallbackLayer;
-use tower_resilience::ratelimiter::{RateLimiterLayer, WindowType};
-use tower_resilience::retry::{ExponentialBackoff, RetryBudgetBuilder, RetryLayer};
-use tower_resilience::timelimiter::TimeLimiterLayer;
 
+use super::Scenario;
+use super::peer::PeerSettings;
 use super::world::Prompt;
-use super::{Fault, Scenario};
 use crate::{OURS, RESILIENCE};
-
-/// How long a circuit stays open, the peer's, and ours at the most.
-pub const OPEN_PERIOD: Duration = Duration::from_secs(30);
-
-/// tower-resilience's breaker reads the system's clock, which tokio cannot pause. So its runs are
-/// paced at this many times real time, and its open period is shortened to match.
-pub(super) const SPEED: u32 = 100;
 
 /// A way to call the providers.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,7 +27,7 @@ pub enum Subject {
     /// Three tries at the first provider, 1 s and 2 s apart.
     HandWritten,
     /// tower-resilience, in the shape of our `Client`.
-    Resilience,
+    Resilience(PeerSettings),
     /// `Client`.
     Ours,
 }
@@ -58,7 +47,7 @@ impl Subject {
         match self {
             Self::None => "none",
             Self::HandWritten => "hand-written",
-            Self::Resilience => RESILIENCE,
+            Self::Resilience(_) => RESILIENCE,
             Self::Ours => OURS,
         }
     }
@@ -73,7 +62,7 @@ impl Subject {
         let streams = scenario.streams;
         let service = match self {
             Self::Ours => return ours(scenario, mocks, seed, health),
-            Self::Resilience => resilience(scenario.fault, mocks, streams)?,
+            Self::Resilience(settings) => settings.stack(scenario.fault, mocks, streams)?,
             Self::HandWritten => hand_written(plain(mocks[0].clone(), streams)),
             Self::None => plain(mocks[0].clone(), streams),
         };
@@ -134,16 +123,16 @@ fn ours(scenario: &Scenario, mocks: Vec<MockProvider>, seed: u64, health: &Healt
     }))
 }
 
-struct Failed;
+pub(super) struct Failed;
 
-enum PlainReply {
+pub(super) enum PlainReply {
     Whole(String),
     Stream(MockBody),
 }
 
-type Plain = BoxCloneSyncService<Prompt, PlainReply, Failed>;
+pub(super) type Plain = BoxCloneSyncService<Prompt, PlainReply, Failed>;
 
-fn boxed<S>(service: S) -> Plain
+pub(super) fn boxed<S>(service: S) -> Plain
 where
     S: Service<Prompt, Response = PlainReply, Future: Send> + Clone + Send + Sync + 'static,
 {
@@ -151,7 +140,7 @@ where
 }
 
 /// An ordinary API client: any status but 2xx is an error, and a stream is handed over at its head.
-fn plain(mock: MockProvider, streams: bool) -> Plain {
+pub(super) fn plain(mock: MockProvider, streams: bool) -> Plain {
     boxed(service_fn(move |prompt: Prompt| {
         let messages = [json!({"role": "user", "content": prompt.text()})];
         let body = json!({"model": "m", "messages": messages, "stream": streams}).to_string();
@@ -201,50 +190,4 @@ async fn read_events(body: MockBody) -> Delivery {
             .extend(event["choices"][0]["delta"]["content"].as_str());
     }
     delivery
-}
-
-/// The shape and settings of our `Client`: retry → fallbacks → limiter → breaker → timeout.
-fn resilience(fault: Fault, mocks: Vec<MockProvider>, streams: bool) -> Result<Plain> {
-    let mut chain = None;
-    for mock in mocks.into_iter().rev() {
-        let breaker = CircuitBreakerLayer::builder()
-            .consecutive_failures(5)
-            .wait_duration_in_open(OPEN_PERIOD / SPEED)
-            .permitted_calls_in_half_open(2);
-        let timeout = TimeLimiterLayer::builder().timeout_duration(Duration::from_secs(60));
-        let guards = ServiceBuilder::new()
-            .layer(breaker.build()?)
-            .layer(timeout.build());
-        let mut member = boxed(guards.service(plain(mock, streams)));
-        // Outside the breaker, which would count its rejections as failures.
-        if let Some(quota) = fault.known_quota() {
-            let limiter =
-                RateLimiterLayer::per_minute(quota as usize).window_type(WindowType::SlidingLog);
-            member = boxed(
-                ServiceBuilder::new()
-                    .layer(limiter.build()?)
-                    .service(member),
-            );
-        }
-        chain = Some(match chain {
-            Some(rest) => {
-                let fallback =
-                    FallbackLayer::<Prompt, PlainReply, Failed>::tower_service::<Plain>(rest);
-                boxed(ServiceBuilder::new().layer(fallback).service(member))
-            }
-            None => member,
-        });
-    }
-    let budget = RetryBudgetBuilder::new()
-        .aimd()
-        .min_budget(100)
-        .max_budget(100);
-    let retry = RetryLayer::<Prompt, PlainReply, Failed>::builder()
-        .max_attempts(3)
-        .backoff(ExponentialBackoff::new(Duration::from_secs(1)))
-        .budget(budget.deposit_amount(1).withdraw_amount(10).build()?);
-    let chain = chain.expect("a provider");
-    Ok(boxed(
-        ServiceBuilder::new().layer(retry.build()).service(chain),
-    ))
 }

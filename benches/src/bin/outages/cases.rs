@@ -1,7 +1,7 @@
 //! The named cases, and the targets that `Client` is held to in each.
 
 use benches::report::Bound::{self, AtLeast, AtMost, Under};
-use benches::simulation::{Crowd, Fault, Latency, OPEN_PERIOD, Scenario, minutes, seconds};
+use benches::simulation::{Crowd, Fault, Latency, Scenario, minutes, seconds};
 
 pub(crate) struct Case {
     pub(crate) name: &'static str,
@@ -65,7 +65,8 @@ pub(crate) fn ten_minutes(fault: Fault) -> Scenario {
 
 fn with_backups() -> Vec<Case> {
     let all = [answered(0.999)];
-    let recovery = ("recovery_s", AtMost(OPEN_PERIOD.as_secs_f64()));
+    // The longest that one of our circuits stays open.
+    let recovery = ("recovery_s", AtMost(30.0));
     let flapping = Fault::Bursts(1.0, 503, seconds(20), seconds(70));
     let blackout = Scenario {
         strikes_all: true,

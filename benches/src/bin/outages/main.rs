@@ -2,6 +2,7 @@
 
 mod bare_breaker;
 mod cases;
+mod peer_runs;
 mod plot;
 mod queues;
 mod sweeps;
@@ -13,11 +14,12 @@ use anyhow::{Context, Result};
 use benches::OURS;
 use benches::report::Bound::AtMost;
 use benches::report::{Report, Selection};
-use benches::simulation::{Fault, Run, Subject, simulate};
+use benches::simulation::{Fault, Subject, simulate};
 use clap::Parser;
 use tower_ai::Preset;
 
 use cases::Case;
+use peer_runs::PeerRuns;
 
 /// Simulates traffic through failing providers, with and without protection.
 #[derive(Parser)]
@@ -74,20 +76,19 @@ fn main() -> Result<()> {
     }
 
     // The paced runs mostly sleep, so they go side by side, and before the others take the cores.
-    let mut paced = Vec::new();
-    for batch in cases.chunks(10).filter(|_| !args.no_peer) {
+    let mut peer_runs = Vec::new();
+    for batch in cases.chunks(2).filter(|_| !args.no_peer) {
         thread::scope(|scope| {
             let seed = args.seed;
-            let pace =
-                |scenario| scope.spawn(move || simulate(scenario, Subject::Resilience, seed));
+            let pace = |scenario| scope.spawn(move || PeerRuns::simulate(scenario, seed));
             let runs: Vec<_> = batch.iter().map(|case| &case.scenario).map(pace).collect();
-            paced.extend(runs.into_iter().map(|run| run.join().expect("no panic")));
+            peer_runs.extend(runs.into_iter().map(|run| run.join().expect("no panic")));
         });
     }
-    let mut paced = paced.into_iter();
+    let mut peer_runs = peer_runs.into_iter();
     for (at, case) in cases.iter().enumerate() {
         let plot = args.plot.as_deref().filter(|_| at == 0);
-        report(case, paced.next().transpose()?, plot, &args)?.print(&args.selection)?;
+        report(case, peer_runs.next().transpose()?, plot, &args)?.print(&args.selection)?;
     }
     for (name, case) in queues::CASES {
         if chosen.contains(&&name) {
@@ -100,13 +101,16 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-fn report(case: &Case, peer: Option<Run>, plot: Option<&Path>, args: &Args) -> Result<Report> {
+fn report(case: &Case, peer: Option<PeerRuns>, plot: Option<&Path>, args: &Args) -> Result<Report> {
     let run = |subject| anyhow::Ok((subject, simulate(&case.scenario, subject, args.seed)?));
     let mut runs = vec![run(Subject::None)?, run(Subject::HandWritten)?];
-    runs.extend(peer.map(|run| (Subject::Resilience, run)));
+    let mut report = Report::new(case.name);
+    if let Some(PeerRuns { best, summaries }) = peer {
+        runs.push(best);
+        summaries.into_iter().for_each(|line| report.note(line));
+    }
     runs.push(run(Subject::Ours)?);
 
-    let mut report = Report::new(case.name);
     for (subject, run) in &runs {
         for (metric, value) in run.figures() {
             report.add(subject.name(), metric, value);
