@@ -182,10 +182,6 @@ impl Setup {
         let purse = has_limit.then(|| Purse::new(options.max_cost, budget));
         let model = options.model.clone();
         let tab = Tab::open(&self.books, &request, model);
-        let admission = terms.map(|terms| {
-            let endpoints: Vec<_> = deployments(entries).map(|it| &it.endpoint).collect();
-            Box::pin(terms.admit(&request, &endpoints, purse.clone()))
-        });
         let state = Arc::new(RequestState {
             prompt_tokens: request.prompt_tokens(),
             request,
@@ -193,6 +189,10 @@ impl Setup {
             tab: tab.clone(),
             purse,
             demands,
+        });
+        let admission = terms.map(|terms| {
+            let endpoints: Vec<_> = deployments(entries).map(|it| &it.endpoint).collect();
+            Box::pin(terms.admit(&state, &endpoints))
         });
         let reply = stack.send(ClientCall { state, bill: None });
         Box::pin(deadline.scope(async move {

@@ -8,11 +8,12 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use ai_http_service::{Endpoint, RequestOptions};
-use tower_ai_budget::{Budget, Purse};
+use tower_ai_budget::Budget;
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, Outcome, Priority, SettingError, Verdict};
 use tower_ai_ratelimit::{Limiter, LimiterBuilder, Limits, Permit, Quota};
 
+use super::call::RequestState;
 use super::operation::Operation;
 use super::record::Record;
 use super::reserve::Reserve;
@@ -191,13 +192,13 @@ impl TenantLimits {
     /// Waits for the tenant's quota, and then for its budget to cover a call to any of `endpoints`.
     pub(super) fn admit<R: Operation>(
         &self,
-        request: &R,
+        state: &RequestState<R>,
         endpoints: &[&Endpoint],
-        purse: Option<Purse>,
     ) -> impl Future<Output = Result<Option<TenantPermit>, Error>> + use<R> {
+        let (request, purse) = (&state.request, state.purse.clone());
         let quota = self.quota.clone().map(|(limiter, reserve)| {
             let most_output = endpoints.iter().map(|it| request.most_output(it)).max();
-            let cost = reserve.tokens(request.prompt_tokens(), most_output.unwrap_or(0));
+            let cost = reserve.tokens(state.prompt_tokens, most_output.unwrap_or(0));
             // Background calls are paced to leave room for others, and such a tenant has no others.
             let cost = match self.priority {
                 Some(Priority::Background) => cost,
