@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::RequestOptions;
 use crate::fields::Fields;
 use crate::options::option_methods;
+use crate::read::Loose;
 use crate::receipt::{Receipt, receipt_methods};
 use crate::tokens::{estimate_json_tokens, most_json_tokens};
 
@@ -148,11 +149,8 @@ impl EmbeddingReply {
             _ => Vec::new(),
         };
         sent.retain(Value::is_object);
-        // In the order of `vectors`, whose reader takes `"1"` and `1.0` for an index too.
-        sent.sort_by_key(|item| match &item["index"] {
-            Value::String(digits) => digits.parse().ok(),
-            index => index.as_f64().map(|index| index as u64),
-        });
+        // Each index is read as it was for `vectors`, so that the two are in one order.
+        sent.sort_by_key(|item| <Loose<'_>>::deserialize(&item["index"]).ok()?.number());
         sent.resize(self.vectors.len(), json!({"object": "embedding"}));
         for (index, (item, vector)) in sent.iter_mut().zip(self.vectors()).enumerate() {
             item["index"] = index.into();

@@ -136,8 +136,13 @@ async fn what_cannot_work_has_its_verdict() {
 
 #[tokio::test]
 async fn relayed_vectors_keep_their_inputs_however_the_index_is_written() {
-    for [one, zero] in [[json!("1"), json!("0")], [json!(1.0), json!(0.0)]] {
-        let data = json!([{"index": one, "embedding": [1.5]}, {"index": zero, "embedding": [0.5]}]);
+    for [second, first] in [
+        [json!("1"), json!("0")],
+        [json!(1.0), json!(0.0)],
+        [json!(0), json!(-1)],
+    ] {
+        let data =
+            json!([{"index": second, "embedding": [1.5]}, {"index": first, "embedding": [0.5]}]);
         let endpoint = Script::reply(200, json!({"data": data})).endpoint(Api::OpenAi);
         let reply = endpoint.oneshot(two()).await.unwrap();
         assert_eq!(reply.vectors(), [[0.5], [1.5]]);
