@@ -334,3 +334,18 @@ impl Outbox {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pause_holds_while_it_is_on_its_way_to_redis() {
+        let mut ledger = QuotaLedger::default();
+        ledger.pause(0, 1_000);
+        let _unconfirmed = ledger.take_outbox();
+        assert_eq!(ledger.check_pause(400), Err(Refusal::Paused(duration(600))));
+        ledger.resume();
+        assert_eq!(ledger.check_pause(400), Ok(()));
+    }
+}

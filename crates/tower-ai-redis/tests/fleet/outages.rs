@@ -132,13 +132,12 @@ async fn a_frozen_redis_hangs_no_call_and_sharing_resumes() {
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
-async fn a_pause_holds_while_it_is_on_its_way_to_redis() {
+async fn a_store_pauses_and_resumes_while_redis_is_frozen() {
     let server = Server::new(&[]).await;
     let [fleet] = server.fleets().await;
     let store = fleet.store("api");
     server.signal("STOP");
     store.pause(HOUR);
-    tokio::time::sleep(Duration::from_millis(100)).await;
     assert!(!store.has_resumed());
     store.resume();
     assert!(store.has_resumed());
