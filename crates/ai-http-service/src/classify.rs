@@ -2,17 +2,21 @@ use http::{Request, Response};
 use tower_ai_core::http::Http;
 use tower_ai_core::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report};
 
+use crate::operation::creates_nothing;
 use crate::read::by_status;
 use crate::{ChatReply, ChatStream, EmbeddingReply, ProviderError};
 
 /// The classifier for AI calls, over an [`Endpoint`](crate::Endpoint) or over HTTP.
 ///
-/// Over HTTP it reads what [`InspectLayer`](crate::InspectLayer) attached, and lets a POST be
-/// repeated. With no inspection below it, it has only the status and headers to go by.
+/// Over HTTP it reads what [`InspectLayer`](crate::InspectLayer) attached. With no inspection
+/// below it, it has only the status and headers to go by.
+///
+/// It lets chat, embeddings and rerank be repeated, and all that [`Http`] would. Any other POST may
+/// create something, such as a batch, so it is sent again only if it was throttled or never sent.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Ai;
 
-const HTTP: Http = Http::new().repeat_any_method();
+const HTTP: Http = Http::new();
 
 impl Ai {
     pub(crate) fn transport_error(error: &DynError) -> Outcome {
@@ -25,6 +29,10 @@ macro_rules! classify_reply {
         impl<Req> Classify<Req, $reply> for Ai {
             fn response(&self, reply: &$reply) -> Outcome {
                 reply.receipt.outcome()
+            }
+
+            fn repeat(&self, _: &Req) -> Repeat {
+                Repeat::Always
             }
 
             fn report<'a>(&self, reply: &'a mut $reply) -> Option<&'a mut Report> {
@@ -61,7 +69,10 @@ impl<A, B> Classify<Request<A>, Response<B>> for Ai {
     }
 
     fn repeat(&self, request: &Request<A>) -> Repeat {
-        Classify::<_, Response<B>>::repeat(&HTTP, request)
+        match creates_nothing(request) {
+            true => Http::repeat_or(request, Repeat::Always),
+            false => Http::repeat_or(request, Repeat::IfUnsentOrThrottled),
+        }
     }
 
     fn completion<'a>(&self, response: &'a Response<B>) -> Option<&'a Completion> {

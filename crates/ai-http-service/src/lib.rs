@@ -36,6 +36,7 @@ mod error;
 mod fields;
 mod inspect;
 mod limits;
+mod operation;
 mod options;
 mod price;
 mod quirks;

@@ -105,7 +105,7 @@ impl Secrets {
     /// `error` as it is, unless it shows a secret, as one that quotes a URL does. Then, its text.
     pub(crate) fn hide(&self, error: BoxError) -> Error {
         let judged = (!error.is::<Error>()).then(|| Ai::transport_error(&*error));
-        let error = Error::wrap(error);
+        let mut error = Error::wrap(error);
         let shown: String = causes(&error)
             .map(|error| format!("{error} {error:?} "))
             .collect();
@@ -117,9 +117,11 @@ impl Secrets {
         }
         let messages: Vec<_> = causes(&error).skip(1).map(ToString::to_string).collect();
         let message = self.excerpt(&messages.join(": "));
-        Error::new(
-            judged.unwrap_or(error.outcome()),
-            ProviderError::without_reply(message),
-        )
+        let outcome = judged.unwrap_or(error.outcome());
+        let mut hidden = Error::new(outcome, ProviderError::without_reply(message));
+        // The report says whose stack the error is from, but its attempts may quote the secret.
+        *hidden.report_mut() = std::mem::take(error.report_mut());
+        hidden.report_mut().attempts.clear();
+        hidden
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tower_ai_core::kit::Shared;
 use tower_ai_core::latency::Latency;
-use tower_ai_core::{BoxError, Classify, Error, Plain, SettingError};
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain, SettingError};
 
 use crate::circuit::BreakerInner;
 use crate::tuning::BreakerTuning;
@@ -32,8 +32,9 @@ pub struct Breaker {
 }
 
 impl Breaker {
-    /// A breaker that opens for 30 s on a run of failures too long for chance, which at first is 5.
-    /// It closes after 2 good probes.
+    /// A breaker that opens on a run of failures too long for chance, which at first is 5, or when
+    /// nine calls in ten fail. It [probes early](BreakerBuilder::probe_early), from half a second
+    /// on, and closes after 2 good probes.
     ///
     /// The name appears in its rejections and log events.
     pub fn new(name: impl Into<Arc<str>>) -> Self {
@@ -55,6 +56,13 @@ impl Breaker {
         }
     }
 
+    /// A circuit of its own with this one's settings, for another kind of call to the same service.
+    #[doc(hidden)]
+    pub fn sibling(&self, name: impl Into<Arc<str>>) -> Self {
+        let settings = (self.circuit).update(|guarded, _| *guarded.machine.settings());
+        Self::from_settings(name.into(), settings, Vec::new())
+    }
+
     /// The circuit's name.
     pub fn name(&self) -> &str {
         &self.circuit.name
@@ -63,25 +71,34 @@ impl Breaker {
     /// Admits one call, or says when to come back.
     #[inline(always)]
     pub fn try_acquire(&self) -> Result<Permit, Error> {
-        let number = self.circuit.admit()?;
-        Ok(Permit::new(self.circuit.local(), number))
+        self.admit(&Context::current())
+    }
+
+    #[inline(always)]
+    pub(crate) fn admit(&self, context: &Context) -> Result<Permit, Error> {
+        let number = self.circuit.admit(context)?;
+        Ok(Permit::new(self.circuit.local(), number, context.past()))
     }
 
     /// Runs `call` if the circuit admits it. Any `Err` is a failure.
-    pub async fn run<T, E: Into<BoxError>>(
+    pub fn run<T, E: Into<BoxError>>(
         &self,
         call: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, Error> {
-        self.run_with(Plain, call).await
+    ) -> impl Future<Output = Result<T, Error>> {
+        self.run_with(Plain, call)
     }
 
     /// Runs `call` if the circuit admits it, and lets `classifier` judge the result.
-    pub async fn run_with<T, E: Into<BoxError>>(
+    pub fn run_with<T, E: Into<BoxError>>(
         &self,
         classifier: impl Classify<(), T>,
         call: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, Error> {
-        ResponseFuture::new(self.try_acquire().map(|permit| (permit, call)), classifier).await
+    ) -> impl Future<Output = Result<T, Error>> {
+        let context = Context::current();
+        async move {
+            let call = self.admit(&context).map(|permit| (permit, call));
+            ResponseFuture::new(call, context, classifier).await
+        }
     }
 
     /// The state now.

@@ -12,7 +12,7 @@ use crate::{Breaker, Settings, Window};
 ///
 /// The circuit opens when any rule that was set is met. With none set, it opens on a run of failures
 /// that is too long for chance: 5 for a service that seldom fails, and up to 28 for one that often
-/// does. A request's own retries then count once.
+/// does. A request's own retries then count once. It also opens when 90 of 100 calls have failed.
 ///
 /// Every rule reads calls in the order that they began, and takes one that is still running as not
 /// failed.
@@ -122,9 +122,9 @@ impl BreakerBuilder {
         self
     }
 
-    /// Makes a wrong opening cheap, in place of a fixed open time.
+    /// Sets the longest gap between probes. The default is 30 s.
     ///
-    /// The first probe goes after half a second, and later ones after a tenth of the outage's age,
+    /// Probing early makes a wrong opening cheap. The first probe goes after half a second, and later ones after a tenth of the outage's age,
     /// up to `longest_gap`. For the first ten seconds a retry layer above waits for the circuit.
     /// Unless `probes` is set, a caller with nobody else to ask is let through while a probe has
     /// outlasted the failures, or while the only evidence is silence.
@@ -143,13 +143,13 @@ impl BreakerBuilder {
         self
     }
 
-    /// How long the circuit stays open before it lets probes through. The default is 30 s.
+    /// A fixed time for which the circuit stays open, in place of [probing early](Self::probe_early).
     pub fn open_for(mut self, time: Duration) -> Self {
         self.settings.open_for = Some(time);
         self
     }
 
-    /// Doubles the open time after each failed recovery, up to this cap.
+    /// Doubles the open time after each failed recovery, up to this cap. It starts at `open_for`, or 30 s.
     ///
     /// A grown time is shortened at random by up to 20%, so that replicas drift apart.
     pub fn max_open_for(mut self, cap: Duration) -> Self {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use tower_ai_core::kit::Past;
+use tower_ai_core::Past;
 
 /// A call that has ended.
 #[derive(Clone, Copy, Debug)]
@@ -10,8 +10,8 @@ pub(crate) struct Ended {
     /// Calls are numbered in the order that they began.
     pub(crate) number: u64,
     pub(crate) ending: CallEnd,
-    /// How long it took to respond. Zero unless a setting needs it, since the clock is slow to read.
-    pub(crate) took: Duration,
+    /// How long it took to respond. Few calls are timed, since the clock is slow to read.
+    pub(crate) took: Option<Duration>,
     /// It is a stream whose first content has counted toward closing the circuit already.
     pub(crate) was_credited: bool,
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use tokio::time::Instant;
-use tower_ai_core::kit::{Counter, Listeners, Signs, Situation};
+use tower_ai_core::kit::{Counter, Listeners, Signs};
 use tower_ai_core::latency::Latency;
-use tower_ai_core::{Deadline, Error, Patience, Rejection};
+use tower_ai_core::{Context, Error, Patience, Rejection};
 
 use crate::call::{CallEnd, Ended};
 use crate::machine::{Admission, Applicant, BreakerMachine, Denial, Moment};
@@ -19,8 +19,10 @@ use crate::{State, Status, Transition};
 /// Flags for what may skip the lock.
 const ADMITS_FREELY: u64 = 0b001;
 const IGNORES_SUCCESS: u64 = 0b010;
-const NEEDS_TIMES: u64 = 0b100;
-const OPENS_ON_UNUSABLE: u64 = 0b1000;
+const OPENS_ON_UNUSABLE: u64 = 0b100;
+
+/// So many calls after a failure are timed, to learn how long this service takes to fail.
+const TIMED_AFTER_FAILURE: u64 = 64;
 
 pub(crate) struct BreakerInner {
     pub(crate) name: Arc<str>,
@@ -29,6 +31,8 @@ pub(crate) struct BreakerInner {
     latencies: Box<[Latency]>,
     /// The flags, written under the lock and read without it.
     summary: AtomicU64,
+    /// Calls with lower numbers are timed. It is written under the lock too.
+    first_untimed: std::sync::atomic::AtomicU64,
     order: Order,
     succeeded: Counter,
     rejected: std::sync::atomic::AtomicU64,
@@ -53,6 +57,8 @@ pub(crate) struct Guarded {
     failed: u64,
     neutral: u64,
     last_failure: Option<Instant>,
+    /// The number of the first call to begin after the last failure.
+    call_after_failure: Option<u64>,
     /// Successes are counted outside the lock, so runs are worked out from this mark.
     succeeded_at_last_failure: u64,
     pub(crate) failures_in_last_run: u64,
@@ -66,6 +72,7 @@ impl BreakerInner {
             failed: 0,
             neutral: 0,
             last_failure: None,
+            call_after_failure: None,
             succeeded_at_last_failure: 0,
             failures_in_last_run: 0,
         };
@@ -75,6 +82,7 @@ impl BreakerInner {
             listeners: Listeners::default(),
             latencies: latencies.into(),
             summary: AtomicU64::new(guarded.summary()),
+            first_untimed: guarded.first_untimed().into(),
             order: Order::default(),
             succeeded: Counter::default(),
             rejected: Default::default(),
@@ -106,6 +114,7 @@ impl BreakerInner {
             self.latencies.iter().for_each(Latency::forget_silence);
         }
         self.summary.store(guarded.summary(), Release);
+        self.first_untimed.store(guarded.first_untimed(), Relaxed);
         let transitions = guarded.machine.take_unannounced();
         if transitions.is_empty() {
             return output;
@@ -152,8 +161,8 @@ impl BreakerInner {
     }
 
     #[inline]
-    pub(crate) fn needs_times(&self) -> bool {
-        self.has(NEEDS_TIMES)
+    pub(crate) fn is_timed(&self, number: u64) -> bool {
+        number < self.first_untimed.load(Relaxed)
     }
 
     pub(crate) fn opens_on_unusable(&self) -> bool {
@@ -181,23 +190,33 @@ impl BreakerInner {
 
     #[cold]
     fn denial_locked(&self) -> Option<Denial> {
-        let plain = lock(&self.guarded).machine.denial_of_all(Instant::now());
-        plain.or_else(|| self.update(|guarded, now| guarded.machine.check(now.at, caller()).err()))
+        let (now, caller) = (Instant::now(), applicant(&Context::current()));
+        let guarded = lock(&self.guarded);
+        // Until the open time is over, time changes nothing and there is nothing to announce.
+        if guarded
+            .machine
+            .open_for(now)
+            .is_some_and(|it| !it.is_zero())
+        {
+            return guarded.machine.check(now, caller).err();
+        }
+        drop(guarded);
+        self.update(|guarded, now| guarded.machine.check(now.at, caller).err())
     }
 
     /// Gives a call its number.
     #[inline(always)]
-    pub(crate) fn admit(&self) -> Result<u64, Error> {
+    pub(crate) fn admit(&self, context: &Context) -> Result<u64, Error> {
         if self.admits_freely() {
             return Ok(self.order.begun.fetch_add(1, Relaxed));
         }
-        self.admit_locked()
+        self.admit_locked(*context)
     }
 
     #[cold]
-    fn admit_locked(&self) -> Result<u64, Error> {
+    fn admit_locked(&self, context: Context) -> Result<u64, Error> {
         let admitted = self.update(|guarded, now| {
-            let admission = guarded.machine.check(now.at, caller())?;
+            let admission = guarded.machine.check(now.at, applicant(&context))?;
             let number = self.order.begun.fetch_add(1, Relaxed);
             if admission == Admission::Probe {
                 guarded.machine.begin_probe(now.at, number);
@@ -205,18 +224,18 @@ impl BreakerInner {
             Signs::with(|signs| signs.is_probe = admission != Admission::Ordinary);
             Ok(number)
         });
-        admitted.map_err(|denial| self.reject(denial))
+        admitted.map_err(|denial| self.reject(denial, &context))
     }
 
-    pub(crate) fn reject(&self, Denial { wait, is_tentative }: Denial) -> Error {
+    pub(crate) fn reject(&self, Denial { wait, is_tentative }: Denial, context: &Context) -> Error {
         self.rejected.fetch_add(1, Release);
         self.meters.rejected.increment();
         let error = Error::rejected(Arc::clone(&self.name), Rejection::CircuitOpen, Some(wait));
-        if is_tentative {
+        context.stamp(if is_tentative {
             error.tentative()
         } else {
             error
-        }
+        })
     }
 
     #[inline]
@@ -296,6 +315,7 @@ impl BreakerInner {
                     guarded.succeeded_at_last_failure = successes.count;
                     guarded.failed += 1;
                     guarded.last_failure = Some(now.at);
+                    guarded.call_after_failure = Some(now.next_call);
                 }
             }
             guarded.machine.record(now, &call, successes);
@@ -339,26 +359,29 @@ impl BreakerInner {
     }
 }
 
-fn caller() -> Applicant {
-    let situation = Situation::current();
-    let has_choice = Deadline::current().is_some_and(|it| it.patience() < Patience::Full);
+fn applicant(context: &Context) -> Applicant {
     Applicant {
-        past: situation.past,
-        is_last_resort: !has_choice && !situation.has_stand_in,
+        past: context.past(),
+        is_last_resort: context.patience() == Patience::Full && !context.has_stand_in(),
     }
 }
 
 impl Guarded {
     fn summary(&self) -> u64 {
         let settings = self.machine.settings();
-        let needs_times = settings.rules.slow_after.is_some() || settings.probes_early();
         let flags = [
             (ADMITS_FREELY, self.machine.state() == State::Closed),
             (IGNORES_SUCCESS, self.machine.ignores_success()),
-            (NEEDS_TIMES, needs_times),
             (OPENS_ON_UNUSABLE, settings.open_on_unusable),
         ];
         flags.iter().filter(|flag| flag.1).map(|flag| flag.0).sum()
+    }
+
+    fn first_untimed(&self) -> u64 {
+        if self.machine.settings().times_every_call() || self.machine.state() != State::Closed {
+            return u64::MAX;
+        }
+        (self.call_after_failure).map_or(0, |number| number + TIMED_AFTER_FAILURE)
     }
 
     fn consecutive_failures(&self, succeeded: u64) -> u64 {

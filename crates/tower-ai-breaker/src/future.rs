@@ -1,10 +1,9 @@
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
-use tower_ai_core::kit::Judged;
-use tower_ai_core::{BoxError, Classify, Error};
+use tower_ai_core::{BoxError, Classify, Context, Error};
 
 use crate::Permit;
 
@@ -16,6 +15,7 @@ pin_project! {
         inner: Option<F>,
         permit: Option<Permit>,
         rejection: Option<Error>,
+        context: Context,
         classifier: C,
         request: PhantomData<fn(Req)>,
     }
@@ -25,7 +25,7 @@ tower_ai_core::opaque_debug!(ResponseFuture<F, C, Req>);
 
 impl<F, C, Req> ResponseFuture<F, C, Req> {
     #[inline]
-    pub(crate) fn new(call: Result<(Permit, F), Error>, classifier: C) -> Self {
+    pub(crate) fn new(call: Result<(Permit, F), Error>, context: Context, classifier: C) -> Self {
         let (inner, permit, rejection) = match call {
             Ok((permit, inner)) => (Some(inner), Some(permit), None),
             Err(rejection) => (None, None, Some(rejection)),
@@ -34,6 +34,7 @@ impl<F, C, Req> ResponseFuture<F, C, Req> {
             inner,
             permit,
             rejection,
+            context,
             classifier,
             request: PhantomData,
         }
@@ -49,15 +50,20 @@ where
     type Output = Result<Res, Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let Some(inner) = this.inner.as_pin_mut() else {
             return Poll::Ready(Err(this.rejection.take().expect("polled after completion")));
         };
         // Apart, so that the compiler can see through a success without writing its outcome down.
-        Poll::Ready(match ready!(inner.poll(cx)) {
-            Ok(response) => record(this.permit, this.classifier, Ok::<_, Error>(response)),
-            Err(error) => record_error(this.permit, this.classifier, error),
+        Poll::Ready(match ready!(this.context.watch(|| inner.poll(cx))) {
+            Ok(response) => record(
+                this.permit,
+                this.context,
+                this.classifier,
+                Ok::<_, Error>(response),
+            ),
+            Err(error) => record_error(this.permit, *this.context, this.classifier, error),
         })
     }
 }
@@ -65,10 +71,11 @@ where
 #[inline(always)]
 fn record<Req, Res>(
     permit: &mut Option<Permit>,
+    context: &Context,
     classifier: &impl Classify<Req, Res>,
     result: Result<Res, impl Into<BoxError>>,
 ) -> Result<Res, Error> {
-    let judged = Judged::new(classifier, result);
+    let judged = context.judge(classifier, result);
     if let Some(permit) = permit {
         match judged.completion(classifier) {
             Some(completion) => permit.end_on(completion),
@@ -81,8 +88,9 @@ fn record<Req, Res>(
 #[cold]
 fn record_error<Req, Res>(
     permit: &mut Option<Permit>,
+    context: Context,
     classifier: &impl Classify<Req, Res>,
     error: impl Into<BoxError>,
 ) -> Result<Res, Error> {
-    record(permit, classifier, Err(error))
+    record(permit, &context, classifier, Err(error))
 }

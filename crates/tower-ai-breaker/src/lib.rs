@@ -22,7 +22,7 @@
 //!
 //! let error = db.oneshot("select 1").await.unwrap_err();
 //! assert_eq!(error.verdict(), Verdict::Rejected);
-//! assert_eq!(error.retry_after(), Some(Duration::from_secs(30)));
+//! assert_eq!(error.retry_after(), Some(Duration::from_millis(500)));
 //! # Ok(()) }
 //! ```
 //!
@@ -36,6 +36,7 @@
 //!
 //! The `serde` feature reads [`Settings`] from a file, and `metrics` reports to that facade.
 
+mod batches;
 mod breaker;
 mod builder;
 mod call;

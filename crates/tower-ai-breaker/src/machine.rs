@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_core::kit::{Past, after, scale};
+use tower_ai_core::Past;
+use tower_ai_core::kit::{after, scale};
 
 use crate::call::{CallEnd, Ended, FailureKind};
 use crate::outage::{Ground, LEAST_OUTLASTING, MERIT_OF_SUCCESS, OpenCircuit};
@@ -109,15 +110,6 @@ impl BreakerMachine {
             }
             self.note_transition(until, Cause::OpenTimeOver);
         }
-    }
-
-    /// What [`check`](Self::check) says to every caller during a fixed open time, found quickly.
-    pub(crate) fn denial_of_all(&self, now: Instant) -> Option<Denial> {
-        let wait = self.open_for(now).filter(|wait| !wait.is_zero())?;
-        (!self.settings.probes_early()).then_some(Denial {
-            wait,
-            is_tentative: false,
-        })
     }
 
     /// Whether a call would be admitted now.
@@ -243,7 +235,8 @@ impl BreakerMachine {
             }
             return self.advance(now);
         };
-        outage.note_unanswered(call.took);
+        let took = call.took.unwrap_or_default();
+        outage.note_unanswered(took);
         if failure != FailureKind::Unusable
             && (open_until.is_some() || early && outage.looks_over(now.at))
         {
@@ -258,17 +251,22 @@ impl BreakerMachine {
             outage.poor_probes_after = after(now.at, gap);
             return;
         }
-        outage.note_failure(now.at, failure, call.took);
+        outage.note_failure(now.at, failure, took);
         outage.failed_recoveries = outage.failed_recoveries.saturating_add(1);
         self.stay_open(now.at, Cause::ProbeFailed);
     }
 
     /// Opens a closed circuit whose calls have gone unanswered for this long.
     pub(crate) fn open_for_silence(&mut self, now: Moment, silent_for: Duration) {
-        self.open(now, Ground::Silent(silent_for), silent_for, Cause::Silent);
+        self.open(
+            now,
+            Ground::Silent(silent_for),
+            Some(silent_for),
+            Cause::Silent,
+        );
     }
 
-    fn open(&mut self, now: Moment, ground: Ground, took: Duration, cause: Cause) {
+    fn open(&mut self, now: Moment, ground: Ground, took: Option<Duration>, cause: Cause) {
         self.phase = Phase::Down {
             outage: Box::new(OpenCircuit::new(now.at, now.next_call, ground, took)),
             open_until: None,
@@ -304,7 +302,7 @@ impl BreakerMachine {
                     now.at,
                     now.next_call,
                     ground,
-                    Duration::ZERO,
+                    Some(Duration::ZERO),
                 )),
                 open_until: None,
             };

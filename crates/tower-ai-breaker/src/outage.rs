@@ -1,7 +1,7 @@
 //! What is known of one outage, from a circuit's opening to its closing.
 //!
 //! A circuit that probes early makes a wrong opening cheap. Three things follow from its outage's
-//! age, which is how long the service has been seen to fail with no sign of life.
+//! age, which is how long the service has been seen to fail.
 //!
 //! - The next probe goes after a tenth of the age: at first half a second, after a minute 6 s. So an
 //!   outage lasts about 5% longer for callers than it really did, and ten minutes cost 65 probes.
@@ -9,6 +9,10 @@
 //! - Errors come quickly, so a probe that has outlasted them is probably being answered. With
 //!   answers that take a minute, waiting to be sure would turn a 2 s blip into a minute's outage.
 //!   Callers who have nobody else to ask are let through meanwhile.
+//!
+//! A good probe makes the outage young again only until the next bad one, which also takes back a
+//! quarter of what it earned. So a service that answers one call in twenty stays shut out, with no
+//! crowd of callers waiting to fall on it, and one that answers one in three is soon let back.
 //!
 //! A request that has already failed is a poor probe, since it may fail everywhere and always. Its
 //! failure holds back only other such requests, and does not age the outage for the rest.
@@ -60,13 +64,19 @@ pub(crate) struct OpenCircuit {
     age: Duration,
     /// The outage's age, counting also the failures of requests that had failed before.
     poor_age: Duration,
-    slowest_failure: Duration,
+    /// Unknown until a failure has been timed.
+    slowest_failure: Option<Duration>,
     /// Those still running, oldest first.
     probes: VecDeque<Probe>,
 }
 
 impl OpenCircuit {
-    pub(crate) fn new(now: Instant, first_call: u64, ground: Ground, took: Duration) -> Self {
+    pub(crate) fn new(
+        now: Instant,
+        first_call: u64,
+        ground: Ground,
+        took: Option<Duration>,
+    ) -> Self {
         Self {
             ground,
             first_call,
@@ -107,7 +117,7 @@ impl OpenCircuit {
 
     /// Notes that a call went this long without an answer.
     pub(crate) fn note_unanswered(&mut self, took: Duration) {
-        self.slowest_failure = self.slowest_failure.max(took);
+        self.slowest_failure = self.slowest_failure.max(Some(took));
     }
 
     pub(crate) fn note_failure(&mut self, now: Instant, failure: FailureKind, took: Duration) {
@@ -119,6 +129,7 @@ impl OpenCircuit {
             _ => Ground::Failed(failure),
         };
         self.age = self.age.max(now - self.since);
+        self.merit = self.merit.saturating_sub(1);
     }
 
     pub(crate) fn note_poor_failure(&mut self, now: Instant) {
@@ -128,7 +139,7 @@ impl OpenCircuit {
     pub(crate) fn note_life(&mut self, now: Instant, merit: u32) {
         self.merit = self.merit.saturating_add(merit);
         if merit == MERIT_OF_SUCCESS {
-            (self.since, self.poor_probes_after) = (now, now);
+            self.poor_probes_after = now;
             (self.age, self.poor_age) = (Duration::ZERO, Duration::ZERO);
         }
     }
@@ -181,9 +192,10 @@ impl OpenCircuit {
 
     /// Whether a probe has been running for longer than any failure took.
     pub(crate) fn looks_over(&self, now: Instant) -> bool {
-        let outlasting = self.slowest_failure.saturating_mul(OUTLASTS_BY);
-        matches!(self.ground, Ground::Failed(_))
-            && self.oldest_probe_for(now) >= outlasting.max(LEAST_OUTLASTING)
+        let outlasts = |failure: Duration| {
+            self.oldest_probe_for(now) >= failure.saturating_mul(OUTLASTS_BY).max(LEAST_OUTLASTING)
+        };
+        matches!(self.ground, Ground::Failed(_)) && self.slowest_failure.is_some_and(outlasts)
     }
 
     /// Whether a call might well be answered, though the circuit is not closed.

@@ -1,9 +1,8 @@
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_core::kit::{Local, Past, Situation};
-use tower_ai_core::{Completion, Outcome, Verdict};
+use tower_ai_core::kit::Local;
+use tower_ai_core::{Completion, Outcome, Past, Verdict};
 
 use crate::call::{CallEnd, Ended, FailureKind};
 use crate::circuit::BreakerInner;
@@ -14,7 +13,8 @@ pub struct Permit {
     /// Taken when the call is recorded.
     circuit: Option<Local<BreakerInner>>,
     number: u64,
-    /// Kept only where a setting needs it, since reading the clock costs more than all the rest.
+    past: Past,
+    /// Kept only for a call that is timed, since reading the clock costs more than all the rest.
     started: Option<Instant>,
 }
 
@@ -22,11 +22,12 @@ tower_ai_core::opaque_debug!(Permit);
 
 impl Permit {
     #[inline]
-    pub(crate) fn new(circuit: Local<BreakerInner>, number: u64) -> Self {
+    pub(crate) fn new(circuit: Local<BreakerInner>, number: u64, past: Past) -> Self {
         Self {
-            started: circuit.needs_times().then(Instant::now),
+            started: circuit.is_timed(number).then(Instant::now),
             circuit: Some(circuit),
             number,
+            past,
         }
     }
 
@@ -40,7 +41,9 @@ impl Permit {
     #[inline(always)]
     pub(crate) fn end(&mut self, outcome: Option<&Outcome>) {
         if let Some(circuit) = self.circuit.take() {
-            let ending = outcome.map_or(CallEnd::Dropped, |outcome| ending(&circuit, outcome));
+            let ending = outcome.map_or(CallEnd::Dropped, |outcome| {
+                ending(&circuit, outcome, self.past)
+            });
             if ending != CallEnd::Succeeded || !circuit.record_plain_success() {
                 circuit.record(self.ended(ending));
             }
@@ -55,7 +58,7 @@ impl Permit {
         let Some(circuit) = self.circuit.take() else {
             return;
         };
-        let mut call = self.ended(CallEnd::Succeeded);
+        let (mut call, past) = (self.ended(CallEnd::Succeeded), self.past);
         // Set at the first content, to whether that counted as a good probe.
         let content = Arc::new(OnceLock::new());
         completion.on_content({
@@ -64,7 +67,8 @@ impl Permit {
         });
         completion.on_end(move |outcome| {
             call.was_credited = content.get() == Some(&true);
-            let ending = outcome.map_or(CallEnd::Dropped, |outcome| ending(&circuit, outcome));
+            let ending =
+                outcome.map_or(CallEnd::Dropped, |outcome| ending(&circuit, outcome, past));
             call.ending = match (ending, content.get()) {
                 (CallEnd::Dropped, Some(_)) if outcome.is_none() => CallEnd::Succeeded,
                 // It is not tried again, so no other failure stands for this request.
@@ -87,14 +91,14 @@ impl Permit {
         Ended {
             number: self.number,
             ending,
-            took: self.started.map_or(Duration::ZERO, |at| at.elapsed()),
+            took: self.started.map(|at| at.elapsed()),
             was_credited: false,
         }
     }
 }
 
 #[inline(always)]
-fn ending(circuit: &BreakerInner, outcome: &Outcome) -> CallEnd {
+fn ending(circuit: &BreakerInner, outcome: &Outcome, past: Past) -> CallEnd {
     let failure = match outcome.verdict() {
         Verdict::Success => return CallEnd::Succeeded,
         Verdict::Transient if !outcome.is_fault() => return CallEnd::Dropped,
@@ -107,7 +111,7 @@ fn ending(circuit: &BreakerInner, outcome: &Outcome) -> CallEnd {
         Verdict::Invalid | Verdict::Unfit if outcome.was_sent() => return CallEnd::Refused,
         _ => return CallEnd::Neutral,
     };
-    CallEnd::Failed(failure, Situation::current().past)
+    CallEnd::Failed(failure, past)
 }
 
 impl Drop for Permit {

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_core::kit::Past;
+use tower_ai_core::Past;
 
+use crate::batches::Batches;
 use crate::call::{CallEnd, Ended, FailureKind};
 use crate::run::{FailureRate, Run, Runs};
 use crate::window::{CallCounts, RecentCalls};
@@ -32,7 +33,9 @@ impl TripRules {
 
     pub(crate) fn is_slow(&self, call: &Ended) -> bool {
         !matches!(call.ending, CallEnd::Neutral | CallEnd::Refused)
-            && self.slow_after.is_some_and(|limit| call.took >= limit)
+            && self
+                .slow_after
+                .is_some_and(|limit| call.took >= Some(limit))
     }
 
     fn broken_by(&self, tally: CallCounts) -> Option<Cause> {
@@ -69,6 +72,7 @@ pub(crate) struct Evidence {
     unanswered: Runs,
     /// Those and broken streams, which only a whole answer refutes.
     unfinished: Runs,
+    batches: Batches,
     recent: Option<RecentCalls>,
 }
 
@@ -78,6 +82,7 @@ impl Evidence {
             rate: FailureRate::default(),
             unanswered: Runs::default(),
             unfinished: Runs::default(),
+            batches: Batches::default(),
             recent: rules.has_rate().then(|| RecentCalls::new(rules.window)),
         }
     }
@@ -96,6 +101,9 @@ impl Evidence {
         };
         if is_run {
             return Some(Cause::ConsecutiveFailures);
+        }
+        if rules.are_unset() && self.batches.add(call) {
+            return Some(Cause::FailureRate);
         }
         let slow = rules.is_slow(call);
         let tally = match call.ending {
@@ -155,6 +163,7 @@ impl Evidence {
     pub(crate) fn clear(&mut self, next: u64) {
         self.unanswered.clear();
         self.unfinished.clear();
+        self.batches.clear();
         if let Some(recent) = &mut self.recent {
             recent.clear(next);
         }

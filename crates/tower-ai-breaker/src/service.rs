@@ -1,11 +1,11 @@
 use std::hash::Hash;
 use std::panic::AssertUnwindSafe;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 use std::time::Duration;
 
 use tokio::time::{Sleep, sleep};
-use tower_ai_core::{BoxError, Classify, Error, Plain};
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain};
 use tower_service::Service;
 
 use crate::machine::Denial;
@@ -45,7 +45,7 @@ impl<S, C, B> BreakerService<S, C, B> {
 
 impl<S, C> BreakerService<S, C> {
     #[cold]
-    fn poll_admitting(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_admitting(&mut self, cx: &mut task::Context<'_>) -> Poll<()> {
         while let Some(Denial { wait, .. }) = self.denial {
             let start = || AssertUnwindSafe(Box::pin(sleep(wait.min(LOOK_AGAIN))));
             ready!(self.timer.get_or_insert_with(start).as_mut().poll(cx));
@@ -77,7 +77,7 @@ where
     type Future = ResponseFuture<S::Future, C, Req>;
 
     #[inline]
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.denial = self.breaker.circuit.denial();
         if self.denial.is_some() && self.is_unready_while_open {
             ready!(self.poll_admitting(cx));
@@ -90,12 +90,13 @@ where
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
+        let context = Context::current();
         let permit = match self.denial {
-            Some(denial) => Err(self.breaker.circuit.reject(denial)),
-            None => self.breaker.try_acquire(),
+            Some(denial) => Err(self.breaker.circuit.reject(denial, &context)),
+            None => self.breaker.admit(&context),
         };
-        let call = permit.map(|permit| (permit, self.inner.call(request)));
-        ResponseFuture::new(call, self.classifier.clone())
+        let call = permit.map(|permit| (permit, context.enter(|| self.inner.call(request))));
+        ResponseFuture::new(call, context, self.classifier.clone())
     }
 }
 
@@ -110,17 +111,18 @@ where
     type Error = Error;
     type Future = ResponseFuture<S::Future, C, Req>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
         let ByKey { breakers, key } = &self.breaker;
-        let permit = breakers.get(&key(&request)).try_acquire();
+        let context = Context::current();
+        let permit = breakers.get(&key(&request)).admit(&context);
         if permit.is_err() {
             self.inner = self.inner.clone();
         }
-        let call = permit.map(|permit| (permit, self.inner.call(request)));
-        ResponseFuture::new(call, self.classifier.clone())
+        let call = permit.map(|permit| (permit, context.enter(|| self.inner.call(request))));
+        ResponseFuture::new(call, context, self.classifier.clone())
     }
 }

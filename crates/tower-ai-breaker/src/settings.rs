@@ -33,7 +33,7 @@ pub struct Settings {
     pub min_calls: Option<u32>,
     /// Whether `Unusable` opens the circuit at once.
     pub open_on_unusable: Option<bool>,
-    /// The longest gap between probes that start early, in place of a fixed open time.
+    /// The longest gap between probes, unless the open time is fixed.
     #[cfg_attr(feature = "serde", serde(with = "humantime_serde"))]
     pub probe_early: Option<Duration>,
     /// A fixed time for which the circuit stays open.

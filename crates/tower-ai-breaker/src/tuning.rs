@@ -24,7 +24,12 @@ pub(crate) struct BreakerTuning {
 
 impl BreakerTuning {
     pub(crate) fn probes_early(&self) -> bool {
-        self.longest_gap.is_some() && self.open_for.or(self.max_open_for).is_none()
+        self.open_for.or(self.max_open_for).is_none()
+    }
+
+    /// Without `probe_early`, how long failures take is learned only from calls that follow one.
+    pub(crate) fn times_every_call(&self) -> bool {
+        self.rules.slow_after.is_some() || self.longest_gap.is_some()
     }
 
     pub(crate) fn open_for(&self) -> Duration {

@@ -160,6 +160,7 @@ impl Budget {
         &self,
         worst: Nanos,
         deadline: Option<Deadline>,
+        patience: Patience,
     ) -> Result<SetAside, Error> {
         let (answer, mut answered) = oneshot::channel();
         let (has_joined, is_shared) = self.update(|state, _| {
@@ -177,9 +178,7 @@ impl Budget {
         }
         let wait = match deadline {
             // Even a call that will not queue has to let the store answer.
-            Some(deadline) if deadline.patience() == Patience::None => {
-                Duration::from_secs(is_shared.into())
-            }
+            _ if patience == Patience::None => Duration::from_secs(is_shared.into()),
             Some(deadline) => deadline.remaining(),
             None => MAX_WAIT,
         };

@@ -1,9 +1,8 @@
 use std::future::poll_fn;
-use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::pin::{Pin, pin};
+use std::task::{self, Poll};
 
-use tower_ai_core::kit::Judged;
-use tower_ai_core::{BoxError, Classify, Deadline, Error, Outcome, Plain, Verdict, opaque_debug};
+use tower_ai_core::{BoxError, Classify, Context, Error, Outcome, Plain, Verdict, opaque_debug};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -14,7 +13,7 @@ use crate::Charge;
 /// | The call | Pays |
 /// |---|---|
 /// | has a cost in its outcome's [`Usage`](tower_ai_core::Usage) | that cost |
-/// | was never sent, or was refused before any stream began: any verdict but `Success` and `Transient` | nothing |
+/// | was never sent, or was refused before any stream began: any verdict but `Success` and `Transient` | nothing, unless that is [another stack's word](Outcome::is_relayed) |
 /// | is a stream that was dropped or cut, with an [estimate](tower_ai_core::Completion::on_billed) | that estimate |
 /// | ended in any other way, or was dropped | its worst case |
 ///
@@ -66,7 +65,7 @@ impl<S, F: Clone, C: Clone> Layer<S> for SpendLayer<F, C> {
 /// What a call with this outcome cost, if that is known.
 fn cost_of(outcome: &Outcome) -> Option<f64> {
     let may_be_billed = matches!(outcome.verdict(), Verdict::Success | Verdict::Transient);
-    let is_free = !may_be_billed || !outcome.was_sent();
+    let is_free = !may_be_billed && !outcome.is_relayed() || !outcome.was_sent();
     let stated = outcome.usage().and_then(|usage| usage.cost);
     stated.or(is_free.then_some(0.0))
 }
@@ -82,29 +81,31 @@ where
     type Error = Error;
     type Future = Pin<Box<dyn Future<Output = Result<S::Response, Error>> + Send>>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let classifier = self.layer.classifier.clone();
+        let (classifier, mut context) = (self.layer.classifier.clone(), Context::current());
         let Some(charge) = (self.layer.charge)(&request) else {
-            let call = self.inner.call(request);
+            let call = context.enter(|| self.inner.call(request));
             return Box::pin(async move {
-                let result = call.await;
-                Judged::new(&classifier, result).result
+                let mut call = pin!(call);
+                let result = poll_fn(|cx| context.watch(|| call.as_mut().poll(cx))).await;
+                context.judge(&classifier, result).result
             });
         };
         // Waiting while the inner service is ready would starve its other callers.
         self.inner = self.inner.clone();
         let (mut inner, carried) = (self.inner.clone(), classifier.deadline(&request));
         Box::pin(async move {
-            let mut hold = charge.reserve_by(Deadline::effective(carried)).await?;
+            let mut hold = charge.reserve_in(context, carried).await?;
             hold.pay_on_drop(Some(0.0));
-            poll_fn(|cx| inner.poll_ready(cx).map_err(Error::wrap)).await?;
+            poll_fn(|cx| context.enter(|| inner.poll_ready(cx)).map_err(Error::wrap)).await?;
             hold.pay_on_drop(None);
-            let result = inner.call(request).await;
-            let judged = Judged::new(&classifier, result);
+            let mut call = pin!(context.enter(|| inner.call(request)));
+            let result = poll_fn(|cx| context.watch(|| call.as_mut().poll(cx))).await;
+            let judged = context.judge(&classifier, result);
             if let Err(error) = &judged.result {
                 hold.note_failure(error);
             }

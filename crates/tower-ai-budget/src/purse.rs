@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use tower_ai_core::kit::lock;
-use tower_ai_core::{Deadline, Error, Outcome, Usage, Verdict, opaque_debug};
+use tower_ai_core::{Context, Deadline, Error, Outcome, Usage, Verdict, opaque_debug};
 
 use crate::budget::SetAside;
 use crate::ledger::nanos;
@@ -93,15 +93,19 @@ impl Purse {
     /// Sets `worst` aside in the budget now, for the request's first call to use.
     ///
     /// Do it above any fallback, which would otherwise take a spent budget for an outage.
-    pub async fn prepay(&self, worst: f64) -> Result<(), Error> {
-        if let Some(budget) = &self.0.budget {
-            // A call with no price will be refused, so it must not hold the whole budget meanwhile.
-            let worst = if worst.is_finite() { worst } else { 0.0 };
-            let worst = worst.min(self.0.max_cost.unwrap_or(worst) + SLACK);
-            let share = budget.reserve(nanos(worst), Deadline::current()).await?;
-            let _replaced = lock(&self.0.balance).spare.replace(share);
+    pub fn prepay(&self, worst: f64) -> impl Future<Output = Result<(), Error>> {
+        let context = Context::current();
+        async move {
+            if let Some(budget) = &self.0.budget {
+                // A call with no price will be refused, so it must not hold the whole budget meanwhile.
+                let worst = if worst.is_finite() { worst } else { 0.0 };
+                let worst = worst.min(self.0.max_cost.unwrap_or(worst) + SLACK);
+                let share = budget.reserve(nanos(worst), Deadline::current(), context.patience());
+                let share = share.await.map_err(|error| context.stamp(error))?;
+                let _replaced = lock(&self.0.balance).spare.replace(share);
+            }
+            Ok(())
         }
-        Ok(())
     }
 }
 
@@ -119,12 +123,16 @@ impl Charge {
     /// Sets the worst case aside, waiting if the budget is all set aside for other calls.
     ///
     /// The wait ends at the [`Deadline`] in scope, or else after two minutes.
-    pub async fn reserve(self) -> Result<Hold, Error> {
-        self.reserve_by(Deadline::current()).await
+    pub fn reserve(self) -> impl Future<Output = Result<Hold, Error>> {
+        self.reserve_in(Context::current(), None)
     }
 
-    pub(crate) async fn reserve_by(self, deadline: Option<Deadline>) -> Result<Hold, Error> {
-        let spare = self.take_from_cap()?;
+    pub(crate) async fn reserve_in(
+        self,
+        context: Context,
+        carried: Option<Deadline>,
+    ) -> Result<Hold, Error> {
+        let spare = self.take_from_cap().map_err(|error| context.stamp(error))?;
         let (budget, worst) = (self.purse.0.budget.clone(), nanos(self.worst));
         let mut hold = Hold {
             charge: self,
@@ -133,7 +141,8 @@ impl Charge {
             failure: None,
         };
         if let (None, Some(budget)) = (&hold.share, budget) {
-            hold.share = Some(budget.reserve(worst, deadline).await?);
+            let share = budget.reserve(worst, Deadline::effective(carried), context.patience());
+            hold.share = Some(share.await.map_err(|error| context.stamp(error))?);
         }
         hold.cost = None;
         Ok(hold)

@@ -2,12 +2,12 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use crate::error::find_cause;
-use crate::{BoxError, Completion, Deadline, DynError, Outcome, Report, Verdict};
+use crate::{BoxError, Completion, Deadline, DynError, Outcome, Repeat, Report, Verdict};
 
 /// Tells the layers what a service's replies and errors mean. Give one value to all of them.
 ///
 /// A classifier sees the innermost service's own reply or error, wherever the layer sits.
-/// Rejections and timeouts made by the layers have fixed verdicts and are never shown to it.
+/// It sees the layers' timeouts too, as [`TimedOut`](crate::TimedOut), but never their rejections.
 ///
 /// Ready-made: [`Plain`], [`on_error`], `http::Http`, and any closure from the result to a verdict,
 /// whose types [`on_result`] spares you writing out.
@@ -43,12 +43,12 @@ pub trait Classify<Req, Res> {
         self.describe(response).into()
     }
 
-    /// Whether a request may be sent a second time. By default it may.
+    /// Whether a request may be sent a second time. By default it may, unless a `Shield` cut it.
     ///
     /// Layers ask just before they would repeat it.
     fn repeat(&self, request: &Req) -> Repeat {
         let _ = request;
-        Repeat::Always
+        Repeat::UnlessCut
     }
 
     /// The late verdict of a reply whose body is still arriving.
@@ -78,29 +78,6 @@ pub trait Classify<Req, Res> {
     #[doc(hidden)]
     fn is_default(&self) -> bool {
         false
-    }
-}
-
-/// Whether a request may be sent a second time, by retry, a hedge or a fallback.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Repeat {
-    /// It is safe to repeat.
-    Always,
-    /// Only if the first attempt never reached the service.
-    IfUnsent,
-    /// It cannot be sent again: its body is gone.
-    Never,
-}
-
-impl Repeat {
-    /// Whether a request may be repeated after an attempt with this outcome.
-    pub const fn allows(self, outcome: &Outcome) -> bool {
-        match self {
-            Self::Always => outcome.is_safe_to_repeat(),
-            Self::IfUnsent => !outcome.was_sent(),
-            Self::Never => false,
-        }
     }
 }
 

@@ -1,4 +1,3 @@
-use std::cell::Cell;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -6,23 +5,12 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
 
+use crate::context::thread::{THREAD, with_set};
 use crate::kit::after;
 use crate::{Error, Outcome, TimedOut, Verdict};
 
-// Set only for the length of one call or poll, which makes it the task's own.
-thread_local!(static CURRENT: Cell<Option<Deadline>> = const { Cell::new(None) });
-
-/// Puts the outer deadline back, even if the poll panics.
-struct RestoreDeadline(Option<Deadline>);
-
-impl Drop for RestoreDeadline {
-    #[inline]
-    fn drop(&mut self) {
-        CURRENT.set(self.0);
-    }
-}
-
-/// When a request's time is up. It is the only thing that travels inward through a stack.
+/// When a request's time is up. It is the only thing that travels inward across a
+/// [boundary](crate::Context).
 ///
 /// Layers find it [in scope](Self::scope), and in the request where the classifier has a place for it.
 /// They use it to refuse at once a wait that could not end in time. Enforcing it is the job of
@@ -45,7 +33,6 @@ pub struct Deadline {
     at: Instant,
     length: Duration,
     origin: Origin,
-    patience: Patience,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,18 +40,6 @@ enum Origin {
     Caller,
     Configured,
     ShareOfConfigured,
-}
-
-/// How willing a request is to wait, given what else could serve it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Patience {
-    /// Nothing waits or sleeps: the request can be deferred instead.
-    None,
-    /// Another service could answer, so a limiter queues the request only briefly.
-    Brief,
-    /// Waits may last until the deadline.
-    Full,
 }
 
 impl Deadline {
@@ -75,7 +50,6 @@ impl Deadline {
             at,
             length,
             origin: Origin::Caller,
-            patience: Patience::Full,
         }
     }
 
@@ -92,7 +66,7 @@ impl Deadline {
     /// The deadline in scope, if any.
     #[inline]
     pub fn current() -> Option<Self> {
-        CURRENT.get()
+        THREAD.with(|thread| thread.deadline.get())
     }
 
     /// The deadline that applies to a request: the sooner of the one it carries and the one in scope.
@@ -116,21 +90,9 @@ impl Deadline {
         self.at.saturating_duration_since(Instant::now())
     }
 
-    /// How willing the request is to wait.
-    pub const fn patience(&self) -> Patience {
-        self.patience
-    }
-
-    /// Lowers the request's patience.
-    pub fn with_patience(mut self, patience: Patience) -> Self {
-        self.patience = self.patience.min(patience);
-        self
-    }
-
-    /// The sooner of two deadlines, with the lesser patience.
+    /// The sooner of two deadlines, or `self` if they end together.
     pub fn min(self, other: Self) -> Self {
-        let sooner = if other.at < self.at { other } else { self };
-        sooner.with_patience(self.patience.min(other.patience))
+        if other.at < self.at { other } else { self }
     }
 
     /// Half the time left: what one attempt gets while another service is still untried.
@@ -144,7 +106,6 @@ impl Deadline {
             at: self.at - length,
             length,
             origin,
-            patience: self.patience,
         }
     }
 
@@ -154,6 +115,22 @@ impl Deadline {
     pub fn for_call(mut self) -> Self {
         if self.origin == Origin::Configured && self.remaining() >= self.length / 2 {
             self.origin = Origin::ShareOfConfigured;
+        }
+        self
+    }
+
+    /// The same, for a request that has `waited` this long before it was made.
+    #[doc(hidden)]
+    pub fn after_waiting(mut self, waited: Duration) -> Self {
+        self.at = self.at.checked_sub(waited).unwrap_or(self.at);
+        self
+    }
+
+    /// The same, as a guard sees one that was set further out: not its service's to keep.
+    #[doc(hidden)]
+    pub fn seen_from_guard(mut self) -> Self {
+        if self.origin == Origin::Configured {
+            self.origin = Origin::Caller;
         }
         self
     }
@@ -171,7 +148,7 @@ impl Deadline {
             Origin::ShareOfConfigured => outcome,
             Origin::Caller | Origin::Configured => outcome.blameless(),
         };
-        Error::new(outcome, TimedOut::new("deadline", self.length))
+        TimedOut::new("deadline", self.length).into_error(outcome)
     }
 
     /// Runs `future` with this deadline in scope, or with a sooner one that already is.
@@ -181,8 +158,7 @@ impl Deadline {
 
     /// Runs `call` with this deadline in scope, or with a sooner one that already is.
     pub fn enter<T>(self, call: impl FnOnce() -> T) -> T {
-        let _restore = RestoreDeadline(CURRENT.replace(Self::effective(Some(self))));
-        call()
+        with_set(|thread| &thread.deadline, Self::effective(Some(self)), call)
     }
 }
 

@@ -26,6 +26,7 @@
 
 mod classify;
 mod completion;
+mod context;
 mod deadline;
 mod error;
 #[cfg(feature = "grpc")]
@@ -38,18 +39,21 @@ pub mod latency;
 mod outcome;
 pub mod parts;
 mod priority;
+mod repeat;
 mod report;
 mod setting;
 mod timeout;
 mod usage;
 mod verdict;
 
-pub use classify::{Classify, OnError, Plain, Repeat, on_error, on_result};
+pub use classify::{Classify, OnError, Plain, on_error, on_result};
 pub use completion::{Completer, Completion};
-pub use deadline::{Deadline, Patience, Scoped};
+pub use context::{Context, Past, Patience};
+pub use deadline::{Deadline, Scoped};
 pub use error::{Error, ServiceError};
 pub use outcome::Outcome;
 pub use priority::Priority;
+pub use repeat::Repeat;
 pub use report::{Attempt, Report, Source};
 pub use setting::SettingError;
 pub use timeout::TimedOut;

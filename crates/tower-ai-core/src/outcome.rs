@@ -20,7 +20,10 @@ pub struct Outcome {
     sent: bool,
     blameless: bool,
     tentative: bool,
-    repeatable: bool,
+    relayed: bool,
+    cut: bool,
+    /// Whether it is safe to repeat, if the classifier said.
+    repeatable: Option<bool>,
     retry_after: Option<Duration>,
     usage: Option<Usage>,
     allowances: Allowances,
@@ -37,7 +40,9 @@ impl Outcome {
             sent: !matches!(verdict, Verdict::Rejected),
             blameless: false,
             tentative: false,
-            repeatable: true,
+            relayed: false,
+            cut: false,
+            repeatable: None,
             retry_after: None,
             usage: None,
             allowances: Allowances::new(None, None),
@@ -92,12 +97,74 @@ impl Outcome {
 
     /// Marks a call that may have had its effect, so that it is neither retried nor failed over.
     pub const fn unsafe_to_repeat(mut self) -> Self {
-        self.repeatable = false;
+        self.repeatable = Some(false);
         self.with_retryable(false)
     }
 
-    pub(crate) const fn is_safe_to_repeat(&self) -> bool {
-        self.repeatable
+    /// Lets a `Shield` retry a call that it cut. Give it for [`TimedOut`](crate::TimedOut), where
+    /// every call is a read.
+    pub const fn safe_to_repeat(mut self) -> Self {
+        self.repeatable = Some(true);
+        self
+    }
+
+    pub(crate) const fn is_unsafe_to_repeat(&self) -> bool {
+        matches!(self.repeatable, Some(false))
+    }
+
+    /// Whether we stopped waiting for the call, and nobody has said that it is harmless.
+    pub(crate) const fn may_still_take_effect(&self) -> bool {
+        self.cut && self.repeatable.is_none()
+    }
+
+    pub(crate) const fn cut(mut self) -> Self {
+        self.cut = true;
+        self
+    }
+
+    /// What an inner stack's outcome means outside the function that called it.
+    pub(crate) const fn relayed(mut self) -> Self {
+        (self.relayed, self.sent) = (true, true);
+        self.allowances = Allowances::new(None, None);
+        match self.verdict {
+            Verdict::Rejected => (self.retryable, self.tentative) = (false, false),
+            Verdict::Unusable => self.tentative = true,
+            _ => {}
+        }
+        self
+    }
+
+    /// Whether it comes from another stack, beyond a [boundary](crate::Context) such as a user's
+    /// function.
+    ///
+    /// The function ran, so the call was sent, whatever that stack said. It spends an attempt,
+    /// refunds nothing, pauses no limiter and opens no circuit at once. A rejection is final.
+    #[inline]
+    pub const fn is_relayed(&self) -> bool {
+        self.relayed
+    }
+
+    /// Whether this stack's own layers refused the call, so that it cost nothing.
+    pub const fn is_own_rejection(&self) -> bool {
+        matches!(self.verdict, Verdict::Rejected) && !self.relayed
+    }
+
+    /// Takes on what `member`'s outcome says against repeating its chain's call.
+    pub(crate) const fn with_risks_of(mut self, member: &Self) -> Self {
+        self.sent |= member.sent;
+        self.relayed |= member.relayed;
+        self.cut |= member.may_still_take_effect();
+        self
+    }
+
+    /// A timeout as a classifier has `judged` it. Only the layer that cut the call knows the rest.
+    pub(crate) fn timeout_judged_as(self, judged: Self) -> Self {
+        Self {
+            sent: self.sent,
+            blameless: self.blameless || judged.blameless,
+            usage: self.usage,
+            ..judged
+        }
     }
 
     /// Marks a verdict that rests on little evidence.
@@ -147,6 +214,12 @@ impl Outcome {
     #[inline]
     pub const fn is_success(&self) -> bool {
         matches!(self.verdict, Verdict::Success)
+    }
+
+    /// Whether it is a success, and no stand-in for a call that was never sent.
+    #[inline]
+    pub(crate) const fn is_sent_success(&self) -> bool {
+        self.is_success() && self.sent
     }
 
     /// Whether this counts against the service's health: `Transient`, and its own fault.

@@ -2,7 +2,7 @@
 //!
 //! | Part | For a layer that |
 //! |---|---|
-//! | [`Judged`] | reads a result: it flattens the error and asks the classifier |
+//! | [`Judged`] | reads a result, with [`Context::judge`](crate::Context::judge) |
 //! | [`Spare`], [`ReadyCall`] | makes a later attempt, on a clone that holds no readiness |
 //! | [`Bounded`] | ends a call at the [`Deadline`](crate::Deadline) |
 //!

@@ -2,6 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::context::Stamp;
 use crate::{Outcome, Usage, Verdict};
 
 /// What happened on the way to a result: each attempt, and who answered.
@@ -17,6 +18,7 @@ pub struct Report {
     pub source: Option<Source>,
     /// A retry layer gave up, so one further out returns this result as it is.
     pub exhausted: bool,
+    pub(crate) stamp: Stamp,
 }
 
 impl Report {
@@ -30,6 +32,12 @@ impl Report {
         if let Some(excess) = self.attempts.len().checked_sub(Self::MAX_ATTEMPTS) {
             self.attempts.drain(..excess);
         }
+    }
+
+    /// `outcome`, with what layers have marked here.
+    pub(crate) const fn apply(&self, outcome: Outcome) -> Outcome {
+        let outcome = self.stamp.apply(outcome);
+        outcome.with_retryable(outcome.is_retryable() && !self.exhausted)
     }
 
     /// Whether the answer came from a cache or a static answer, in place of a live service.

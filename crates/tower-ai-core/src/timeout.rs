@@ -1,6 +1,8 @@
 use std::fmt;
 use std::time::Duration;
 
+use crate::{Error, Outcome};
+
 /// A timeout fired or a deadline passed. Find it with [`Error::downcast_ref`](crate::Error::downcast_ref).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimedOut {
@@ -22,6 +24,13 @@ impl TimedOut {
     /// How long was allowed.
     pub const fn after(&self) -> Duration {
         self.after
+    }
+
+    /// The error of a call that a layer cut at this limit. A classifier may judge it afresh.
+    pub fn into_error(self, outcome: impl Into<Outcome>) -> Error {
+        let mut error = Error::wrap(self);
+        *error.outcome_mut() = outcome.into();
+        error
     }
 }
 

@@ -1,20 +1,40 @@
 //! A static or computed answer, as the last step.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
-use tower_ai_core::kit::Judged;
-use tower_ai_core::{BoxError, Classify, Error, Plain, Source};
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain, Source};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::degrade::degrade;
 
+/// Makes an [`AnswerLayer`]'s answers. Any function of the request and the error is one.
+pub trait Policy<Req, Res> {
+    /// The answer in place of `error`, or `None` to let it through.
+    fn answer(&self, request: &Req, error: &Error) -> Option<Res>;
+
+    /// Whether `request` would get an answer in an outage. It is asked of every request.
+    fn covers(&self, request: &Req) -> bool {
+        let _ = request;
+        true
+    }
+}
+
+impl<F: Fn(&Req, &Error) -> Option<Res>, Req, Res> Policy<Req, Res> for F {
+    fn answer(&self, request: &Req, error: &Error) -> Option<Res> {
+        self(request, error)
+    }
+}
+
 /// Answers a failed call from your own function of the request and the error.
 ///
 /// It is never asked about [`Verdict::Invalid`](crate::Verdict::Invalid). Its answer is marked
 /// [`Source::Static`] where the classifier has a place for that.
+///
+/// The layers beneath are told that a [stand-in](Context::has_stand_in) is at hand, so the request
+/// does not wait for an open circuit. If only some requests have one, say which with a [`Policy`].
 #[derive(Clone)]
 pub struct AnswerLayer<A, C = Plain> {
     answer: A,
@@ -29,6 +49,11 @@ impl<A> AnswerLayer<A> {
     where
         A: Fn(&Req, &Error) -> Option<Res>,
     {
+        Self::with_policy(answer)
+    }
+
+    /// Answers as a [`Policy`] says.
+    pub fn with_policy(answer: A) -> Self {
         Self {
             answer,
             classifier: Plain,
@@ -69,7 +94,7 @@ tower_ai_core::opaque_debug!(AnswerService<S, A, C>);
 impl<S, A, C, Req> Service<Req> for AnswerService<S, A, C>
 where
     S: Service<Req, Error: Into<BoxError>>,
-    A: Fn(&Req, &Error) -> Option<S::Response> + Clone,
+    A: Policy<Req, S::Response> + Clone,
     C: Classify<Req, S::Response> + Clone,
     Req: Clone,
 {
@@ -77,13 +102,15 @@ where
     type Error = Error;
     type Future = ResponseFuture<S::Future, A, C, Req>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
+        let context = Context::current().with_stand_in(self.layer.answer.covers(&request));
         ResponseFuture {
-            inner: self.inner.call(request.clone()),
+            inner: context.enter(|| self.inner.call(request.clone())),
+            context,
             request,
             layer: self.layer.clone(),
         }
@@ -96,6 +123,7 @@ pin_project! {
     pub struct ResponseFuture<F, A, C, Req> {
         #[pin]
         inner: F,
+        context: Context,
         request: Req,
         layer: AnswerLayer<A, C>,
     }
@@ -107,17 +135,18 @@ impl<F, A, C, Req, Res, E> Future for ResponseFuture<F, A, C, Req>
 where
     F: Future<Output = Result<Res, E>>,
     E: Into<BoxError>,
-    A: Fn(&Req, &Error) -> Option<Res>,
+    A: Policy<Req, Res>,
     C: Classify<Req, Res>,
 {
     type Output = Result<Res, Error>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let AnswerLayer { answer, classifier } = &*this.layer;
-        let judged = Judged::new(classifier, ready!(this.inner.poll(cx)));
+        let result = ready!(this.context.watch(|| this.inner.poll(cx)));
+        let judged = this.context.judge(classifier, result);
         Poll::Ready(degrade(classifier, judged, Source::Static, |error| {
-            answer(this.request, error)
+            answer.answer(this.request, error)
         }))
     }
 }

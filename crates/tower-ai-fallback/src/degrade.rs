@@ -1,5 +1,7 @@
+use std::mem::take;
+
 use tower_ai_core::kit::Judged;
-use tower_ai_core::{Classify, Error, Report, Source, Verdict};
+use tower_ai_core::{Classify, Error, Source, Verdict};
 
 /// Replaces a failure with what `stand_in` offers, marked as coming from `source`.
 ///
@@ -21,8 +23,10 @@ pub(crate) fn degrade<Req, Res>(
     };
     tracing::warn!(%source, %verdict, "serving a degraded answer");
     if let Some(report) = classifier.report(&mut response) {
-        *report = Report::default();
-        report.attempts = judged.take_attempts(classifier);
+        let attempts = judged.take_attempts(classifier);
+        // The failure's stamp says whether a call that was only rejected ran a function on its way.
+        *report = judged.report(classifier).map(take).unwrap_or_default();
+        (report.attempts, report.exhausted) = (attempts, false);
         report.source = Some(source);
     }
     Ok(response)

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 use tower_ai_core::kit::Judged;
-use tower_ai_core::{Attempt, Classify, Error, Source, Verdict};
+use tower_ai_core::{Attempt, Classify, Context, Error, Source, Verdict};
 
 pub(crate) struct Outcomes<Res> {
+    context: Context,
     failures: Vec<(Arc<str>, Error, Instant)>,
     attempts: Vec<Attempt>,
     /// A later member's reply that called the request invalid, to return if nobody answers.
@@ -17,8 +18,9 @@ pub(crate) struct Outcomes<Res> {
 }
 
 impl<Res> Outcomes<Res> {
-    pub(crate) fn new() -> Self {
+    pub(crate) fn new(context: Context) -> Self {
         Self {
+            context,
             failures: Vec::new(),
             attempts: Vec::new(),
             refusal: None,
@@ -28,10 +30,10 @@ impl<Res> Outcomes<Res> {
     }
 
     /// With these, a tentative `Invalid` stands only if nobody shows it to be wrong.
-    pub(crate) fn with_second_opinion(preferred: &Arc<str>) -> Self {
+    pub(crate) fn with_second_opinion(context: Context, preferred: &Arc<str>) -> Self {
         Self {
             doubted: Some(Arc::clone(preferred)),
-            ..Self::new()
+            ..Self::new(context)
         }
     }
 
@@ -56,7 +58,7 @@ impl<Res> Outcomes<Res> {
         let is_doubted = self.doubted.is_some() && outcome.is_tentative();
         if outcome.is_success()
             || is_invalid && is_preferred && !is_doubted
-            || !classifier.repeat(request).allows(&outcome)
+            || !self.context.repeat(classifier, request).allows(&outcome)
         {
             if self.any_sent {
                 judged.mark_sent();
@@ -156,7 +158,7 @@ impl<Res> Outcomes<Res> {
         if let Some(at) = self.doubted_refusal() {
             let (_, mut error, _) = self.failures.swap_remove(at);
             error.report_mut().prepend(attempts);
-            return Err(error);
+            return Err(self.context.stamp(error));
         }
         let failures = self
             .failures
@@ -164,7 +166,7 @@ impl<Res> Outcomes<Res> {
             .map(|(name, error, at)| (name, error, at.elapsed()));
         let mut error = Error::all_failed(failures);
         error.report_mut().prepend(attempts);
-        Err(error)
+        Err(self.context.stamp(error))
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
-use tower_ai_core::kit::{Judged, Local, ReadyCall, Shared, Spare};
-use tower_ai_core::{BoxError, Classify, Error, Plain};
+use tower_ai_core::kit::{Local, ReadyCall, Shared, Spare};
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -98,14 +98,16 @@ where
     type Future = ResponseFuture<S::Future, B, B::Future, C, Req, S::Response>;
 
     #[inline]
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
+        let context = Context::current();
         ResponseFuture {
-            first: Some(self.inner.call(request.clone())),
+            first: Some(context.enter(|| self.inner.call(request.clone()))),
+            context,
             second: None,
             request,
             backup: self.layer.backup.local(),
@@ -121,6 +123,7 @@ pin_project! {
         #[pin]
         first: Option<F>,
         second: Option<Box<Second<B, G, Req, Res>>>,
+        context: Context,
         request: Req,
         backup: Local<Spare<B>>,
         classifier: C,
@@ -147,27 +150,31 @@ where
     type Output = Result<Res, Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         let (classifier, request) = (&*this.classifier, &*this.request);
         if let Some(first) = this.first.as_mut().as_pin_mut() {
-            let judged = Judged::new(classifier, ready!(first.poll(cx)));
+            let result = ready!(this.context.watch(|| first.poll(cx)));
+            let judged = this.context.judge(classifier, result);
             if judged.outcome.is_success() {
                 return Poll::Ready(judged.result);
             }
             this.first.set(None);
-            let mut outcomes = Outcomes::new();
+            *this.context = this.context.for_another_call();
+            let mut outcomes = Outcomes::new(*this.context);
             if let Some(result) =
                 outcomes.visit(classifier, request, &Arc::from("primary"), true, judged)
             {
                 return Poll::Ready(result);
             }
-            let call = Box::pin(ReadyCall::new(this.backup.get(), request.clone()));
+            let call = || Box::pin(ReadyCall::new(this.backup.get(), request.clone()));
+            let call = this.context.enter(call);
             *this.second = Some(Box::new(Second { call, outcomes }));
         }
         let Second { call, outcomes } =
             &mut **this.second.as_mut().expect("polled after completion");
-        let judged = Judged::new(classifier, ready!(call.as_mut().poll(cx)));
+        let result = ready!(this.context.watch(|| call.as_mut().poll(cx)));
+        let judged = this.context.judge(classifier, result);
         let result = outcomes.visit(classifier, request, &Arc::from("fallback"), false, judged);
         Poll::Ready(result.unwrap_or_else(|| outcomes.end(classifier)))
     }

@@ -1,11 +1,11 @@
 //! An answer that is no use, as a failure.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tower_ai_core::kit::Judged;
-use tower_ai_core::{BoxError, Classify, Error, Outcome, Plain, Verdict};
+use tower_ai_core::{BoxError, Classify, Context, Error, Outcome, Plain, Verdict};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -94,16 +94,17 @@ where
     type Error = Error;
     type Future = ResponseFuture<S::Future, V, C, Req>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let (answer, layer) = (self.inner.call(request.clone()), self.layer.clone());
+        let context = Context::current();
         ResponseFuture {
-            answer,
+            answer: context.enter(|| self.inner.call(request.clone())),
+            context,
             request,
-            layer,
+            layer: self.layer.clone(),
         }
     }
 }
@@ -114,6 +115,7 @@ pin_project! {
     pub struct ResponseFuture<F, V, C, Req> {
         #[pin]
         answer: F,
+        context: Context,
         request: Req,
         layer: ValidateLayer<V, C>,
     }
@@ -131,11 +133,12 @@ where
 {
     type Output = Result<Res, Error>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
+        let result = ready!(this.context.watch(|| this.answer.poll(cx)));
         let Judged {
             result, outcome, ..
-        } = Judged::new(&this.layer.classifier, ready!(this.answer.poll(cx)));
+        } = this.context.judge(&this.layer.classifier, result);
         let answer = result?;
         if !outcome.is_success() {
             return Poll::Ready(Ok(answer));
@@ -146,12 +149,10 @@ where
                 let verdict = objection
                     .downcast_ref()
                     .map_or(Verdict::Transient, Error::verdict);
-                Error::new(
-                    Outcome::new(verdict)
-                        .blameless()
-                        .with_usage(outcome.usage()),
-                    objection,
-                )
+                let outcome = Outcome::new(verdict)
+                    .blameless()
+                    .with_usage(outcome.usage());
+                this.context.stamp(Error::new(outcome, objection))
             }),
         )
     }

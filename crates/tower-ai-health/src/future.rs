@@ -1,13 +1,14 @@
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower_ai_core::kit::{Judged, Loss};
 use tower_ai_core::{
-    Attempt, BoxError, Classify, Completion, Error, Outcome, TimedOut, Verdict, opaque_debug,
+    Attempt, BoxError, Classify, Completion, Context, Error, Outcome, TimedOut, Verdict,
+    opaque_debug,
 };
 use tracing::Span;
 
@@ -130,6 +131,7 @@ pin_project! {
     pub struct ResponseFuture<F, C, Req> {
         #[pin]
         future: F,
+        context: Context,
         classifier: C,
         running: Option<RunningCall>,
         request: PhantomData<fn(Req)>,
@@ -139,9 +141,10 @@ pin_project! {
 opaque_debug!(ResponseFuture<F, C, Req>);
 
 impl<F, C, Req> ResponseFuture<F, C, Req> {
-    pub(crate) fn new(future: F, classifier: C, running: RunningCall) -> Self {
+    pub(crate) fn new(future: F, context: Context, classifier: C, running: RunningCall) -> Self {
         Self {
             future,
+            context,
             classifier,
             running: Some(running),
             request: PhantomData,
@@ -157,13 +160,13 @@ where
 {
     type Output = Result<Res, Error>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let result = {
             let _entered = this.running.as_ref().map(|running| running.span.enter());
-            ready!(this.future.poll(cx))
+            ready!(this.context.watch(|| this.future.poll(cx)))
         };
-        let mut judged = Judged::new(this.classifier, result);
+        let mut judged = this.context.judge(this.classifier, result);
         if let Some(running) = this.running.take() {
             running.finish(&mut judged, this.classifier);
         }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 
-use tower_ai_core::{BoxError, Classify, Error, Plain};
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain};
 use tower_layer::Layer;
 use tower_service::Service;
 use tracing::Span;
@@ -85,7 +85,7 @@ where
     type Error = Error;
     type Future = ResponseFuture<S::Future, C, Req>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
@@ -99,7 +99,8 @@ where
             .as_ref()
             .map_or_else(Span::none, |fields| fields.span(monitor.name()));
         let running = RunningCall::start(monitor.clone(), span);
-        let future = running.span.in_scope(|| self.inner.call(request));
-        ResponseFuture::new(future, classifier.clone(), running)
+        let context = Context::current();
+        let future = (running.span).in_scope(|| context.enter(|| self.inner.call(request)));
+        ResponseFuture::new(future, context, classifier.clone(), running)
     }
 }

@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
 use tower_ai_core::kit::{Keyed, lock};
-use tower_ai_core::{Error, Outcome, Rejection, SettingError};
+use tower_ai_core::{Context, Error, Outcome, Rejection, SettingError};
 
 use crate::{Limiter, Settings};
 
@@ -90,7 +90,8 @@ impl<K: Hash + Eq + Clone> Limiters<K> {
         let Ok(limiter) = self.table.get(key, make, is_idle) else {
             return self.overflow.clone().ok_or_else(|| {
                 let message = "no room for another key's quota; raise `max_keys`";
-                Error::new(Outcome::rejected(Rejection::QueueFull), message)
+                Context::current()
+                    .stamp(Error::new(Outcome::rejected(Rejection::QueueFull), message))
             });
         };
         // Only now that it is in the table, so that a `configure` meanwhile cannot miss it.

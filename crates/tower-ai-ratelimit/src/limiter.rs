@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_core::kit::{Shared, lock};
-use tower_ai_core::{Deadline, Error, SettingError};
+use tower_ai_core::{Context, Deadline, Error, SettingError};
 
 use crate::machine::{AdmissionRecord, BranchId, TRUNK};
 use crate::queue::PlaceInLine;
@@ -79,16 +79,25 @@ impl Limiter {
     }
 
     /// Waits in line for one request and `cost` tokens. Dropping the future gives up the place.
-    pub async fn acquire(&self, cost: impl Into<Cost>) -> Result<Permit, Error> {
-        let cost = cost.into();
-        match self.admit(cost, |permit| permit) {
-            Some(permit) => Ok(permit),
-            None => {
-                PlaceInLine::take(self.core.local(), self.branch, cost, Deadline::current())?
-                    .wait()
-                    .await
+    pub fn acquire(&self, cost: impl Into<Cost>) -> impl Future<Output = Result<Permit, Error>> {
+        let (cost, context) = (cost.into(), Context::current());
+        async move {
+            if let Some(permit) = self.admit(cost, |permit| permit) {
+                return Ok(permit);
             }
+            let waited = async { self.join(cost, Deadline::current(), &context)?.wait().await };
+            waited.await.map_err(|error| context.stamp(error))
         }
+    }
+
+    pub(crate) fn join(
+        &self,
+        cost: Cost,
+        deadline: Option<Deadline>,
+        context: &Context,
+    ) -> Result<PlaceInLine, Error> {
+        let core = self.core.local();
+        PlaceInLine::take(core, self.branch, cost, deadline, context.patience())
     }
 
     /// Takes one request and `cost` tokens now, or says when to come back.
@@ -111,7 +120,7 @@ impl Limiter {
         });
         match admitted {
             Ok(receipt) => Ok(Permit::new(core, receipt)),
-            Err(refused) => Err(core.refuse(refused)),
+            Err(refused) => Err(Context::current().stamp(core.refuse(refused))),
         }
     }
 

@@ -1,6 +1,6 @@
 use tokio::time::Instant;
 use tower_ai_core::kit::Local;
-use tower_ai_core::{Allowances, Completion, Deadline, Error, Outcome, Verdict};
+use tower_ai_core::{Allowances, Completion, Deadline, Error, Outcome, Patience, Verdict};
 
 use crate::machine::{AdmissionRecord, QuotaMachine, Settlement, tokens_used};
 use crate::queue::PlaceInLine;
@@ -59,6 +59,11 @@ impl Permit {
 
     /// As [`record`](Self::record), but the permit stays where it is, since moving it takes time.
     pub(crate) fn finish(&mut self, outcome: &Outcome) {
+        if outcome.is_relayed() {
+            // It tells of another service, and whatever called that one has used the quota.
+            self.stage = Stage::Sent;
+            return self.close(Settlement::Keep, None);
+        }
         // First, or the place that this call frees would go to a call that the pause should stop.
         self.heed(outcome);
         self.close(self.settlement(outcome), Some(outcome));
@@ -75,6 +80,29 @@ impl Permit {
 
     /// Learns from a stream's headers now, and settles when its body ends.
     pub(crate) fn record_on(mut self, head: &Outcome, completion: &Completion) {
+        self.note_head(head);
+        completion.on_end(move |outcome| {
+            if let Some(outcome) = outcome {
+                if outcome.verdict() == Verdict::Throttled {
+                    self.heed(outcome);
+                }
+                self.close(self.settlement(outcome), None);
+            }
+        });
+    }
+
+    /// The same, for a body that has no verdict of its own.
+    pub(crate) fn hold_until(mut self, head: Outcome, end: &Completion) {
+        self.note_head(&head);
+        end.on_end(move |_| self.close(self.settlement(&head), None));
+    }
+
+    /// Whether it counts among the calls in flight.
+    pub(crate) fn holds_place(&self) -> bool {
+        self.receipt.tracked
+    }
+
+    fn note_head(&mut self, head: &Outcome) {
         self.stage = Stage::Sent;
         if self.has_use_for(head) {
             update(&self.core, |state, now| {
@@ -84,14 +112,6 @@ impl Permit {
         if head.is_success() {
             self.heed(head);
         }
-        completion.on_end(move |outcome| {
-            if let Some(outcome) = outcome {
-                if outcome.verdict() == Verdict::Throttled {
-                    self.heed(outcome);
-                }
-                self.close(self.settlement(outcome), None);
-            }
-        });
     }
 
     #[inline]
@@ -150,10 +170,14 @@ impl Permit {
     }
 
     /// Gives the share back and takes a new place in the queue.
-    pub(crate) fn requeue(self, deadline: Option<Deadline>) -> Result<PlaceInLine, Error> {
+    pub(crate) fn requeue(
+        self,
+        deadline: Option<Deadline>,
+        patience: Patience,
+    ) -> Result<PlaceInLine, Error> {
         let (core, AdmissionRecord { branch, cost, .. }) = (self.core.clone(), self.receipt);
         drop(self);
-        PlaceInLine::take(core, branch, cost, deadline)
+        PlaceInLine::take(core, branch, cost, deadline, patience)
     }
 
     #[inline(never)]

@@ -7,7 +7,7 @@ use std::task::Poll;
 
 use tokio::time::Instant;
 use tower_ai_core::kit::{Local, Within, lock};
-use tower_ai_core::{Deadline, Error};
+use tower_ai_core::{Deadline, Error, Patience};
 
 use crate::line::{Waiter, WaiterId};
 use crate::machine::{AdmissionRecord, BranchId, TRUNK};
@@ -33,11 +33,12 @@ impl PlaceInLine {
         branch: BranchId,
         cost: Cost,
         deadline: Option<Deadline>,
+        patience: Patience,
     ) -> Result<Self, Error> {
         core.follow_stores();
         let joined = update(&core, |state, now| {
             let mut dispatcher = state.dispatcher(now);
-            let (ticket, waiter) = dispatcher.join(branch, cost, deadline)?;
+            let (ticket, waiter) = dispatcher.join(branch, cost, deadline, patience)?;
             Ok((ticket, dispatcher.expiry(&waiter), waiter))
         });
         let (ticket, expiry, waiter) =

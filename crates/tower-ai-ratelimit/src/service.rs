@@ -1,7 +1,7 @@
 use std::hash::Hash;
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 
-use tower_ai_core::{BoxError, Classify, Error, Plain};
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain};
 use tower_service::Service;
 
 use crate::unsent::Unsent;
@@ -31,14 +31,18 @@ where
     S: Service<Req, Error: Into<BoxError>> + Clone,
     C: Classify<Req, S::Response>,
 {
+    let context = Context::current();
     limiter.admit(
         cost,
         #[inline(always)]
         |permit| match permit {
-            Some(permit) => ResponseFuture::called(inner.call(request), permit, classifier),
+            Some(permit) => {
+                let call = context.enter(|| inner.call(request));
+                ResponseFuture::called(call, permit, context, classifier)
+            }
             None => {
-                let unsent = Unsent::join(inner, limiter, cost, &classifier, request);
-                ResponseFuture::unsent(unsent, classifier)
+                let unsent = Unsent::join(inner, limiter, cost, &classifier, request, context);
+                ResponseFuture::unsent(unsent, context, classifier)
             }
         },
     )
@@ -60,7 +64,7 @@ where
         Ok(limiter) => call(inner, &limiter, cost, classifier, request),
         Err(rejection) => {
             *inner = inner.clone();
-            ResponseFuture::unsent(Err(rejection), classifier)
+            ResponseFuture::unsent(Err(rejection), Context::current(), classifier)
         }
     }
 }
@@ -76,7 +80,7 @@ where
     type Future = ResponseFuture<S, S::Future, C, Req>;
 
     #[inline]
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
@@ -109,7 +113,7 @@ where
     type Error = Error;
     type Future = ResponseFuture<S, S::Future, C, Req>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 

@@ -1,17 +1,17 @@
 //! A call on its way from the line to the inner service.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 
-use tower_ai_core::{BoxError, Classify, Deadline, Error};
+use tower_ai_core::{BoxError, Classify, Context, Deadline, Error};
 use tower_service::Service;
 
-use crate::queue::PlaceInLine;
 use crate::{Cost, Limiter, Permit};
 
 pub(crate) struct Unsent<S, Req> {
     service: S,
     request: Req,
+    context: Context,
     line: Pin<Box<dyn Future<Output = Result<Permit, Error>> + Send>>,
     /// The inner service was not ready when the call was admitted.
     held_up: bool,
@@ -26,21 +26,23 @@ impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Unsent<S, Req> {
         cost: Cost,
         classifier: &impl Classify<Req, S::Response>,
         request: Req,
+        context: Context,
     ) -> Result<Box<Self>, Error> {
         // Waiting or rejecting while the inner service is ready would starve its other callers.
         *service = service.clone();
         let deadline = Deadline::effective(classifier.deadline(&request));
-        let place = PlaceInLine::take(limiter.core.local(), limiter.branch, cost, deadline)?;
+        let place = limiter.join(cost, deadline, &context)?;
         Ok(Box::new(Self {
             service: service.clone(),
             request,
+            context,
             line: Box::pin(place.wait()),
             held_up: false,
         }))
     }
 
     pub(crate) fn send(mut self) -> S::Future {
-        self.service.call(self.request)
+        self.context.enter(|| self.service.call(self.request))
     }
 
     /// Ready once `slot` holds a permit and the inner service is ready too.
@@ -49,7 +51,7 @@ impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Unsent<S, Req> {
         &mut self,
         slot: &mut Option<Permit>,
         classifier: &impl Classify<Req, S::Response>,
-        cx: &mut Context<'_>,
+        cx: &mut task::Context<'_>,
     ) -> Poll<Result<(), Error>> {
         loop {
             let mut permit = match slot.take() {
@@ -57,12 +59,8 @@ impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Unsent<S, Req> {
                 None => ready!(self.line.as_mut().poll(cx))?,
             };
             permit.set_sent(false);
-            if self
-                .service
-                .poll_ready(cx)
-                .map_err(Error::wrap)?
-                .is_pending()
-            {
+            let readiness = self.context.enter(|| self.service.poll_ready(cx));
+            if readiness.map_err(Error::wrap)?.is_pending() {
                 self.held_up = true;
                 *slot = Some(permit);
                 return Poll::Pending;
@@ -75,7 +73,7 @@ impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Unsent<S, Req> {
             }
             self.service = self.service.clone();
             let deadline = Deadline::effective(classifier.deadline(&self.request));
-            self.line = Box::pin(permit.requeue(deadline)?.wait());
+            self.line = Box::pin(permit.requeue(deadline, self.context.patience())?.wait());
         }
     }
 }

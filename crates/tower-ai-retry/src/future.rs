@@ -1,10 +1,10 @@
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
-use tower_ai_core::kit::{Bounded, Judged, Local, ReadyCall};
-use tower_ai_core::{BoxError, Classify, Error};
+use tower_ai_core::kit::{Bounded, Local, ReadyCall};
+use tower_ai_core::{BoxError, Classify, Context, Error};
 use tower_service::Service;
 
 use crate::progress::{Next, Progress};
@@ -18,7 +18,9 @@ pin_project! {
         first: Option<F>,
         // Boxed, so that a call that succeeds at once moves a small future.
         later: Option<Box<Later<S, F, Req, Res>>>,
-        is_counted: bool,
+        context: Context,
+        // No layer further out counts the request in the same budget.
+        is_new: bool,
         request: Req,
         parts: Local<RetryParts<S>>,
         classifier: C,
@@ -39,11 +41,19 @@ enum RetryStep<S, F, Req> {
 
 impl<S, F, C, Req, Res> ResponseFuture<S, F, C, Req, Res> {
     #[inline]
-    pub(crate) fn new(first: F, request: Req, parts: Local<RetryParts<S>>, classifier: C) -> Self {
+    pub(crate) fn new(
+        first: F,
+        request: Req,
+        context: Context,
+        is_new: bool,
+        parts: Local<RetryParts<S>>,
+        classifier: C,
+    ) -> Self {
         Self {
             first: Some(first),
             later: None,
-            is_counted: false,
+            context,
+            is_new,
             request,
             parts,
             classifier,
@@ -62,23 +72,19 @@ where
     type Output = Result<Res, Error>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
         if let Some(first) = this.first.as_mut().as_pin_mut() {
             let policy = &this.parts.policy;
-            let situation = match std::mem::replace(this.is_counted, true) {
-                true => policy.situation(1),
-                false => policy.start_request(),
-            };
-            let result = ready!(situation.enter(|| first.poll(cx)));
-            let mut judged = Judged::new(this.classifier, result);
+            let result = ready!(this.context.watch(|| first.poll(cx)));
+            let judged = this.context.judge(this.classifier, result);
+            policy.first_attempt_ended(*this.is_new);
             if judged.outcome.is_success() {
-                policy.credit_for_retry();
                 return Poll::Ready(judged.result);
             }
             // A finished future may still hold a permit, as `ConcurrencyLimit`'s does.
             this.first.set(None);
-            let mut progress = Progress::new(policy, this.classifier, this.request, &mut judged);
+            let mut progress = Progress::new(*this.context, this.classifier, this.request);
             match progress.advance(policy, this.classifier, this.request, judged) {
                 Next::Return(result) => return Poll::Ready(result),
                 Next::Sleep(wait) => {
@@ -104,7 +110,7 @@ where
         parts: &RetryParts<S>,
         classifier: &impl Classify<Req, Res>,
         request: &Req,
-        cx: &mut Context<'_>,
+        cx: &mut task::Context<'_>,
     ) -> Poll<Result<Res, Error>> {
         loop {
             self.step = match &mut self.step {
@@ -113,16 +119,12 @@ where
                     if let Some(result) = self.progress.stop_if_spent(classifier, request) {
                         return Poll::Ready(result);
                     }
-                    let call = ReadyCall::new(parts.spare.get(), request.clone());
+                    let context = self.progress.start_attempt(&parts.policy);
+                    let call = context.enter(|| ReadyCall::new(parts.spare.get(), request.clone()));
                     RetryStep::Calling(Box::pin(self.progress.bound(call)))
                 }
                 RetryStep::Calling(call) => {
-                    let judged = ready!(self.progress.poll_attempt(
-                        &parts.policy,
-                        classifier,
-                        call.as_mut(),
-                        cx
-                    ));
+                    let judged = ready!(self.progress.poll_attempt(classifier, call.as_mut(), cx));
                     match self
                         .progress
                         .advance(&parts.policy, classifier, request, judged)

@@ -1,11 +1,11 @@
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use tokio::time::{Instant, sleep};
-use tower_ai_core::kit::{Judged, Situation, lock};
-use tower_ai_core::{BoxError, Classify, Error, Plain, SettingError};
+use tower_ai_core::kit::lock;
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain, SettingError};
 
 use crate::budget::BudgetBalance;
 use crate::builder::RetryRules;
@@ -43,8 +43,6 @@ struct PolicyInner {
     max_attempts: AtomicU32,
     budget: BudgetBalance,
     journal: RetryJournal,
-    /// Set once retry credits the budget, so that a hedge in the same stack does not do so too.
-    credited_by_retry: AtomicBool,
     jitter: Mutex<fastrand::Rng>,
 }
 
@@ -69,7 +67,6 @@ impl RetryPolicy {
             max_attempts: rules.max_attempts.into(),
             budget,
             journal: RetryJournal::new(&rules.name),
-            credited_by_retry: AtomicBool::new(false),
             jitter: Mutex::new(jitter),
             rules: Mutex::new(Arc::new(rules.clone())),
             as_built: rules,
@@ -131,6 +128,8 @@ impl RetryPolicy {
     }
 
     /// Calls `attempt` until it succeeds or the policy gives up. Any `Err` is retried.
+    ///
+    /// `attempt` is a [boundary](Context): a rejection by a guard inside it is final.
     pub async fn run<T, E, F>(&self, attempt: impl FnMut() -> F) -> Result<T, Error>
     where
         F: Future<Output = Result<T, E>>,
@@ -149,16 +148,32 @@ impl RetryPolicy {
         F: Future<Output = Result<T, E>>,
         E: Into<BoxError>,
     {
-        let first = {
-            let (situation, mut first) = (self.start_request(), pin!(attempt()));
-            poll_fn(|cx| situation.enter(|| first.as_mut().poll(cx))).await
+        self.run_in(Context::new(), classifier, |_| attempt()).await
+    }
+
+    /// As [`run_with`](Self::run_with), for a guard whose attempts belong to this stack.
+    #[doc(hidden)]
+    pub async fn run_in<T, E, F>(
+        &self,
+        mut context: Context,
+        classifier: impl Classify<(), T>,
+        mut attempt: impl FnMut(Context) -> F,
+    ) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, E>>,
+        E: Into<BoxError>,
+    {
+        let is_new = self.start_request(&mut context);
+        let mut judged = {
+            let mut first = pin!(attempt(context));
+            let result = poll_fn(|cx| context.watch(|| first.as_mut().poll(cx))).await;
+            context.judge(&classifier, result)
         };
-        let mut judged = Judged::new(&classifier, first);
+        self.first_attempt_ended(is_new);
         if judged.outcome.is_success() {
-            self.credit_for_retry();
             return judged.result;
         }
-        let mut progress = Progress::new(self, &classifier, &(), &mut judged);
+        let mut progress = Progress::new(context, &classifier, &());
         loop {
             match progress.advance(self, &classifier, &(), judged) {
                 Next::Return(result) => return result,
@@ -167,9 +182,9 @@ impl RetryPolicy {
             if let Some(result) = progress.stop_if_spent(&classifier, &()) {
                 return result;
             }
-            let mut call = pin!(progress.bound(attempt()));
-            judged =
-                poll_fn(|cx| progress.poll_attempt(self, &classifier, call.as_mut(), cx)).await;
+            let call = attempt(progress.start_attempt(self));
+            let mut call = pin!(progress.bound(call));
+            judged = poll_fn(|cx| progress.poll_attempt(&classifier, call.as_mut(), cx)).await;
         }
     }
 
@@ -206,50 +221,34 @@ impl RetryPolicy {
         self.0.journal.record(event);
     }
 
+    /// Counts a request, unless a layer further out has done so in this same budget, and says
+    /// whether it did.
     #[inline]
-    fn count_request(&self) {
-        self.0.budget.request_started();
-        self.0.journal.requests.increment();
-    }
-
-    /// Counts a new request, unless a retry further out has done so in this same budget, and gives
-    /// the situation of its first attempt.
-    #[inline]
-    pub(crate) fn start_request(&self) -> Situation {
-        if !self.0.credited_by_retry.load(Relaxed) {
-            self.0.credited_by_retry.store(true, Relaxed);
+    pub(crate) fn count_request(&self, context: &mut Context) -> bool {
+        let is_new = context.credit(Arc::as_ptr(&self.0).addr());
+        if is_new {
+            self.0.budget.request_started();
+            self.0.journal.requests.increment();
         }
-        if Situation::current().credited != self.address() {
-            self.count_request();
-        }
-        self.situation(1)
+        is_new
     }
 
-    /// What the layers beneath should know of the attempt with this number.
+    /// As [`count_request`](Self::count_request), and makes `context` that of a first attempt.
     #[inline]
-    pub(crate) fn situation(&self, attempt: u32) -> Situation {
-        Situation {
-            retry_follows: attempt < self.0.max_attempts.load(Relaxed)
-                && self.0.budget.has_a_retry(),
-            credited: self.address(),
-            ..Situation::current()
-        }
+    pub(crate) fn start_request(&self, context: &mut Context) -> bool {
+        *context = context.with_retry_to_follow(self.can_retry_after(1));
+        self.count_request(context)
     }
 
+    /// Whether there are the attempts and the budget for one more after the attempt with this number.
     #[inline]
-    fn address(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+    pub(crate) fn can_retry_after(&self, attempt: u32) -> bool {
+        attempt < self.0.max_attempts.load(Relaxed) && self.0.budget.has_a_retry()
     }
 
     #[inline]
-    pub(crate) fn credit_for_retry(&self) {
-        self.0.budget.first_attempt_ended();
-    }
-
-    /// Counts a new request that may be hedged, unless a retry layer counts them all.
-    pub(crate) fn credit_for_hedge(&self) {
-        if !self.0.credited_by_retry.load(Relaxed) {
-            self.count_request();
+    pub(crate) fn first_attempt_ended(&self, was_counted_here: bool) {
+        if was_counted_here {
             self.0.budget.first_attempt_ended();
         }
     }

@@ -1,12 +1,13 @@
 //! One request's way through its attempts: whether to try again, and after how long.
 
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 use std::time::Duration;
 
-use tower_ai_core::kit::{Bounded, Judged, Past, Situation, scale};
+use tower_ai_core::kit::{Bounded, Judged, scale};
 use tower_ai_core::{
-    BoxError, Classify, Deadline, Error, Outcome, Patience, Rejection, Repeat, Report, Verdict,
+    BoxError, Classify, Context, Deadline, Error, Outcome, Past, Patience, Rejection, Repeat,
+    Report,
 };
 
 use crate::builder::RetryRules;
@@ -23,8 +24,10 @@ const LEAST_REJECTION_WAIT: Duration = Duration::from_millis(1);
 const BRIEF_HINT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Progress<Res> {
+    /// That of the latest attempt.
+    context: Context,
     deadline: Option<Deadline>,
-    /// Attempts that were not rejections.
+    /// Attempts that this stack did not reject.
     attempts: u32,
     paid: u32,
     waited: Duration,
@@ -43,26 +46,21 @@ pub(crate) enum Next<Res> {
 enum Stop {
     /// The result is not one to retry.
     Final,
+    /// The call may have taken effect, and an outer retry must not repeat it either.
+    Unsafe,
     /// It might have been worth retrying, and an outer retry must not do so in our place.
     GaveUp(OutOf),
 }
 
 impl<Res> Progress<Res> {
-    /// Starts from a first attempt that failed, and credits the budget for the request.
+    /// Starts from a first attempt that failed.
     pub(crate) fn new<Req>(
-        policy: &RetryPolicy,
+        context: Context,
         classifier: &impl Classify<Req, Res>,
         request: &Req,
-        first: &mut Judged<Res>,
     ) -> Self {
-        // A retry further in has counted this request already, perhaps in the same budget.
-        if !first
-            .report(classifier)
-            .is_some_and(|report| report.exhausted)
-        {
-            policy.credit_for_retry();
-        }
         Self {
+            context,
             deadline: Deadline::effective(classifier.deadline(request)),
             attempts: 0,
             paid: 0,
@@ -72,6 +70,18 @@ impl<Res> Progress<Res> {
             history: Report::default(),
             last_real: None,
         }
+    }
+
+    /// The context for the next attempt.
+    pub(crate) fn start_attempt(&mut self, policy: &RetryPolicy) -> Context {
+        let past = match self.attempts {
+            0 => Past::Clean,
+            _ => Past::Retried,
+        };
+        let retry_follows = policy.can_retry_after(self.attempts.saturating_add(1));
+        let context = self.context.for_another_call().after(past);
+        self.context = context.with_retry_to_follow(retry_follows);
+        self.context
     }
 
     /// Bounds a later attempt by the deadline, so that the attempts before it are still reported.
@@ -95,21 +105,15 @@ impl<Res> Progress<Res> {
     /// Polls a later attempt. The reply before it is kept only if it ends at once, as rejections do.
     pub(crate) fn poll_attempt<Req, E: Into<BoxError>>(
         &mut self,
-        policy: &RetryPolicy,
         classifier: &impl Classify<Req, Res>,
         attempt: Pin<&mut impl Future<Output = Result<Res, E>>>,
-        cx: &mut Context<'_>,
+        cx: &mut task::Context<'_>,
     ) -> Poll<Judged<Res>> {
-        let past = match self.attempts {
-            0 => Past::Clean,
-            _ => Past::Retried,
-        };
-        let situation = policy.situation(self.attempts.saturating_add(1));
-        let polled = situation.after(past).enter(|| attempt.poll(cx));
+        let polled = self.context.watch(|| attempt.poll(cx));
         if let (Poll::Pending, Some(last)) = (&polled, &mut self.last_real) {
             release_reply(classifier, last);
         }
-        polled.map(|result| Judged::new(classifier, result))
+        polled.map(|result| self.context.judge(classifier, result))
     }
 
     pub(crate) fn advance<Req>(
@@ -126,7 +130,7 @@ impl<Res> Progress<Res> {
         let earlier = std::mem::replace(&mut self.history.attempts, attempts);
         self.history.prepend(earlier);
         self.any_sent |= judged.outcome.was_sent();
-        let is_real = judged.outcome.verdict() != Verdict::Rejected;
+        let is_real = !judged.outcome.is_own_rejection();
         self.attempts = self.attempts.saturating_add(is_real.into());
 
         if judged.outcome.is_success() {
@@ -142,7 +146,7 @@ impl<Res> Progress<Res> {
         }
 
         let (verdict, attempts) = (judged.outcome.verdict(), self.attempts);
-        match self.decide(policy, classifier.repeat(request), &judged) {
+        match self.decide(policy, self.context.repeat(classifier, request), &judged) {
             Ok(wait) => {
                 policy.record(Event::Retrying {
                     attempts,
@@ -158,6 +162,7 @@ impl<Res> Progress<Res> {
                 Next::Sleep(wait)
             }
             Err(Stop::Final) => Next::Return(self.finish(classifier, judged, false)),
+            Err(Stop::Unsafe) => Next::Return(self.finish(classifier, judged, true)),
             Err(Stop::GaveUp(out_of)) => {
                 policy.record(Event::GaveUp {
                     attempts,
@@ -179,13 +184,15 @@ impl<Res> Progress<Res> {
         let rule = rules.retry_if.as_ref();
         if outcome.is_success()
             || !outcome.is_retryable()
-            || !repeat.allows(outcome)
             || !self.is_worth_waiting_for(rules, outcome)
             || rule.is_some_and(|rule| !rule(outcome, judged.result.as_ref().err()))
         {
             return Err(Stop::Final);
         }
-        let is_real = outcome.verdict() != Verdict::Rejected;
+        if !repeat.allows_retry(outcome) {
+            return Err(Stop::Unsafe);
+        }
+        let is_real = !outcome.is_own_rejection();
         if is_real && self.attempts >= rules.max_attempts {
             return Err(Stop::GaveUp(OutOf::Attempts));
         }
@@ -205,10 +212,10 @@ impl<Res> Progress<Res> {
 
     /// Whether a wait that someone else imposes is better than what else the request could get.
     fn is_worth_waiting_for(&self, rules: &RetryRules, outcome: &Outcome) -> bool {
-        let has_choice = self.deadline.map(|it| it.patience()) == Some(Patience::Brief);
+        let has_choice = self.context.patience() == Patience::Brief;
         match outcome.rejection() {
             Some(Rejection::CircuitOpen) => {
-                let is_best_hope = !has_choice && !Situation::current().has_stand_in;
+                let is_best_hope = !has_choice && !self.context.has_stand_in();
                 rules.wait_for_open_circuit || outcome.is_tentative() && is_best_hope
             }
             // The limiter has already waited as long as such a request should.
@@ -225,11 +232,11 @@ impl<Res> Progress<Res> {
         hint: Option<Duration>,
         least: Duration,
     ) -> Option<Duration> {
+        if self.context.patience() == Patience::None {
+            return None;
+        }
         let mut allowed = rules.max_wait.saturating_sub(self.waited);
         if let Some(deadline) = self.deadline {
-            if deadline.patience() == Patience::None {
-                return None;
-            }
             // Waking at the deadline itself would leave the attempt no time.
             allowed = allowed.min(deadline.remaining().checked_sub(Duration::from_millis(1))?);
         }
@@ -256,7 +263,7 @@ impl<Res> Progress<Res> {
         if let Some(mut real) = self.last_real.take() {
             // Whatever ended these retries, an outer layer must not add its own to them.
             exhausted |= !judged.outcome.is_success();
-            if judged.outcome.verdict() == Verdict::Rejected {
+            if judged.outcome.is_own_rejection() {
                 real.set_retry_after(judged.outcome.retry_after());
                 judged = real;
             }
@@ -267,6 +274,10 @@ impl<Res> Progress<Res> {
         if let Some(report) = judged.report(classifier) {
             report.attempts = std::mem::take(&mut self.history.attempts);
             report.exhausted |= exhausted;
+            exhausted = report.exhausted;
+        }
+        if !judged.outcome.is_success() {
+            self.context.announce_failure(exhausted);
         }
         judged.result
     }

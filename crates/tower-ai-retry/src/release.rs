@@ -10,7 +10,11 @@ pub(crate) fn release_reply<Req, Res>(
 ) {
     if let Ok(reply) = &failed.result {
         let mut error = Error::new(failed.outcome, classifier.to_error(reply));
-        error.report_mut().attempts = failed.take_attempts(classifier);
+        let attempts = failed.take_attempts(classifier);
+        if let Some(report) = failed.report(classifier) {
+            *error.report_mut() = std::mem::take(report);
+        }
+        error.report_mut().attempts = attempts;
         failed.result = Err(error);
     }
 }

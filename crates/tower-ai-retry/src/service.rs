@@ -1,7 +1,7 @@
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 
 use tower_ai_core::kit::{Shared, Spare};
-use tower_ai_core::{BoxError, Classify, Error, Plain};
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain};
 use tower_service::Service;
 
 use crate::{ResponseFuture, RetryPolicy};
@@ -47,13 +47,16 @@ where
     type Future = ResponseFuture<S, S::Future, C, Req, S::Response>;
 
     #[inline]
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
     #[inline]
     fn call(&mut self, request: Req) -> Self::Future {
-        let first = self.inner.call(request.clone());
-        ResponseFuture::new(first, request, self.parts.local(), self.classifier.clone())
+        let mut context = Context::current();
+        let is_new = self.parts.policy.start_request(&mut context);
+        let first = context.enter(|| self.inner.call(request.clone()));
+        let (parts, classifier) = (self.parts.local(), self.classifier.clone());
+        ResponseFuture::new(first, request, context, is_new, parts, classifier)
     }
 }

@@ -1,13 +1,13 @@
 //! A limit on one attempt.
 
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
 use tower_ai_core::kit::{Bounded, Within, after};
-use tower_ai_core::{BoxError, Deadline, Error, TimedOut, Verdict};
+use tower_ai_core::{BoxError, Context, Deadline, Error, TimedOut, Verdict};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -51,7 +51,7 @@ impl<S: Service<Req, Error: Into<BoxError>>, Req> Service<Req> for TimeoutServic
     type Error = Error;
     type Future = ResponseFuture<S::Future>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
@@ -59,9 +59,11 @@ impl<S: Service<Req, Error: Into<BoxError>>, Req> Service<Req> for TimeoutServic
         let limit = after(Instant::now(), self.layer.timeout);
         let deadline = Deadline::current().filter(|deadline| deadline.instant() < limit);
         let limit = deadline.is_none().then_some(limit);
-        let inner = Within::new(limit, Bounded::new(deadline, self.inner.call(request)));
+        let context = Context::current();
+        let call = context.enter(|| self.inner.call(request));
         ResponseFuture {
-            inner,
+            inner: Within::new(limit, Bounded::new(deadline, call)),
+            context,
             timeout: self.layer.timeout,
         }
     }
@@ -74,6 +76,7 @@ pin_project! {
     pub struct ResponseFuture<F> {
         #[pin]
         inner: Within<Bounded<F>>,
+        context: Context,
         timeout: Duration,
     }
 }
@@ -85,9 +88,11 @@ where
 {
     type Output = Result<Res, Error>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let timed_out = || Error::new(Verdict::Transient, TimedOut::new("timeout", *this.timeout));
-        Poll::Ready(ready!(this.inner.poll(cx)).unwrap_or_else(|| Err(timed_out())))
+        let timed_out = || TimedOut::new("timeout", *this.timeout).into_error(Verdict::Transient);
+        let result = ready!(this.context.watch(|| this.inner.poll(cx)));
+        let result = result.unwrap_or_else(|| Err(timed_out()));
+        Poll::Ready(result.map_err(|error| this.context.stamp(error)))
     }
 }

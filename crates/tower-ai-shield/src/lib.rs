@@ -23,6 +23,9 @@
 //! # }
 //! ```
 //!
+//! Your function's own errors are retried. A call that the shield cut at its timeout is not, since it
+//! may have taken effect. [`Shield::repeat`] says otherwise, for a read or for a write.
+//!
 //! # Features
 //!
 //! - `serde`: reads [`Settings`] from a file.
@@ -35,12 +38,13 @@ mod service;
 mod settings;
 mod shield;
 mod time_limit;
+mod timed;
 
 pub use failure::Failure;
 pub use service::ShieldService;
 pub use settings::Settings;
 pub use shield::{Shield, Status};
-pub use time_limit::Timed;
+pub use timed::{Timed, TimedFuture};
 pub use tower_ai_breaker as breaker;
 #[cfg(feature = "grpc")]
 pub use tower_ai_core::grpc;

@@ -2,21 +2,25 @@
 //!
 //! It uses the handles and not the layers, since a layer would need the function to be `Clone`.
 
+use std::future::poll_fn;
 use std::pin::pin;
 use std::sync::Mutex;
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 
 use tower_ai_core::kit::lock;
-use tower_ai_core::parts::Judged;
-use tower_ai_core::{Classify, Error, ServiceError};
-use tower_ai_retry::TimeoutLayer;
+use tower_ai_core::{Classify, Context, Error, ServiceError};
+use tower_ai_retry::DeadlineLayer;
 use tower_layer::Layer;
 use tower_service::Service;
 
+use crate::timed::call_timed;
 use crate::{Failure, Shield};
 
 impl<C> Shield<C> {
     /// Calls `function` until it succeeds or the shield gives up. A rejected attempt does not call it.
+    ///
+    /// Each run is a request of its own, and so is any guard inside `function`: that guard's
+    /// rejection is final here, and once it has used its attempts this one adds none.
     ///
     /// For a closure that borrows mutably, use [`run_mut`](Self::run_mut).
     pub async fn run<T, E, Kind, F>(
@@ -34,15 +38,16 @@ impl<C> Shield<C> {
         let function = Mutex::new(function);
         let call = || lock(&function)();
         // Each future is pinned where it is made. Handing it on by value would copy it at every level.
-        let attempt = || async {
-            let limited = pin!(self.limited(call));
-            self.breaker
-                .run_with(self.classifier.clone(), limited)
-                .await
+        let attempt = |context: Context| async move {
+            let limited = pin!(self.limited(context, call));
+            let classifier = self.classifier.clone();
+            (context.enter(|| self.breaker.run_with(classifier, limited))).await
         };
-        let attempts = pin!(self.retry.run_with(self.classifier.clone(), attempt));
-        let mut deadline = self.deadline.deadline_layer().layer(Awaiting);
-        deadline.call(attempts).await.map_err(Failure::of)
+        let context = Context::new().with_repeat(self.repeat);
+        let attempts = pin!(self.retry.run_in(context, self.classifier.clone(), attempt));
+        let mut deadline = DeadlineLayer::of_guard(self.deadline.if_set()).layer(Awaiting);
+        let result = context.enter(|| deadline.call(attempts)).await;
+        result.map_err(Failure::of)
     }
 
     /// As [`run`](Self::run), for an async closure that borrows mutably.
@@ -75,17 +80,22 @@ impl<C> Shield<C> {
     }
 
     /// One call, under the limiter and the timeout.
-    async fn limited<T, E, Kind, F>(&self, call: impl FnOnce() -> F) -> Result<T, Error>
+    async fn limited<T, E, Kind, F>(
+        &self,
+        mut context: Context,
+        call: impl FnOnce() -> F,
+    ) -> Result<T, Error>
     where
         F: Future<Output = Result<T, E>>,
         E: ServiceError<Kind>,
         Kind: 'static,
         C: Classify<(), T>,
     {
-        let permit = self.limiter.acquire(0).await?;
-        let mut timeout = TimeoutLayer::new(self.timeout.get()).layer(Awaiting);
+        let permit = context.enter(|| self.limiter.acquire(0)).await?;
         let call = pin!(async { call().await.map_err(Error::adopt) });
-        let judged = Judged::new(&self.classifier, timeout.call(call).await);
+        let mut call = pin!(context.enter(|| call_timed(&self.timeout, Awaiting, call)));
+        let result = poll_fn(|cx| context.watch(|| call.as_mut().poll(cx))).await;
+        let judged = context.judge(&self.classifier, result);
         permit.record(judged.outcome);
         judged.result
     }
@@ -99,7 +109,7 @@ impl<T, F: Future<Output = Result<T, Error>>> Service<F> for Awaiting {
     type Error = Error;
     type Future = F;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 

@@ -1,26 +1,27 @@
 //! A shield as a tower layer.
 
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 
 use tower_ai_breaker::{BreakerLayer, BreakerService};
-use tower_ai_core::parts::Bounded;
-use tower_ai_core::{BoxError, Classify, Error, Plain, Scoped};
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain, Repeat};
 use tower_ai_ratelimit::{RateLimitLayer, RateLimitService};
-use tower_ai_retry::{RetryLayer, RetryService};
+use tower_ai_retry::deadline::{DeadlineService, ResponseFuture};
+use tower_ai_retry::{DeadlineLayer, RetryLayer, RetryService};
 use tower_layer::Layer;
 use tower_service::Service;
 
 use crate::Shield;
-use crate::time_limit::{TimeLimit, Timed};
+use crate::time_limit::TimeLimit;
+use crate::timed::Timed;
 
 type Attempts<S, C> = RetryService<BreakerService<RateLimitService<Timed<S>, C>, C>, C>;
 
 /// The service that a [`Shield`] makes. The inner service and its requests must be `Clone`.
 #[derive(Clone)]
 pub struct ShieldService<S, C = Plain> {
-    attempts: Attempts<S, C>,
+    stack: DeadlineService<Attempts<S, C>, C>,
     deadline: TimeLimit,
-    classifier: C,
+    repeat: Repeat,
 }
 
 tower_ai_core::opaque_debug!(ShieldService<S, C>);
@@ -31,6 +32,7 @@ impl<S: Clone, C: Clone> Layer<S> for Shield<C> {
     fn layer(&self, inner: S) -> Self::Service {
         let classifier = || self.classifier.clone();
         let layers = (
+            DeadlineLayer::of_guard(None).classifier(classifier()),
             RetryLayer::new()
                 .policy(self.retry.clone())
                 .classifier(classifier()),
@@ -39,9 +41,9 @@ impl<S: Clone, C: Clone> Layer<S> for Shield<C> {
         );
         let timeout = self.timeout.clone();
         ShieldService {
-            attempts: layers.layer(Timed { inner, timeout }),
+            stack: layers.layer(Timed { inner, timeout }),
             deadline: self.deadline.clone(),
-            classifier: classifier(),
+            repeat: self.repeat,
         }
     }
 }
@@ -54,14 +56,16 @@ where
 {
     type Response = S::Response;
     type Error = Error;
-    type Future = Scoped<Bounded<<Attempts<S, C> as Service<Req>>::Future>>;
+    type Future = ResponseFuture<<Attempts<S, C> as Service<Req>>::Future>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.attempts.poll_ready(cx)
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
+        self.stack.set_length(self.deadline.if_set());
+        self.stack.poll_ready(cx)
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let deadline = (self.deadline.deadline_layer()).classifier(self.classifier.clone());
-        deadline.layer(&mut self.attempts).call(request)
+        self.stack.set_length(self.deadline.if_set());
+        let context = Context::current().with_repeat(self.repeat);
+        context.enter(|| self.stack.call(request))
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tower_ai_breaker::Breaker;
-use tower_ai_core::Plain;
+use tower_ai_core::{Plain, Repeat};
 use tower_ai_ratelimit::{Limiter, Limits};
 use tower_ai_retry::RetryPolicy;
 
@@ -35,6 +35,7 @@ pub struct Shield<C = Plain> {
     pub(crate) breaker: Breaker,
     pub(crate) limiter: Limiter,
     pub(crate) timeout: TimeLimit,
+    pub(crate) repeat: Repeat,
     pub(crate) classifier: C,
 }
 
@@ -65,6 +66,7 @@ impl Shield {
             breaker: Breaker::new(Arc::clone(&name)),
             limiter: Limiter::new(Arc::clone(&name), Limits::new()),
             timeout: TimeLimit::new(Duration::MAX),
+            repeat: Repeat::UnlessCut,
             classifier: Plain,
             name,
         }
@@ -81,11 +83,14 @@ impl<C> Shield<C> {
             breaker: self.breaker,
             limiter: self.limiter,
             timeout: self.timeout,
+            repeat: self.repeat,
             classifier,
         }
     }
 
-    /// Sets the time for all attempts and waits together.
+    /// Sets the time for all attempts and waits together, a wait for readiness included.
+    ///
+    /// The breaker counts an attempt that had at least half of it and still overran it.
     pub fn deadline(self, length: Duration) -> Self {
         let deadline = TimeLimit::new(length);
         Self { deadline, ..self }
@@ -95,6 +100,37 @@ impl<C> Shield<C> {
     pub fn timeout(self, length: Duration) -> Self {
         let timeout = TimeLimit::new(length);
         Self { timeout, ..self }
+    }
+
+    /// A clone whose calls are, or are not, safe to repeat. It shares the circuit, quota and budget.
+    ///
+    /// | `repeat` | Is sent again after |
+    /// |---|---|
+    /// | [`Repeat::Always`], for a read | your function's error, or the timeout |
+    /// | [`Repeat::UnlessCut`], the default | your function's error |
+    /// | [`Repeat::IfUnsent`], for a write | only what is known never to have been sent |
+    ///
+    /// Where the classifier has its own word on a request, the stricter of the two holds.
+    ///
+    /// ```
+    /// # async fn find() -> std::io::Result<u32> { Ok(7) }
+    /// # async fn charge() -> std::io::Result<()> { Ok(()) }
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> anyhow::Result<()> {
+    /// use tower_ai_shield::{Repeat, Shield};
+    ///
+    /// let db = Shield::new("db");
+    /// db.repeat(Repeat::Always).run(find).await?;
+    /// db.repeat(Repeat::IfUnsent).run(charge).await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn repeat(&self, repeat: Repeat) -> Self
+    where
+        C: Clone,
+    {
+        Self {
+            repeat,
+            ..self.clone()
+        }
     }
 
     /// Sets the attempts, backoff and budget. Keep a clone to listen to its events.

@@ -7,6 +7,7 @@ mod grpc_client;
 mod grpc_server;
 mod grpc_timeout;
 mod http_servers;
+mod streaming;
 mod wire;
 
 use std::net::SocketAddr;

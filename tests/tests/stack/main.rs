@@ -2,6 +2,7 @@
 
 mod backpressure;
 mod blame;
+mod boundaries;
 mod config;
 mod cost;
 mod credentials;
@@ -27,6 +28,7 @@ mod thinking;
 mod token_limits;
 mod tool_loops;
 mod usable;
+mod writes;
 
 use std::time::Duration;
 

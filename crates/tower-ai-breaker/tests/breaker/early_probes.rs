@@ -10,8 +10,9 @@ use tower::load::{CompleteOnResponse, PendingRequestsDiscover};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_ai_breaker::Verdict::{Success, Transient, Unusable};
 use tower_ai_breaker::latency::{Latency, LatencyLayer};
-use tower_ai_breaker::{Breaker, BreakerBuilder, BreakerLayer, Cause, Deadline, Patience, State};
-use tower_ai_core::kit::{Past, Situation};
+use tower_ai_breaker::{
+    Breaker, BreakerBuilder, BreakerLayer, Cause, Context, Past, Patience, State,
+};
 
 use crate::{MS, record, secs};
 
@@ -30,8 +31,7 @@ fn is_tentative(breaker: &Breaker) -> bool {
 }
 
 fn with_a_backup<T>(call: impl FnOnce() -> T) -> T {
-    let deadline = Deadline::after(secs(60));
-    deadline.with_patience(Patience::Brief).enter(call)
+    Context::new().with_patience(Patience::Brief).enter(call)
 }
 
 #[tokio::test(start_paused = true)]
@@ -96,7 +96,7 @@ async fn a_probe_that_outlasts_the_failures_lets_through_those_with_no_other_hop
         advance(MS).await;
         assert_eq!(breaker.try_acquire().is_ok(), lets_through);
         assert!(with_a_backup(|| breaker.try_acquire()).is_err());
-        let stand_in = Situation::current().with_stand_in(true);
+        let stand_in = Context::new().with_stand_in(true);
         assert!(stand_in.enter(|| breaker.try_acquire()).is_err());
     }
 }
@@ -104,7 +104,7 @@ async fn a_probe_that_outlasts_the_failures_lets_through_those_with_no_other_hop
 #[tokio::test(start_paused = true)]
 async fn a_request_that_has_failed_holds_back_only_its_like() {
     for past in [Past::FailedElsewhere, Past::Retried] {
-        let (breaker, poor) = (opened(early()), Situation::current().after(past));
+        let (breaker, poor) = (opened(early()), Context::new().after(past));
         for _ in 0..20 {
             advance(secs(30)).await;
             poor.enter(|| record(&breaker, 1, Transient));
@@ -281,7 +281,7 @@ async fn probes_that_fail_while_the_circuit_is_open_again_do_not_put_off_the_nex
 
 #[tokio::test(start_paused = true)]
 async fn the_failures_of_poor_probes_age_the_outage_only_for_their_like() {
-    let (breaker, poor) = (opened(early()), Situation::current().after(Past::Retried));
+    let (breaker, poor) = (opened(early()), Context::new().after(Past::Retried));
     advance(secs(60)).await;
     poor.enter(|| record(&breaker, 1, Transient));
     let refusal = poor.enter(|| breaker.try_acquire()).unwrap_err();

@@ -10,7 +10,7 @@ use tower_ai_breaker::Verdict::{self, Invalid, Success, Transient, Unfit, Unusab
 use tower_ai_breaker::{
     Breaker, BreakerBuilder, BreakerLayer, Cause, Completion, Error, Outcome, Permit, State, Window,
 };
-use tower_ai_core::kit::{Past, Situation};
+use tower_ai_core::{Context, Past};
 
 use crate::service::Streams;
 use crate::{MS, record, secs};
@@ -148,7 +148,7 @@ async fn a_real_refusal_is_a_sign_of_life_and_one_never_sent_is_not() {
 
 #[tokio::test(start_paused = true)]
 async fn retries_count_only_under_a_rule_that_was_set() {
-    let retry = Situation::current().after(Past::Retried);
+    let retry = Context::new().after(Past::Retried);
     let breaker = Breaker::new("t");
     retry.enter(|| record(&breaker, 50, Transient));
     assert_eq!(failures_to_open(&breaker), 5);

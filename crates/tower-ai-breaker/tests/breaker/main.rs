@@ -5,6 +5,7 @@ mod early_probes;
 mod evidence;
 mod keyed;
 mod model;
+mod nine_in_ten;
 mod recovery;
 mod service;
 mod settings;

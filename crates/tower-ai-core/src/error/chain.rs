@@ -130,14 +130,12 @@ pub(super) fn outcome(members: &[MemberFailure]) -> Outcome {
         None if lead.error.outcome().is_fault() => Outcome::new(Verdict::Transient),
         None => Outcome::new(lead.error.verdict()).blameless(),
     };
-    outcome
+    let outcome = outcome
         .with_retry_after(soonest)
-        .with_retryable(worth_retrying)
-        .with_sent(
-            members
-                .iter()
-                .any(|member| member.error.outcome().was_sent()),
-        )
+        .with_retryable(worth_retrying);
+    members.iter().fold(outcome.unsent(), |outcome, member| {
+        outcome.with_risks_of(&member.error.outcome())
+    })
 }
 
 pub(super) fn downcast<E: std::error::Error + 'static>(

@@ -6,8 +6,8 @@
 
 use std::sync::Once;
 
-use super::{Error, ErrorCause, ErrorInner, adopted, chain, shortage};
-use crate::{DynError, Outcome};
+use super::{Error, ErrorCause, ErrorInner, adopted, chain, find_cause, shortage};
+use crate::{DynError, Outcome, TimedOut};
 
 /// Who has judged a service's error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +34,10 @@ impl Error {
                     warn_of_missing_classifier(&judged);
                 }
                 *judged_by = judge;
-                let judged = shortage::excuse(judged, &**error);
+                let judged = match find_cause::<TimedOut>(&**error) {
+                    Some(_) => outcome.timeout_judged_as(judged),
+                    None => shortage::excuse(judged, &**error),
+                };
                 // Earlier attempts may have been sent, and a layer may know of a longer wait.
                 let sent_before = report.attempts.len() > 1 && outcome.was_sent();
                 *outcome = judged

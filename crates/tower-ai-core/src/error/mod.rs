@@ -119,8 +119,7 @@ impl Error {
 
     /// The verdict with all its details.
     pub fn outcome(&self) -> Outcome {
-        let outcome = self.0.outcome;
-        outcome.with_retryable(outcome.is_retryable() && !self.0.report.exhausted)
+        self.0.report.apply(self.0.outcome)
     }
 
     /// The attempts made, in order. Empty if no retry or fallback layer saw the call.
@@ -183,6 +182,14 @@ impl Error {
     #[must_use]
     pub fn with_usage(mut self, usage: crate::Usage) -> Self {
         self.0.outcome = self.0.outcome.with_usage(usage);
+        self
+    }
+
+    /// Marks a call that a guard stopped waiting for, and that may yet take effect.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn cut(mut self) -> Self {
+        self.0.report.stamp.is_cut = true;
         self
     }
 

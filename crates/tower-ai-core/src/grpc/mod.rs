@@ -32,7 +32,9 @@ use http::{HeaderMap, Request, Response};
 
 use crate::error::find_cause;
 use crate::http::Http;
-use crate::{BoxError, Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, Verdict};
+use crate::{
+    BoxError, Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, TimedOut, Verdict,
+};
 pub use attempt::{AttemptFuture, AttemptLayer, AttemptService};
 pub use body::AttemptBody;
 pub use call::{CallFuture, CallLayer, CallService};
@@ -40,8 +42,8 @@ use failed::FailedReply;
 pub use status::status_for;
 use status::{RESOURCE_EXHAUSTED, UNAVAILABLE, UNKNOWN};
 
-/// gRPC keeps deadlines, reports and completions where HTTP does, and every call is a POST.
-const HTTP: Http = Http::new().repeat_any_method();
+/// gRPC keeps deadlines, reports and completions where HTTP does.
+const HTTP: Http = Http::new();
 
 /// The classifier for gRPC, in clients and servers.
 ///
@@ -118,7 +120,8 @@ impl Grpc {
             return outcome.unsent();
         }
         // gRPC reports a connection that was refused or broke as UNAVAILABLE.
-        if !outcome.was_sent() || find_cause::<io::Error>(error).is_some() {
+        let has_broken = find_cause::<io::Error>(error).is_some();
+        if !outcome.was_sent() || has_broken || find_cause::<TimedOut>(error).is_some() {
             outcome
         } else {
             outcome.unsafe_to_repeat()
@@ -158,7 +161,8 @@ impl<A, B> Classify<Request<A>, Response<B>> for Grpc {
     }
 
     fn repeat(&self, request: &Request<A>) -> Repeat {
-        Classify::<_, Response<B>>::repeat(&HTTP, request)
+        // Every call is a POST, so the method says nothing.
+        Http::repeat_or(request, Repeat::UnlessCut)
     }
 
     fn completion<'a>(&self, response: &'a Response<B>) -> Option<&'a Completion> {

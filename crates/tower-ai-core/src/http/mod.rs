@@ -16,6 +16,7 @@
 //! # Ok::<(), http::Error>(())
 //! ```
 
+mod held_body;
 pub mod hints;
 mod replay;
 mod respond;
@@ -50,22 +51,44 @@ pub(crate) use status::whole;
 ///
 /// A request with a method that is not idempotent, such as POST, is repeated only if it was never
 /// sent, has an `Idempotency-Key` header, or has [`Repeat::Always`] in its extensions.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Http {
-    any_method: bool,
+    /// For a request that nothing shows to be safe.
+    unproven: Repeat,
+}
+
+impl Default for Http {
+    fn default() -> Self {
+        Self::new()
+    }
 }
 
 impl Http {
     /// The classifier, repeating only what is safe.
     pub const fn new() -> Self {
-        Self { any_method: false }
+        Self {
+            unproven: Repeat::IfUnsent,
+        }
     }
 
     /// Declares every request safe to repeat, whatever its method.
     #[must_use]
     pub const fn repeat_any_method(mut self) -> Self {
-        self.any_method = true;
+        self.unproven = Repeat::Always;
         self
+    }
+
+    /// Whether `request` may be repeated, by its extensions, method and headers, or else `unproven`.
+    ///
+    /// It is for a classifier that knows more of its API.
+    pub fn repeat_or<B>(request: &Request<B>, unproven: Repeat) -> Repeat {
+        if replay::is_lost(request.extensions()) {
+            return Repeat::Never;
+        }
+        let is_safe =
+            request.method().is_idempotent() || request.headers().contains_key("idempotency-key");
+        let by_default = if is_safe { Repeat::Always } else { unproven };
+        request.extensions().get().copied().unwrap_or(by_default)
     }
 
     /// Judges a response by its status and headers.
@@ -124,18 +147,7 @@ impl<A, B> Classify<Request<A>, Response<B>> for Http {
     }
 
     fn repeat(&self, request: &Request<A>) -> Repeat {
-        if replay::is_lost(request.extensions()) {
-            return Repeat::Never;
-        }
-        let safe = self.any_method
-            || request.method().is_idempotent()
-            || request.headers().contains_key("idempotency-key");
-        let by_default = if safe {
-            Repeat::Always
-        } else {
-            Repeat::IfUnsent
-        };
-        request.extensions().get().copied().unwrap_or(by_default)
+        Self::repeat_or(request, self.unproven)
     }
 
     fn completion<'a>(&self, response: &'a Response<B>) -> Option<&'a Completion> {

@@ -1,7 +1,7 @@
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll, Wake, Waker, ready};
+use std::task::{self, Poll, Wake, Waker, ready};
 
 use bytes::Bytes;
 use http::{Extensions, HeaderMap, Request};
@@ -9,13 +9,16 @@ use http_body::{Body, Frame, SizeHint};
 use tower_layer::Layer;
 use tower_service::Service;
 
+use super::Http;
 use crate::kit::lock;
-use crate::{BoxError, Error, Outcome, Verdict};
+use crate::{BoxError, Context, Error, Outcome, Repeat, Verdict};
 
 /// Makes HTTP requests `Clone`, so that retry, hedge and fallback layers beneath it can repeat them.
 ///
 /// The body is recorded as it is sent, so a streaming upload is not held up. One that outgrows the
-/// cap is sent once, whole, and the [`Http`](super::Http) classifier then forbids a repeat.
+/// cap is sent once, whole, and the [`Http`] classifier then forbids a repeat.
+///
+/// A layer beneath that was given no classifier repeats only the methods that `Http` would.
 #[derive(Clone, Copy, Debug)]
 pub struct ReplayLayer {
     max_bytes: usize,
@@ -69,7 +72,7 @@ where
     type Error = S::Error;
     type Future = S::Future;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), S::Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), S::Error>> {
         self.inner.poll_ready(cx)
     }
 
@@ -77,7 +80,9 @@ where
         let lost = Lost::default();
         let mut request = request.map(|body| ReplayBody::new(body, self.max_bytes, lost.clone()));
         request.extensions_mut().insert(lost);
-        self.inner.call(request)
+        let repeat = Http::repeat_or(&request, Repeat::IfUnsent);
+        let context = Context::current().with_repeat_by_protocol(repeat);
+        context.enter(|| self.inner.call(request))
     }
 }
 
@@ -152,7 +157,7 @@ impl ReplayBody {
 }
 
 impl Recording {
-    fn poll_frame(&mut self, index: usize, cx: &Context<'_>) -> PolledFrame {
+    fn poll_frame(&mut self, index: usize, cx: &task::Context<'_>) -> PolledFrame {
         if let Some(frame) = self.frames.get(index) {
             return Poll::Ready(Some(Ok(match frame.clone() {
                 Recorded::Data(data) => Frame::data(data),
@@ -172,7 +177,7 @@ impl Recording {
         let next = ready!(
             self.source
                 .as_mut()
-                .poll_source(&mut Context::from_waker(&waker))
+                .poll_source(&mut task::Context::from_waker(&waker))
         );
         self.readers.remove(cx.waker());
         waker.wake();
@@ -216,7 +221,7 @@ impl Body for ReplayBody {
     type Data = Bytes;
     type Error = BoxError;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> PolledFrame {
         let next = ready!(lock(&self.recording).poll_frame(self.frames_read, cx));
         if let Some(Ok(frame)) = &next {
             self.frames_read += 1;
@@ -242,12 +247,12 @@ impl Body for ReplayBody {
 
 /// The original body, with its type erased.
 trait OriginalBody: Send {
-    fn poll_source(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame;
+    fn poll_source(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> PolledFrame;
     fn has_ended(&self) -> bool;
 }
 
 impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send> OriginalBody for B {
-    fn poll_source(self: Pin<&mut Self>, cx: &mut Context<'_>) -> PolledFrame {
+    fn poll_source(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> PolledFrame {
         // An upload that breaks is the caller's doing, and says nothing of the service.
         self.poll_frame(cx)
             .map_err(|error| Error::new(Verdict::Invalid, error).into())

@@ -14,7 +14,8 @@ pub struct Judged<Res> {
 }
 
 impl<Res> Judged<Res> {
-    /// Judges `result` with `classifier`.
+    /// Judges `result` with `classifier`. A layer that has the request's context calls
+    /// [`Context::judge`](crate::Context::judge) instead, which also finds a boundary just beneath it.
     #[inline(always)]
     pub fn new<Req>(
         classifier: &(impl Classify<Req, Res> + ?Sized),
@@ -23,12 +24,10 @@ impl<Res> Judged<Res> {
         match result {
             Ok(mut response) => {
                 let mut outcome = classifier.response(&response);
-                if outcome.is_retryable()
-                    && classifier
-                        .report(&mut response)
-                        .is_some_and(|report| report.exhausted)
+                if !outcome.is_sent_success()
+                    && let Some(report) = classifier.report(&mut response)
                 {
-                    outcome = outcome.with_retryable(false);
+                    outcome = report.apply(outcome);
                 }
                 Self {
                     result: Ok(response),

@@ -1,6 +1,7 @@
 //! Parts that this workspace's layers share. They are no public API: the crates pin each other's
 //! exact version, so these may change in any release. Those in [`parts`](crate::parts) are public.
 
+mod body_end;
 mod bounded;
 mod judged;
 mod keyed;
@@ -8,7 +9,6 @@ mod listeners;
 mod meter;
 mod shared;
 mod signs;
-mod situation;
 mod spare;
 mod within;
 
@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub use body_end::BodyEnd;
 pub use bounded::Bounded;
 pub use judged::Judged;
 pub use keyed::Keyed;
@@ -25,7 +26,6 @@ pub use listeners::Listeners;
 pub use meter::{Meter, Metric, Tally};
 pub use shared::{Counter, Local, Shared};
 pub use signs::{Loss, Signs, note_alive};
-pub use situation::{Past, Situation};
 pub use spare::{ReadyCall, Spare};
 pub use within::Within;
 
@@ -63,10 +63,10 @@ macro_rules! reexport {
     () => {
         #[doc(no_inline)]
         pub use $crate::{
-            Allowance, Allowances, Attempt, BoxError, Classify, Completer, Completion, Deadline,
-            DynError, Error, OnError, Outcome, Patience, Plain, Priority, Rejection, Repeat,
-            Report, Scoped, ServiceError, SettingError, Source, TimedOut, Usage, Verdict, latency,
-            on_error, on_result, parts,
+            Allowance, Allowances, Attempt, BoxError, Classify, Completer, Completion, Context,
+            Deadline, DynError, Error, OnError, Outcome, Past, Patience, Plain, Priority,
+            Rejection, Repeat, Report, Scoped, ServiceError, SettingError, Source, TimedOut, Usage,
+            Verdict, latency, on_error, on_result, parts,
         };
     };
 }

@@ -2,17 +2,14 @@
 //!
 //! A verdict comes too late for a chain that must decide whether to keep waiting. It needs to know
 //! that the call has left the limiter's queue, or that the model is thinking. So the chain polls the
-//! call inside [`Signs::watch`], and the layers beneath leave their signs there. A poll runs on one
-//! thread from start to end, so a thread-local carries them, and nothing is allocated.
+//! call inside [`Signs::watch`], and the layers beneath leave their signs there.
 
-use std::cell::Cell;
 use std::fmt;
 
 use tokio::time::Instant;
 
 use crate::Verdict;
-
-thread_local!(static WATCHED: Cell<Signs> = const { Cell::new(Signs::NONE) });
+use crate::context::thread::{THREAD, with_set};
 
 /// What is known of a call that is still running.
 #[derive(Clone, Copy, Debug)]
@@ -36,15 +33,6 @@ pub enum Loss {
     Blameless,
 }
 
-/// Puts the outer signs back, even if the poll panics.
-struct RestoreSigns<'a>(&'a mut Signs, Signs);
-
-impl Drop for RestoreSigns<'_> {
-    fn drop(&mut self) {
-        *self.0 = WATCHED.replace(self.1);
-    }
-}
-
 impl Signs {
     /// Nothing is known.
     pub const NONE: Self = Self {
@@ -56,16 +44,17 @@ impl Signs {
 
     /// Runs `poll`, and gathers the signs that it leaves.
     pub fn watch<T>(&mut self, poll: impl FnOnce() -> T) -> T {
-        let outer = WATCHED.replace(*self);
-        let _restore = RestoreSigns(self, outer);
-        poll()
+        let watched = || (poll(), THREAD.with(|thread| thread.signs.get()));
+        let (polled, signs) = with_set(|thread| &thread.signs, *self, watched);
+        *self = signs;
+        polled
     }
 
     /// Reads or changes the signs of the call being polled. With no watcher, nobody sees a change.
     pub fn with<T>(change: impl FnOnce(&mut Self) -> T) -> T {
-        let mut signs = WATCHED.get();
+        let mut signs = THREAD.with(|thread| thread.signs.get());
         let output = change(&mut signs);
-        WATCHED.set(signs);
+        THREAD.with(|thread| thread.signs.set(signs));
         output
     }
 }

@@ -1,11 +1,12 @@
 use std::pin::Pin;
 use std::sync::Mutex;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tower_service::Service;
 
 use super::lock;
+use crate::Context;
 
 /// A copy of a service that is never readied, to clone from when a call needs another attempt.
 ///
@@ -32,7 +33,7 @@ pin_project! {
     /// `S::Future` in a field makes rustc fail to prove `Send` for stacks that mention `BoxError`.
     #[must_use = "futures do nothing unless polled"]
     pub struct ReadyCall<S, Req, F> {
-        waiting: Option<(S, Req)>,
+        waiting: Option<(S, Req, Context)>,
         #[pin]
         future: Option<F>,
     }
@@ -41,23 +42,14 @@ pin_project! {
 crate::opaque_debug!(ReadyCall<S, Req, F>);
 
 impl<S, Req, F> ReadyCall<S, Req, F> {
-    /// Will send `request` to `service`.
+    /// Will send `request` to `service`, in the [`Context`] that is current now.
     pub fn new(service: S, request: Req) -> Self
     where
         S: Service<Req, Future = F>,
     {
         Self {
-            waiting: Some((service, request)),
+            waiting: Some((service, request, Context::current())),
             future: None,
-        }
-    }
-
-    /// A call that was already made.
-    #[inline]
-    pub fn called(future: F) -> Self {
-        Self {
-            waiting: None,
-            future: Some(future),
         }
     }
 }
@@ -70,15 +62,15 @@ where
     type Output = Result<Res, E>;
 
     #[inline]
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let mut this = self.project();
-        if let Some((service, _)) = this.waiting {
-            ready!(service.poll_ready(cx))?;
-            this.future.set(
-                this.waiting
-                    .take()
-                    .map(|(mut service, request)| service.call(request)),
-            );
+        if let Some((service, _, context)) = this.waiting {
+            ready!(context.enter(|| service.poll_ready(cx)))?;
+            let waiting = this.waiting.take();
+            this.future
+                .set(waiting.map(|(mut service, request, context)| {
+                    context.enter(|| service.call(request))
+                }));
         }
         this.future
             .as_pin_mut()

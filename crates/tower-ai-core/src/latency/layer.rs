@@ -1,6 +1,6 @@
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 use std::time::Duration;
 
 use pin_project_lite::pin_project;
@@ -9,8 +9,8 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::Latency;
-use crate::kit::{Judged, Signs, lock};
-use crate::{BoxError, Classify, Error, Outcome, Plain, Verdict};
+use crate::kit::{Signs, lock};
+use crate::{BoxError, Classify, Context, Error, Outcome, Plain, Verdict};
 
 /// Times a service's calls for a [`Latency`].
 ///
@@ -68,7 +68,7 @@ where
     type Error = Error;
     type Future = LatencyFuture<S::Future, C, Req>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
@@ -79,13 +79,15 @@ where
         } = self.layer.clone();
         let sent = Instant::now();
         let unheard = Some(lock(&latency.0).begin(sent));
+        let context = Context::current();
         LatencyFuture {
             stopwatch: Stopwatch {
                 latency,
                 sent,
                 unheard,
             },
-            inner: self.inner.call(request),
+            inner: context.enter(|| self.inner.call(request)),
+            context,
             classifier,
             request: PhantomData,
         }
@@ -136,6 +138,7 @@ pin_project! {
     pub struct LatencyFuture<F, C, Req> {
         #[pin]
         inner: F,
+        context: Context,
         stopwatch: Stopwatch,
         classifier: C,
         request: PhantomData<fn(Req)>,
@@ -152,14 +155,14 @@ where
 {
     type Output = Result<Res, Error>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         // Ending the call here lets every layer above count it, as none could if it were dropped.
         if let Some(loss) = Signs::with(|signs| signs.lost) {
             return Poll::Ready(Err(loss.error()));
         }
         let mut beneath = Signs::NONE;
-        let polled = beneath.watch(|| this.inner.poll(cx));
+        let polled = beneath.watch(|| this.context.watch(|| this.inner.poll(cx)));
         if beneath.is_alive {
             this.stopwatch.note_alive();
         }
@@ -167,7 +170,7 @@ where
             signs.sent = polled.is_pending().then_some(this.stopwatch.sent);
             signs.is_alive = polled.is_pending() && this.stopwatch.unheard.is_none();
         });
-        let judged = Judged::new(this.classifier, ready!(polled));
+        let judged = this.context.judge(this.classifier, ready!(polled));
         this.stopwatch.stop(&judged.outcome);
         Poll::Ready(judged.result)
     }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use tokio::time::{advance, sleep};
-use tower_ai_core::{Deadline, Patience, TimedOut};
+use tower_ai_core::{Deadline, TimedOut};
 
 use crate::secs;
 
@@ -21,15 +21,14 @@ async fn a_scope_lasts_across_awaits_and_reaches_no_other_task() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_sooner_deadline_and_the_lesser_patience_win() {
+async fn the_sooner_deadline_wins() {
     let soon = Deadline::after(secs(1));
-    let late = Deadline::after(secs(9)).with_patience(Patience::Brief);
-    let expected = Some(soon.with_patience(Patience::Brief));
+    let late = Deadline::after(secs(9));
+    let expected = Some(soon);
     for (outer, inner) in [(soon, late), (late, soon)] {
         assert_eq!(outer.enter(|| inner.enter(Deadline::current)), expected);
         assert_eq!(outer.enter(|| Deadline::effective(Some(inner))), expected);
     }
-    assert_eq!(late.with_patience(Patience::Full), late);
 }
 
 #[tokio::test(start_paused = true)]

@@ -5,11 +5,10 @@ mod store;
 
 use std::marker::PhantomData;
 use std::pin::Pin;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
-use tower_ai_core::kit::{Judged, Situation};
-use tower_ai_core::{BoxError, Classify, Error, Plain, Source};
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain, Source};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -119,15 +118,17 @@ where
     type Error = Error;
     type Future = ResponseFuture<S::Future, K, V, P, C, Req>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
         let key = self.layer.policy.key(&request);
-        let inner = self.inner.call(request);
+        let is_at_hand = key.as_ref().is_some_and(|key| self.layer.cache.has(key));
+        let context = Context::current().with_stand_in(is_at_hand);
         ResponseFuture {
-            inner,
+            inner: context.enter(|| self.inner.call(request)),
+            context,
             key,
             layer: self.layer.clone(),
             request: PhantomData,
@@ -141,6 +142,7 @@ pin_project! {
     pub struct ResponseFuture<F, K, V, P, C, Req> {
         #[pin]
         inner: F,
+        context: Context,
         key: Option<K>,
         layer: CacheLayer<K, V, P, C>,
         request: PhantomData<fn(Req)>,
@@ -160,17 +162,15 @@ where
 {
     type Output = Result<Res, Error>;
 
-    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
         let CacheLayer {
             cache,
             policy,
             classifier,
         } = &*this.layer;
-        let is_at_hand = this.key.as_ref().is_some_and(|key| cache.has(key));
-        let situation = Situation::current().with_stand_in(is_at_hand);
-        let result = ready!(situation.enter(|| this.inner.poll(cx)));
-        let mut judged = Judged::new(classifier, result);
+        let result = ready!(this.context.watch(|| this.inner.poll(cx)));
+        let mut judged = this.context.judge(classifier, result);
         let Some(key) = this.key.take() else {
             return Poll::Ready(judged.result);
         };

@@ -9,11 +9,11 @@ mod walk;
 use std::fmt;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 
 use futures_util::future::BoxFuture;
 use tower_ai_core::kit::lock;
-use tower_ai_core::{Deadline, Error, SettingError};
+use tower_ai_core::{Context, Deadline, Error, SettingError};
 use tower_service::Service;
 
 use crate::erased::{DynClassifier, Erased};
@@ -138,14 +138,16 @@ where
     type Error = Error;
     type Future = BoxFuture<'static, Result<Res, Error>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let chain = Arc::clone(&self.0);
+        let (chain, context) = (Arc::clone(&self.0), Context::current());
         let deadline = Deadline::effective(chain.classifier.deadline(&request));
-        Box::pin(async move { walk::walk(&chain, request, Deadline::effective(deadline)).await })
+        Box::pin(async move {
+            walk::walk(&chain, request, context, Deadline::effective(deadline)).await
+        })
     }
 }
 

@@ -7,8 +7,8 @@ use std::task::Poll;
 use std::time::Duration;
 
 use tokio::time::{Instant, sleep_until};
-use tower_ai_core::kit::{Judged, Loss, Past, Situation};
-use tower_ai_core::{Error, Repeat};
+use tower_ai_core::kit::{Judged, Loss};
+use tower_ai_core::{Error, Past};
 
 use super::rivals::{Earning, Overdue};
 use super::runner::Runner;
@@ -113,15 +113,14 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         repeats: &mut u32,
     ) -> Option<Rival<'a, Req, Res>> {
         let is_hedged = self.route.is_some_and(|route| route.busy_members() > 1);
-        let is_safe = self.chain.classifier.repeat(&self.request) == Repeat::Always;
+        let is_safe = (self.context.repeat(&*self.chain.classifier, &self.request)).allows_hedge();
         let has_time = self.deadline.is_none_or(|it| !it.remaining().is_zero());
         if is_hedged || !is_safe || !has_time || !source.afford() {
             return None;
         }
+        let retry_follows = self.context.retry_follows();
         let mut may_repeat = || {
-            let may = *repeats < MOST_REPEATS
-                && Situation::current().retry_follows
-                && source.pay_for_repeat();
+            let may = *repeats < MOST_REPEATS && retry_follows && source.pay_for_repeat();
             *repeats += u32::from(may);
             may
         };

@@ -2,15 +2,15 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{self, Poll, Waker};
 
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
-use tower_ai_core::kit::{Bounded, Loss, Past, Signs, Situation};
-use tower_ai_core::{Deadline, Error, Patience, Rejection};
+use tower_ai_core::kit::{Bounded, Loss, Signs};
+use tower_ai_core::{Context, Deadline, Error, Rejection, Scoped};
 
 use super::{ChainMember, Route};
-use crate::erased::{DynClassifier, IfUnready};
+use crate::erased::DynClassifier;
 
 /// The terms on which a member is asked.
 #[derive(Clone, Copy)]
@@ -20,12 +20,12 @@ pub(super) struct CallTerms {
     pub(super) has_backup: bool,
     /// Someone else could answer, so the request waits only briefly for this member.
     pub(super) has_choice: bool,
-    pub(super) past: Past,
 }
 
 pub(super) struct Runner<'a, Req, Res> {
     pub(super) member: &'a ChainMember<Req, Res>,
     pub(super) terms: CallTerms,
+    pub(super) context: Context,
     pub(super) began: Instant,
     pub(super) signs: Signs,
     call: BoxFuture<'a, Result<Res, Error>>,
@@ -37,6 +37,7 @@ impl<'a, Req: Send, Res: Send> Runner<'a, Req, Res> {
         classifier: &DynClassifier<Req, Res>,
         route: Option<&'a Route>,
         mut request: Req,
+        context: Context,
         terms: CallTerms,
     ) -> Self {
         // A member with rivals is raced at that time, and any other is cut.
@@ -44,45 +45,29 @@ impl<'a, Req: Send, Res: Send> Runner<'a, Req, Res> {
         let limit = terms
             .deadline
             .map(|it| if is_cut { it.share() } else { it });
-        let mut scope = limit;
-        if terms.has_choice {
-            let unlimited = || Deadline::after(std::time::Duration::MAX);
-            scope = Some(
-                limit
-                    .unwrap_or_else(unlimited)
-                    .with_patience(Patience::Brief),
-            );
+        if let Some(limit) = limit {
+            classifier.set_deadline(&mut request, limit);
         }
-        if let Some(scope) = scope {
-            classifier.set_deadline(&mut request, scope);
-        }
-        let if_unready = match scope.is_none_or(|scope| scope.patience() == Patience::Full) {
-            true => IfUnready::Wait,
-            false => IfUnready::Skip,
-        };
-        let call = member.service.call(request, if_unready);
+        let call = member.service.call(request, context);
         let (name, busy) = (&member.name, route.map(|it| it.occupy(&member.name)));
         let call = async move {
             let (_busy, call) = (busy, Bounded::new(limit, call));
-            let reply = match scope {
-                Some(scope) => scope.scope(call).await,
-                None => call.await,
-            };
-            reply?.ok_or_else(|| Error::rejected(Arc::clone(name), Rejection::QueueFull, None))
+            let unready = || Error::rejected(Arc::clone(name), Rejection::QueueFull, None);
+            Scoped::new(limit, call).await?.ok_or_else(unready)
         };
         Self {
             member,
             terms,
+            context,
             began: Instant::now(),
             signs: Signs::NONE,
             call: Box::pin(call),
         }
     }
 
-    pub(super) fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Res, Error>> {
-        let situation = Situation::current().after(self.terms.past);
+    pub(super) fn poll(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<Res, Error>> {
         let call = Pin::as_mut(&mut self.call);
-        self.signs.watch(|| situation.enter(|| call.poll(cx)))
+        self.signs.watch(|| self.context.watch(|| call.poll(cx)))
     }
 
     /// When half of the time that was left at its start has gone, if that half is kept for a backup.
@@ -95,7 +80,7 @@ impl<'a, Req: Send, Res: Send> Runner<'a, Req, Res> {
     /// Ends the call, with one last poll in which the member's own layers can count the loss.
     pub(super) fn cancel(&mut self, loss: Loss) -> Error {
         self.signs.lost = Some(loss);
-        match self.poll(&mut Context::from_waker(Waker::noop())) {
+        match self.poll(&mut task::Context::from_waker(Waker::noop())) {
             Poll::Ready(Err(error)) => error,
             _ => loss.error(),
         }

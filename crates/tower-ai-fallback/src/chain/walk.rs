@@ -16,8 +16,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_core::kit::{Judged, Past, Situation, after};
-use tower_ai_core::{Deadline, Error, Outcome, Patience, Rejection, Verdict};
+use tower_ai_core::kit::after;
+use tower_ai_core::{Context, Deadline, Error, Outcome, Past, Patience, Rejection, Verdict};
 
 use super::runner::{CallTerms, Runner};
 use super::{ChainInner, ChainMember, Route};
@@ -33,6 +33,7 @@ pub(super) struct Walk<'a, Req, Res> {
     pub(super) chain: &'a ChainInner<Req, Res>,
     pub(super) request: Req,
     pub(super) route: Option<&'a Route>,
+    pub(super) context: Context,
     pub(super) deadline: Option<Deadline>,
     pub(super) past: Past,
     pub(super) untried: VecDeque<&'a ChainMember<Req, Res>>,
@@ -56,6 +57,7 @@ pub(super) struct Benched<'a, Req, Res> {
 pub(super) async fn walk<Req: Clone + Send, Res: Send>(
     chain: &ChainInner<Req, Res>,
     request: Req,
+    context: Context,
     deadline: Option<Deadline>,
 ) -> Result<Res, Error> {
     let route = chain.route.as_ref().and_then(|route| route(&request));
@@ -64,11 +66,14 @@ pub(super) async fn walk<Req: Clone + Send, Res: Send>(
     order.retain(|member| route.is_none_or(|route| route.allows(&member.name)));
     if order.is_empty() {
         let outcome = Outcome::new(Verdict::Invalid).unsent();
-        return Err(Error::new(outcome, "the request's route allows no member"));
+        return Err(context.stamp(Error::new(outcome, "the request's route allows no member")));
     }
     let preferred = order.first().map(|member| &member.name);
     let doubted = preferred.filter(|_| chain.seeks_second_opinion);
-    let mut outcomes = doubted.map_or_else(Outcomes::new, Outcomes::with_second_opinion);
+    let mut outcomes = match doubted {
+        Some(name) => Outcomes::with_second_opinion(context, name),
+        None => Outcomes::new(context),
+    };
     if let Some(route) = route {
         order.sort_by_key(|member| route.is_busy(&member.name));
         order.retain(|member| match route.objection(&member.name) {
@@ -83,6 +88,7 @@ pub(super) async fn walk<Req: Clone + Send, Res: Send>(
         chain,
         request,
         route,
+        context,
         deadline,
         past: Past::Clean,
         untried: order.into(),
@@ -112,7 +118,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             self.ask(member, has_choice).await?;
         }
         let deadline = self.deadline;
-        if !self.worth_a_retry && deadline.is_none_or(|it| it.patience() == Patience::Full) {
+        if !self.worth_a_retry && self.context.patience() == Patience::Full {
             let mut busy = std::mem::take(&mut self.busy);
             busy.sort_by_key(|&(wait, _)| wait);
             for (wait, member) in busy {
@@ -149,10 +155,22 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             deadline: self.deadline,
             has_backup: !self.untried.is_empty(),
             has_choice,
-            past,
         };
+        let patience = if has_choice {
+            Patience::Brief
+        } else {
+            Patience::Full
+        };
+        let context = self.context.after(past).with_patience(patience);
         let classifier = &*self.chain.classifier;
-        Runner::start(member, classifier, self.route, self.request.clone(), terms)
+        Runner::start(
+            member,
+            classifier,
+            self.route,
+            self.request.clone(),
+            context,
+            terms,
+        )
     }
 
     /// Takes in a member's result.
@@ -161,14 +179,19 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         runner: Runner<'a, Req, Res>,
         result: Result<Res, Error>,
     ) -> WalkStep<Res> {
-        let Runner { member, terms, .. } = runner;
+        let Runner {
+            member,
+            terms,
+            context,
+            ..
+        } = runner;
         let (classifier, name) = (&*self.chain.classifier, &member.name);
-        let judged = Judged::new(classifier, result);
+        let judged = context.judge(classifier, result);
         let outcome = judged.outcome;
         if !outcome.is_success() {
             let was_busy = self.busy.iter().any(|it| it.1.name == *name);
             self.plan_return(member, &outcome, terms.has_choice);
-            if outcome.verdict() == Verdict::Rejected {
+            if outcome.is_own_rejection() {
                 if was_busy {
                     // A rival that a layer refused is tried again each second. Listing each
                     // refusal would bury the real attempts.
@@ -178,7 +201,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                 let is_first = route.remember(name, outcome, judged.describe(classifier));
                 let is_blip =
                     outcome.is_fault() && outcome.is_retryable() && outcome.retry_after().is_none();
-                self.worth_a_retry |= is_first && is_blip && Situation::current().retry_follows;
+                self.worth_a_retry |= is_first && is_blip && context.retry_follows();
             }
         }
         if outcome.is_fault() {
@@ -201,7 +224,10 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     ) {
         let wait = outcome.retry_after();
         self.busy.retain(|it| it.1.name != member.name);
-        match outcome.rejection().filter(|_| has_choice) {
+        match outcome
+            .rejection()
+            .filter(|_| has_choice && !outcome.is_relayed())
+        {
             // It may let through a request that has nobody else to ask, and says so at once.
             Some(Rejection::CircuitOpen) if outcome.is_tentative() => {
                 self.busy.push((None, member))
@@ -209,7 +235,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             Some(Rejection::CircuitOpen) | None => {}
             Some(_) => self.busy.push((wait, member)),
         }
-        let has_failed = outcome.verdict() != Verdict::Rejected;
+        let has_failed = !outcome.is_own_rejection();
         if outcome.is_retryable() || !has_failed {
             self.benched.push(Benched {
                 member,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 use tower_ai_core::kit::{Judged, after};
-use tower_ai_core::{Attempt, Error, Report, Verdict};
+use tower_ai_core::{Attempt, Error, Repeat, Report, Verdict};
 
 use super::Ticket;
 use crate::erased::DynClassifier;
@@ -13,6 +13,8 @@ use crate::erased::DynClassifier;
 pub(super) struct DeferredJob<Req, Res> {
     pub(super) id: u64,
     pub(super) request: Req,
+    /// What was said of repeating it when it was submitted.
+    pub(super) repeat: Repeat,
     pub(super) expires: Instant,
     /// When the hint of its last failure ends.
     pub(super) not_before: Instant,
@@ -26,6 +28,7 @@ impl<Req, Res> DeferredJob<Req, Res> {
     pub(super) fn new(
         id: u64,
         request: Req,
+        repeat: Repeat,
         max_age: Duration,
         place: OwnedSemaphorePermit,
     ) -> (Self, Ticket<Res>) {
@@ -33,6 +36,7 @@ impl<Req, Res> DeferredJob<Req, Res> {
         let job = Self {
             id,
             request,
+            repeat,
             expires: after(now, max_age),
             not_before: now,
             last_failure: String::new(),

@@ -7,18 +7,22 @@ mod pace;
 mod ticket;
 mod worker;
 
+use std::future::poll_fn;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, mpsc};
 use tower_ai_core::kit::Judged;
-use tower_ai_core::{Deadline, Error, Outcome, Patience, Rejection, Verdict};
+use tower_ai_core::{
+    Context, Deadline, Error, Outcome, Patience, Rejection, Repeat, Scoped, Verdict,
+};
 use tower_service::Service;
 
-use crate::erased::{DynClassifier, Erased, IfUnready};
+use crate::erased::{DynClassifier, Erased};
 pub use builder::QueueBuilder;
 use job::DeferredJob;
 pub use ticket::{Submitted, Ticket};
@@ -64,29 +68,30 @@ struct Backend<Req, Res> {
 }
 
 impl<Req, Res> Backend<Req, Res> {
-    async fn run(&self, mut request: Req, deadline: Deadline) -> Judged<Res> {
-        let if_unready = match deadline.patience() {
-            Patience::Full => IfUnready::Wait,
-            _ => IfUnready::Skip,
-        };
-        let carried = self
-            .classifier
-            .deadline(&request)
-            .filter(|_| if_unready == IfUnready::Skip);
-        self.classifier
-            .set_deadline(&mut request, carried.map_or(deadline, |d| d.min(deadline)));
-        let result = deadline.scope(self.service.call(request, if_unready)).await;
+    async fn run(
+        &self,
+        mut request: Req,
+        mut context: Context,
+        deadline: Option<Deadline>,
+    ) -> Judged<Res> {
+        if let Some(deadline) = deadline {
+            self.classifier.set_deadline(&mut request, deadline);
+        }
+        let mut call = pin!(Scoped::new(deadline, self.service.call(request, context)));
+        let result = poll_fn(|cx| context.watch(|| call.as_mut().poll(cx))).await;
         let unready = || Error::rejected("service".into(), Rejection::QueueFull, None);
-        Judged::new(
+        context.judge(
             &*self.classifier,
             result.and_then(|reply| reply.ok_or_else(unready)),
         )
     }
 
-    fn may_defer(&self, request: &Req, outcome: &Outcome, time_left: Duration) -> bool {
+    fn may_defer(&self, repeat: Repeat, outcome: &Outcome, time_left: Duration) -> bool {
+        let is_final = outcome.is_relayed() && outcome.verdict() == Verdict::Rejected;
         may_pass(outcome)
+            && !is_final
             && outcome.retry_after() < Some(time_left)
-            && self.classifier.repeat(request).allows(outcome)
+            && repeat.allows_retry(outcome)
     }
 }
 
@@ -112,20 +117,25 @@ impl<Req: Clone + Send + 'static, Res: Send + 'static> Queue<Req, Res> {
     ///
     /// It fails if the queue is full, if waiting cannot help, or if the worker is gone.
     pub async fn submit(&self, request: Req) -> Result<Submitted<Res>, Error> {
+        self.submit_in(Context::new(), request).await
+    }
+
+    async fn submit_in(&self, context: Context, request: Req) -> Result<Submitted<Res>, Error> {
         let backend = &*self.backend;
-        let no_waiting = Deadline::after(Duration::MAX).with_patience(Patience::None);
-        let mut judged = backend.run(request.clone(), no_waiting).await;
-        if self.jobs.is_closed() || !backend.may_defer(&request, &judged.outcome, backend.max_age) {
+        let no_waiting = context.with_patience(Patience::None);
+        let mut judged = backend.run(request.clone(), no_waiting, None).await;
+        let repeat = context.repeat(&*backend.classifier, &request);
+        if self.jobs.is_closed() || !backend.may_defer(repeat, &judged.outcome, backend.max_age) {
             return judged.result.map(Submitted::Answered);
         }
         let hint = judged.outcome.retry_after();
         let Ok(place) = Arc::clone(&backend.room).try_acquire_owned() else {
             let mut full = Error::rejected("deferred".into(), Rejection::QueueFull, hint);
             full.report_mut().attempts = judged.take_attempts(&*backend.classifier);
-            return Err(full);
+            return Err(context.stamp(full));
         };
         let id = backend.tickets.fetch_add(1, Relaxed);
-        let (mut job, ticket) = DeferredJob::new(id, request, backend.max_age, place);
+        let (mut job, ticket) = DeferredJob::new(id, request, repeat, backend.max_age, place);
         job.put_off(&*backend.classifier, judged);
         self.jobs.send(job).map_err(|_| ticket::shut_down())?;
         Ok(Submitted::Deferred(ticket))
@@ -146,12 +156,12 @@ impl<Req: Clone + Send + 'static, Res: Send + 'static> Service<Req> for Queue<Re
     type Error = Error;
     type Future = BoxFuture<'static, Result<Submitted<Res>, Error>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         Poll::Ready(Ok(()))
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let queue = self.clone();
-        Box::pin(async move { queue.submit(request).await })
+        let (queue, context) = (self.clone(), Context::current());
+        Box::pin(async move { queue.submit_in(context, request).await })
     }
 }

@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tower_ai_core::kit::{Judged, Within};
-use tower_ai_core::{Deadline, Error, Verdict};
+use tower_ai_core::{Context, Deadline, Error, Repeat, Verdict};
 
 use super::Backend;
 use super::backlog::Backlog;
@@ -59,7 +59,13 @@ impl<Req: Clone, Res> Worker<Req, Res> {
                     wake = wake.min(Some(start));
                     break;
                 }
-                running.push(attempt(&backend, job.id, job.request.clone(), job.expires));
+                running.push(attempt(
+                    &backend,
+                    job.id,
+                    job.request.clone(),
+                    job.repeat,
+                    job.expires,
+                ));
                 backlog.advance();
             }
 
@@ -120,7 +126,9 @@ impl<Req: Clone, Res> Worker<Req, Res> {
         } else {
             pace.speed_up(self.concurrency);
         }
-        if !backend.may_defer(&job.request, &outcome, job.expires - now) {
+        let context = Context::new().with_repeat(job.repeat);
+        let repeat = context.repeat(&*backend.classifier, &job.request);
+        if !backend.may_defer(repeat, &outcome, job.expires - now) {
             return job.finish(&*backend.classifier, judged);
         }
         job.put_off(&*backend.classifier, judged);
@@ -137,9 +145,11 @@ async fn attempt<Req, Res>(
     backend: &Backend<Req, Res>,
     id: u64,
     request: Req,
+    repeat: Repeat,
     expires: Instant,
 ) -> (u64, Option<Judged<Res>>) {
-    let call = backend.run(request, Deadline::after(expires - Instant::now()));
+    let deadline = Deadline::after(expires - Instant::now());
+    let call = backend.run(request, Context::new().with_repeat(repeat), Some(deadline));
     let call = AssertUnwindSafe(call).catch_unwind().map(|judged| {
         judged.unwrap_or_else(|_| {
             let error = Error::new(Verdict::Unfit, "the service panicked");

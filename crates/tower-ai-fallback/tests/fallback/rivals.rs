@@ -8,12 +8,12 @@ use tokio::time::{Instant, sleep, timeout};
 use tower::limit::ConcurrencyLimit;
 use tower::util::BoxCloneSyncService;
 use tower::{ServiceBuilder, ServiceExt};
-use tower_ai_core::kit::{Signs, Situation, note_alive};
-use tower_ai_core::{Classify, Deadline, Repeat};
+use tower_ai_core::kit::{Signs, note_alive};
+use tower_ai_core::{Classify, Context, Deadline, Repeat};
 use tower_ai_fallback::latency::{Latency, LatencyLayer};
 use tower_ai_fallback::{Chain, ChainBuilder, Error, Outcome, Rejection, Rivals, Route, Verdict};
 
-use crate::support::{Mock, ask, faults, hinted, members, secs, story};
+use crate::support::{Mock, ask, ask_in, faults, hinted, members, secs, story};
 
 const MS: Duration = Duration::from_millis(1);
 const HANG: Duration = secs(100_000);
@@ -95,8 +95,14 @@ async fn answer(chain: &Names) -> (&'static str, Duration) {
 }
 
 /// Makes a request that nobody answers, and leaves after `seconds`.
+fn under_retry() -> Context {
+    Context::new().with_retry_to_follow(true)
+}
+
 async fn give_up(chain: &Names, seconds: u64) {
-    timeout(secs(seconds), ask(chain, ())).await.unwrap_err();
+    timeout(secs(seconds), ask_in(under_retry(), chain, ()))
+        .await
+        .unwrap_err();
 }
 
 async fn at<T>(time: Duration, event: impl AsyncFnOnce() -> T) -> T {
@@ -318,12 +324,10 @@ async fn a_lone_member_is_its_own_rival_only_if_a_retry_is_left_and_paid_for() {
         let a = Timed::new("a");
         let rivals = pays.map_or(a.after(2), |pays| a.after(2).repeat_if(move || pays));
         let chain = a.first(rivals).build().unwrap();
-        let situation = Situation {
-            retry_follows,
-            ..Situation::current()
-        };
-        let mut call = Box::pin(give_up(&chain, 60));
-        std::future::poll_fn(|cx| situation.enter(|| call.as_mut().poll(cx))).await;
+        let context = Context::new().with_retry_to_follow(retry_follows);
+        timeout(secs(60), ask_in(context, &chain, ()))
+            .await
+            .unwrap_err();
         assert_eq!(a.mock.calls(), calls);
     }
 }

@@ -3,10 +3,10 @@
 use futures_util::FutureExt;
 use tokio::time::advance;
 use tower::limit::ConcurrencyLimit;
-use tower_ai_core::kit::Situation;
+use tower_ai_core::Context;
 use tower_ai_fallback::{Chain, Outcome, Rejection, Route, Verdict};
 
-use crate::support::{Mock, ask, hinted, members, secs, story};
+use crate::support::{Mock, ask, ask_in, hinted, members, secs, story};
 
 fn routed(mocks: &[&Mock]) -> Chain<Route, &'static str> {
     let builder = members(mocks).route(|route: &Route| Some(route.clone()));
@@ -108,14 +108,19 @@ async fn a_busy_member_is_waited_for_when_a_retry_would_not_help_the_one_that_fa
     ] {
         let a = Mock::failing("a", Outcome::rejected(Rejection::QuotaSpent));
         let chain = routed(&[&a, &Mock::failing("b", said)]);
-        let situation = Situation {
-            retry_follows,
-            ..Situation::current()
-        };
-        let ended = situation.enter(|| ask(&chain, Route::new()).now_or_never());
+        let context = Context::new().with_retry_to_follow(retry_follows);
+        let ended = ask_in(context, &chain, Route::new()).now_or_never();
         assert!(ended.is_some());
         assert_eq!(a.calls().len(), 2, "{said:?}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_retry_above_it_a_chain_makes_its_second_pass() {
+    let a = Mock::failing("a", Outcome::rejected(Rejection::QuotaSpent));
+    let chain = routed(&[&a, &Mock::failing("b", Verdict::Transient)]);
+    ask(&chain, Route::new()).await.unwrap_err();
+    assert_eq!(a.calls().len(), 2);
 }
 
 #[tokio::test]

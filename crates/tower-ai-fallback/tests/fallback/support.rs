@@ -1,11 +1,13 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 use tower::{Service, ServiceExt};
+use tower_ai_core::Context;
+use tower_ai_core::parts::ReadyCall;
 use tower_ai_fallback::{
     Attempt, Chain, ChainBuilder, Classify, Error, Outcome, Verdict, on_error,
 };
@@ -87,7 +89,7 @@ impl<Req> Service<Req> for Mock {
     type Error = Fault;
     type Future = BoxFuture<'static, Result<&'static str, Fault>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Fault>> {
         Poll::Ready(Ok(()))
     }
 
@@ -116,7 +118,7 @@ impl<Req> Service<Req> for Dead {
     type Error = Fault;
     type Future = std::future::Ready<Result<&'static str, Fault>>;
 
-    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Fault>> {
+    fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Fault>> {
         Poll::Ready(Err(Fault("dead", Verdict::Transient.into())))
     }
 
@@ -141,6 +143,20 @@ where
     S: Service<Req, Error = Error> + Clone,
 {
     service.clone().oneshot(request).await
+}
+
+/// As [`ask`], from a layer that has entered `context`.
+pub(crate) async fn ask_in<S, Req>(
+    context: Context,
+    service: &S,
+    request: Req,
+) -> Result<S::Response, Error>
+where
+    S: Service<Req, Error = Error> + Clone,
+{
+    context
+        .enter(|| ReadyCall::new(service.clone(), request))
+        .await
 }
 
 /// Attempts as `"a transient, b success"`.

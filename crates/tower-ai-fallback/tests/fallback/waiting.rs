@@ -7,10 +7,10 @@ use futures_util::FutureExt;
 use tokio::time::{Instant, sleep, timeout};
 use tower::limit::ConcurrencyLimit;
 use tower::{ServiceExt, service_fn};
-use tower_ai_core::{Deadline, Patience};
+use tower_ai_core::{Context, Deadline, Patience};
 use tower_ai_fallback::{BoxError, Chain, Error, Outcome, Rejection, Verdict};
 
-use crate::support::{Mock, ask, chain, faults, hinted, members, secs, story};
+use crate::support::{Mock, ask, ask_in, chain, faults, hinted, members, secs, story};
 
 /// A chain of `a`, which takes one call at a time, and then `b`.
 fn narrow(a: &Mock, b: &Mock) -> Chain<(), &'static str> {
@@ -51,8 +51,8 @@ async fn that_wait_ends_at_the_deadline_or_never_starts_for_the_impatient() {
     assert!((&mut holder).now_or_never().is_none());
 
     let (start, deadline) = (Instant::now(), Deadline::after(secs(4)));
-    let impatient = deadline.with_patience(Patience::None);
-    let error = impatient.scope(ask(&chain, ())).await.unwrap_err();
+    let impatient = Context::new().with_patience(Patience::None);
+    let error = ask_in(impatient, &chain, ()).await.unwrap_err();
     assert_eq!(error.rejection(), Some(Rejection::QueueFull));
     assert_eq!(start.elapsed(), secs(0));
 
@@ -73,13 +73,16 @@ async fn a_task_that_never_yields_does_not_mistake_that_for_backpressure() {
 #[tokio::test(start_paused = true)]
 async fn when_every_quota_is_spent_the_soonest_is_waited_for() {
     let limited = |name: &'static str, wait: Duration| {
-        service_fn(move |()| async move {
-            if Deadline::current().is_some_and(|deadline| deadline.patience() < Patience::Full) {
-                let spent = Rejection::QuotaSpent;
-                return Err(Error::rejected(name.into(), spent, Some(wait)));
+        service_fn(move |()| {
+            let patience = Context::current().patience();
+            async move {
+                if patience < Patience::Full {
+                    let spent = Rejection::QuotaSpent;
+                    return Err(Error::rejected(name.into(), spent, Some(wait)));
+                }
+                sleep(wait).await;
+                Ok(name)
             }
-            sleep(wait).await;
-            Ok(name)
         })
     };
     let chain = Chain::builder()

@@ -61,8 +61,9 @@ impl Dispatcher<'_> {
         branch: BranchId,
         cost: Cost,
         deadline: Option<Deadline>,
+        patience: Patience,
     ) -> Result<(WaiterId, Waiter), TurnedAway> {
-        let (now, waiter) = (self.now, self.newcomer(branch, cost, deadline));
+        let (now, waiter) = (self.now, self.newcomer(branch, cost, deadline, patience));
         self.check_fit(&cost)?;
         self.line.level(waiter.level()).came(now, &waiter);
         let ahead = self.line.ahead_of(&waiter);
@@ -84,12 +85,18 @@ impl Dispatcher<'_> {
         Err(refused)
     }
 
-    fn newcomer(&mut self, branch: BranchId, cost: Cost, deadline: Option<Deadline>) -> Waiter {
+    fn newcomer(
+        &mut self,
+        branch: BranchId,
+        cost: Cost,
+        deadline: Option<Deadline>,
+        patience: Patience,
+    ) -> Waiter {
         let (now, learned) = (self.now, self.machine.branch(branch));
-        let patience = match deadline.map(|deadline| deadline.patience()) {
-            None | Some(Patience::Full) => Duration::MAX,
-            Some(Patience::Brief) if !learned.is_paused(now) => BRIEF,
-            Some(_) => Duration::ZERO,
+        let patience = match patience {
+            Patience::Full => Duration::MAX,
+            Patience::Brief if !learned.is_paused(now) => BRIEF,
+            _ => Duration::ZERO,
         };
         // Time for the call itself, or the quota would go to calls that their deadlines then cut.
         let margin = learned
@@ -115,7 +122,7 @@ impl Dispatcher<'_> {
 
     /// Why a call that will not wait cannot go now.
     pub(crate) fn refuse_at_once(&mut self, branch: BranchId, cost: Cost) -> TurnedAway {
-        let waiter = self.newcomer(branch, cost, None);
+        let waiter = self.newcomer(branch, cost, None, Patience::Full);
         (self.check_fit(&cost).err()).unwrap_or_else(|| self.why_not(&waiter))
     }
 

@@ -4,9 +4,10 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use http::{Request, Response};
+use http_body::Body;
 use pin_project_lite::pin_project;
-use tower_ai_core::http::{Http, RespondFuture, RespondLayer, RespondService, response_for};
-use tower_ai_core::{BoxError, SettingError};
+use tower_ai_core::http::{Http, RespondFuture, RespondLayer, RespondService};
+use tower_ai_core::{BoxError, Error, SettingError};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -69,7 +70,10 @@ impl<S> Layer<S> for CallerLimitLayer {
 
     fn layer(&self, inner: S) -> Self::Service {
         CallerLimitService {
-            inner: RespondLayer::new().layer(inner),
+            inner: RespondLayer::new().layer(Limited {
+                inner,
+                limiters: self.limiters.clone(),
+            }),
             layer: self.clone(),
         }
     }
@@ -78,14 +82,14 @@ impl<S> Layer<S> for CallerLimitLayer {
 /// The service that [`CallerLimitLayer`] makes.
 #[derive(Clone, Debug)]
 pub struct CallerLimitService<S> {
-    inner: RespondService<S>,
+    inner: RespondService<Limited<S>>,
     layer: CallerLimitLayer,
 }
 
 impl<S, A, B> Service<Request<A>> for CallerLimitService<S>
 where
     S: Service<Request<A>, Response = Response<B>, Error: Into<BoxError>> + Clone,
-    B: Default,
+    B: Body + Default + 'static,
 {
     type Response = Response<B>;
     type Error = Infallible;
@@ -98,15 +102,40 @@ where
     fn call(&mut self, mut request: Request<A>) -> Self::Future {
         let caller = self.layer.callers.of(&request);
         request.extensions_mut().insert(caller);
-        let limiter = self.layer.limiters.get(&caller);
-        let shown = limiter
-            .as_ref()
-            .ok()
-            .filter(|_| self.layer.sends_headers)
-            .cloned();
-        let (inner, cost) = (&mut self.inner, Cost::default());
-        let call = crate::service::call_keyed(inner, limiter, cost, Http::new(), request);
-        ResponseFuture { call, shown }
+        let limiter = || self.layer.limiters.get(&caller).ok();
+        ResponseFuture {
+            shown: self.layer.sends_headers.then(limiter).flatten(),
+            call: self.inner.call(request),
+        }
+    }
+}
+
+/// Each call under the limiter of the [`Caller`] in its extensions.
+#[derive(Clone, Debug)]
+struct Limited<S> {
+    inner: S,
+    limiters: Limiters<Caller>,
+}
+
+impl<S, A, B> Service<Request<A>> for Limited<S>
+where
+    S: Service<Request<A>, Response = Response<B>, Error: Into<BoxError>> + Clone,
+{
+    type Response = Response<B>;
+    type Error = Error;
+    type Future = crate::ResponseFuture<S, S::Future, Http, Request<A>>;
+
+    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        self.inner.poll_ready(cx).map_err(Error::wrap)
+    }
+
+    fn call(&mut self, request: Request<A>) -> Self::Future {
+        let caller = request
+            .extensions()
+            .get()
+            .expect("the caller was just put there");
+        let (limiter, cost) = (self.limiters.get(caller), Cost::default());
+        crate::service::call_keyed(&mut self.inner, limiter, cost, Http::new(), request)
     }
 }
 
@@ -115,7 +144,7 @@ pin_project! {
     #[must_use = "futures do nothing unless polled"]
     pub struct ResponseFuture<S, F, A> {
         #[pin]
-        call: crate::ResponseFuture<RespondService<S>, RespondFuture<F>, Http, Request<A>>,
+        call: RespondFuture<crate::ResponseFuture<S, F, Http, Request<A>>>,
         // The limiter that the headers describe.
         shown: Option<Limiter>,
     }
@@ -128,14 +157,13 @@ where
     S: Service<Request<A>, Response = Response<B>, Error = E, Future = F> + Clone,
     F: Future<Output = Result<Response<B>, E>>,
     E: Into<BoxError>,
-    B: Default,
+    B: Body + Default + 'static,
 {
     type Output = Result<Response<B>, Infallible>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.project();
-        let result = ready!(this.call.poll(cx));
-        let mut response = result.unwrap_or_else(|error| response_for(error.into()));
+        let Ok(mut response) = ready!(this.call.poll(cx));
         if let Some(limiter) = this.shown {
             headers::append(response.headers_mut(), limiter);
         }

@@ -1,6 +1,6 @@
 use tokio::task::JoinSet;
 use tokio::time::{Instant, advance};
-use tower_ai_core::{Allowance, Allowances, Deadline, Patience, Usage};
+use tower_ai_core::{Allowance, Allowances, Context, Patience, Usage};
 use tower_ai_ratelimit::{Cost, Limiter, Limits, Outcome, Permit, Priority, Quota, Verdict};
 
 use crate::{drain, ms, secs, tokens_a_minute, told, used};
@@ -72,8 +72,8 @@ async fn a_pause_is_a_second_with_no_hint_a_day_at_most_and_never_shortened() {
 async fn a_caller_with_another_choice_does_not_wait_out_even_a_short_pause() {
     let limiter = unconfigured();
     limiter.pause(ms(100));
-    let brief = Deadline::after(secs(60)).with_patience(Patience::Brief);
-    assert!(brief.scope(limiter.acquire(0)).await.is_err());
+    let brief = Context::new().with_patience(Patience::Brief);
+    assert!(brief.enter(|| limiter.acquire(0)).await.is_err());
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,7 +6,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, advance, sleep, timeout};
 use tokio_test::{assert_pending, task};
 use tower_ai_ratelimit::{
-    Cost, Deadline, Limiter, Limits, Outcome, Patience, Quota, Settings, Verdict,
+    Context, Cost, Deadline, Limiter, Limits, Outcome, Patience, Quota, Settings, Verdict,
 };
 
 use crate::{drain, ms, secs, tokens_a_minute, told};
@@ -49,9 +49,9 @@ async fn a_flood_that_is_long_over_does_not_pace_callers_who_will_not_wait() {
     let limiter = shedding();
     assert!(flood(&limiter, secs(120)).await > 100);
     sleep(secs(600)).await;
-    let deadline = Deadline::after(secs(60)).with_patience(Patience::None);
+    let impatient = Context::new().with_patience(Patience::None);
     for _ in 0..300 {
-        drop(deadline.scope(limiter.acquire(0)).await.unwrap());
+        drop(impatient.enter(|| limiter.acquire(0)).await.unwrap());
     }
 }
 

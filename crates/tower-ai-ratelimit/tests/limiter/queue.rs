@@ -4,7 +4,7 @@ use std::pin::pin;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_test::{assert_pending, assert_ready, task};
-use tower_ai_core::{Deadline, Patience};
+use tower_ai_core::{Context, Deadline, Patience};
 use tower_ai_ratelimit::{Cost, Limiter, Limits, Quota, Rejection, Verdict};
 
 use crate::{HELD, drain, ms, secs, tokens_a_minute, told, used};
@@ -142,8 +142,10 @@ async fn a_deadline_or_a_lack_of_patience_bounds_the_wait() {
     ] {
         let (limiter, start) = (Limiter::from(Quota::new(1, window)), Instant::now());
         drain(&limiter, 0);
-        let deadline = Deadline::after(deadline).with_patience(patience);
-        let result = deadline.scope(limiter.acquire(0)).await;
+        let wait = Context::new()
+            .with_patience(patience)
+            .enter(|| limiter.acquire(0));
+        let result = Deadline::after(deadline).scope(wait).await;
         assert_eq!(
             (result.is_ok(), start.elapsed() > secs(0)),
             (served, served)

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_test::task;
 use tower::{Layer, ServiceExt, service_fn};
 use tower_ai_ratelimit::{
-    Cost, Deadline, Error, Limiter, LimiterBuilder, Limits, Patience, Permit, Quota,
+    Context, Cost, Deadline, Error, Limiter, LimiterBuilder, Limits, Patience, Permit, Quota,
     RateLimitLayer, Verdict,
 };
 
@@ -140,14 +140,18 @@ async fn a_tenant_who_was_spared_by_a_flood_is_not_refused_when_the_flood_leaves
 /// A limiter whose one place is taken, and which has turned callers away for four seconds.
 async fn after_turning_away(
     builder: LimiterBuilder,
-    deadline: impl Fn() -> Deadline,
+    time: Duration,
+    patience: Patience,
     pause: Duration,
 ) -> (Limiter, Permit) {
     let limiter = builder.default_in_flight(1).build().unwrap();
     let holder = limiter.try_acquire(0).unwrap();
     limiter.pause(pause);
     for _ in 0..20 {
-        deadline().scope(limiter.acquire(0)).await.unwrap_err();
+        let wait = Context::new()
+            .with_patience(patience)
+            .enter(|| limiter.acquire(0));
+        Deadline::after(time).scope(wait).await.unwrap_err();
         sleep(ms(200)).await;
     }
     (limiter, holder)
@@ -163,8 +167,7 @@ async fn only_callers_who_were_ready_to_wait_and_were_not_lost_to_a_pause_show_a
         (true, 100, Patience::Full, 4000, false),
     ] {
         let builder = Limiter::builder("api", Limits::new()).shed_overload(sheds);
-        let deadline = || Deadline::after(ms(time)).with_patience(patience);
-        let (limiter, holder) = after_turning_away(builder, deadline, ms(pause)).await;
+        let (limiter, holder) = after_turning_away(builder, ms(time), patience, ms(pause)).await;
         let [mut older, mut newer] = [(); 2].map(|()| task::spawn(limiter.acquire(0)));
         assert!(older.poll().is_pending() && newer.poll().is_pending());
         holder.record(Verdict::Success);
@@ -177,8 +180,7 @@ async fn only_callers_who_were_ready_to_wait_and_were_not_lost_to_a_pause_show_a
 async fn a_flood_is_spread_over_a_minutes_window_but_not_over_a_days() {
     for (quota, is_spread) in [(WINDOW, true), (Quota::new(300, secs(86_400)), false)] {
         let builder = Limiter::builder("api", quota).shed_overload(true);
-        let deadline = || Deadline::after(ms(100));
-        let (limiter, holder) = after_turning_away(builder, deadline, ms(0)).await;
+        let (limiter, holder) = after_turning_away(builder, ms(100), Patience::Full, ms(0)).await;
         holder.record(Verdict::Success);
         let start = Instant::now();
         for _ in 0..30 {

@@ -1,11 +1,11 @@
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
+use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tower_ai_core::kit::{Judged, after};
-use tower_ai_core::{BoxError, Classify, Error, Repeat, Verdict};
+use tower_ai_core::{BoxError, Classify, Context, Error};
 use tower_service::Service;
 
 use super::HedgeParts;
@@ -26,6 +26,7 @@ pin_project! {
         // The failure of one call while the other still runs.
         failed: Option<Box<Judged<Res>>>,
         request: Option<Req>,
+        context: Context,
         started: Instant,
         parts: Arc<HedgeParts<S>>,
         classifier: C,
@@ -35,8 +36,13 @@ pin_project! {
 tower_ai_core::opaque_debug!(ResponseFuture<S, F, C, Req, Res>);
 
 impl<S, F, C, Req, Res> ResponseFuture<S, F, C, Req, Res> {
-    pub(super) fn new(first: F, request: Req, parts: Arc<HedgeParts<S>>, classifier: C) -> Self {
-        parts.policy.credit_for_hedge();
+    pub(super) fn new(
+        first: F,
+        request: Req,
+        context: Context,
+        parts: Arc<HedgeParts<S>>,
+        classifier: C,
+    ) -> Self {
         Self {
             first: Some(first),
             timer: None,
@@ -44,6 +50,7 @@ impl<S, F, C, Req, Res> ResponseFuture<S, F, C, Req, Res> {
             second: None,
             failed: None,
             request: Some(request),
+            context,
             started: Instant::now(),
             parts,
             classifier,
@@ -57,7 +64,7 @@ where
     C: Classify<Req, Res>,
 {
     /// Ready once, when the hedge is sent or forgone. It is paid for only if it is sent.
-    fn poll_hedge(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<()> {
+    fn poll_hedge(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<()> {
         let mut this = self.project();
         let Some(request) = this.request.as_ref() else {
             return Poll::Pending;
@@ -70,15 +77,17 @@ where
             ready!(timer.poll(cx));
         }
         let spare = || Box::new(this.parts.spare.get());
-        let send = this.classifier.repeat(request) == Repeat::Always
-            && ready!(this.readying.get_or_insert_with(spare).poll_ready(cx)).is_ok()
+        let context = *this.context;
+        let poll_ready = || this.readying.get_or_insert_with(spare).poll_ready(cx);
+        let send = context.repeat(this.classifier, request).allows_hedge()
+            && ready!(context.enter(poll_ready)).is_ok()
             && this.parts.policy.pay();
         if let Some((mut service, request)) = this.readying.take().zip(this.request.take())
             && send
         {
             let after = this.started.elapsed();
             this.parts.policy.record(Event::Hedged { after });
-            *this.second = Some(Box::pin(service.call(request)));
+            *this.second = Some(Box::pin(context.enter(|| service.call(request))));
         }
         Poll::Ready(())
     }
@@ -93,16 +102,21 @@ where
 {
     type Output = Result<Res, Error>;
 
-    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+    fn poll(mut self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Self::Output> {
         loop {
             let mut this = self.as_mut().project();
-            let (result, is_hedge) = if let Some(Poll::Ready(result)) =
-                this.first.as_mut().as_pin_mut().map(|first| first.poll(cx))
+            let (result, is_hedge) = if let Some(Poll::Ready(result)) = this
+                .first
+                .as_mut()
+                .as_pin_mut()
+                .map(|first| this.context.watch(|| first.poll(cx)))
             {
                 this.first.set(None);
                 (result, false)
-            } else if let Some(Poll::Ready(result)) =
-                this.second.as_mut().map(|second| second.as_mut().poll(cx))
+            } else if let Some(Poll::Ready(result)) = this
+                .second
+                .as_mut()
+                .map(|second| this.context.watch(|| second.as_mut().poll(cx)))
             {
                 *this.second = None;
                 (result, true)
@@ -111,7 +125,7 @@ where
                 continue;
             };
 
-            let mut judged = Judged::new(this.classifier, result);
+            let mut judged = this.context.judge(this.classifier, result);
             if judged.outcome.is_success() {
                 // When the hedge wins, the first call took at least this long too.
                 this.parts.delay.observe(this.started.elapsed());
@@ -145,10 +159,10 @@ fn merge<Req, Res>(
     let (before, last) = (earlier.outcome, later.outcome);
     // A retry further out would undercut a hint that only the earlier call got.
     let loses_hint = before.retry_after().is_some()
-        && before.verdict() != Verdict::Rejected
+        && !before.is_own_rejection()
         && last.retry_after().is_none()
         && last.is_retryable();
-    let mut kept = if last.verdict() == Verdict::Rejected || loses_hint {
+    let mut kept = if last.is_own_rejection() || loses_hint {
         earlier
     } else {
         later

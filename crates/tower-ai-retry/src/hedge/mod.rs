@@ -4,10 +4,10 @@ mod delay;
 mod future;
 
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 
 use tower_ai_core::kit::Spare;
-use tower_ai_core::{BoxError, Classify, Error, Plain};
+use tower_ai_core::{BoxError, Classify, Context, Error, Plain};
 use tower_layer::Layer;
 use tower_service::Service;
 
@@ -119,15 +119,19 @@ where
     type Error = Error;
     type Future = ResponseFuture<S, S::Future, C, Req, S::Response>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.inner.poll_ready(cx).map_err(Error::wrap)
     }
 
     fn call(&mut self, request: Req) -> Self::Future {
-        let first = self.inner.call(request.clone());
+        let mut context = Context::current();
+        let policy = &self.parts.policy;
+        policy.first_attempt_ended(policy.count_request(&mut context));
+        let first = context.enter(|| self.inner.call(request.clone()));
         ResponseFuture::new(
             first,
             request,
+            context,
             Arc::clone(&self.parts),
             self.classifier.clone(),
         )

@@ -5,7 +5,7 @@ use futures_util::future::join_all;
 use tokio::task::JoinSet;
 use tokio::time::advance;
 use tower::{Layer, ServiceExt};
-use tower_ai_core::kit::Situation;
+use tower_ai_core::Context;
 use tower_ai_retry::{Backoff, RetryLayer, RetryPolicy, RetryPolicyBuilder, Verdict};
 
 use crate::script::{DOWN, HANG, OK, Script, Step, throttled};
@@ -197,7 +197,10 @@ async fn the_layers_beneath_are_told_whether_the_budget_could_pay_for_a_retry() 
         (exact().budget(0.0, 1), true),
         (exact().no_budget(), true),
     ] {
-        let told = || async { Ok::<_, &str>(Situation::current().retry_follows) };
-        assert_eq!(builder.build().unwrap().run(told).await.unwrap(), expected);
+        let told = tower::service_fn(|()| ready(Ok::<_, &str>(Context::current().retry_follows())));
+        assert_eq!(
+            retry(builder).layer(told).oneshot(()).await.unwrap(),
+            expected
+        );
     }
 }

@@ -172,3 +172,22 @@ async fn hedges_that_win_do_not_drag_the_percentile_down() {
     }
     assert_eq!(delay(&layer).await, MS * 100);
 }
+
+#[tokio::test(start_paused = true)]
+async fn each_request_credits_a_shared_budget_once_in_any_stack() {
+    let policy = exact().budget(0.5, 2).build().unwrap();
+    let retry = tower_ai_retry::RetryLayer::new().policy(policy.clone());
+    let hedge = hedge().policy(policy.clone());
+    Script::new([DOWN]).through(&retry).await.unwrap_err();
+    assert_eq!(policy.status().budget_left, Some(0));
+
+    let script = Script::new([OK]);
+    script.through(&hedge).await.unwrap();
+    script.through(&hedge).await.unwrap();
+    assert_eq!(policy.status().budget_left, Some(1));
+    script.through((&retry, &hedge)).await.unwrap();
+    assert_eq!(policy.status().budget_left, Some(1));
+    script.through((&hedge, &retry)).await.unwrap();
+    let status = policy.status();
+    assert_eq!((status.budget_left, status.requests), (Some(2), 5));
+}

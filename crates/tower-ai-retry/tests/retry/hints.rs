@@ -3,8 +3,9 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use http::{Request, Response};
 use tower::{Layer, ServiceExt};
-use tower_ai_core::Patience;
 use tower_ai_core::http::Http;
+use tower_ai_core::parts::ReadyCall;
+use tower_ai_core::{Context, Patience};
 use tower_ai_retry::{Backoff, Deadline, DeadlineLayer, Error, RetryPolicy};
 
 use crate::backoff::assert_spread;
@@ -135,7 +136,9 @@ async fn a_hint_is_waited_for_only_if_it_ends_before_the_deadline() {
 #[tokio::test(start_paused = true)]
 async fn a_request_with_no_patience_never_sleeps() {
     for (patience, slept) in [(Patience::None, 0), (Patience::Brief, 1)] {
-        let deadline = Deadline::after(secs(30)).with_patience(patience);
-        assert_eq!(under(deadline, secs(1)).await.1, secs(slept));
+        let service = retry(exact()).layer(Script::new([throttled(secs(1)), OK]));
+        let context = Context::new().with_patience(patience);
+        let call = context.enter(|| ReadyCall::new(service, ()));
+        assert_eq!(timed(call).await.1, secs(slept));
     }
 }

@@ -1,5 +1,7 @@
 //! A shield around functions and services, on paused time.
 
+mod cuts;
+mod databases;
 mod errors;
 mod order;
 #[cfg(feature = "serde")]

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use tower::{Service, ServiceExt};
+use tower::Service;
 use tower_ai_budget::Purse;
 use tower_ai_core::Error;
+use tower_ai_core::parts::ReadyCall;
 use tower_ai_fallback::Route;
 
 use super::demands::Demands;
@@ -50,7 +51,7 @@ pub(super) struct Stack<R: Operation>(Arc<dyn Fn(ClientCall<R>) -> ReplyFuture<R
 
 impl<R: Operation> Stack<R> {
     pub(super) fn new(service: impl Layers<R>) -> Self {
-        Self::from_fn(move |call| Box::pin(service.clone().oneshot(call)))
+        Self::from_fn(move |call| Box::pin(ReadyCall::new(service.clone(), call)))
     }
 
     pub(super) fn from_fn(

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ai_http_service::{ChatReply, EmbeddingRequest};
 use tower_ai_budget::Purse;
-use tower_ai_core::{BoxError, Deadline, Error, Outcome, SettingError, Verdict};
+use tower_ai_core::{BoxError, Context, Deadline, Error, Outcome, SettingError, Verdict};
 
 use super::builder::ClientBuilder;
 use super::call::{ClientCall, ReplyFuture, RequestState, Stack};
@@ -159,6 +159,8 @@ impl Setup {
             Some(own) if own < self.deadline => Deadline::after(own),
             own => Deadline::configured(own.unwrap_or(self.deadline)),
         };
+        let outer = Deadline::current().map(Deadline::seen_from_guard);
+        let deadline = outer.map_or(deadline, |outer| deadline.min(outer));
         let mistake = match (options.max_cost, &options.prefer) {
             (Some(cap), _) if !is_valid_cost(cap) => {
                 Some("`max_cost` must be finite and not negative")
@@ -190,11 +192,12 @@ impl Setup {
             purse,
             demands,
         });
+        let context = Context::current();
         let admission = terms.map(|terms| {
             let endpoints: Vec<_> = deployments(entries).map(|it| &it.endpoint).collect();
-            Box::pin(terms.admit(&state, &endpoints))
+            Box::pin(terms.admit(context, &state, &endpoints))
         });
-        let reply = stack.send(ClientCall { state, bill: None });
+        let reply = context.enter(|| stack.send(ClientCall { state, bill: None }));
         Box::pin(deadline.scope(async move {
             let admitted = async {
                 if let Some(admission) = admission {
@@ -211,6 +214,6 @@ impl Setup {
     fn refuse<R: Operation>(&self, request: &R, mistake: impl Into<BoxError>) -> ReplyFuture<R> {
         Tab::open(&self.books, request, None).end(Some(Verdict::Invalid));
         let error = Error::new(Outcome::new(Verdict::Invalid).unsent(), mistake);
-        Box::pin(std::future::ready(Err(error)))
+        Box::pin(std::future::ready(Err(Context::current().stamp(error))))
     }
 }

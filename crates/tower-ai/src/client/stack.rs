@@ -3,16 +3,14 @@
 //! Each request brings its deadline into scope. The chain ends a call at it, and retry sleeps only
 //! within it, so no layer here needs a timer for it.
 
-use std::future::poll_fn;
 use std::sync::Arc;
 
 use ai_http_service::{Ai, ChatReply, ChatRequest, Endpoint};
 use tower::util::Either;
 use tower::{Layer, Service, ServiceExt};
-use tower_ai_core::kit::Situation;
 use tower_ai_core::{Classify, Error, Rejection, SettingError, Verdict};
 use tower_ai_fallback::cache::Policy;
-use tower_ai_fallback::{AnswerLayer, CacheLayer, Chain};
+use tower_ai_fallback::{AnswerLayer, CacheLayer, Chain, answer};
 use tower_ai_health::{HealthLayer, Monitor};
 use tower_ai_retry::{HedgeDelay, HedgeLayer, RetryLayer, RetryPolicy};
 
@@ -120,28 +118,12 @@ impl Stacks {
         let Some(answer) = self.static_answer.clone() else {
             return stack;
         };
-        let rule = self.static_answer_if.clone();
-        let covers = move |call: &ClientCall<R>, error: &Error| {
-            (rule.as_ref()).is_none_or(|covers| covers(as_chat(&call.request), error))
-        };
-        let outage = Arc::new(Error::rejected(
-            "provider".into(),
-            Rejection::CircuitOpen,
-            None,
-        ));
-        let stack = Stack::from_fn({
-            let covers = covers.clone();
-            move |call: ClientCall<R>| {
-                let is_at_hand = covers(&call, &outage);
-                let situation = move || Situation::current().with_stand_in(is_at_hand);
-                let mut reply = stack.send(call);
-                Box::pin(poll_fn(move |cx| {
-                    situation().enter(|| reply.as_mut().poll(cx))
-                }))
-            }
-        });
-        let layer = AnswerLayer::new(move |call: &ClientCall<R>, error: &Error| {
-            covers(call, error).then(|| R::Reply::from(answer.clone()))
+        let outage = Error::rejected("provider".into(), Rejection::CircuitOpen, None);
+        let layer = AnswerLayer::with_policy(StaticAnswer {
+            answer,
+            rule: self.static_answer_if.clone(),
+            outage: Arc::new(outage),
+            as_chat,
         });
         Stack::new(layer.classifier(Ai).layer(stack))
     }
@@ -155,6 +137,31 @@ impl Stacks {
                 .classifier(Ai)
                 .layer(stack),
         )
+    }
+}
+
+#[derive(Clone)]
+struct StaticAnswer<R> {
+    answer: ChatReply,
+    rule: Option<Covers>,
+    /// What the rule is shown, to learn beforehand whether it would cover a request.
+    outage: Arc<Error>,
+    as_chat: fn(&R) -> &ChatRequest,
+}
+
+impl<R> StaticAnswer<R> {
+    fn is_given(&self, call: &ClientCall<R>, error: &Error) -> bool {
+        (self.rule.as_ref()).is_none_or(|rule| rule((self.as_chat)(&call.request), error))
+    }
+}
+
+impl<R, Reply: From<ChatReply>> answer::Policy<ClientCall<R>, Reply> for StaticAnswer<R> {
+    fn answer(&self, call: &ClientCall<R>, error: &Error) -> Option<Reply> {
+        (self.is_given(call, error)).then(|| self.answer.clone().into())
+    }
+
+    fn covers(&self, call: &ClientCall<R>) -> bool {
+        self.is_given(call, &self.outage)
     }
 }
 

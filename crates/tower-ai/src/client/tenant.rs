@@ -10,7 +10,7 @@ use std::time::Duration;
 use ai_http_service::{Endpoint, RequestOptions};
 use tower_ai_budget::Budget;
 use tower_ai_core::kit::lock;
-use tower_ai_core::{Error, Outcome, Priority, SettingError, Verdict};
+use tower_ai_core::{Context, Error, Outcome, Priority, SettingError, Verdict};
 use tower_ai_ratelimit::{Limiter, LimiterBuilder, Limits, Permit, Quota};
 
 use super::call::RequestState;
@@ -192,6 +192,7 @@ impl TenantLimits {
     /// Waits for the tenant's quota, and then for its budget to cover a call to any of `endpoints`.
     pub(super) fn admit<R: Operation>(
         &self,
+        context: Context,
         state: &RequestState<R>,
         endpoints: &[&Endpoint],
     ) -> impl Future<Output = Result<Option<TenantPermit>, Error>> + use<R> {
@@ -220,15 +221,15 @@ impl TenantLimits {
         async move {
             if let Some((purse, _, true)) = &prepayment {
                 // It seems spent, and that refusal is not worth waiting in line for.
-                purse.prepay(0.0).await?;
+                context.enter(|| purse.prepay(0.0)).await?;
             }
             let mut admission = None;
             if let Some((limiter, reserve, cost)) = quota {
-                let permit = Some(limiter.acquire(cost).await?);
+                let permit = Some(context.enter(|| limiter.acquire(cost)).await?);
                 admission = Some(TenantPermit { permit, reserve });
             }
             if let Some((purse, worst, _)) = prepayment {
-                purse.prepay(worst).await?;
+                context.enter(|| purse.prepay(worst)).await?;
             }
             Ok(admission)
         }

@@ -1,6 +1,6 @@
 //! How many tokens to reserve for a request in any provider's JSON.
 
-use std::task::{Context, Poll};
+use std::task::{self, Poll};
 
 use ai_http_service::estimate_json_tokens;
 use futures_util::future::BoxFuture;
@@ -10,7 +10,7 @@ use http_body_util::{BodyExt, Full};
 use serde_json::Value;
 use tower::Service;
 use tower_ai_core::http::ReplayBody;
-use tower_ai_core::{Error, Verdict};
+use tower_ai_core::{Context, Error, Verdict};
 use tower_ai_ratelimit::Cost;
 
 use super::{GuardBody, GuardStack, MAX_KEPT};
@@ -34,7 +34,7 @@ impl Service<Request<GuardBody>> for Estimate {
     type Error = Error;
     type Future = BoxFuture<'static, Result<Self::Response, Error>>;
 
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+    fn poll_ready(&mut self, cx: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
         self.0.poll_ready(cx)
     }
 
@@ -43,7 +43,7 @@ impl Service<Request<GuardBody>> for Estimate {
         if length.is_none_or(|length| length > MAX_KEPT as u64) {
             return self.0.call(request);
         }
-        let unready = self.0.clone();
+        let (unready, context) = (self.0.clone(), Context::current());
         let mut ready = std::mem::replace(&mut self.0, unready);
         Box::pin(async move {
             let (mut head, body) = request.into_parts();
@@ -52,7 +52,7 @@ impl Service<Request<GuardBody>> for Estimate {
             let body = body.to_bytes();
             head.extensions.insert(estimate(&body));
             let body = GuardBody::new(Full::new(body));
-            ready.call(Request::from_parts(head, body)).await
+            (context.enter(|| ready.call(Request::from_parts(head, body)))).await
         })
     }
 }

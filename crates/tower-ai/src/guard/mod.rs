@@ -1,6 +1,7 @@
 //! The ready-made stack for an HTTP client that the user already has.
 
 mod body;
+mod circuits;
 mod estimate;
 
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use tower_ai_retry::deadline::DeadlineService;
 use tower_ai_retry::{DeadlineLayer, RetryLayer, RetryPolicy};
 
 pub use body::GuardBody;
+use circuits::Circuits;
 use estimate::Estimate;
 
 /// The largest request body that is kept for a retry. Prompts with images outgrow the usual cap.
@@ -33,9 +35,10 @@ pub(crate) type GuardStack = BoxCloneSyncService<Request<GuardBody>, Response<Gu
 ///
 /// The stack is deadline → replay → retry → breaker → limiter → inspection. Requests and responses
 /// pass unchanged, so a refusal that outlasts the retries is still an `Ok` response. A stream is
-/// retried until its first content, and ends with an error if it is cut after that.
+/// retried until its first content, and ends with an error if it is cut after that. A POST that may
+/// create something, such as a batch, is [not repeated](Ai).
 ///
-/// One layer stands for one provider: its clones and its services share the circuit and quotas.
+/// One layer stands for one provider: its clones and its services share the circuits and quotas.
 ///
 /// ```
 /// use tower::{Layer, ServiceExt};
@@ -58,7 +61,7 @@ pub(crate) type GuardStack = BoxCloneSyncService<Request<GuardBody>, Response<Gu
 pub struct GuardLayer {
     deadline: Duration,
     retry: RetryPolicy,
-    breaker: Breaker,
+    circuits: Circuits,
     limiter: Limiter,
     inspect: InspectLayer,
 }
@@ -72,7 +75,7 @@ impl GuardLayer {
         Self {
             deadline: Duration::from_secs(120),
             retry: RetryPolicy::new(),
-            breaker: Breaker::new(Arc::clone(&name)),
+            circuits: Circuits::named(&name),
             limiter: Limiter::new(name, Limits::new()),
             inspect: InspectLayer::new(),
         }
@@ -83,9 +86,13 @@ impl GuardLayer {
         Self { retry, ..self }
     }
 
-    /// Sets the breaker. Keep a clone to read its status.
+    /// Sets the breaker for chat. Keep a clone to read its status.
+    ///
+    /// Each [other kind of work](Ai::operation) has a circuit of its own with the same settings.
+    /// Forcing this one open or closed holds for all.
     pub fn breaker(self, breaker: Breaker) -> Self {
-        Self { breaker, ..self }
+        let circuits = Circuits::new(breaker);
+        Self { circuits, ..self }
     }
 
     /// Sets the limiter, or makes one for a `Quota` or `Limits`.
@@ -148,13 +155,17 @@ impl GuardService {
         inspected: BoxCloneSyncService<Request<ReplayBody>, Response<GuardBody>, Error>,
     ) -> Self {
         let limit = RateLimitLayer::new(layer.limiter.clone());
+        let Circuits { chat, by_operation } = layer.circuits.clone();
+        let operation = move |request: &Request<ReplayBody>| {
+            Ai::operation(request).filter(|_| !chat.status().forced)
+        };
         let stack = ServiceBuilder::new()
             .layer(ReplayLayer::new().max_bytes(MAX_KEPT))
             .layer(RetryLayer::new().policy(layer.retry.clone()).classifier(Ai))
-            .layer(BreakerLayer::new(layer.breaker.clone()).classifier(Ai))
+            .layer(BreakerLayer::keyed(by_operation, operation).classifier(Ai))
             .layer(limit.classifier(Ai).cost(estimate::cost))
             .service(inspected);
-        let deadline = DeadlineLayer::new(layer.deadline).classifier(Ai);
+        let deadline = DeadlineLayer::of_guard(Some(layer.deadline)).classifier(Ai);
         Self(deadline.layer(Estimate(GuardStack::new(stack))))
     }
 }

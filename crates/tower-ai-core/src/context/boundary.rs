@@ -1,0 +1,143 @@
+//! How a layer tells its own stack's failures from those of a stack inside a user's function.
+//!
+//! A function charges a card and then calls a guarded mailer, whose limiter says "nothing was
+//! sent". That is true of the mail and false of the function, which must not be run again for it.
+//!
+//! So each layer stamps the failures that it returns with its request. The mailer's layers started
+//! a request of their own, and the first layer outside the function finds their stamp. It marks the
+//! failure as relayed and stamps it afresh, so the layers above it need only read the mark. A failure
+//! with no stamp is taken at its word.
+//!
+//! A stamp is lost when the function returns an error of its own, as it does for a `Shield`'s
+//! `Failure::Service`. So a retry that returns a failure also says so on its thread, and the layers
+//! that are polling it at that moment take note.
+
+use super::Context;
+use super::thread::THREAD;
+use crate::kit::Judged;
+use crate::{BoxError, Classify, Error, Outcome, Report};
+
+/// What layers have marked on a failure. It outlasts each classifier's verdict.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Stamp {
+    /// The request whose layers last returned it, or zero.
+    request: u64,
+    is_relayed: bool,
+    pub(crate) is_cut: bool,
+}
+
+/// Reports that list the same attempts are equal, whichever requests they belong to.
+impl PartialEq for Stamp {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Stamp {
+    pub(crate) const fn apply(self, outcome: Outcome) -> Outcome {
+        let outcome = if self.is_cut { outcome.cut() } else { outcome };
+        match self.is_relayed {
+            true => outcome.relayed(),
+            false => outcome,
+        }
+    }
+}
+
+/// A failure that a retry returned.
+#[derive(Clone, Copy)]
+pub(super) struct Ending {
+    /// Counts those on this thread, so that a new one is noticed with no write on the way in.
+    number: u64,
+    request: u64,
+    failure: InnerFailure,
+}
+
+impl Ending {
+    pub(super) const NONE: Self = Self {
+        number: 0,
+        request: 0,
+        failure: InnerFailure::None,
+    };
+}
+
+/// The worst that another request's retry has returned during one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum InnerFailure {
+    None,
+    Failed,
+    RanOut,
+}
+
+impl Context {
+    /// Runs `poll`, which polls the inner response, and notes any guard inside it that gives up.
+    #[inline(always)]
+    pub fn watch<T>(&mut self, poll: impl FnOnce() -> T) -> T {
+        let ending = || THREAD.with(|thread| thread.ending.get());
+        let before = ending().number;
+        let polled = poll();
+        let ending = ending();
+        if ending.number != before && ending.request != self.request {
+            self.inner_failure = self.inner_failure.max(ending.failure);
+        }
+        polled
+    }
+
+    /// Tells the layers that [watch](Self::watch) this poll that the request has failed.
+    #[doc(hidden)]
+    pub fn announce_failure(&self, has_run_out: bool) {
+        let failure = match has_run_out {
+            true => InnerFailure::RanOut,
+            false => InnerFailure::Failed,
+        };
+        THREAD.with(|thread| {
+            thread.ending.set(Ending {
+                number: thread.ending.get().number + 1,
+                request: self.request,
+                failure,
+            });
+        });
+    }
+
+    /// Judges the inner service's result, as relayed if it is another stack's failure.
+    #[inline(always)]
+    pub fn judge<Req, Res>(
+        &self,
+        classifier: &(impl Classify<Req, Res> + ?Sized),
+        result: Result<Res, impl Into<BoxError>>,
+    ) -> Judged<Res> {
+        let mut judged = Judged::new(classifier, result);
+        if !judged.outcome.is_sent_success() {
+            self.stamp_judged(classifier, &mut judged);
+        }
+        judged
+    }
+
+    #[cold]
+    fn stamp_judged<Req, Res>(
+        &self,
+        classifier: &(impl Classify<Req, Res> + ?Sized),
+        judged: &mut Judged<Res>,
+    ) {
+        let (outcome, mut unkept) = (judged.outcome, Report::default());
+        let report = judged.report(classifier).unwrap_or(&mut unkept);
+        self.stamp_report(report);
+        judged.outcome = report.apply(outcome);
+    }
+
+    /// Marks an error as this request's, and as relayed if it was another's.
+    pub fn stamp(&self, error: impl Into<BoxError>) -> Error {
+        let mut error = Error::wrap(error);
+        self.stamp_report(error.report_mut());
+        error
+    }
+
+    /// As [`stamp`](Self::stamp), for a reply that stands for a failure.
+    #[doc(hidden)]
+    pub fn stamp_report(&self, report: &mut Report) {
+        let earlier = std::mem::replace(&mut report.stamp.request, self.request);
+        if earlier != self.request {
+            report.stamp.is_relayed |= earlier != 0 || self.inner_failure != InnerFailure::None;
+            report.exhausted |= self.inner_failure == InnerFailure::RanOut;
+        }
+    }
+}
