@@ -7,7 +7,7 @@ use futures_util::future::Either;
 use http::{Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use tower_ai_core::kit::lock;
-use tower_ai_core::{Error, Verdict};
+use tower_ai_core::{Error, Repeat, Verdict};
 
 use super::{Endpoint, ReplyBody};
 use crate::dialect::{Chat, Notes};
@@ -163,10 +163,12 @@ impl Endpoint {
 
     pub(super) fn transmit(
         &self,
-        request: Request<Bytes>,
+        mut request: Request<Bytes>,
         secrets: Arc<Secrets>,
         clock: Clock,
     ) -> impl Future<Output = Sent> {
+        // Chat and embeddings create nothing, so the transport may send them again.
+        request.extensions_mut().insert(Repeat::Always);
         let response = (self.0.sender)(request.map(Full::new));
         async move {
             let response = clock.run(response).await?;

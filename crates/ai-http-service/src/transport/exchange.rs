@@ -12,8 +12,9 @@ use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::{CaptureConnection, capture_connection};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::{Instant, sleep_until};
+use tower_ai_core::http::Http;
 use tower_ai_core::kit::after;
-use tower_ai_core::{Error, TimedOut};
+use tower_ai_core::{Classify, Error, TimedOut};
 
 use super::connector::Connector;
 use super::failure::SendFailure;
@@ -58,6 +59,8 @@ impl Exchange {
         }
     }
 
+    /// hyper-util itself sends again a request that it never began to write. That leaves those that
+    /// crossed the server's close on the wire, which look the same as those that it read and died on.
     pub(super) async fn send(
         &self,
         request: Request<Full<Bytes>>,
@@ -69,13 +72,15 @@ impl Exchange {
             Err(failure) => failure,
         };
         let url = request.uri().clone();
-        if !failure.is_stale_connection() || start.elapsed() > STALE_WITHIN {
-            let sent = failure.was_sent();
-            return Err(failure.into_error(&url, sent));
+        let first = failure.outcome();
+        let is_stale = failure.is_stale_connection() && start.elapsed() <= STALE_WITHIN;
+        if !is_stale || !Classify::<_, Response<()>>::repeat(&Http::new(), &request).allows(&first)
+        {
+            return Err(failure.into_error(&url, false));
         }
         let repeat = attempt(&self.unpooled, request, read_timeout).await;
         // Even if the repeat cannot connect, the first copy may have arrived.
-        repeat.map_err(|failure| failure.into_error(&url, true))
+        repeat.map_err(|failure| failure.into_error(&url, first.was_sent()))
     }
 }
 

@@ -24,8 +24,14 @@ impl From<legacy::Error> for SendFailure {
 }
 
 impl SendFailure {
-    pub(super) fn was_sent(&self) -> bool {
-        !matches!(self, Self::Http(error) if error.is_connect())
+    pub(super) fn outcome(&self) -> Outcome {
+        let outcome = Outcome::new(Verdict::Transient);
+        match self {
+            Self::Http(error) if error.is_connect() || causes(error).any(means_unprocessed) => {
+                outcome.unsent()
+            }
+            _ => outcome,
+        }
     }
 
     /// Whether a connection that had worked before turned out to be closed, or closing.
@@ -35,7 +41,7 @@ impl SendFailure {
         };
         self.timed_out().is_none()
             && history(error).is_some_and(|history| history.has_answered())
-            && causes(error).any(means_closed)
+            && causes(error).any(|cause| means_closed(cause) || means_unprocessed(cause))
     }
 
     fn timed_out(&self) -> Option<TimedOut> {
@@ -48,19 +54,21 @@ impl SendFailure {
         }
     }
 
-    pub(super) fn into_error(self, url: &Uri, sent: bool) -> Error {
+    pub(super) fn into_error(self, url: &Uri, sent_before: bool) -> Error {
         let host = url.authority().map_or("", |authority| authority.as_str());
-        let what = if self.was_sent() {
-            format!("no reply from {host}")
+        let what = match &self {
+            Self::Http(error) if error.is_connect() => format!("could not connect to {host}"),
+            _ => format!("no reply from {host}"),
+        };
+        let outcome = if sent_before {
+            Outcome::new(Verdict::Transient)
         } else {
-            format!("could not connect to {host}")
+            self.outcome()
         };
         let cause: BoxError = match (self.timed_out(), self) {
             (Some(timed_out), _) | (_, Self::Silent(timed_out)) => timed_out.into(),
             (None, Self::Http(error)) => error.into(),
         };
-        let outcome = Outcome::new(Verdict::Transient);
-        let outcome = if sent { outcome } else { outcome.unsent() };
         Error::new(outcome, Explained { what, cause })
     }
 }
@@ -81,14 +89,18 @@ fn history(error: &legacy::Error) -> Option<Arc<ConnectionHistory>> {
     ConnectionHistory::of(error.connect_info()?)
 }
 
+/// HTTP/2 has two ways to promise that. A `GOAWAY` fails only the streams past the last that it names.
+fn means_unprocessed(cause: &(dyn StdError + 'static)) -> bool {
+    cause.downcast_ref().is_some_and(|error: &h2::Error| {
+        (error.is_go_away() && error.is_remote())
+            || error.reason() == Some(h2::Reason::REFUSED_STREAM)
+    })
+}
+
 fn means_closed(cause: &(dyn StdError + 'static)) -> bool {
     use io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     if let Some(error) = cause.downcast_ref::<hyper::Error>() {
         error.is_incomplete_message() || error.is_canceled() || error.is_closed()
-    } else if let Some(error) = cause.downcast_ref::<h2::Error>() {
-        // Both promise that the stream was not processed.
-        (error.is_go_away() && error.is_remote())
-            || error.reason() == Some(h2::Reason::REFUSED_STREAM)
     } else {
         let kind = cause.downcast_ref().map(io::Error::kind);
         matches!(

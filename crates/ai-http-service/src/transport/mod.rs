@@ -38,7 +38,9 @@ const PRODUCT: &str = concat!("ai-http-service/", env!("CARGO_PKG_VERSION"));
 ///
 /// A server may close a kept-alive connection just as it is reused. So if a connection that has
 /// served a reply closes within two seconds of a request, with no answer, that request is sent once
-/// more on a new connection. A request that a new connection failed is never repeated.
+/// more on a new connection, provided that [`Http`](tower_ai_core::http::Http) finds it safe to
+/// repeat. An [`Endpoint`](crate::Endpoint)'s requests are. A request that a new connection failed is
+/// never repeated.
 ///
 /// ```
 /// use std::time::Duration;
