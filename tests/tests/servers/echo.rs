@@ -2,15 +2,17 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::future::pending;
+use std::future::{pending, ready};
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt, TryStreamExt};
 use http::uri::PathAndQuery;
+use hyper_util::rt::TokioIo;
 use tonic::body::Body;
 use tonic::metadata::MetadataMap;
 use tonic::server::NamedService;
@@ -38,6 +40,8 @@ pub(crate) enum Step {
     Refuse(usize, Status),
     /// Echoes every message, then fails in the trailers.
     EndWith(Status),
+    /// Reads the request and sends its headers. After this long it ends, with no message.
+    EndEmpty(Duration, Option<Status>),
     Hang,
 }
 
@@ -52,7 +56,7 @@ pub(crate) fn push_back(code: Code, millis: &str) -> Step {
     Step::Refuse(0, status)
 }
 
-pub(crate) fn pushback(status: &Status) -> std::time::Duration {
+pub(crate) fn pushback(status: &Status) -> Duration {
     let value = status.metadata().get(PUSHBACK).unwrap();
     millis(value.to_str().unwrap().parse().unwrap())
 }
@@ -94,6 +98,14 @@ impl Echo {
         let end = match step {
             None => None,
             Some(Step::EndWith(status)) => Some(Err(status)),
+            Some(Step::EndEmpty(after, status)) => {
+                messages.count().await;
+                let end = stream::once(tokio::time::sleep(after));
+                let end = end.flat_map(move |()| stream::iter(status.clone().map(Err)));
+                let mut response = Response::new(end.boxed());
+                response.metadata_mut().insert("zone", 7.into());
+                return Ok(response);
+            }
             Some(Step::Hang) => pending().await,
             Some(Step::Refuse(after, status)) => {
                 messages.take(after).count().await;
@@ -123,6 +135,23 @@ impl Service<http::Request<Body>> for Echo {
         let mut grpc = tonic::server::Grpc::new(ProstCodec::<String, String>::default());
         Box::pin(async move { Ok(grpc.streaming(say, request).await) })
     }
+}
+
+/// A channel to `service` that needs no socket, so that time can be paused.
+pub(crate) async fn in_memory<S>(service: S) -> Channel
+where
+    S: Service<http::Request<Body>, Response = http::Response<AttemptBody<Body>>>,
+    S: Clone + Send + 'static,
+    S::Future: Send,
+    S::Error: Into<tower::BoxError> + Send,
+{
+    let (near, far) = tokio::io::duplex(1 << 16);
+    let incoming = stream::iter([Ok::<_, Infallible>(far)]).chain(stream::pending());
+    tokio::spawn(Server::builder().serve_with_incoming(service, incoming));
+    let mut near = Some(TokioIo::new(near));
+    let connector = service_fn(move |_| ready(near.take().ok_or("there is one connection")));
+    let endpoint = Endpoint::from_static("http://127.0.0.1");
+    endpoint.connect_with_connector(connector).await.unwrap()
 }
 
 pub(crate) fn endpoint(address: SocketAddr) -> Endpoint {

@@ -11,7 +11,7 @@ use crate::echo::{Client, Echo, Step, endpoint, feed, layered, push_back, pushba
 use crate::{assert_most_of_an_hour, hourly, millis, opens_after, tally};
 
 #[tokio::test]
-async fn a_status_in_the_trailers_is_a_failure_and_is_not_retried() {
+async fn a_status_that_follows_a_message_is_a_failure_and_is_not_retried() {
     let echo = Echo::new(vec![Step::EndWith(Status::unavailable("lost")); 2]);
     let breaker = opens_after(2);
     let mut client = Client::guarded(&echo.serve().await, &breaker);

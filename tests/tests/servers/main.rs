@@ -4,10 +4,12 @@ mod echo;
 mod generated;
 mod grpc_chain;
 mod grpc_client;
+mod grpc_first_frame;
 mod grpc_server;
 mod grpc_timeout;
 mod http_servers;
 mod streaming;
+mod tower_errors;
 mod wire;
 
 use std::net::SocketAddr;

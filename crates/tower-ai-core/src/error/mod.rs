@@ -13,6 +13,8 @@ use crate::{Attempt, BoxError, Outcome, Rejection, Report, Verdict};
 pub use adopted::ServiceError;
 use chain::MemberFailure;
 pub(crate) use judge::JudgedBy;
+#[cfg(feature = "http")]
+pub(crate) use shortage::{is_shed, is_timeout};
 
 /// The error of every layer, in any order.
 ///

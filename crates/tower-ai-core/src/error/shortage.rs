@@ -1,5 +1,6 @@
-//! Failures that come from this process's own limits, and say nothing of the service it called.
+//! Failures that come from this process's own limits: the system's, and those of tower's layers.
 
+use std::error::Error as StdError;
 use std::io;
 
 use crate::kit::causes;
@@ -13,14 +14,37 @@ const NO_DESCRIPTORS: &[i32] = &[4, 10024];
 
 /// Clears the service of a failure that a shortage here brought about.
 pub(super) fn excuse(outcome: Outcome, error: &DynError) -> Outcome {
-    let is_shortage = |cause: &(dyn std::error::Error + 'static)| match cause.downcast_ref() {
-        Some(error) => io::Error::raw_os_error(error).is_some_and(|n| NO_DESCRIPTORS.contains(&n)),
-        // tower's `load_shed`, known by its name and words, since we do not depend on tower.
-        None => cause.to_string() == "service overloaded" && format!("{cause:?}") == "Overloaded",
-    };
-    if outcome.is_fault() && causes(error).last().is_some_and(is_shortage) {
+    if outcome.is_fault() && (lacks_descriptors(error) || is_shed(error)) {
         outcome.blameless()
     } else {
         outcome
     }
+}
+
+fn lacks_descriptors(error: &DynError) -> bool {
+    let code = root(error).downcast_ref().and_then(io::Error::raw_os_error);
+    code.is_some_and(|code| NO_DESCRIPTORS.contains(&code))
+}
+
+/// Whether tower's `load_shed` turned the call away.
+pub(crate) fn is_shed(error: &DynError) -> bool {
+    is_from_tower(error, "service overloaded", "Overloaded")
+}
+
+/// Whether a timeout ended the call: one of ours, tower's or tokio's.
+#[cfg(feature = "http")]
+pub(crate) fn is_timeout(error: &DynError) -> bool {
+    super::find_cause::<crate::TimedOut>(error).is_some()
+        || root(error).is::<tokio::time::error::Elapsed>()
+        || is_from_tower(error, "request timed out", "Elapsed(())")
+}
+
+/// tower's errors are known by their words and names, since we do not depend on tower.
+fn is_from_tower(error: &DynError, words: &str, name: &str) -> bool {
+    let root = root(error);
+    root.to_string() == words && format!("{root:?}") == name
+}
+
+fn root(error: &DynError) -> &(dyn StdError + 'static) {
+    causes(error).last().unwrap_or(error)
 }

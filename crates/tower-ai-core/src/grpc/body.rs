@@ -1,21 +1,19 @@
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
+use bytes::Bytes;
 use http::{HeaderMap, Response};
 use http_body::{Body, Frame, SizeHint};
-use pin_project_lite::pin_project;
 
 use super::{Grpc, status, timeout};
 use crate::{BoxError, Completer, Completion, Deadline, Error, Outcome};
 
-pin_project! {
-    /// A response body, unchanged, whose end is reported to the layers that it came through.
-    #[derive(Default)]
-    pub struct AttemptBody<B> {
-        #[pin]
-        inner: B,
-        ending: TrailerWatch,
-    }
+/// A response body, unchanged, whose end is reported to the layers that it came through.
+pub struct AttemptBody<B> {
+    inner: B,
+    /// What `inner` gave while the headers were held.
+    first: Poll<Option<Frame<Bytes>>>,
+    ending: TrailerWatch,
 }
 
 crate::opaque_debug!(AttemptBody<B>);
@@ -40,43 +38,90 @@ impl TrailerWatch {
     }
 }
 
-impl<B: Body> AttemptBody<B> {
+impl<B: Default> Default for AttemptBody<B> {
+    fn default() -> Self {
+        Self::new(B::default())
+    }
+}
+
+impl<B> AttemptBody<B> {
+    pub(super) fn new(inner: B) -> Self {
+        Self {
+            inner,
+            first: Poll::Pending,
+            ending: TrailerWatch::default(),
+        }
+    }
+}
+
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> AttemptBody<B> {
+    /// Reads one frame ahead. Trailers that state a failure join the headers, which makes the response
+    /// the one that gRPC calls trailers-only. Any other frame is kept for the reader.
+    pub(super) fn poll_first(
+        response: &mut Response<Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<(), Error>> {
+        let mut first = ready!(response.body_mut().poll_next(cx)).transpose()?;
+        let headers = response.headers_mut();
+        if let Some(trailers) = first.as_mut().and_then(Frame::trailers_mut)
+            && status::stated(trailers).is_some_and(|code| code != status::OK)
+            && headers.try_reserve(trailers.len()).is_ok()
+        {
+            headers.extend(trailers.drain());
+            first = None;
+        }
+        response.body_mut().first = Poll::Ready(first);
+        Poll::Ready(Ok(()))
+    }
+
     /// Gives `response` a [`Completion`], unless its head has the status already.
-    pub(super) fn watch(mut response: Response<B>, deadline: Option<Deadline>) -> Response<Self> {
+    pub(super) fn watch(
+        mut response: Response<Self>,
+        deadline: Option<Deadline>,
+    ) -> Response<Self> {
         let completer = status::in_head(&response).is_none().then(|| {
             let (completer, completion) = Completion::before_content();
             response.extensions_mut().insert(completion);
             completer
         });
-        let mut ending = TrailerWatch {
+        let body = response.body_mut();
+        body.ending = TrailerWatch {
             completer,
             deadline,
         };
-        if response.body().is_end_stream() {
-            ending.report_trailers(&HeaderMap::new());
+        if body.is_end_stream() {
+            body.ending.report_trailers(&HeaderMap::new());
         }
-        response.map(|inner| Self { inner, ending })
+        response
+    }
+
+    fn poll_next(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        match std::mem::replace(&mut self.first, Poll::Pending) {
+            Poll::Ready(first) => Poll::Ready(first.map(Ok)),
+            Poll::Pending => Pin::new(&mut self.inner)
+                .poll_frame(cx)
+                .map_err(Error::wrap),
+        }
     }
 }
 
-impl<B: Body<Error: Into<BoxError>>> Body for AttemptBody<B> {
-    type Data = B::Data;
+impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Unpin> Body for AttemptBody<B> {
+    type Data = Bytes;
     type Error = Error;
 
     fn poll_frame(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-    ) -> Poll<Option<Result<Frame<B::Data>, Error>>> {
-        let mut this = self.project();
-        let next = ready!(this.inner.as_mut().poll_frame(cx));
-        let next = next.map(|frame| frame.map_err(Error::wrap));
+    ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
+        let this = self.get_mut();
+        let next = ready!(this.poll_next(cx));
         match next
             .as_ref()
             .map(|frame| frame.as_ref().map(Frame::trailers_ref))
         {
             Some(Ok(Some(trailers))) => this.ending.report_trailers(trailers),
             Some(Err(error)) => this.ending.report(Grpc::new().judge_error(error)),
-            Some(Ok(None)) if !this.inner.is_end_stream() => {
+            Some(Ok(None)) if !this.is_end_stream() => {
                 this.ending
                     .completer
                     .iter()
@@ -89,10 +134,16 @@ impl<B: Body<Error: Into<BoxError>>> Body for AttemptBody<B> {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.inner.is_end_stream()
+        match &self.first {
+            Poll::Ready(first) => first.is_none(),
+            Poll::Pending => self.inner.is_end_stream(),
+        }
     }
 
     fn size_hint(&self) -> SizeHint {
-        self.inner.size_hint()
+        match self.first {
+            Poll::Ready(_) => SizeHint::new(),
+            Poll::Pending => self.inner.size_hint(),
+        }
     }
 }

@@ -6,13 +6,13 @@ use h2::Reason;
 use http::header::CONTENT_TYPE;
 use http::{HeaderMap, HeaderValue, Response};
 
-use crate::error::find_cause;
-use crate::{Error, TimedOut, Verdict};
+use crate::error::{is_shed, is_timeout};
+use crate::{Error, Verdict};
 
 const STATUS: &str = "grpc-status";
 pub(super) const PUSHBACK: &str = "grpc-retry-pushback-ms";
 
-const OK: i32 = 0;
+pub(super) const OK: i32 = 0;
 const CANCELLED: i32 = 1;
 pub(super) const UNKNOWN: i32 = 2;
 const INVALID_ARGUMENT: i32 = 3;
@@ -87,9 +87,9 @@ pub(super) fn of_http2(error: &h2::Error) -> Option<i32> {
 /// | Error | Status |
 /// |---|---|
 /// | a spent quota, `Throttled` | `RESOURCE_EXHAUSTED` |
-/// | an open circuit, a full queue, a connection that was never made | `UNAVAILABLE` |
+/// | an open circuit, a full queue, tower's `load_shed`, a connection that was never made | `UNAVAILABLE` |
 /// | `Invalid`, `Unfit` | `INVALID_ARGUMENT` |
-/// | a timeout, a deadline | `DEADLINE_EXCEEDED` |
+/// | a deadline; a timeout of ours, tower's or tokio's | `DEADLINE_EXCEEDED` |
 /// | any other | `INTERNAL` |
 pub fn status_for(error: &Error) -> (i32, Option<HeaderValue>) {
     let code = match crate::http::status_for(error).0.as_u16() {
@@ -111,7 +111,9 @@ pub(super) fn trailers_only(error: &Error) -> Option<HeaderMap> {
     let message = match (error.rejection(), error.verdict()) {
         (Some(rejection), _) => rejection.to_string().try_into().ok()?,
         (_, Verdict::Unfit) => HeaderValue::from_static("request cannot be served"),
-        _ => find_cause::<TimedOut>(error).map(|_| HeaderValue::from_static("timed out"))?,
+        _ if is_shed(error) => HeaderValue::from_static("overloaded"),
+        _ if is_timeout(error) => HeaderValue::from_static("timed out"),
+        _ => return None,
     };
     let (code, pushback) = status_for(error);
     let mut headers = HeaderMap::new();

@@ -31,6 +31,8 @@ pub use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 
 use crate::error::find_cause;
 use crate::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, Verdict};
+#[cfg(feature = "grpc")]
+pub(crate) use replay::Upload;
 pub use replay::{ReplayBody, ReplayLayer, ReplayService};
 #[cfg(feature = "grpc")]
 pub(crate) use respond::empty_response;

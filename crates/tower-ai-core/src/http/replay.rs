@@ -80,6 +80,8 @@ where
         let lost = Lost::default();
         let mut request = request.map(|body| ReplayBody::new(body, self.max_bytes, lost.clone()));
         request.extensions_mut().insert(lost);
+        #[cfg(feature = "grpc")]
+        Upload::attach(&mut request);
         let repeat = Http::repeat_or(&request, Repeat::IfUnsent);
         let context = Context::current().with_repeat_by_protocol(repeat);
         context.enter(|| self.inner.call(request))
@@ -260,6 +262,27 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>> + Send> OriginalBody for B {
 
     fn has_ended(&self) -> bool {
         self.is_end_stream()
+    }
+}
+
+/// A view of a request's recording, which does not keep it alive.
+#[cfg(feature = "grpc")]
+#[derive(Clone)]
+pub(crate) struct Upload(std::sync::Weak<Mutex<Recording>>);
+
+#[cfg(feature = "grpc")]
+impl Upload {
+    fn attach(request: &mut Request<ReplayBody>) {
+        let upload = Self(Arc::downgrade(&request.body().recording));
+        request.extensions_mut().insert(upload);
+    }
+
+    /// Whether the caller has sent all of the body, and someone could still send it again.
+    pub(crate) fn is_replayable_whole(&self) -> bool {
+        self.0.upgrade().is_some_and(|recording| {
+            let recording = lock(&recording);
+            recording.ended && !recording.lost.0.load(Relaxed)
+        })
     }
 }
 

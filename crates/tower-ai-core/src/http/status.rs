@@ -2,17 +2,17 @@ use std::time::Duration;
 
 use http::{HeaderValue, StatusCode};
 
-use crate::error::find_cause;
-use crate::{Error, Rejection, TimedOut, Verdict};
+use crate::error::{is_shed, is_timeout};
+use crate::{Error, Rejection, Verdict};
 
 /// The status and the `Retry-After` with which a server should answer `error`.
 ///
 /// | Error | Status |
 /// |---|---|
 /// | a spent quota, `Throttled` | 429 |
-/// | an open circuit, a full queue | 503 |
+/// | an open circuit, a full queue, tower's `load_shed` | 503 |
 /// | `Invalid`, `Unfit` | 400 |
-/// | a timeout, a deadline | 504 |
+/// | a deadline; a timeout of ours, tower's or tokio's | 504 |
 /// | any other | 502, since a bad key or a reset further on is not the caller's doing |
 ///
 /// `Retry-After` is the error's wait, rounded up to whole seconds. A 429 or 503 always has one,
@@ -33,10 +33,11 @@ pub fn status_for(error: &Error) -> (StatusCode, Option<HeaderValue>) {
         (Verdict::Throttled, _) | (_, Some(Rejection::QuotaSpent)) => StatusCode::TOO_MANY_REQUESTS,
         (Verdict::Rejected, _) => StatusCode::SERVICE_UNAVAILABLE,
         (Verdict::Invalid | Verdict::Unfit, _) => StatusCode::BAD_REQUEST,
-        _ if find_cause::<TimedOut>(error).is_some() => StatusCode::GATEWAY_TIMEOUT,
+        _ if is_shed(error) => StatusCode::SERVICE_UNAVAILABLE,
+        _ if is_timeout(error) => StatusCode::GATEWAY_TIMEOUT,
         _ => StatusCode::BAD_GATEWAY,
     };
-    let refused = matches!(error.verdict(), Verdict::Throttled | Verdict::Rejected);
+    let refused = matches!(status.as_u16(), 429 | 503);
     let wait = error.retry_after().or(refused.then_some(Duration::ZERO));
     let wait = wait.filter(|_| status != StatusCode::BAD_REQUEST);
     let seconds = wait.map(|wait| whole(wait, Duration::from_secs(1)));
