@@ -1,4 +1,4 @@
-//! One breaker and one quota for a whole axum server. It calls itself to show them at work.
+//! An axum server with a circuit for each route and one quota. It calls itself to show them at work.
 //!
 //! `cargo run -p example-axum`
 
@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use axum::Router;
+use axum::extract::{MatchedPath, Request};
 use axum::http::StatusCode;
 use axum::routing::get;
 use hyper_util::client::legacy::Client;
@@ -13,30 +14,30 @@ use hyper_util::rt::TokioExecutor;
 use tokio::net::TcpListener;
 use tower::ServiceBuilder;
 use tower_ai::BoxError;
-use tower_ai::breaker::{Breaker, BreakerLayer};
+use tower_ai::breaker::{Breaker, BreakerLayer, Breakers};
 use tower_ai::http::{Http, RespondLayer};
 use tower_ai::ratelimit::{Limiter, Quota, RateLimitLayer};
 
-const OPEN_FOR: Duration = Duration::from_secs(1);
-
 fn app() -> Result<Router, BoxError> {
-    let breaker = Breaker::builder("shop")
-        .consecutive_failures(3)
-        .open_for(OPEN_FOR)
-        .build()?;
-    let limiter = Limiter::builder("shop", Quota::per_minute(6))
+    let breakers = Breakers::new(1_000, |route: &String| Breaker::new(route.as_str()))?;
+    // A pattern such as `/orders/{id}`, so callers cannot add circuits.
+    let route = |request: &Request| {
+        let route = request.extensions().get();
+        route.map_or("other", MatchedPath::as_str).to_owned()
+    };
+    let limiter = Limiter::builder("shop", Quota::per_minute(8))
         .max_wait(Duration::ZERO) // Answer 429 instead of queueing.
         .ignore_hints() // A handler's own 429 must not pause every caller.
         .build()?;
     let layers = ServiceBuilder::new()
         .layer(RespondLayer::new())
-        .layer(BreakerLayer::new(breaker).classifier(Http::new()))
+        .layer(BreakerLayer::keyed(breakers, route).classifier(Http::new()))
         .layer(RateLimitLayer::new(limiter).classifier(Http::new()));
 
     Ok(Router::new()
         .route("/stock", get("12 in stock"))
-        .route("/orders", get(StatusCode::INTERNAL_SERVER_ERROR))
-        .layer(layers))
+        .route("/orders/{id}", get(StatusCode::INTERNAL_SERVER_ERROR))
+        .route_layer(layers))
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -45,13 +46,12 @@ async fn main() -> Result<(), BoxError> {
     let address = listener.local_addr()?;
     tokio::spawn(axum::serve(listener, app()?).into_future());
 
-    println!("Three failures open the circuit for every route and connection:");
-    for path in ["/stock", "/orders", "/orders", "/orders", "/stock"] {
-        show(address, path).await?;
+    println!("Five failures open one route's circuit, for every connection:");
+    for id in 1..=6 {
+        show(address, &format!("/orders/{id}")).await?;
     }
-    tokio::time::sleep(2 * OPEN_FOR).await;
-    println!("It closes again, and then the quota of six a minute runs out:");
-    for _ in 0..3 {
+    println!("The other route still answers, until the quota of eight a minute runs out:");
+    for _ in 0..4 {
         show(address, "/stock").await?;
     }
     Ok(())

@@ -8,6 +8,7 @@ mod grpc_first_frame;
 mod grpc_server;
 mod grpc_timeout;
 mod http_servers;
+mod recipes;
 mod streaming;
 mod tower_errors;
 mod wire;
