@@ -25,9 +25,7 @@ pub(crate) fn check(plan: &Plan, history: &History, findings: &mut Findings) {
         let mut kinds = (root..plan.nodes.len())
             .filter(|&node| plan.is_within(node, root))
             .map(|node| plan.nodes[node].kind);
-        if plan.is_under_deadline(root)
-            || kinds.any(|kind| kind.spawns() || matches!(kind, Kind::Buffer))
-        {
+        if plan.is_under_deadline(root) || kinds.any(Kind::changes_task) {
             continue;
         }
         let nested = describe(plan, root, history);

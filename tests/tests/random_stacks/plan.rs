@@ -109,6 +109,10 @@ impl Kind {
         matches!(self, Self::Function { spawns: true, .. })
     }
 
+    pub(crate) fn changes_task(self) -> bool {
+        self.spawns() || matches!(self, Self::Buffer)
+    }
+
     pub(crate) fn hides_errors(self) -> bool {
         matches!(
             self,
@@ -208,6 +212,14 @@ impl Plan {
 
     pub(crate) fn is_within(&self, node: usize, root: usize) -> bool {
         node == root || self.above(node).any(|node| node == root)
+    }
+
+    /// Whether the function at `node` calls `Shield::run`, in the task of all the layers above it.
+    pub(crate) fn runs_shield_in_sight(&self, node: usize) -> bool {
+        let mut lineage = std::iter::once(node).chain(self.above(node));
+        let child = self.nodes[node].children.first();
+        child.is_some_and(|&child| matches!(self.nodes[child].kind, Kind::Run(_)))
+            && !lineage.any(|node| self.nodes[node].kind.changes_task())
     }
 
     /// Whether a deadline reaches `node` from above. None crosses `spawn`.

@@ -44,7 +44,7 @@ impl Built {
             built
                 .limiters
                 .extend(limiter.clone().map(|limiter| (node, limiter)));
-            let inner = built.service(node, &plan.nodes[node], limiter.clone());
+            let inner = built.service(plan, node, limiter.clone());
             let log = built.log.clone();
             built.stacks.insert(
                 node,
@@ -59,17 +59,13 @@ impl Built {
         built
     }
 
-    fn service(
-        &mut self,
-        node: usize,
-        &Node {
+    fn service(&mut self, plan: &Plan, node: usize, limiter: Option<Limiter>) -> Stack {
+        let Node {
             kind,
             seed,
             ref children,
             ..
-        }: &Node,
-        limiter: Option<Limiter>,
-    ) -> Stack {
+        } = plan.nodes[node];
         let child = |place: usize| self.stacks[&children[place]].clone();
         let mut breaker = |circuit| {
             self.breakers
@@ -151,9 +147,16 @@ impl Built {
             }
             Kind::Buffer => boxed(Buffer::new(child(0), 1 + seed as usize % 8)),
             Kind::Function { spawns, passing } => {
-                let inner = child(0);
+                let (inner, is_guarded) = (child(0), plan.runs_shield_in_sight(node));
                 Stack::new(service_fn(move |request| {
-                    user::function(log.clone(), inner.clone(), spawns, passing, request)
+                    user::function(
+                        log.clone(),
+                        inner.clone(),
+                        spawns,
+                        is_guarded,
+                        passing,
+                        request,
+                    )
                 }))
             }
             Kind::Service(weights) => {

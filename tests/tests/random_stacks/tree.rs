@@ -110,16 +110,18 @@ impl Tree<'_> {
     }
 
     /// Whether `node` is to take a service's error at its word: it is above the service, and no
-    /// boundary parts it from a layer that has made the error ours.
+    /// boundary parts it from a layer that has made the error ours. `Shield::run` hands the service's
+    /// own error back, so it is such a layer only within one task.
     pub(crate) fn speaks_to(&self, service: &Call, node: usize) -> bool {
-        let is_layer = |kind: &Kind| !kind.is_boundary() && !matches!(kind, Kind::Run(_));
         let between = self
             .plan
             .above(service.node)
             .take_while(|&above| above != node);
-        let mut kinds = between
-            .map(|node| self.plan.nodes[node].kind)
-            .skip_while(|kind| !is_layer(kind));
+        let kinds: Vec<_> = between.map(|node| self.plan.nodes[node].kind).collect();
+        let is_one_task = !kinds.iter().any(|kind| kind.changes_task());
+        let is_layer =
+            |kind: &Kind| !kind.is_boundary() && (is_one_task || !matches!(kind, Kind::Run(_)));
+        let mut kinds = kinds.into_iter().skip_while(|kind| !is_layer(kind));
         self.plan.is_within(service.node, node) && !kinds.any(Kind::is_boundary)
     }
 

@@ -181,6 +181,7 @@ pub(crate) fn function(
     log: Log,
     inner: Stack,
     spawns: bool,
+    is_guarded: bool,
     passing: Passing,
     request: Request,
 ) -> Reply {
@@ -190,11 +191,14 @@ pub(crate) fn function(
             true => log.spawn(send(inner, request)).await.unwrap(),
             false => send(inner, request).await,
         };
+        // An error that no guard has seen is taken at its word, so it must not deny the effect above.
+        let denies_effect = |error: &BoxError| {
+            !is_guarded
+                && find::<Error>(error).is_none()
+                && find(error) == Some(&Act::RefuseToConnect)
+        };
         result.map_err(|error| match passing {
-            // An error that is not ours is taken at its word, so it must not deny the effect above.
-            _ if find::<Error>(&error).is_none() && find(&error) == Some(&Act::RefuseToConnect) => {
-                Act::Fail.into()
-            }
+            _ if denies_effect(&error) => Act::Fail.into(),
             Passing::AsItIs => error,
             Passing::Adopted => Error::adopt(error).into(),
             Passing::Source => Wrapper(error).into(),

@@ -14,7 +14,7 @@ use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::{Instant, sleep_until};
 use tower_ai_core::http::Http;
 use tower_ai_core::kit::after;
-use tower_ai_core::{Classify, Error, TimedOut};
+use tower_ai_core::{Error, Repeat, TimedOut};
 
 use super::connector::Connector;
 use super::failure::SendFailure;
@@ -74,8 +74,7 @@ impl Exchange {
         let url = request.uri().clone();
         let first = failure.outcome();
         let is_stale = failure.is_stale_connection() && start.elapsed() <= STALE_WITHIN;
-        if !is_stale || !Classify::<_, Response<()>>::repeat(&Http::new(), &request).allows(&first)
-        {
+        if !is_stale || !Http::repeat_or(&request, Repeat::IfUnsent).allows(&first) {
             return Err(failure.into_error(&url, false));
         }
         let repeat = attempt(&self.unpooled, request, read_timeout).await;

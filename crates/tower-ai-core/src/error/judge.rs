@@ -33,13 +33,15 @@ impl Error {
                 if *judged_by == JudgedBy::Default && !judged.is_fault() {
                     warn_of_missing_classifier(&judged);
                 }
+                // A chain takes its members' attempts, so an earlier classifier's word stands for them.
+                let had_attempts = report.attempts.len() > 1 || *judged_by == JudgedBy::Chosen;
                 *judged_by = judge;
                 let judged = match find_cause::<TimedOut>(&**error) {
                     Some(_) => outcome.timeout_judged_as(judged),
                     None => shortage::excuse(judged, &**error),
                 };
                 // Earlier attempts may have been sent, and a layer may know of a longer wait.
-                let sent_before = report.attempts.len() > 1 && outcome.was_sent();
+                let sent_before = had_attempts && outcome.was_sent();
                 *outcome = judged
                     .with_retry_after(judged.retry_after().max(outcome.retry_after()))
                     .with_sent(judged.was_sent() || sent_before);
