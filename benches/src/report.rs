@@ -133,6 +133,14 @@ impl Report {
         self.expect(metric, self.get(OURS, metric), bound);
     }
 
+    /// A line for each target that was missed.
+    pub fn misses(&self) -> impl Iterator<Item = String> {
+        let missed = self.targets.iter().filter(|it| !it.2.holds(it.1));
+        missed.map(|(what, value, bound)| {
+            format!("{}, {what}: {} ({bound})", self.case, short(*value))
+        })
+    }
+
     /// Prints the figures as JSON lines, or as a table followed by the targets.
     pub fn print(&self, selection: &Selection) -> anyhow::Result<()> {
         if !selection.json {

@@ -22,6 +22,8 @@ use cases::Case;
 use peer_runs::PeerRuns;
 
 /// Simulates traffic through failing providers, with and without protection.
+///
+/// Fails if any target is missed.
 #[derive(Parser)]
 struct Args {
     #[command(flatten)]
@@ -86,18 +88,24 @@ fn main() -> Result<()> {
         });
     }
     let mut peer_runs = peer_runs.into_iter();
+    let mut misses = Vec::new();
+    let mut show = |report: Report| {
+        misses.extend(report.misses());
+        report.print(&args.selection)
+    };
     for (at, case) in cases.iter().enumerate() {
         let plot = args.plot.as_deref().filter(|_| at == 0);
-        report(case, peer_runs.next().transpose()?, plot, &args)?.print(&args.selection)?;
+        show(report(case, peer_runs.next().transpose()?, plot, &args)?)?;
     }
     for (name, case) in queues::CASES {
         if chosen.contains(&&name) {
-            queues::report(name, case, args.seed)?.print(&args.selection)?;
+            show(queues::report(name, case, args.seed)?)?;
         }
     }
     for (_, study) in STUDIES.iter().filter(|study| chosen.contains(&&study.0)) {
-        study(&args)?.print(&args.selection)?;
+        show(study(&args)?)?;
     }
+    anyhow::ensure!(misses.is_empty(), "targets missed:\n{}", misses.join("\n"));
     Ok(())
 }
 
