@@ -2,12 +2,15 @@
 
 mod bare_breaker;
 mod cases;
+mod database;
+mod load;
 mod peer_runs;
 mod plot;
 mod queues;
 mod sweeps;
 
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 use std::thread;
 
 use anyhow::{Context, Result};
@@ -59,10 +62,11 @@ const STUDIES: &[Study] = &[
     }),
 ];
 
-fn main() -> Result<()> {
+fn main() -> Result<ExitCode> {
     let (args, mut cases) = (Args::parse(), cases::all());
     let names = cases.iter().map(|case| case.name);
     let names = names.chain(queues::CASES.map(|case| case.0));
+    let names = names.chain(database::CASES.map(|case| case.0));
     let names: Vec<_> = names.chain(STUDIES.iter().map(|study| study.0)).collect();
     let chosen = args.selection.choose(&names, |name| name)?;
     cases.retain(|case| chosen.contains(&&case.name));
@@ -102,11 +106,16 @@ fn main() -> Result<()> {
             show(queues::report(name, case, args.seed)?)?;
         }
     }
+    for (name, fault) in database::CASES {
+        if chosen.contains(&&name) {
+            show(database::report(name, fault, args.seed)?)?;
+        }
+    }
     for (_, study) in STUDIES.iter().filter(|study| chosen.contains(&&study.0)) {
         show(study(&args)?)?;
     }
-    anyhow::ensure!(misses.is_empty(), "targets missed:\n{}", misses.join("\n"));
-    Ok(())
+    misses.iter().for_each(|miss| eprintln!("MISSED {miss}"));
+    Ok(ExitCode::from(u8::from(!misses.is_empty())))
 }
 
 fn report(case: &Case, peer: Option<PeerRuns>, plot: Option<&Path>, args: &Args) -> Result<Report> {

@@ -14,7 +14,7 @@ use tower_ai::ratelimit::{Limiter, Limits};
 use tower_ai::{Deadline, Verdict};
 use tower_resilience::adaptive::{Aimd, ConcurrencyAlgorithm, Vegas};
 
-use super::{Load, exponential, percentile, secs, share_answered};
+use crate::load::{Load, exponential, percentile, secs, share_answered};
 
 const PHASE: Duration = secs(60);
 const OFFERED: f64 = 500.0;

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use tower_ai::{ChatRequest, Client, Priority, Provider};
 use tower_ai_testkit::{MockProvider, Reply};
 
-use super::{Load, Request, answers, exponential, percentile, secs, share_answered};
+use crate::load::{Load, Request, answers, exponential, percentile, secs, share_answered};
 
 const PER_MINUTE: u32 = 600;
 const PER_SECOND: f64 = PER_MINUTE as f64 / 60.0;
