@@ -40,7 +40,7 @@ struct Args {
     /// Use the `production` preset.
     #[arg(long)]
     production: bool,
-    /// Leave out tower-resilience, whose runs take up to 40 s of real time.
+    /// Leave out every subject that no target needs. tower-resilience's runs take up to 40 s each.
     #[arg(long)]
     no_peer: bool,
     /// How many random scenarios each sweep has.
@@ -103,7 +103,7 @@ fn main() -> Result<ExitCode> {
     }
     for (name, case) in queues::CASES {
         if chosen.contains(&&name) {
-            show(queues::report(name, case, args.seed)?)?;
+            show(queues::report(name, case, args.seed, !args.no_peer)?)?;
         }
     }
     for (name, fault) in database::CASES {
@@ -120,10 +120,9 @@ fn main() -> Result<ExitCode> {
 
 fn report(case: &Case, peer: Option<PeerRuns>, plot: Option<&Path>, args: &Args) -> Result<Report> {
     let run = |subject| anyhow::Ok((subject, simulate(&case.scenario, subject, args.seed)?));
-    let mut runs = vec![run(Subject::None)?, run(Subject::HandWritten)?];
-    let mut report = Report::new(case.name);
+    let (mut runs, mut report) = (Vec::new(), Report::new(case.name));
     if let Some(PeerRuns { best, summaries }) = peer {
-        runs.push(best);
+        runs.extend([run(Subject::None)?, run(Subject::HandWritten)?, best]);
         summaries.into_iter().for_each(|line| report.note(line));
     }
     runs.push(run(Subject::Ours)?);

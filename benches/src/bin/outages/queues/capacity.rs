@@ -158,13 +158,18 @@ fn subject(name: &str, work: Work, deadline: Duration, seed: u64) -> Result<Call
 }
 
 /// 500 calls a second with a deadline of 1 s, while capacity moves from 200 to 50 to 600 a second.
-pub(super) async fn moving(report: &mut Report, work: Work, seed: u64) -> Result<()> {
+pub(super) async fn moving(
+    report: &mut Report,
+    work: Work,
+    seed: u64,
+    has_peers: bool,
+) -> Result<()> {
     let metrics = [
         ("goodput_200", "p99_ms_200"),
         ("goodput_50", "p99_ms_50"),
         ("goodput_600", "p99_ms_600"),
     ];
-    for name in SUBJECTS {
+    for name in SUBJECTS.into_iter().filter(|&it| has_peers || it == OURS) {
         let load = Load {
             per_second: OFFERED,
             lasts: 3 * PHASE,
@@ -195,8 +200,16 @@ pub(super) async fn moving(report: &mut Report, work: Work, seed: u64) -> Result
 }
 
 /// 100 calls a second to a service with room for all of them.
-pub(super) async fn healthy(report: &mut Report, work: Work, seed: u64) -> Result<()> {
-    for name in SUBJECTS {
+pub(super) async fn healthy(
+    report: &mut Report,
+    work: Work,
+    seed: u64,
+    has_peers: bool,
+) -> Result<()> {
+    for name in SUBJECTS
+        .into_iter()
+        .filter(|&it| has_peers || it == OURS || it == "none")
+    {
         let load = Load {
             per_second: 100.0,
             lasts: 3 * PHASE,

@@ -39,19 +39,19 @@ pub(crate) const CASES: [(&str, Case); 16] = [
     ("capacity-shifting", Case::Healthy(Work::Shifting)),
 ];
 
-pub(crate) fn report(name: &'static str, case: Case, seed: u64) -> Result<Report> {
+pub(crate) fn report(name: &'static str, case: Case, seed: u64, has_peers: bool) -> Result<Report> {
     let mut runtime = tokio::runtime::Builder::new_current_thread();
     let runtime = runtime.enable_time().start_paused(true).build()?;
     let mut report = Report::new(name);
     runtime.block_on(async {
         match case {
             Case::Flood(times, patience, known) => {
-                quota::flood(&mut report, times, secs(patience), known, seed).await
+                quota::flood(&mut report, times, secs(patience), known, seed, has_peers).await
             }
-            Case::Batch(known) => quota::batch(&mut report, known, seed).await,
-            Case::Tenants(known) => quota::tenants(&mut report, known, seed).await,
-            Case::Capacity(work) => capacity::moving(&mut report, work, seed).await,
-            Case::Healthy(work) => capacity::healthy(&mut report, work, seed).await,
+            Case::Batch(known) => quota::batch(&mut report, known, seed, has_peers).await,
+            Case::Tenants(known) => quota::tenants(&mut report, known, seed, has_peers).await,
+            Case::Capacity(work) => capacity::moving(&mut report, work, seed, has_peers).await,
+            Case::Healthy(work) => capacity::healthy(&mut report, work, seed, has_peers).await,
         }
     })?;
     Ok(report)

@@ -22,6 +22,12 @@ const LASTS: Duration = secs(600);
 /// The subject that has none of the features under test.
 const PLAIN: &str = "first-in-first-out";
 
+/// Each subject to run, with its own value of the setting under test.
+fn subjects<T>(has_peers: bool, plain: T, ours: T) -> impl Iterator<Item = (&'static str, T)> {
+    let plain = has_peers.then_some((PLAIN, plain));
+    plain.into_iter().chain([(OURS, ours)])
+}
+
 /// Whether the client is told the quota, or has only the provider's headers.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Known {
@@ -106,8 +112,9 @@ pub(super) async fn flood(
     patience: Duration,
     known: Known,
     seed: u64,
+    has_peers: bool,
 ) -> Result<()> {
-    for (subject, sheds) in [(PLAIN, false), (OURS, true)] {
+    for (subject, sheds) in subjects(has_peers, false, true) {
         let world = World::new(known, sheds, seed)?;
         let afterwards = async {
             sleep(LASTS + secs(15)).await;
@@ -136,8 +143,13 @@ pub(super) async fn flood(
 }
 
 /// 64 workers who never rest, alone and then beside interactive requests at a tenth of the quota.
-pub(super) async fn batch(report: &mut Report, known: Known, seed: u64) -> Result<()> {
-    for (subject, priority) in [(PLAIN, Priority::Normal), (OURS, Priority::Background)] {
+pub(super) async fn batch(
+    report: &mut Report,
+    known: Known,
+    seed: u64,
+    has_peers: bool,
+) -> Result<()> {
+    for (subject, priority) in subjects(has_peers, Priority::Normal, Priority::Background) {
         for is_alone in [true, false] {
             let world = World::new(known, subject == OURS, seed)?;
             let (mut workers, lost) = (JoinSet::new(), Arc::new(AtomicU32::new(0)));
@@ -179,8 +191,13 @@ pub(super) async fn batch(report: &mut Report, known: Known, seed: u64) -> Resul
 }
 
 /// One tenant asks for 40% of the quota, and another for five times all of it.
-pub(super) async fn tenants(report: &mut Report, known: Known, seed: u64) -> Result<()> {
-    for (subject, names) in [(PLAIN, ["", ""]), (OURS, ["modest", "flooding"])] {
+pub(super) async fn tenants(
+    report: &mut Report,
+    known: Known,
+    seed: u64,
+    has_peers: bool,
+) -> Result<()> {
+    for (subject, names) in subjects(has_peers, ["", ""], ["modest", "flooding"]) {
         for (metric, patience) in [("modest", secs(600)), ("modest_30s", secs(30))] {
             let world = World::new(known, subject == OURS, seed)?;
             let [modest, flooding] = names.map(|name| ChatRequest::from("hello").tenant(name));
