@@ -1,11 +1,13 @@
 //! A shield around SQLite while another connection locks the database. Its settings come from a
-//! file, which changes halfway, and at the end its metrics are scraped.
+//! file, which changes halfway, and at the end its metrics are scraped. Then the database restarts under
+//! steady calls, behind a shield with no settings.
 //!
 //! `cargo run -p example-database`
 
 mod orders;
 #[cfg(test)]
 mod peer;
+mod restart;
 mod sqlite;
 #[cfg(test)]
 mod tests;
@@ -27,7 +29,9 @@ const SETTINGS: &str = include_str!("../orders.toml");
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), BoxError> {
-    run(tempfile::tempdir()?.path(), &mut io::stdout()).await
+    let folder = tempfile::tempdir()?;
+    run(folder.path(), &mut io::stdout()).await?;
+    restart::run(&folder.path().join("orders.db")).await
 }
 
 async fn run(folder: &Path, out: &mut impl Write) -> Result<(), BoxError> {
