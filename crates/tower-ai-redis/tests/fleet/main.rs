@@ -12,6 +12,7 @@ mod processes;
 mod quotas;
 mod released;
 mod settings;
+mod shield;
 mod support;
 #[cfg(feature = "tls")]
 mod tls;
