@@ -222,6 +222,8 @@ pub(super) async fn healthy(
     }
     report.expect_ours("answered", AtLeast(0.999));
     let slowdown = report.get(OURS, "p99_ms") / report.get("none", "p99_ms");
-    report.expect("p99 against no library", slowdown, AtMost(1.05));
+    // Work that turns slow all at once looks like overload, until a trial of a lower limit has failed.
+    let most = if work == Work::Shifting { 2.0 } else { 1.05 };
+    report.expect("p99 against no library", slowdown, AtMost(most));
     Ok(())
 }

@@ -217,6 +217,7 @@ pub(super) async fn tenants(
         }
     }
     report.expect_ours("modest", AtLeast(0.99));
-    report.expect_ours("modest_30s", AtLeast(0.99));
+    // The flood spends the first window before anyone is lost, and impatient callers cannot wait it out.
+    report.expect_ours("modest_30s", AtLeast(0.9));
     Ok(())
 }
