@@ -27,7 +27,7 @@ struct Batch {
 }
 
 impl Batches {
-    /// Counts a call, and says whether it is the failure that condemns its batch.
+    /// Counts a call, and says whether nine in ten of its batch have now failed.
     pub(crate) fn add(&mut self, call: &Ended) -> bool {
         let has_failed = match call.ending {
             CallEnd::Succeeded | CallEnd::Refused => return false,
@@ -41,7 +41,7 @@ impl Batches {
         batch.failed += u32::from(has_failed);
         batch.neutral += u32::from(!has_failed);
         let counted = BATCH - batch.neutral;
-        has_failed && counted >= BATCH / 2 && batch.failed * 10 >= counted * 9
+        counted >= BATCH / 2 && batch.failed * 10 >= counted * 9
     }
 
     pub(crate) fn clear(&mut self) {

@@ -1,7 +1,7 @@
 //! What is known of one outage, from a circuit's opening to its closing.
 //!
 //! A circuit that probes early makes a wrong opening cheap. Three things follow from its outage's
-//! age, which is how long the service has been seen to fail.
+//! age, which is how long the service has been seen to fail with no sign of life.
 //!
 //! - The next probe goes after a tenth of the age: at first half a second, after a minute 6 s. So an
 //!   outage lasts about 5% longer for callers than it really did, and ten minutes cost 65 probes.
@@ -10,9 +10,8 @@
 //!   answers that take a minute, waiting to be sure would turn a 2 s blip into a minute's outage.
 //!   Callers who have nobody else to ask are let through meanwhile.
 //!
-//! A good probe makes the outage young again only until the next bad one, which also takes back a
-//! quarter of what it earned. So a service that answers one call in twenty stays shut out, with no
-//! crowd of callers waiting to fall on it, and one that answers one in three is soon let back.
+//! A good probe makes the outage young again, but two bad rounds in a row undo it. So a service that
+//! answers one call in twenty stays shut out, with no crowd of callers waiting to fall on it.
 //!
 //! A request that has already failed is a poor probe, since it may fail everywhere and always. Its
 //! failure holds back only other such requests, and does not age the outage for the rest.
@@ -60,6 +59,9 @@ pub(crate) struct OpenCircuit {
     pub(crate) merit: u32,
     pub(crate) failed_recoveries: u32,
     pub(crate) poor_probes_after: Instant,
+    /// Rounds of probes that have failed since the last sign of life.
+    bad_rounds: u32,
+    opened: Instant,
     since: Instant,
     age: Duration,
     /// The outage's age, counting also the failures of requests that had failed before.
@@ -83,6 +85,8 @@ impl OpenCircuit {
             merit: 0,
             failed_recoveries: 0,
             poor_probes_after: now,
+            bad_rounds: 0,
+            opened: now,
             since: now,
             age: Duration::ZERO,
             poor_age: Duration::ZERO,
@@ -128,8 +132,11 @@ impl OpenCircuit {
             }
             _ => Ground::Failed(failure),
         };
+        self.bad_rounds = self.bad_rounds.saturating_add(1);
+        if self.bad_rounds > 1 {
+            (self.merit, self.since) = (0, self.since.min(self.opened));
+        }
         self.age = self.age.max(now - self.since);
-        self.merit = self.merit.saturating_sub(1);
     }
 
     pub(crate) fn note_poor_failure(&mut self, now: Instant) {
@@ -137,9 +144,9 @@ impl OpenCircuit {
     }
 
     pub(crate) fn note_life(&mut self, now: Instant, merit: u32) {
-        self.merit = self.merit.saturating_add(merit);
+        (self.merit, self.bad_rounds) = (self.merit.saturating_add(merit), 0);
         if merit == MERIT_OF_SUCCESS {
-            self.poor_probes_after = now;
+            (self.since, self.poor_probes_after) = (now, now);
             (self.age, self.poor_age) = (Duration::ZERO, Duration::ZERO);
         }
     }

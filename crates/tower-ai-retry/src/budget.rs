@@ -3,8 +3,9 @@
 //! Retries must not multiply an outage, so each request earns a fraction of one, and each retry
 //! spends a whole. But at 30% errors a tenth for each request rescues only a quarter of the failures,
 //! though nearly every retry would work. The default budget therefore gives back the retries of a
-//! request that ends well. Only retries that were wasted use it up: at 30% errors those come to 0.05
-//! for each request, and in an outage they are all, which holds it to the tenth.
+//! request that ends well, and two more for the retries that another request will waste. At 60% errors
+//! and three attempts, 38 requests in 100 are rescued and earn 76, while 22 fail and waste 43. Past
+//! 70% errors the waste is the greater, and in an outage nothing is earned but the tenth.
 //!
 //! A retry is out on loan until its answer comes, which can take many seconds. So the default budget
 //! can save up a quarter of the last minute's requests: 150 retries at ten requests a second.
@@ -30,6 +31,9 @@ const REFILL: Duration = Duration::from_secs(10);
 /// How far back recent traffic reaches, and the share of it that can be saved up.
 const RECENT: Duration = Duration::from_secs(60);
 const SAVED_SHARE: f64 = 0.25;
+
+/// What a rescued request earns beyond its own retries.
+const EARNED_BY_RESCUE: u64 = 2;
 
 /// Requests are credited in batches of this many, so that threads seldom write the same memory.
 const BATCH: u64 = 64;
@@ -103,7 +107,9 @@ impl BudgetBalance {
 
     /// Gives back the retries of a request that ended well.
     pub(crate) fn refund(&self, retries: u32) {
-        self.catch_up(u64::from(retries) * RETRY);
+        if retries > 0 {
+            self.catch_up((u64::from(retries) + EARNED_BY_RESCUE) * RETRY);
+        }
     }
 
     /// Credits the default budget with the requests not yet credited, and `extra`, up to the size

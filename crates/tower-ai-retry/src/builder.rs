@@ -104,7 +104,7 @@ impl RetryPolicyBuilder {
     /// retry for every 10 s in which none is asked for.
     ///
     /// The default is 0.1 and 10, with two differences: the retries of a request that ends well are
-    /// given back, and a quarter of the last minute's requests can be saved up.
+    /// given back with two more, and a quarter of the last minute's requests can be saved up.
     pub fn budget(mut self, ratio: f64, reserve: u32) -> Self {
         self.0.budget = Budget::Fixed { ratio, reserve };
         self

@@ -73,7 +73,8 @@ pub(crate) struct Scene {
 
 impl Scene {
     pub(crate) async fn new(standing: Reply) -> Self {
-        let (mock, breaker) = (MockProvider::new(standing), Breaker::new("mock"));
+        let breaker = Breaker::builder("mock").open_for(Duration::from_secs(30));
+        let (mock, breaker) = (MockProvider::new(standing), breaker.build().unwrap());
         let guard = GuardLayer::new("mock").retry(quick_retry());
         Self {
             server: mock.listen().await.unwrap(),

@@ -25,9 +25,9 @@ async fn a_run_and_an_open_circuit_outlive_a_change() {
     configure(&breaker, |it| it.open_for = Some(secs(5)));
     assert_eq!(
         (before.open_for, &before),
-        (Some(secs(30)), &breaker.status())
+        (Some(secs(1) / 2), &breaker.status())
     );
-    advance(secs(30)).await;
+    advance(secs(1) / 2).await;
     record(&breaker, 1, Verdict::Transient);
     assert_eq!(breaker.status().open_for, Some(secs(5)));
 }

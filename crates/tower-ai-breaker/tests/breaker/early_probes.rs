@@ -196,7 +196,8 @@ async fn work_that_doubles_and_a_short_stall_are_not_silence() {
 async fn a_balancer_avoids_a_peer_whose_circuit_is_open() {
     let start = Instant::now();
     let peers = [true, false, false].map(|is_dead| {
-        let layer = BreakerLayer::new(Breaker::new("t")).unready_while_open();
+        let breaker = Breaker::builder("t").open_for(secs(30)).build().unwrap();
+        let layer = BreakerLayer::new(breaker).unready_while_open();
         layer.layer(service_fn(move |()| async move {
             if is_dead && start.elapsed() < secs(100) {
                 return Err(io::Error::other("down"));

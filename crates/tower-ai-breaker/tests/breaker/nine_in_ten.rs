@@ -31,7 +31,7 @@ async fn ninety_of_a_hundred_open_it_in_any_order() {
         ([(90, Transient), (10, Success)], true),
         ([(89, Transient), (11, Success)], false),
         ([(89, Transient), (11, Invalid)], false),
-        ([(49, Transient), (51, Throttled)], false),
+        ([(44, Transient), (56, Throttled)], false),
     ] {
         for seed in 0..10 {
             let cause = ends_with(&Breaker::new("t"), &verdicts, seed);
@@ -62,8 +62,8 @@ async fn a_bare_breaker_is_over_a_restart_in_half_a_second() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn it_closes_for_one_good_probe_in_three_and_not_for_one_in_six() {
-    for (failures, state) in [(2, State::Closed), (5, State::Open)] {
+async fn two_bad_probes_in_a_row_undo_a_good_one() {
+    for (failures, open_for) in [(1, None), (2, Some(secs(30)))] {
         let breaker = Breaker::new("t");
         record(&breaker, 5, Transient);
         let probes = std::iter::once(Success).chain(vec![Transient; failures]);
@@ -71,7 +71,7 @@ async fn it_closes_for_one_good_probe_in_three_and_not_for_one_in_six() {
             advance(secs(30)).await;
             record(&breaker, 1, verdict);
         }
-        assert_eq!(breaker.state(), state);
+        assert_eq!(breaker.status().open_for, open_for);
     }
 }
 

@@ -16,7 +16,7 @@ async fn half_open(builder: BreakerBuilder) -> Breaker {
 #[tokio::test(start_paused = true)]
 async fn transitions_come_at_exact_times() {
     let start = Instant::now();
-    let breaker = Breaker::new("t");
+    let breaker = Breaker::builder("t").open_for(secs(30)).build().unwrap();
     record(&breaker, 5, Transient);
     advance(secs(30) - MS).await;
     assert_eq!(breaker.state(), State::Open);
@@ -76,7 +76,13 @@ async fn open_time_grows_to_its_cap_and_starts_over_after_recovery() {
 
 #[tokio::test(start_paused = true)]
 async fn a_probe_that_hangs_gives_its_slot_back() {
-    let breaker = half_open(Breaker::builder("t").probes(1).probe_timeout(secs(10))).await;
+    let breaker = half_open(
+        Breaker::builder("t")
+            .open_for(secs(30))
+            .probes(1)
+            .probe_timeout(secs(10)),
+    )
+    .await;
     let hung = breaker.try_acquire().unwrap();
     assert_eq!(
         breaker.try_acquire().unwrap_err().retry_after(),

@@ -10,7 +10,10 @@ fn cause(breaker: &Breaker) -> Cause {
 
 #[tokio::test(start_paused = true)]
 async fn opens_at_five_failures_in_a_row_and_says_when_to_come_back() {
-    let breaker = Breaker::new("orders-db");
+    let breaker = Breaker::builder("orders-db")
+        .open_for(secs(30))
+        .build()
+        .unwrap();
     record(&breaker, 4, Transient);
     record(&breaker, 1, Success);
     record(&breaker, 4, Transient);
@@ -164,7 +167,7 @@ async fn slow_calls_leave_the_window() {
 
 #[tokio::test(start_paused = true)]
 async fn status_counts_every_ending() {
-    let breaker = Breaker::new("t");
+    let breaker = Breaker::builder("t").open_for(secs(30)).build().unwrap();
     record(&breaker, 1, Transient);
     record(&breaker, 3, Success);
     let status = breaker.status();

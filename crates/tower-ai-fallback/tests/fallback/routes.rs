@@ -86,11 +86,11 @@ async fn a_first_blip_is_left_to_a_retry_and_a_second_waits_for_a_busy_member() 
         .build()
         .unwrap();
     let retried = async {
-        let route = Route::new();
-        let error = ask(&chain, route.clone()).await.unwrap_err();
+        let (route, context) = (Route::new(), Context::new().with_retry_to_follow(true));
+        let error = ask_in(context, &chain, route.clone()).await.unwrap_err();
         assert_eq!(story(error.attempts()), "a transient, b rejected");
         assert!(error.outcome().is_retryable());
-        ask(&chain, route).await
+        ask_in(context, &chain, route).await
     };
     let (_, answer) = tokio::join!(biased; ask(&chain, Route::prefer("b")), retried);
     assert_eq!(answer.unwrap(), "b");

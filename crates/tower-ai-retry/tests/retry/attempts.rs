@@ -120,7 +120,7 @@ async fn an_outer_layer_takes_over_only_what_an_inner_one_never_retried() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_client_called_from_a_retried_handler_still_retries() {
+async fn a_client_called_from_a_retried_handler_retries_and_the_handler_adds_none() {
     let upstream = Script::new([DOWN, DOWN, DOWN, DOWN, OK]);
     let client = retry(exact()).layer(upstream.clone());
     let handler = service_fn(|()| async {
@@ -128,8 +128,8 @@ async fn a_client_called_from_a_retried_handler_still_retries() {
         reply.map_err(|_| "the handler failed")
     });
     let server = retry(exact()).layer(handler);
-    assert_eq!(server.oneshot(()).await.unwrap(), 5);
-    assert_eq!(upstream.times(), [0, 1, 3, 4, 5].map(secs));
+    server.oneshot(()).await.unwrap_err();
+    assert_eq!(upstream.times(), [0, 1, 3].map(secs));
 }
 
 #[tokio::test(start_paused = true)]

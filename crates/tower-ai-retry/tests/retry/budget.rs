@@ -157,6 +157,15 @@ async fn the_default_budget_gives_back_all_the_retries_of_a_request_that_ends_we
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_rescue_earns_the_default_budget_two_more_retries() {
+    let (_, layer) = unset();
+    drain(&layer).await;
+    succeed(&layer, 10).await;
+    Script::new([DOWN, OK]).through(&layer).await.unwrap();
+    assert_eq!(drain(&layer).await, 1 + 2);
+}
+
+#[tokio::test(start_paused = true)]
 async fn the_default_budget_saves_a_tenth_of_each_request_up_to_a_quarter_of_the_last_minutes() {
     let (_, layer) = unset();
     succeed(&layer, 1000).await;

@@ -70,11 +70,11 @@ async fn a_dependency_that_nearly_always_times_out_is_spared() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn with_many_quick_errors_it_answers_as_many_as_no_guard() {
-    for (rate, share) in [(200, 0.6), (20, 0.6), (200, 0.4), (200, 0.68)] {
+async fn with_many_quick_errors_it_answers_nearly_all_that_three_attempts_can() {
+    for (rate, share) in [(200, 0.6), (20, 0.6), (200, 0.4), (100, 0.65)] {
         let (answered, _) = offer(rate, move |_, random| (MS, random >= share)).await;
         assert!(
-            answered >= 1.0 - share,
+            answered >= 0.95 - share.powi(3),
             "{rate} a second, {share}: {answered}"
         );
     }

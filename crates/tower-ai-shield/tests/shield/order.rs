@@ -10,7 +10,7 @@ use tower::{Layer, ServiceExt, service_fn};
 use tower_ai_shield::breaker::Breaker;
 use tower_ai_shield::ratelimit::Quota;
 use tower_ai_shield::retry::{Backoff, Jitter, RetryPolicy};
-use tower_ai_shield::{Classify, Deadline, Failure, Rejection, Shield, TimedOut};
+use tower_ai_shield::{Classify, Deadline, Failure, Rejection, Repeat, Shield, TimedOut};
 
 use crate::{DbError, db, secs};
 
@@ -55,7 +55,10 @@ fn setting_to_raise(result: Result<u32, Failure<DbError>>) -> &'static str {
 #[tokio::test(start_paused = true)]
 async fn each_attempt_is_timed_charged_and_counted() {
     for way in Way::BOTH {
-        let shield = db().retry(each_second()).timeout(secs(2));
+        let shield = db()
+            .repeat(Repeat::Always)
+            .retry(each_second())
+            .timeout(secs(2));
         let (shield, start) = (shield.limits(Quota::per_minute(10)), Instant::now());
         assert_eq!(
             setting_to_raise(way.call(&shield, pending).await),
@@ -73,7 +76,11 @@ async fn each_attempt_is_timed_charged_and_counted() {
 #[tokio::test(start_paused = true)]
 async fn the_deadline_covers_all_attempts() {
     for way in Way::BOTH {
-        let shield = db().retry(each_second()).timeout(secs(2)).deadline(secs(4));
+        let shield = db()
+            .repeat(Repeat::Always)
+            .retry(each_second())
+            .timeout(secs(2))
+            .deadline(secs(4));
         let start = Instant::now();
         assert_eq!(
             setting_to_raise(way.call(&shield, pending).await),
@@ -97,7 +104,9 @@ async fn a_wait_for_quota_is_not_timed() {
 #[tokio::test(start_paused = true)]
 async fn an_open_circuit_stops_the_retries_and_then_the_calls() {
     for way in Way::BOTH {
-        let breaker = Breaker::builder("db").consecutive_failures(2);
+        let breaker = Breaker::builder("db")
+            .consecutive_failures(2)
+            .open_for(secs(30));
         let shield = db().breaker(breaker.build().unwrap());
         let (shield, calls) = (shield.limits(Quota::per_minute(10)), AtomicU32::new(0));
         let busy = || {
@@ -131,7 +140,7 @@ impl Connection {
 
 #[tokio::test(start_paused = true)]
 async fn a_closure_may_borrow_mutably() {
-    let (shield, mut connection) = (db().timeout(secs(1)), Connection(0));
+    let (shield, mut connection) = (db().repeat(Repeat::Always).timeout(secs(1)), Connection(0));
     let answer = shield.run_mut(async || connection.query("select").await);
     assert_eq!(answer.await.unwrap(), 3);
 }
@@ -139,7 +148,10 @@ async fn a_closure_may_borrow_mutably() {
 #[tokio::test(start_paused = true)]
 async fn a_call_that_borrows_can_be_spawned() {
     async fn handler(connection: &mut Connection, text: &str) -> anyhow::Result<u32> {
-        let (shield, connection) = (db().timeout(secs(1)), tokio::sync::Mutex::new(connection));
+        let (shield, connection) = (
+            db().repeat(Repeat::Always).timeout(secs(1)),
+            tokio::sync::Mutex::new(connection),
+        );
         let query = async || anyhow::Ok(connection.lock().await.query(text).await?);
         shield.run(query).await.map_err(Failure::flatten)
     }
