@@ -82,6 +82,9 @@ impl LimiterBuilder {
     /// First in, first out, an overloaded queue serves each caller just as it gives up. A burst or a
     /// pool of workers that fits its deadline loses nobody either way. The default is off, unless
     /// concurrency is adaptive.
+    ///
+    /// A caller who drops its call just after admission is lost too. So of the permits that you hold
+    /// yourself, [`record`](crate::Permit::record) all or none.
     pub fn shed_overload(mut self, sheds: bool) -> Self {
         self.tuning.sheds = Some(sheds);
         self

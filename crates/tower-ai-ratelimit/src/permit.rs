@@ -2,7 +2,7 @@ use tokio::time::Instant;
 use tower_ai_core::kit::Local;
 use tower_ai_core::{Allowances, Completion, Deadline, Error, Outcome, Patience, Verdict};
 
-use crate::machine::{AdmissionRecord, QuotaMachine, Settlement, tokens_used};
+use crate::machine::{AdmissionRecord, Ending, QuotaMachine, Settlement, tokens_used};
 use crate::queue::PlaceInLine;
 use crate::state::{Core, update};
 use crate::store::{Reservation, Tokens};
@@ -204,7 +204,9 @@ impl Permit {
                     &mut self.receipt,
                     outcome,
                 ),
-                None if stage == Stage::Awaited => state.dispatcher(now).abandoned(&self.receipt),
+                None if stage != Stage::Unsent && state.queued() > 0 => {
+                    (state.dispatcher(now)).dropped(&self.receipt, stage == Stage::Awaited);
+                }
                 None => {}
             }
             state.machine.settle(now, &self.receipt, settlement);
@@ -228,6 +230,8 @@ fn learn(
     let branch = machine.branch(receipt.branch);
     if outcome.is_success() && (receipt.tracked || states_figures(outcome)) {
         branch.note_latency(now, receipt);
+    } else if !outcome.is_success() {
+        receipt.ending = Ending::Failed;
     }
     if core.learns() {
         branch.learn(now, receipt, outcome);

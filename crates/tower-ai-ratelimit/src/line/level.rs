@@ -5,24 +5,24 @@
 //! what is scarce: while tokens are, a lane of 100-token calls goes ten times for each turn of a
 //! lane of 1,000-token calls. This is self-clocked fair queueing.
 //!
-//! In a [flood](super::flood), only the lanes that cause it are served freshest first and lose
-//! their stale waiters. A tenant who asks for less than its part keeps its order and its patience.
+//! In a [flood](super::flood), only the lanes of tenants who lose callers are served freshest first
+//! and lose their stale waiters. A tenant who asks for less than its part keeps its order and its
+//! patience. But where each caller is a tenant of its own, turns are just first in, first out. So in a
+//! flood of many tenants with few callers each, the lanes that are yet to be served skip the turns and
+//! go freshest first. The rest still get one call in eight, so that nobody starves.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::flood::{Flood, Flow, RoundEnd, STALE};
+use super::flood::Flood;
 use super::{Waiter, WaiterId};
 use crate::Cost;
 use crate::machine::Ahead;
 
 /// The weight of a call of average size.
 const AVERAGE: f64 = 1024.0;
-
-/// A lane that has lost this many callers takes part in a flood. One or two may just have hung up.
-const LANE_LOSSES: u32 = 3;
 
 #[derive(Debug, Default)]
 pub(super) struct Level {
@@ -36,11 +36,17 @@ pub(super) struct Level {
     mean_tokens: f64,
     /// Whether the last wait here was for tokens, so that turns are by tokens and not by calls.
     pub(super) lacks_tokens: bool,
-    /// Whether the waiter who was last served had waited too long to be fresh.
-    pub(super) is_serving_stale: bool,
+    /// How many calls in a row have skipped the turns.
+    skips: u32,
     pub(super) flood: Flood,
     pub(super) last_served: Option<Instant>,
 }
+
+/// The due time of a lane that skips the turns. Any other is later.
+const AT_ONCE: u64 = 0;
+
+/// Lanes that wait their turn may hold only callers who are about to leave, so they get few calls.
+const MOST_SKIPS: u32 = 7;
 
 /// A due time, a ticket that breaks ties, and the tenant.
 type LaneTurn = (u64, WaiterId, u32);
@@ -51,16 +57,7 @@ struct Lane {
     polled: BTreeSet<WaiterId>,
     all: Ahead,
     turn: Option<LaneTurn>,
-    flow: Flow,
-    losses: u32,
-    /// Another lane has waited beside it, so a flood may be that one's doing.
-    has_had_company: bool,
-}
-
-impl Lane {
-    fn overflows(&self) -> bool {
-        self.losses >= LANE_LOSSES
-    }
+    was_served: bool,
 }
 
 impl Level {
@@ -85,13 +82,12 @@ impl Level {
             .map(|(&ticket, waiter)| (ticket, waiter))
     }
 
-    /// Nearly every waiter is a tenant of its own, so turns are no better than first in, first out.
-    fn is_crowd(&self) -> bool {
-        self.lanes.len() > 10 && self.len() < 2 * self.lanes.len()
+    fn skips_turns(&self, tenant: u32) -> bool {
+        self.flood.is_widespread() && !self.lanes[&tenant].was_served
     }
 
-    fn is_freshest_first(&self, lane: &Lane) -> bool {
-        self.flood.is_flooded() && (lane.overflows() || !lane.has_had_company || self.is_crowd())
+    fn is_freshest_first(&self, tenant: u32) -> bool {
+        self.flood.covers(tenant) || self.skips_turns(tenant)
     }
 
     /// Those who are sure to go before a newcomer.
@@ -99,32 +95,19 @@ impl Level {
         let lane = self
             .lanes
             .get(&tenant)
-            .filter(|lane| !self.is_freshest_first(lane));
+            .filter(|_| !self.is_freshest_first(tenant));
         lane.map(|lane| lane.all).unwrap_or_default()
     }
 
-    /// Any newcomer can show that a flood is over, but only a committed one counts as demand.
     pub(super) fn came(&mut self, now: Instant, waiter: &Waiter) {
-        self.flood.end_if_idle(now, self.len());
-        if !waiter.is_committed {
-            return;
-        }
-        self.flood.came(now, self.len());
-        if let Some(lane) = self.lanes.get_mut(&waiter.cost.tenant) {
-            lane.flow.came += 1;
-        }
+        self.flood.came(now, waiter.is_committed, self.len());
     }
 
     pub(super) fn lost(&mut self, now: Instant, tenant: u32, patience: Duration) {
-        self.flood.lost(now, patience, self.len());
-        if let Some(lane) = self.lanes.get_mut(&tenant) {
-            lane.losses = lane.losses.saturating_add(1);
+        self.flood.lost(now, tenant, patience, self.len());
+        if self.lanes.get(&tenant).is_none_or(|it| it.all.calls <= 1) {
+            self.flood.was_alone();
         }
-    }
-
-    pub(super) fn end_flood(&mut self) {
-        self.flood = Flood::default();
-        self.lanes.values_mut().for_each(|lane| lane.losses = 0);
     }
 
     pub(super) fn insert(&mut self, ticket: WaiterId, waiter: Waiter) {
@@ -134,12 +117,7 @@ impl Level {
             tokens,
             ..
         } = waiter.cost;
-        let has_company = self.lanes.len() > usize::from(self.lanes.contains_key(&tenant));
-        if has_company && self.lanes.len() == 1 {
-            (self.lanes.values_mut()).for_each(|lane| lane.has_had_company = true);
-        }
         let lane = self.lanes.entry(tenant).or_default();
-        lane.has_had_company |= has_company;
         lane.all.calls += 1;
         lane.all.tokens += u128::from(least);
         self.tokens += u128::from(least);
@@ -151,16 +129,18 @@ impl Level {
     pub(super) fn mark_polled(&mut self, ticket: WaiterId, tenant: u32) {
         if let Some(lane) = self.lanes.get_mut(&tenant)
             && lane.polled.insert(ticket)
-            && lane.turn.is_none()
+            && lane.turn.is_none_or(|(due, ..)| due == AT_ONCE)
         {
             self.give_turn(tenant);
         }
     }
 
-    /// Puts a lane at the back of the turns.
+    /// Puts a lane at the back of the turns, or at the front if it skips them.
     fn give_turn(&mut self, tenant: u32) {
-        let next = self.lanes.get(&tenant).and_then(|lane| self.next_of(lane));
-        let turn = next.map(|ticket| {
+        let turn = self.next_of(tenant).map(|ticket| {
+            if self.skips_turns(tenant) {
+                return (AT_ONCE, WaiterId::MAX - ticket, tenant);
+            }
             let size = match self.lacks_tokens {
                 true => self.waiters[&ticket].cost.tokens as f64 / self.mean_tokens.max(1.0),
                 false => 1.0,
@@ -176,19 +156,18 @@ impl Level {
         }
     }
 
-    fn next_of(&self, lane: &Lane) -> Option<WaiterId> {
-        match self.is_freshest_first(lane) {
+    fn next_of(&self, tenant: u32) -> Option<WaiterId> {
+        let lane = self.lanes.get(&tenant)?;
+        match self.is_freshest_first(tenant) {
             true => lane.polled.last().copied(),
             false => lane.polled.first().copied(),
         }
     }
 
     pub(super) fn next(&self) -> Option<(WaiterId, &Waiter)> {
-        let (.., tenant) = match self.flood.is_flooded() && self.is_crowd() {
-            true => self.turns.last()?,
-            false => self.turns.first()?,
-        };
-        let ticket = self.next_of(&self.lanes[tenant])?;
+        let from = AT_ONCE + u64::from(self.skips == MOST_SKIPS);
+        let &(.., tenant) = (self.turns.range((from, 0, 0)..).next()).or(self.turns.first())?;
+        let ticket = self.next_of(tenant)?;
         Some((ticket, &self.waiters[&ticket]))
     }
 
@@ -217,77 +196,64 @@ impl Level {
         stale: &mut Vec<WaiterId>,
     ) -> Option<Waiter> {
         let tenant = self.waiters.get(&ticket)?.cost.tenant;
-        let lane = self.lanes.get(&tenant)?;
-        self.clock = lane.turn.map_or(0, |(due, ..)| due).max(self.clock);
-        self.is_serving_stale = self.waiters[&ticket].is_stale(now);
-        if self.is_freshest_first(lane) && self.is_serving_stale {
-            // The freshest is stale, so the load is over, and the rest would only prolong it.
-            stale.extend(self.stale_in(now, lane).filter(|&other| other != ticket));
-        }
-        let (waiter, is_crowd) = (self.remove(ticket), self.is_crowd());
+        let lane = self.lanes.get_mut(&tenant)?;
+        let due = lane.turn.map_or(self.clock, |(due, ..)| due);
+        self.clock = due.max(self.clock);
+        self.skips = match due {
+            AT_ONCE => MOST_SKIPS.min(self.skips + 1),
+            _ => 0,
+        };
+        lane.was_served = true;
+        let waiter = self.remove(ticket);
         self.last_served = Some(now);
-        if let Some(lane) = self.lanes.get_mut(&tenant) {
-            lane.flow.served += 1;
-        }
-        match self.flood.served(now) {
-            RoundEnd::GoesOn => {}
-            RoundEnd::StartCounting => {
-                (self.lanes.values_mut()).for_each(|lane| lane.flow = Flow::default())
-            }
-            RoundEnd::RefuseStale => self.review_lanes(now, is_crowd, stale),
+        if self.flood.served(now) {
+            self.review(now, stale);
         }
         self.give_turn(tenant);
         waiter
     }
 
-    fn stale_in<'a>(&'a self, now: Instant, lane: &'a Lane) -> impl Iterator<Item = WaiterId> + 'a {
-        (lane.polled.iter().copied()).filter(move |ticket| self.waiters[ticket].is_stale(now))
-    }
-
-    /// At the end of a counted round, lists the stale waiters of the lanes that cause the flood, and
-    /// decides which lanes are taken to cause it in the next.
-    fn review_lanes(&mut self, now: Instant, is_crowd: bool, stale: &mut Vec<WaiterId>) {
-        let mut lanes = std::mem::take(&mut self.lanes);
-        for lane in lanes.values_mut() {
-            let before = stale.len();
-            if lane.overflows() || lane.flow.is_outrun() || !lane.has_had_company || is_crowd {
-                stale.extend(self.stale_in(now, lane));
+    /// Lists the stale waiters of the lanes that are served freshest first, and reviews the flood.
+    fn review(&mut self, now: Instant, stale: &mut Vec<WaiterId>) {
+        let is_stale = |ticket: &_| now - self.waiters[ticket].joined > self.flood.stale_after();
+        for (&tenant, lane) in &self.lanes {
+            if self.is_freshest_first(tenant) {
+                stale.extend(lane.polled.iter().copied().take_while(is_stale));
             }
-            let overflows =
-                self.flood.is_flooded() && (stale.len() > before || lane.flow.is_outrun());
-            lane.losses = if overflows { LANE_LOSSES } else { 0 };
         }
-        self.lanes = lanes;
         stale.sort_unstable();
+        self.flood.review(now);
+        if self.flood.is_flooded() {
+            // Or a tenant of patient callers, who are lost in no other way, would seem to be spared.
+            for ticket in stale {
+                self.lost(now, self.waiters[ticket].cost.tenant, Duration::ZERO);
+            }
+        }
     }
 
     /// The waiter who should make room in a full queue, if a lane is longer than `than`.
     pub(super) fn most_dispensable(&self, than: usize) -> Option<WaiterId> {
-        let lanes = self.lanes.values().filter(|lane| lane.polled.len() > than);
-        let lane = lanes.max_by_key(|lane| (lane.polled.len(), lane.polled.last()))?;
-        match self.is_freshest_first(lane) {
+        let lanes = (self.lanes.iter()).filter(|(_, lane)| lane.polled.len() > than);
+        let (&tenant, lane) = lanes.max_by_key(|(_, it)| (it.polled.len(), it.polled.last()))?;
+        match self.is_freshest_first(tenant) {
             true => lane.polled.first().copied(),
             false => lane.polled.last().copied(),
         }
     }
 }
 
-impl Waiter {
-    fn is_stale(&self, now: Instant) -> bool {
-        now - self.joined > STALE.min(self.patience() / 3)
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::iter::once;
+
     use super::*;
     use crate::machine::TRUNK;
 
     const MS: Duration = Duration::from_millis(1);
+    const STALE: Duration = Duration::from_secs(5);
     const PATIENCE: Duration = Duration::from_secs(600);
     const HEAVY: u32 = 1;
     const QUIET: u32 = 2;
-    const ABSENT: u32 = 999;
 
     struct Queue {
         level: Level,
@@ -309,14 +275,14 @@ mod tests {
             queue
         }
 
-        fn waiter(&self, tenant: u32, tokens: u64, patience: Duration) -> Waiter {
+        fn waiter(&self, tenant: u32, tokens: u64) -> Waiter {
             let mut cost = Cost::tokens(tokens);
             (cost.tenant, cost.least) = (tenant, tokens);
             Waiter {
                 cost,
                 branch: TRUNK,
                 joined: self.now,
-                give_up: self.now + patience,
+                give_up: self.now + PATIENCE,
                 is_committed: true,
                 was_late: false,
                 waker: None,
@@ -325,22 +291,21 @@ mod tests {
         }
 
         fn came(&mut self, tenant: u32) {
-            self.level.came(self.now, &self.waiter(tenant, 0, PATIENCE));
+            self.level.came(self.now, &self.waiter(tenant, 0));
         }
 
         fn join(&mut self, tenant: u32, tokens: u64) {
             self.came(tenant);
-            let waiter = self.waiter(tenant, tokens, PATIENCE);
+            let waiter = self.waiter(tenant, tokens);
             self.level.insert(self.next, waiter);
             self.level.mark_polled(self.next, tenant);
             self.next += 1;
         }
 
-        /// Starts a flood, in just over a second, with the losses of `tenant`.
-        fn flooded_by(mut self, tenant: u32) -> Self {
-            self.level.lost(self.now, tenant, PATIENCE);
-            self.now += 1001 * MS;
-            for _ in 0..200 {
+        /// Starts a flood, in just over a second, with the losses of `tenants`.
+        fn flooded_by(mut self, tenants: impl Iterator<Item = u32> + Clone) -> Self {
+            for tenant in tenants.cycle().take(220) {
+                self.now += 10 * MS;
                 self.came(tenant);
                 self.level.lost(self.now, tenant, PATIENCE);
             }
@@ -359,22 +324,11 @@ mod tests {
             (0..calls).map(serve).collect()
         }
 
-        /// Plays a round of a flood, in which these tenants make so many calls each.
-        fn round(&mut self, calls: &[(u32, usize)]) {
-            self.now += STALE;
-            for &(tenant, calls) in calls {
-                (0..calls).for_each(|_| self.join(tenant, 100));
-            }
+        /// Has `tenant` make so many fresh calls, and serves until the flood is reviewed.
+        fn review(&mut self, tenant: u32, calls: usize) {
+            self.now += 2 * STALE + MS;
+            (0..calls).for_each(|_| self.join(tenant, 100));
             self.serve(20);
-        }
-    }
-
-    #[test]
-    fn a_waiter_is_stale_after_five_seconds_or_a_third_of_its_patience() {
-        let queue = Queue::of([]);
-        for (patience, fresh_for) in [(PATIENCE, 5000 * MS), (6000 * MS, 2000 * MS)] {
-            let (waiter, then) = (queue.waiter(0, 0, patience), queue.now + fresh_for);
-            assert!(!waiter.is_stale(then) && waiter.is_stale(then + MS));
         }
     }
 
@@ -404,8 +358,8 @@ mod tests {
 
     #[test]
     fn in_a_flood_only_the_lane_that_causes_it_is_served_freshest_first() {
-        let mut queue = Queue::of([HEAVY, QUIET].repeat(3)).flooded_by(HEAVY);
-        for _ in 1..LANE_LOSSES {
+        let mut queue = Queue::of([HEAVY, QUIET].repeat(3)).flooded_by(once(HEAVY));
+        for _ in 0..2 {
             queue.level.lost(queue.now, QUIET, PATIENCE);
         }
         let ahead = [HEAVY, QUIET].map(|it| queue.level.ahead_of(it).calls);
@@ -414,24 +368,20 @@ mod tests {
     }
 
     #[test]
-    fn a_lone_lane_or_a_crowd_is_served_freshest_first_whoever_was_lost() {
-        for (tenants, calls, first) in [
-            (1, 5, 4),
-            (11, 11, 10),
-            (11, 21, 10),
-            (10, 10, 0),
-            (11, 22, 0),
-        ] {
-            let waiters = (0..tenants).cycle().take(calls);
-            assert_eq!(Queue::of(waiters.clone()).serve(1), [0]);
-            let served = Queue::of(waiters).flooded_by(ABSENT).serve(1);
-            assert_eq!(served, [first], "{tenants} {calls}");
+    fn when_many_tenants_lose_callers_new_lanes_get_seven_calls_in_eight_freshest_first() {
+        let in_turn = [1, 2, 3, 4, 5, 6, 7, 8, 9];
+        for (losers, order) in [(10, in_turn), (11, [11, 10, 9, 8, 7, 6, 5, 1, 4])] {
+            let mut queue = Queue::of([QUIET; 2]);
+            queue.serve(1);
+            let mut queue = queue.flooded_by(100..100 + losers);
+            (3..12).chain([3]).for_each(|it| queue.join(it, 100));
+            assert_eq!(queue.serve(9), order);
         }
     }
 
     #[test]
     fn a_lane_keeps_its_order_when_the_lane_that_caused_a_flood_has_emptied() {
-        let mut queue = Queue::of([QUIET, QUIET, QUIET, HEAVY]).flooded_by(HEAVY);
+        let mut queue = Queue::of([QUIET, QUIET, QUIET, HEAVY]).flooded_by(once(HEAVY));
         queue.now += STALE;
         assert_eq!(queue.serve(4), [0, 3, 1, 2]);
     }
@@ -441,65 +391,34 @@ mod tests {
         let queue = Queue::of([HEAVY, HEAVY, HEAVY, QUIET, QUIET]);
         let dispensable = [0, 2, 3].map(|than| queue.level.most_dispensable(than));
         assert_eq!(dispensable, [Some(2), Some(2), None]);
-        assert_eq!(queue.flooded_by(HEAVY).level.most_dispensable(0), Some(0));
+        let queue = queue.flooded_by(once(HEAVY));
+        assert_eq!(queue.level.most_dispensable(0), Some(0));
     }
 
     #[test]
-    fn once_even_the_freshest_is_stale_the_rest_of_its_lane_are_refused() {
-        let mut queue = Queue::of([HEAVY, QUIET].repeat(3)).flooded_by(HEAVY);
-        queue.now += STALE;
-        assert_eq!(queue.serve(4), [4, 1, 3, 5]);
-        assert_eq!(queue.refused, [0, 2]);
-    }
-
-    #[test]
-    fn a_counted_round_refuses_the_stale_but_spares_a_tenant_who_asks_for_less_than_its_part() {
-        // The calls that the second tenant makes in the round that is not counted, and in the next.
-        for (uncounted, counted, is_spared) in [(0, 8, true), (90, 8, true), (0, 40, false)] {
-            let mut queue = Queue::of([HEAVY, QUIET].repeat(30)).flooded_by(HEAVY);
-            queue.round(&[(HEAVY, 40), (QUIET, uncounted)]);
-            assert_eq!(queue.refused, []);
-            queue.round(&[(HEAVY, 40), (QUIET, counted)]);
-            assert!(queue.refused.contains(&0));
-            assert_eq!(queue.refused.contains(&59), !is_spared);
-            let keeps_order = [HEAVY, QUIET].map(|it| queue.level.ahead_of(it).calls > 0);
-            assert_eq!(keeps_order, [false, is_spared]);
+    fn a_review_refuses_the_stale_of_the_tenant_who_loses_callers_even_as_the_flood_ends() {
+        for (calls, goes_on) in [(40, true), (20, false)] {
+            let mut queue = Queue::of([HEAVY, QUIET].repeat(30)).flooded_by(once(HEAVY));
+            queue.review(HEAVY, calls);
+            assert_eq!(queue.refused, Vec::from_iter((0..60).step_by(2)));
+            assert_eq!(queue.level.flood.is_flooded(), goes_on);
         }
     }
 
     #[test]
-    fn a_lane_takes_part_in_a_flood_for_as_long_as_it_has_stale_waiters_or_excess_demand() {
-        // Each round serves ten of the lane's calls.
-        for (stale, calls, takes_part) in [(1, 11, true), (0, 40, true), (0, 11, false)] {
-            let mut queue = Queue::of([HEAVY].into_iter().chain([QUIET; 40])).flooded_by(HEAVY);
-            queue.round(&[(HEAVY, 10)]);
-            if stale == 0 {
-                queue.join(HEAVY, 100);
-                queue.level.remove(0);
-            }
-            (0..40).for_each(|_| queue.came(ABSENT));
-            queue.round(&[(HEAVY, calls)]);
-            assert_eq!(queue.refused.len(), stale);
-            assert_eq!(
-                queue.level.ahead_of(HEAVY).calls == 0,
-                takes_part,
-                "{calls}"
-            );
-        }
+    fn a_tenant_whose_callers_are_lost_only_to_reviews_stays_in_the_flood() {
+        let mut queue = Queue::of([HEAVY]).flooded_by(once(HEAVY));
+        (0..5).for_each(|_| queue.review(HEAVY, 40));
+        assert_eq!(queue.refused.len(), 1 + 4 * 20);
     }
 
     #[test]
-    fn a_counted_round_refuses_the_stale_of_a_lone_lane_or_a_crowd_even_as_the_flood_ends() {
-        for is_crowd in [false, true] {
-            let tenant = |number| if is_crowd { number } else { HEAVY };
-            let mut queue = Queue::of((0..15).map(tenant)).flooded_by(ABSENT);
-            for first in [100, 200] {
-                queue.round(&Vec::from_iter(
-                    (first..first + 20).map(|it| (tenant(it), 1)),
-                ));
-            }
-            assert!(!queue.level.flood.is_flooded());
-            assert_eq!(queue.refused, Vec::from_iter(0..15));
-        }
+    fn a_review_refuses_the_stale_where_each_caller_is_a_tenant() {
+        let mut queue = Queue::of([]).flooded_by(100..120);
+        (200..215).for_each(|tenant| queue.join(tenant, 100));
+        queue.now += 2 * STALE + MS;
+        (300..320).for_each(|tenant| queue.join(tenant, 100));
+        queue.serve(20);
+        assert_eq!(queue.refused, Vec::from_iter(0..15));
     }
 }

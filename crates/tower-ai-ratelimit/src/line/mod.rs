@@ -25,6 +25,7 @@ use crate::Cost;
 use crate::machine::{AdmissionRecord, Ahead, BranchId};
 use crate::refusal::TurnedAway;
 use door::Door;
+use flood::Flood;
 use level::Level;
 pub(crate) use serve::{Dispatcher, NextLook};
 
@@ -103,7 +104,7 @@ impl Line {
 
     /// Goes back to first in, first out.
     pub(crate) fn end_floods(&mut self) {
-        self.levels.values_mut().for_each(Level::end_flood);
+        (self.levels.values_mut()).for_each(|level| level.flood = Flood::default());
     }
 
     /// Whether any waiter of this branch comes before a call of this priority.

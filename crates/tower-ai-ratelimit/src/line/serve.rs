@@ -12,7 +12,9 @@ use tower_ai_core::{Deadline, Patience, Priority};
 use super::door::ASK_AGAIN;
 use super::{LevelKey, Line, WaitRules, Waiter, WaiterId};
 use crate::Cost;
-use crate::machine::{AdmissionRecord, Ahead, BranchId, QuotaMachine, SCOUT_EVERY, Settlement};
+use crate::machine::{
+    AdmissionRecord, Ahead, BranchId, Ending, QuotaMachine, SCOUT_EVERY, Settlement,
+};
 use crate::refusal::TurnedAway;
 use crate::store::Refusal;
 
@@ -186,20 +188,31 @@ impl Dispatcher<'_> {
     /// Takes a waiter out, and gives back a share that it has not collected.
     pub(crate) fn leave(&mut self, ticket: WaiterId, waiter: &Waiter) {
         if self.line.remove(waiter.level(), ticket).is_some() {
-            self.count_loss(waiter);
+            // Whatever it was allowed, this is how long it was ready to wait.
+            let give_up = waiter.give_up.min(self.now);
+            self.count_loss(&Waiter {
+                give_up,
+                ..waiter.clone()
+            });
         } else if let Some(Ok(receipt)) = self.line.decided.remove(&ticket) {
             self.give_back(ticket, &receipt);
         }
     }
 
-    /// A caller left after its call was sent. Behind a stale queue, that is the queue's doing.
-    pub(crate) fn abandoned(&mut self, receipt: &AdmissionRecord) {
-        let level = self
-            .line
-            .level((Reverse(receipt.cost.priority), receipt.branch));
-        if self.rules.sheds && level.is_serving_stale {
+    /// A call was dropped unanswered. If that was sooner than answers come, its caller was admitted too
+    /// late. Until an answer has been timed, a permit that is held by hand may just be finished with.
+    pub(crate) fn dropped(&mut self, receipt: &AdmissionRecord, is_from_layer: bool) {
+        let (now, cost) = (self.now, receipt.cost);
+        let was_too_late = match self.machine.branch(receipt.branch).latency {
+            Duration::ZERO => is_from_layer,
+            latency => receipt.ending == Ending::Abandoned && now - receipt.at < latency,
+        };
+        let level = self.line.level((Reverse(cost.priority), receipt.branch));
+        if let Some((_, oldest)) = level.oldest().filter(|_| self.rules.sheds && was_too_late) {
+            // It came at about the same time as whoever has now waited longest.
+            let patience = now - oldest.joined;
             level.flood.unserve();
-            level.lost(self.now, receipt.cost.tenant, Duration::MAX);
+            level.lost(now, cost.tenant, patience);
         }
     }
 

@@ -11,7 +11,7 @@ use super::learned::{Answered, LearnedQuota};
 use super::pause::{MAX_PAUSE, Pause, SCOUT_EVERY};
 use super::returns::RoundTrip;
 use super::throttles::Throttles;
-use super::{AdmissionRecord, Amounts, Settlement, tokens_used};
+use super::{AdmissionRecord, Amounts, Ending, Settlement, tokens_used};
 use crate::Cost;
 
 /// Calls sent within this time of each other may reach the service in any order.
@@ -253,9 +253,9 @@ impl Branch {
     pub(crate) fn note_latency(&mut self, now: Instant, receipt: &mut AdmissionRecord) {
         let took = now - receipt.at;
         self.latency = took.max(self.latency - self.latency / 16);
-        receipt.is_timed = true;
+        receipt.ending = Ending::Answered;
         if let Some(concurrency) = &mut self.concurrency {
-            concurrency.ended(receipt.mark.call, took, true, self.in_flight);
+            concurrency.ended(receipt.mark.call, took, Ending::Answered, self.in_flight);
         }
     }
 
@@ -274,13 +274,14 @@ impl Branch {
 
     fn end_call(&mut self, now: Instant, receipt: &AdmissionRecord, settlement: Settlement) {
         let (call, was_sent) = (receipt.mark.call, settlement != Settlement::Cancel);
-        if let Some(concurrency) = self.concurrency.as_mut().filter(|_| !receipt.is_timed) {
+        let is_timed = receipt.ending == Ending::Answered;
+        if let Some(concurrency) = self.concurrency.as_mut().filter(|_| !is_timed) {
             let took = if was_sent {
                 now - receipt.at
             } else {
                 Duration::ZERO
             };
-            concurrency.ended(call, took, false, self.in_flight);
+            concurrency.ended(call, took, receipt.ending, self.in_flight);
         }
         self.pause.end_scout(now, call, was_sent);
         for (quota, amount) in self.learned().zip(stated(&receipt.cost)) {

@@ -19,6 +19,8 @@ use std::time::Duration;
 
 use tower_ai_core::kit::scale;
 
+use super::Ending;
+
 /// The limit is this many times what the service holds, so that it always has the next job at hand.
 const HEADROOM: f64 = 1.3;
 
@@ -167,10 +169,14 @@ impl Concurrency {
         self.cohort.most_in_flight = self.cohort.most_in_flight.max(in_flight);
     }
 
-    /// A call that failed or was abandoned counts only if it had already been slow.
-    pub(super) fn ended(&mut self, call: u64, took: Duration, is_answered: bool, in_flight: u64) {
-        let seconds = took.as_secs_f64();
-        let is_slow = (self.work).is_some_and(|work| seconds > SLOW * work + 2.0 * self.scatter);
+    /// A call that was not answered counts only if it had already been slow. For one that was abandoned
+    /// it is enough to have outlasted the work, since its caller's timeout may hide all the rest.
+    pub(super) fn ended(&mut self, call: u64, took: Duration, ending: Ending, in_flight: u64) {
+        let (seconds, is_answered) = (took.as_secs_f64(), ending == Ending::Answered);
+        let is_slow = self.work.is_some_and(|work| match ending {
+            Ending::Abandoned => seconds > work,
+            _ => seconds > SLOW * work + 2.0 * self.scatter,
+        });
         let sample = CallSample {
             call,
             seconds: (is_answered || is_slow).then_some(seconds),
@@ -310,6 +316,7 @@ impl Concurrency {
 
 #[cfg(test)]
 mod tests {
+    use super::Ending::{Abandoned, Answered, Failed};
     use super::*;
 
     const MS: Duration = Duration::from_millis(1);
@@ -364,8 +371,12 @@ mod tests {
                 let in_flight = self.running.len() as u64;
                 let (call, took) = self.running.pop_front().unwrap();
                 if !call.is_multiple_of(self.hangs_every) {
-                    let is_answered = took <= self.timeout;
-                    (self.found).ended(call, took.min(self.timeout), is_answered, in_flight);
+                    let ending = if took <= self.timeout {
+                        Answered
+                    } else {
+                        Failed
+                    };
+                    (self.found).ended(call, took.min(self.timeout), ending, in_flight);
                 }
                 limits.push(self.found.limit());
             }
@@ -383,12 +394,12 @@ mod tests {
         }
 
         /// Begins 40 calls and ends some, named by their places. Says whether a trial began.
-        fn starts_trial(endings: impl IntoIterator<Item = (u64, u32, bool)>) -> bool {
+        fn starts_trial(endings: impl IntoIterator<Item = (u64, u32, Ending)>) -> bool {
             let mut service = Self::new();
             let first = service.calls + 1;
             (0..40).for_each(|_| service.begin());
-            for (place, millis, is_answered) in endings {
-                (service.found).ended(first + place, millis * MS, is_answered, 40);
+            for (place, millis, ending) in endings {
+                (service.found).ended(first + place, millis * MS, ending, 40);
             }
             service.found.limit() != NO_LIMIT
         }
@@ -490,8 +501,8 @@ mod tests {
 
     #[test]
     fn ten_slow_calls_start_a_trial_unless_one_begun_after_them_was_quick() {
-        let slow = |places: Range<u64>| places.map(|place| (place, 500, true));
-        let quick = |place| [(place, 100, true)];
+        let slow = |places: Range<u64>| places.map(|place| (place, 500, Answered));
+        let quick = |place| [(place, 100, Answered)];
         assert!(!Service::starts_trial(slow(0..9)));
         assert!(Service::starts_trial(slow(0..10)));
         assert!(!Service::starts_trial(
@@ -507,10 +518,17 @@ mod tests {
 
     #[test]
     fn a_call_that_was_not_answered_counts_only_if_it_was_slow() {
-        let failed = |places: Range<u64>, millis| places.map(move |it| (it, millis, false));
+        let failed = |places: Range<u64>, millis| places.map(move |it| (it, millis, Failed));
         assert!(!Service::starts_trial(failed(0..30, 150)));
         let endings = failed(0..9, 170).chain(failed(9..20, 5));
         assert!(Service::starts_trial(endings.chain(failed(20..21, 170))));
+    }
+
+    #[test]
+    fn an_abandoned_call_is_slow_once_it_has_outlasted_the_work() {
+        let abandoned = |millis| (0..10).map(move |it| (it, millis, Abandoned));
+        assert!(!Service::starts_trial(abandoned(90)));
+        assert!(Service::starts_trial(abandoned(110)));
     }
 
     #[test]

@@ -65,7 +65,7 @@ pub(crate) struct AdmissionRecord {
     /// Whether the call counts as in flight. If not, a plain success needs no second lock.
     pub(crate) tracked: bool,
     pub(crate) is_scout: bool,
-    is_timed: bool,
+    pub(crate) ending: Ending,
     starts_burst: bool,
 }
 
@@ -76,6 +76,14 @@ impl AdmissionRecord {
     pub(crate) fn is_watched(&self) -> bool {
         self.tracked || self.starts_burst
     }
+}
+
+/// What became of a call. It counts as abandoned until an outcome is recorded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Ending {
+    Answered,
+    Failed,
+    Abandoned,
 }
 
 /// How an admission is closed.
@@ -217,7 +225,7 @@ impl QuotaMachine {
             mark,
             tracked,
             is_scout: false,
-            is_timed: false,
+            ending: Ending::Abandoned,
             starts_burst,
         }
     }
@@ -333,7 +341,7 @@ impl QuotaMachine {
             mark,
             tracked,
             is_scout,
-            is_timed: false,
+            ending: Ending::Abandoned,
             starts_burst,
         }
     }

@@ -7,6 +7,7 @@ mod changes;
 mod hints;
 mod keyed;
 mod learning;
+mod leaving;
 mod leftovers;
 mod order;
 mod overload;
