@@ -1,4 +1,5 @@
 use std::future::poll_fn;
+use std::num::NonZeroU32;
 use std::pin::pin;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -37,6 +38,8 @@ pub struct RetryPolicy(Arc<PolicyInner>);
 tower_ai_core::opaque_debug!(RetryPolicy);
 
 struct PolicyInner {
+    /// Tells its budget from the others that a request meets.
+    number: NonZeroU32,
     as_built: RetryRules,
     rules: Mutex<Arc<RetryRules>>,
     /// A copy of the one rule that healthy calls read.
@@ -58,12 +61,15 @@ impl RetryPolicy {
     }
 
     pub(crate) fn from_rules(rules: RetryRules) -> Self {
+        static MADE: AtomicU32 = AtomicU32::new(0);
+
         let jitter = rules
             .seed
             .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed);
         let budget = BudgetBalance::default();
         budget.set_terms(rules.budget);
         Self(Arc::new(PolicyInner {
+            number: NonZeroU32::MIN.saturating_add(MADE.fetch_add(1, Relaxed)),
             max_attempts: rules.max_attempts.into(),
             budget,
             journal: RetryJournal::new(&rules.name),
@@ -225,7 +231,7 @@ impl RetryPolicy {
     /// whether it did.
     #[inline]
     pub(crate) fn count_request(&self, context: &mut Context) -> bool {
-        let is_new = context.credit(Arc::as_ptr(&self.0).addr());
+        let is_new = context.credit(self.0.number);
         if is_new {
             self.0.budget.request_started();
             self.0.journal.requests.increment();

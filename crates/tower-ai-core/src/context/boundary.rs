@@ -13,6 +13,7 @@
 //! that are polling it at that moment take note.
 
 use super::Context;
+use super::facts::Fact;
 use super::thread::THREAD;
 use crate::kit::Judged;
 use crate::{BoxError, Classify, Error, Outcome, Report};
@@ -72,14 +73,25 @@ impl Context {
     /// Runs `poll`, which polls the inner response, and notes any guard inside it that gives up.
     #[inline(always)]
     pub fn watch<T>(&mut self, poll: impl FnOnce() -> T) -> T {
-        let ending = || THREAD.with(|thread| thread.ending.get());
-        let before = ending().number;
+        let endings = || THREAD.with(|thread| thread.ending.get().number);
+        let before = endings();
         let polled = poll();
-        let ending = ending();
-        if ending.number != before && ending.request != self.request {
-            self.inner_failure = self.inner_failure.max(ending.failure);
+        if endings() != before {
+            *self = self.with_latest_ending();
         }
         polled
+    }
+
+    #[cold]
+    fn with_latest_ending(self) -> Self {
+        match THREAD.with(|thread| thread.ending.get()) {
+            ending if ending.request == self.request => self,
+            ending => self.with(Fact::InnerFailure, self.inner_failure().max(ending.failure)),
+        }
+    }
+
+    fn inner_failure(self) -> InnerFailure {
+        self.facts.get(Fact::InnerFailure)
     }
 
     /// Tells the layers that [watch](Self::watch) this poll that the request has failed.
@@ -105,23 +117,33 @@ impl Context {
         classifier: &(impl Classify<Req, Res> + ?Sized),
         result: Result<Res, impl Into<BoxError>>,
     ) -> Judged<Res> {
-        let mut judged = Judged::new(classifier, result);
-        if !judged.outcome.is_sent_success() {
-            self.stamp_judged(classifier, &mut judged);
+        // Apart, so that a success's outcome is written once and never copied.
+        match result {
+            Ok(response) => match classifier.response(&response) {
+                outcome if outcome.is_sent_success() => Judged {
+                    result: Ok(response),
+                    outcome,
+                },
+                outcome => {
+                    let result = Ok(response);
+                    self.stamp_judged(classifier, Judged { result, outcome })
+                }
+            },
+            Err(error) => self.stamp_judged(classifier, Judged::new(classifier, Err(error))),
         }
-        judged
     }
 
     #[cold]
     fn stamp_judged<Req, Res>(
-        &self,
+        self,
         classifier: &(impl Classify<Req, Res> + ?Sized),
-        judged: &mut Judged<Res>,
-    ) {
+        mut judged: Judged<Res>,
+    ) -> Judged<Res> {
         let (outcome, mut unkept) = (judged.outcome, Report::default());
         let report = judged.report(classifier).unwrap_or(&mut unkept);
         self.stamp_report(report);
         judged.outcome = report.apply(outcome);
+        judged
     }
 
     /// Marks an error as this request's, and as relayed if it was another's.
@@ -136,8 +158,8 @@ impl Context {
     pub fn stamp_report(&self, report: &mut Report) {
         let earlier = std::mem::replace(&mut report.stamp.request, self.request);
         if earlier != self.request {
-            report.stamp.is_relayed |= earlier != 0 || self.inner_failure != InnerFailure::None;
-            report.exhausted |= self.inner_failure == InnerFailure::RanOut;
+            report.stamp.is_relayed |= earlier != 0 || self.inner_failure() != InnerFailure::None;
+            report.exhausted |= self.inner_failure() == InnerFailure::RanOut;
         }
     }
 }

@@ -1,11 +1,15 @@
 //! What the layers of one stack know of a request.
 
 mod boundary;
+mod facts;
 pub(crate) mod thread;
+
+use std::num::NonZeroU32;
 
 use crate::{Classify, Repeat};
 use boundary::InnerFailure;
 pub(crate) use boundary::Stamp;
+use facts::{Fact, Facts, Listed};
 use thread::{THREAD, with_set};
 
 /// What the layers above a call know of its request, for the layers beneath.
@@ -27,17 +31,7 @@ use thread::{THREAD, with_set};
 #[must_use]
 pub struct Context {
     request: u64,
-    /// The address of the retry budget that has counted the request, or zero.
-    credited: usize,
-    past: Past,
-    patience: Patience,
-    has_stand_in: bool,
-    retry_follows: bool,
-    /// The caller's word on repeating the request.
-    repeat: Repeat,
-    /// What the protocol says of that, for a layer that was given no classifier.
-    repeat_by_protocol: Repeat,
-    inner_failure: InnerFailure,
+    facts: Facts,
 }
 
 /// How a request has fared before this call.
@@ -65,27 +59,29 @@ pub enum Patience {
 }
 
 impl Context {
+    /// What a thread holds while no layer has entered one. No request's id is zero.
+    const NONE: Self = Self {
+        request: 0,
+        facts: Facts::NEW,
+    };
+
     /// That of a new request, whatever is current.
     #[inline]
     #[expect(clippy::new_without_default, reason = "no two are the same")]
     pub fn new() -> Self {
         Self {
             request: thread::new_id(),
-            credited: 0,
-            past: Past::Clean,
-            patience: Patience::Full,
-            has_stand_in: false,
-            retry_follows: false,
-            repeat: Repeat::UnlessCut,
-            repeat_by_protocol: Repeat::UnlessCut,
-            inner_failure: InnerFailure::None,
+            facts: Facts::NEW,
         }
     }
 
     /// The one that the layer above has entered, or else that of a new request.
     #[inline]
     pub fn current() -> Self {
-        (THREAD.with(|thread| thread.context.get())).unwrap_or_else(Self::new)
+        match THREAD.with(|thread| thread.context.get()) {
+            Self { request: 0, .. } => Self::new(),
+            entered => entered,
+        }
     }
 
     /// Runs `call`, which calls the inner service, with this context current.
@@ -93,66 +89,57 @@ impl Context {
     /// Never poll a response in it, or the guards inside a user's function would join this stack.
     #[inline(always)]
     pub fn enter<T>(self, call: impl FnOnce() -> T) -> T {
-        with_set(
-            |thread| &thread.context,
-            Some(self.for_another_call()),
-            call,
-        )
+        with_set(|thread| &thread.context, self.for_another_call(), call)
     }
 
     /// The same, without what it has [watched](Self::watch) of an earlier call.
     #[inline(always)]
-    pub const fn for_another_call(mut self) -> Self {
-        self.inner_failure = InnerFailure::None;
-        self
+    pub fn for_another_call(self) -> Self {
+        self.with(Fact::InnerFailure, InnerFailure::None)
     }
 
     /// How the request has fared. A breaker does not count its retries as further evidence.
     #[inline]
-    pub const fn past(&self) -> Past {
-        self.past
+    pub fn past(&self) -> Past {
+        self.facts.get(Fact::Past)
     }
 
     /// The same, with a past at least this bad.
     #[inline]
-    pub fn after(mut self, past: Past) -> Self {
-        self.past = self.past.max(past);
-        self
+    pub fn after(self, past: Past) -> Self {
+        self.with(Fact::Past, self.past().max(past))
     }
 
     /// How willing the request is to wait.
-    pub const fn patience(&self) -> Patience {
-        self.patience
+    pub fn patience(&self) -> Patience {
+        self.facts.get(Fact::Patience)
     }
 
     /// The same, with at most this much patience.
-    pub fn with_patience(mut self, patience: Patience) -> Self {
-        self.patience = self.patience.min(patience);
-        self
+    pub fn with_patience(self, patience: Patience) -> Self {
+        self.with(Fact::Patience, self.patience().min(patience))
     }
 
     /// Whether a cached or static answer is at hand, so that an open circuit is not worth a wait.
-    pub const fn has_stand_in(&self) -> bool {
-        self.has_stand_in
+    pub fn has_stand_in(&self) -> bool {
+        self.facts.get(Fact::HasStandIn)
     }
 
     /// The same, with a stand-in if it had one or if one `is_at_hand`.
     #[inline]
-    pub const fn with_stand_in(mut self, is_at_hand: bool) -> Self {
-        self.has_stand_in |= is_at_hand;
-        self
+    pub fn with_stand_in(self, is_at_hand: bool) -> Self {
+        self.with(Fact::HasStandIn, self.has_stand_in() || is_at_hand)
     }
 
     /// Whether a retry layer above has the attempts and the budget to try again.
-    pub const fn retry_follows(&self) -> bool {
-        self.retry_follows
+    pub fn retry_follows(&self) -> bool {
+        self.facts.get(Fact::RetryFollows)
     }
 
     /// The same, saying whether a retry follows if this call fails.
     #[inline]
-    pub const fn with_retry_to_follow(mut self, follows: bool) -> Self {
-        self.retry_follows = follows;
-        self
+    pub fn with_retry_to_follow(self, follows: bool) -> Self {
+        self.with(Fact::RetryFollows, follows)
     }
 
     /// Whether `request` may be sent a second time, by the stricter of `classifier` and the caller.
@@ -161,34 +148,39 @@ impl Context {
         classifier: &(impl Classify<Req, Res> + ?Sized),
         request: &Req,
     ) -> Repeat {
-        self.repeat.and(match classifier.is_default() {
-            true => self.repeat_by_protocol,
+        let said: Repeat = self.facts.get(Fact::Repeat);
+        said.and(match classifier.is_default() {
+            true => self.facts.get(Fact::RepeatByProtocol),
             false => classifier.repeat(request),
         })
     }
 
     /// The same, with the caller's word on whether the request may be sent a second time.
     #[inline]
-    pub fn with_repeat(mut self, repeat: Repeat) -> Self {
-        self.repeat = self.repeat.and(repeat);
-        self
+    pub fn with_repeat(self, repeat: Repeat) -> Self {
+        self.with(Fact::Repeat, repeat.and(self.facts.get(Fact::Repeat)))
     }
 
     #[cfg(feature = "http")]
-    pub(crate) const fn with_repeat_by_protocol(mut self, repeat: Repeat) -> Self {
-        self.repeat_by_protocol = repeat;
+    pub(crate) fn with_repeat_by_protocol(self, repeat: Repeat) -> Self {
+        self.with(Fact::RepeatByProtocol, repeat)
+    }
+
+    /// Notes that the retry budget numbered `budget` counts this request, and says whether that is news.
+    #[doc(hidden)]
+    #[inline]
+    pub fn credit(&mut self, budget: NonZeroU32) -> bool {
+        self.facts.replace_budget(budget.get()) != budget.get()
+    }
+
+    #[inline(always)]
+    fn with(mut self, fact: Fact, value: impl Listed) -> Self {
+        self.facts.set(fact, value);
         self
     }
 
-    /// Notes that the retry budget at `address` counts this request, and says whether that is news.
-    #[doc(hidden)]
     #[inline]
-    pub const fn credit(&mut self, address: usize) -> bool {
-        std::mem::replace(&mut self.credited, address) != address
-    }
-
-    #[inline]
-    pub(crate) const fn request(&self) -> u64 {
+    pub(crate) fn request(&self) -> u64 {
         self.request
     }
 }

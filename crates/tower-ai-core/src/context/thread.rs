@@ -16,7 +16,7 @@ const IDS_PER_BLOCK: u64 = 1 << 20;
 
 pub(crate) struct Thread {
     /// Set in `call`.
-    pub(super) context: Cell<Option<Context>>,
+    pub(super) context: Cell<Context>,
     /// Set in `call` and in `poll`.
     pub(crate) deadline: Cell<Option<Deadline>>,
     /// Set in `poll`.
@@ -29,7 +29,7 @@ pub(crate) struct Thread {
 thread_local! {
     pub(crate) static THREAD: Thread = const {
         Thread {
-            context: Cell::new(None),
+            context: Cell::new(Context::NONE),
             deadline: Cell::new(None),
             signs: Cell::new(Signs::NONE),
             ending: Cell::new(Ending::NONE),

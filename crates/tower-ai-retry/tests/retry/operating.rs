@@ -128,7 +128,7 @@ async fn what_was_spent_of_the_budget_stays_spent() {
         .through(layer(&policy))
         .await
         .unwrap();
-    assert_eq!(left_under(None), Some(7));
+    assert_eq!(left_under(None), Some(9));
 
     assert_eq!(left_under(fixed(2)), Some(0));
     assert_eq!(left_under(Some(Budget::Unlimited)), None);
