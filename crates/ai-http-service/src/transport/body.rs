@@ -12,6 +12,7 @@ use tower_ai_core::Error;
 
 use super::failure::broken_body;
 use super::gzip::Gunzip;
+use super::pools::Pool;
 use super::stall::Stall;
 
 /// A reply's body, decompressed. It holds its place in flight until it ends, fails or is dropped.
@@ -22,7 +23,7 @@ struct OpenBody {
     incoming: Incoming,
     gunzip: Option<Box<Gunzip>>,
     stall: Option<Stall>,
-    _place: OwnedSemaphorePermit,
+    _place: (OwnedSemaphorePermit, Pool),
 }
 
 tower_ai_core::opaque_debug!(TransportBody);
@@ -32,7 +33,7 @@ type Polled = Poll<Option<Result<Frame<Bytes>, Error>>>;
 impl TransportBody {
     pub(super) fn wrap(
         mut response: Response<Incoming>,
-        place: OwnedSemaphorePermit,
+        place: (OwnedSemaphorePermit, Pool),
         read_timeout: Option<Duration>,
     ) -> Response<Self> {
         let gunzip = Gunzip::for_reply(response.headers_mut());

@@ -4,13 +4,13 @@ use std::future::ready;
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use http::Uri;
 use http::uri::Scheme;
-use hyper::rt::{Read, ReadBufCursor, Write};
+use hyper::rt::{Read, ReadBuf, ReadBufCursor, Write};
 use hyper_util::client::legacy::connect::proxy::Tunnel;
 use hyper_util::client::legacy::connect::{Connected, Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::Intercept;
@@ -23,6 +23,7 @@ use tower_service::Service;
 use super::failure::blame_proxy;
 use super::proxy::Proxies;
 use super::socket::{BoxIo, ConnectionHistory, Socket};
+use super::streams::{FirstFrame, StreamLimit};
 use super::tls::Tls;
 
 /// Keeps NAT tables from forgetting a connection while a model thinks.
@@ -37,6 +38,7 @@ struct Dialer {
     tls: Tls,
     connect_timeout: Duration,
     write_timeout: Duration,
+    stream_limit: StreamLimit,
 }
 
 impl Connector {
@@ -58,7 +60,12 @@ impl Connector {
             tls,
             connect_timeout,
             write_timeout,
+            stream_limit: StreamLimit::default(),
         }))
+    }
+
+    pub(super) fn stream_limit(&self) -> StreamLimit {
+        self.0.stream_limit.clone()
     }
 }
 
@@ -102,9 +109,13 @@ impl Dialer {
                 io = tunnel(io, proxy, origin.clone()).await?;
             }
             (io, is_h2) = self.tls.handshake(&origin, io, true).await?;
+            if !is_h2 {
+                self.stream_limit.forget(&origin);
+            }
         }
         Ok(OpenConnection {
             io: TokioIo::new(io),
+            first_frame: is_h2.then(|| FirstFrame::new(origin, self.stream_limit.clone())),
             history,
             forwarded,
             is_h2,
@@ -149,13 +160,15 @@ async fn tunnel(io: BoxIo, proxy: Intercept, origin: Uri) -> Result<BoxIo, BoxEr
     Ok(tunnelling.await?.into_inner())
 }
 
-fn is_https(url: &Uri) -> bool {
+pub(super) fn is_https(url: &Uri) -> bool {
     url.scheme() == Some(&Scheme::HTTPS)
 }
 
 /// An open connection, as hyper-util's pool wants it.
 pub(super) struct OpenConnection {
     io: TokioIo<BoxIo>,
+    /// Until an HTTP/2 server has stated its settings.
+    first_frame: Option<FirstFrame>,
     history: Arc<ConnectionHistory>,
     /// Plain HTTP through a proxy, which needs whole URLs in request lines.
     forwarded: bool,
@@ -179,9 +192,18 @@ impl Read for OpenConnection {
     fn poll_read(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
-        buf: ReadBufCursor<'_>,
+        mut buf: ReadBufCursor<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.io).poll_read(cx, buf)
+        if self.first_frame.is_none() {
+            return Pin::new(&mut self.io).poll_read(cx, buf);
+        }
+        // What is read through hyper's cursor cannot be looked at.
+        let mut bytes = vec![0; buf.remaining()];
+        let mut read = ReadBuf::new(&mut bytes);
+        ready!(Pin::new(&mut self.io).poll_read(cx, read.unfilled()))?;
+        self.first_frame.take_if(|frame| frame.read(read.filled()));
+        buf.put_slice(read.filled());
+        Poll::Ready(Ok(()))
     }
 }
 

@@ -18,6 +18,7 @@ use tower_ai_core::{Error, Repeat, TimedOut};
 
 use super::connector::Connector;
 use super::failure::SendFailure;
+use super::pools::{HttpClient, Pool, Pools};
 use super::socket::{ConnectionHistory, Writes};
 
 /// A connection that was already closed says so within a round trip. One that closes later than
@@ -30,10 +31,8 @@ const PING_AFTER: Duration = Duration::from_secs(30);
 const STREAM_WINDOW: u32 = 1 << 20;
 const LARGEST_WINDOW: u32 = (1 << 31) - 1;
 
-type HttpClient = Client<Connector, Full<Bytes>>;
-
 pub(super) struct Exchange {
-    pooled: HttpClient,
+    pools: Pools,
     /// For the one repeat: when one idle connection is stale, the others often are too.
     unpooled: HttpClient,
 }
@@ -52,9 +51,10 @@ impl Exchange {
             .http2_initial_stream_window_size(STREAM_WINDOW)
             .http2_initial_connection_window_size(window);
         Self {
-            pooled: builder
-                .pool_max_idle_per_host(max_idle)
-                .build(connector.clone()),
+            pools: Pools::new(
+                builder.pool_max_idle_per_host(max_idle).clone(),
+                connector.clone(),
+            ),
             unpooled: builder.pool_max_idle_per_host(0).build(connector),
         }
     }
@@ -65,10 +65,11 @@ impl Exchange {
         &self,
         request: Request<Full<Bytes>>,
         read_timeout: Option<Duration>,
-    ) -> Result<Response<Incoming>, Error> {
+    ) -> Result<(Response<Incoming>, Pool), Error> {
+        let (pool, _first) = self.pools.take(request.uri()).await;
         let start = Instant::now();
-        let failure = match attempt(&self.pooled, request.clone(), read_timeout).await {
-            Ok(response) => return Ok(response),
+        let failure = match attempt(&pool, request.clone(), read_timeout).await {
+            Ok(response) => return Ok((response, pool)),
             Err(failure) => failure,
         };
         let url = request.uri().clone();
@@ -79,7 +80,8 @@ impl Exchange {
         }
         let repeat = attempt(&self.unpooled, request, read_timeout).await;
         // Even if the repeat cannot connect, the first copy may have arrived.
-        repeat.map_err(|failure| failure.into_error(&url, first.was_sent()))
+        let response = repeat.map_err(|failure| failure.into_error(&url, first.was_sent()))?;
+        Ok((response, pool))
     }
 }
 

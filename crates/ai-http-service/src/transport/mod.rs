@@ -6,9 +6,11 @@ mod connector;
 mod exchange;
 mod failure;
 mod gzip;
+mod pools;
 mod proxy;
 mod socket;
 mod stall;
+mod streams;
 mod tls;
 
 use std::sync::Arc;
@@ -32,6 +34,8 @@ use proxy::Proxies;
 const PRODUCT: &str = concat!("ai-http-service/", env!("CARGO_PKG_VERSION"));
 
 /// A pooled HTTP/1.1 and HTTP/2 client over rustls. Clones share the pool and its limits.
+///
+/// It opens another HTTP/2 connection whenever a server's limit on streams is reached.
 ///
 /// It asks for gzip and hands bodies over decompressed. It never follows a redirect, so a key goes
 /// only to the host it was meant for. Its errors name the host and no other part of the URL.
@@ -87,8 +91,12 @@ impl Service<Request<Full<Bytes>>> for Transport {
             check_url(request.uri())?;
             inner.add_headers(&mut request);
             let place = inner.take_place().await?;
-            let response = inner.exchange.send(request, inner.read_timeout).await?;
-            Ok(TransportBody::wrap(response, place, inner.read_timeout))
+            let (response, pool) = inner.exchange.send(request, inner.read_timeout).await?;
+            Ok(TransportBody::wrap(
+                response,
+                (place, pool),
+                inner.read_timeout,
+            ))
         })
     }
 }

@@ -5,6 +5,7 @@ mod pool;
 mod proxy;
 mod secrets;
 mod servers;
+mod streams;
 mod timeouts;
 mod tls;
 
