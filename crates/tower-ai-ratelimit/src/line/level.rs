@@ -31,6 +31,8 @@ pub(super) struct Level {
     lanes: HashMap<u32, Lane>,
     /// The lanes with someone to serve, by when they are due.
     turns: BTreeSet<LaneTurn>,
+    /// The lanes with someone polled, by how many and then by their newest.
+    lengths: BTreeSet<LaneLength>,
     clock: u64,
     tokens: u128,
     mean_tokens: f64,
@@ -51,6 +53,9 @@ const MOST_SKIPS: u32 = 7;
 /// A due time, a ticket that breaks ties, and the tenant.
 type LaneTurn = (u64, WaiterId, u32);
 
+/// How many have been polled, the newest of them, and the tenant.
+type LaneLength = (usize, WaiterId, u32);
+
 #[derive(Debug, Default)]
 struct Lane {
     /// Those who have been polled. The others are only counted.
@@ -58,6 +63,25 @@ struct Lane {
     all: Ahead,
     turn: Option<LaneTurn>,
     was_served: bool,
+}
+
+impl Lane {
+    /// Changes those who have been polled, and the lane's entry in `lengths` with them.
+    fn change_polled(
+        &mut self,
+        tenant: u32,
+        lengths: &mut BTreeSet<LaneLength>,
+        change: impl FnOnce(&mut BTreeSet<WaiterId>) -> bool,
+    ) -> bool {
+        let length = |polled: &BTreeSet<_>| Some((polled.len(), *polled.last()?, tenant));
+        let before = length(&self.polled);
+        let is_changed = change(&mut self.polled);
+        if is_changed {
+            before.inspect(|before| _ = lengths.remove(before));
+            lengths.extend(length(&self.polled));
+        }
+        is_changed
+    }
 }
 
 impl Level {
@@ -128,7 +152,7 @@ impl Level {
     /// Lets a waiter be served. One that nobody polls yet would only sit on its share.
     pub(super) fn mark_polled(&mut self, ticket: WaiterId, tenant: u32) {
         if let Some(lane) = self.lanes.get_mut(&tenant)
-            && lane.polled.insert(ticket)
+            && lane.change_polled(tenant, &mut self.lengths, |it| it.insert(ticket))
             && lane.turn.is_none_or(|(due, ..)| due == AT_ONCE)
         {
             self.give_turn(tenant);
@@ -178,7 +202,7 @@ impl Level {
         let lane = self.lanes.get_mut(&tenant)?;
         lane.all.calls -= 1;
         lane.all.tokens -= u128::from(least);
-        lane.polled.remove(&ticket);
+        lane.change_polled(tenant, &mut self.lengths, |it| it.remove(&ticket));
         if let Some(turn) = lane.turn.take_if(|_| lane.polled.is_empty()) {
             self.turns.remove(&turn);
         }
@@ -233,11 +257,10 @@ impl Level {
 
     /// The waiter who should make room in a full queue, if a lane is longer than `than`.
     pub(super) fn most_dispensable(&self, than: usize) -> Option<WaiterId> {
-        let lanes = (self.lanes.iter()).filter(|(_, lane)| lane.polled.len() > than);
-        let (&tenant, lane) = lanes.max_by_key(|(_, it)| (it.polled.len(), it.polled.last()))?;
+        let &(_, newest, tenant) = self.lengths.last().filter(|longest| longest.0 > than)?;
         match self.is_freshest_first(tenant) {
-            true => lane.polled.first().copied(),
-            false => lane.polled.last().copied(),
+            true => self.lanes[&tenant].polled.first().copied(),
+            false => Some(newest),
         }
     }
 }
