@@ -18,7 +18,7 @@ async fn silence_is_logged_with_its_evidence_and_an_unreachable_timeout_is_warne
     };
     let ai = Client::builder()
         .provider(provider("a", &a))
-        .provider(provider("b", &b).reply_timeout(Duration::from_secs(300)));
+        .provider(provider("b", &b).reply_timeout(Duration::from_secs(900)));
     let ai = ai.build().unwrap();
     for reply in [Reply::echo(), Reply::hang()] {
         a.set(reply);

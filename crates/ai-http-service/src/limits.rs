@@ -10,7 +10,7 @@ const MIB: usize = 1 << 20;
 pub struct Timeouts {
     /// From the call to a stream's first content. The default is 30 s.
     pub first_token: Duration,
-    /// The wait for more of a stream. Keep-alives do not reset it. The default is 30 s.
+    /// The wait for more of a stream. Keep-alives do not reset it. The default is 120 s.
     pub idle: Duration,
     /// From the call to the end of a reply that is not streamed. The default is 60 s.
     pub reply: Duration,
@@ -20,7 +20,7 @@ impl Default for Timeouts {
     fn default() -> Self {
         Self {
             first_token: Duration::from_secs(30),
-            idle: Duration::from_secs(30),
+            idle: Duration::from_secs(120),
             reply: Duration::from_secs(60),
         }
     }

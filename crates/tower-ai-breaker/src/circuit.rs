@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use tokio::time::Instant;
 use tower_ai_core::kit::{Counter, Listeners, Signs};
 use tower_ai_core::latency::Latency;
-use tower_ai_core::{Context, Error, Patience, Rejection};
+use tower_ai_core::{Context, Error, OutageWait, Patience, Rejection};
 
 use crate::call::{CallEnd, Ended};
 use crate::machine::{Admission, Applicant, BreakerMachine, Denial, Moment};
@@ -363,6 +363,7 @@ fn applicant(context: &Context) -> Applicant {
     Applicant {
         past: context.past(),
         is_last_resort: context.patience() == Patience::Full && !context.has_stand_in(),
+        is_patient: context.outage_wait() != OutageWait::Young,
     }
 }
 

@@ -32,6 +32,8 @@ pub(crate) struct Applicant {
     pub(crate) past: Past,
     /// It has no other service to ask, and no cached or static answer.
     pub(crate) is_last_resort: bool,
+    /// It would wait for a probe even in an outage that is no longer young.
+    pub(crate) is_patient: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -136,16 +138,34 @@ impl BreakerMachine {
                 let soon = if early { LEAST_OUTLASTING } else { PROBE_WAIT };
                 after(oldest, settings.probe_timeout).min(now + soon)
             });
-        let Some(come_back) = open_until.or(held_back).or(free_at) else {
+        let is_paced = early && settings.probes.is_none() && outage.can_heal();
+        let soonest = outage.soonest_probe(settings.open_for());
+        // Several at once serve to close a circuit quickly, which an old outage is unlikely to allow.
+        let is_old = is_paced && outage.merit == 0 && !outage.is_young(now, false);
+        let too_soon = (is_old && now < soonest).then_some(soonest);
+        let Some(mut come_back) = open_until.or(held_back).or(free_at).or(too_soon) else {
             return Ok(Admission::Probe);
         };
         let is_in_doubt = early && settings.probes.is_none() && outage.is_in_doubt(now);
         if is_in_doubt && caller.is_last_resort {
             return Ok(Admission::LastResort);
         }
+        let can_heal = early && outage.can_heal();
+        if is_paced && caller.is_last_resort {
+            let due = outage.latest_probe();
+            come_back = come_back.min(held_back.map_or(due, |until| until.max(due)));
+            if come_back <= now {
+                return Ok(Admission::Probe);
+            }
+        }
+        if can_heal && caller.is_last_resort && caller.is_patient {
+            // Another caller's probe may end the outage sooner.
+            come_back = come_back.min(now + PROBE_WAIT);
+        }
+        let is_worth_waiting = caller.is_patient || outage.is_young(now, is_poor);
         Err(Denial {
             wait: come_back - now,
-            is_tentative: is_in_doubt || early && outage.is_young(now, is_poor),
+            is_tentative: is_in_doubt || can_heal && is_worth_waiting,
         })
     }
 
@@ -222,6 +242,9 @@ impl BreakerMachine {
             match call.ending {
                 CallEnd::Succeeded if !call.was_credited => {
                     outage.note_life(now.at, MERIT_OF_SUCCESS);
+                    if early && settings.probes.is_none() {
+                        outage.overtake(call.number);
+                    }
                     // The wait for a probe grew with the outage's age, which has just been reset.
                     *open_until = open_until.map(|_| now.at);
                 }
@@ -237,9 +260,8 @@ impl BreakerMachine {
         };
         let took = call.took.unwrap_or_default();
         outage.note_unanswered(took);
-        if failure != FailureKind::Unusable
-            && (open_until.is_some() || early && outage.looks_over(now.at))
-        {
+        let is_outdated = call.number < outage.newest_answered || outage.looks_over(now.at);
+        if failure != FailureKind::Unusable && (open_until.is_some() || early && is_outdated) {
             return;
         }
         if is_poor {
@@ -264,6 +286,7 @@ impl BreakerMachine {
             Some(silent_for),
             Cause::Silent,
         );
+        self.advance(now);
     }
 
     fn open(&mut self, now: Moment, ground: Ground, took: Option<Duration>, cause: Cause) {
@@ -285,6 +308,8 @@ impl BreakerMachine {
                 let grown = scale(open_for, f64::from(outage.failed_recoveries).exp2()).min(cap);
                 scale(grown, 1.0 - 0.2 * self.jitter.f64()).max(open_for)
             }
+            // Silence is only a suspicion, which the very next call may clear.
+            _ if self.settings.probes_early() && cause == Cause::Silent => Duration::ZERO,
             _ if self.settings.probes_early() => outage.gap(false, open_for),
             _ => open_for,
         };

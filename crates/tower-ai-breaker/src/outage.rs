@@ -5,6 +5,8 @@
 //!
 //! - The next probe goes after a tenth of the age: at first half a second, after a minute 6 s. So an
 //!   outage lasts about 5% longer for callers than it really did, and ten minutes cost 65 probes.
+//!   A caller with nobody else to ask loses nothing by being a probe, so one of those goes every 2 s,
+//!   even while earlier ones run.
 //! - For its first ten seconds, a refusal tells the caller that it is worth waiting.
 //! - Errors come quickly, so a probe that has outlasted them is probably being answered. With
 //!   answers that take a minute, waiting to be sure would turn a 2 s blip into a minute's outage.
@@ -20,12 +22,13 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tower_ai_core::OutageWait;
 
 use crate::call::FailureKind;
 
 const SHORTEST_GAP: Duration = Duration::from_millis(500);
 const AGE_PER_GAP: u32 = 10;
-const YOUNG: Duration = Duration::from_secs(10);
+const PROBE_PACE: Duration = Duration::from_secs(2);
 
 /// A probe has outlasted the failures at this many times the slowest, and no sooner than the least.
 const OUTLASTS_BY: u32 = 4;
@@ -57,11 +60,14 @@ pub(crate) struct OpenCircuit {
     pub(crate) first_call: u64,
     /// What probes have earned toward closing the circuit.
     pub(crate) merit: u32,
+    /// The newest probe that was answered. Failures of older ones are out of date.
+    pub(crate) newest_answered: u64,
     pub(crate) failed_recoveries: u32,
     pub(crate) poor_probes_after: Instant,
     /// Rounds of probes that have failed since the last sign of life.
     bad_rounds: u32,
     opened: Instant,
+    last_probe: Instant,
     since: Instant,
     age: Duration,
     /// The outage's age, counting also the failures of requests that had failed before.
@@ -83,10 +89,12 @@ impl OpenCircuit {
             ground,
             first_call,
             merit: 0,
+            newest_answered: 0,
             failed_recoveries: 0,
             poor_probes_after: now,
             bad_rounds: 0,
             opened: now,
+            last_probe: now,
             since: now,
             age: Duration::ZERO,
             poor_age: Duration::ZERO,
@@ -107,6 +115,7 @@ impl OpenCircuit {
         self.probes
             .retain(|probe| now - probe.began < timeout || Some(probe.number) == oldest);
         self.probes.push_back(Probe { number, began: now });
+        self.last_probe = now;
     }
 
     pub(crate) fn end_probe(&mut self, number: u64) {
@@ -141,6 +150,12 @@ impl OpenCircuit {
 
     pub(crate) fn note_poor_failure(&mut self, now: Instant) {
         self.poor_age = now - self.since;
+    }
+
+    /// Gives up on the probes that began before one that was answered.
+    pub(crate) fn overtake(&mut self, answered: u64) {
+        self.newest_answered = self.newest_answered.max(answered);
+        self.probes.retain(|probe| probe.number > answered);
     }
 
     pub(crate) fn note_life(&mut self, now: Instant, merit: u32) {
@@ -188,13 +203,26 @@ impl OpenCircuit {
         oldest.map_or(Duration::ZERO, |probe| now - probe.began)
     }
 
-    /// Whether a caller with nobody else to ask should wait for the next probe.
-    pub(crate) fn is_young(&self, now: Instant, is_poor: bool) -> bool {
-        let can_heal = !matches!(
+    /// Whether it is the kind of outage that ends by itself.
+    pub(crate) fn can_heal(&self) -> bool {
+        !matches!(
             self.ground,
             Ground::Manual | Ground::Failed(FailureKind::Unusable | FailureKind::MaybeUnusable)
-        );
-        can_heal && self.age(is_poor).max(self.oldest_probe_for(now)) < YOUNG
+        )
+    }
+
+    /// The soonest that an old outage's next probe goes.
+    pub(crate) fn soonest_probe(&self, longest_gap: Duration) -> Instant {
+        self.last_probe + self.gap(false, longest_gap).min(PROBE_PACE)
+    }
+
+    /// The latest that the next probe goes, if a caller has nobody else to ask.
+    pub(crate) fn latest_probe(&self) -> Instant {
+        self.last_probe + PROBE_PACE
+    }
+
+    pub(crate) fn is_young(&self, now: Instant, is_poor: bool) -> bool {
+        self.age(is_poor).max(self.oldest_probe_for(now)) < OutageWait::YOUNG
     }
 
     /// Whether a probe has been running for longer than any failure took.

@@ -53,7 +53,7 @@ impl Permit {
     /// Records a stream's first content, and counts the call when its body ends.
     ///
     /// A long stream is not a slow call, so timing stops now. One whose caller stops reading after
-    /// its first content has succeeded.
+    /// its first content has succeeded, unless its reader says that it had stalled.
     pub(crate) fn end_on(&mut self, completion: &Completion) {
         let Some(circuit) = self.circuit.take() else {
             return;

@@ -179,7 +179,7 @@ impl Budget {
         let wait = match deadline {
             // Even a call that will not queue has to let the store answer.
             _ if patience == Patience::None => Duration::from_secs(is_shared.into()),
-            Some(deadline) => deadline.remaining(),
+            Some(deadline) => deadline.longest_wait(),
             None => MAX_WAIT,
         };
         if let Ok(answer) = answered.try_recv() {

@@ -9,6 +9,12 @@ use crate::context::thread::{THREAD, with_set};
 use crate::kit::after;
 use crate::{Error, Outcome, TimedOut, Verdict};
 
+/// The deadline of a guard that was given none. It is as long as the providers' own SDKs wait.
+const DEFAULT: Duration = Duration::from_secs(600);
+
+/// That is for a model that works for long. It is no reason to stand in a queue for longer than this.
+const DEFAULT_WAIT: Duration = Duration::from_secs(120);
+
 /// When a request's time is up. It is the only thing that travels inward across a
 /// [boundary](crate::Context).
 ///
@@ -33,6 +39,7 @@ pub struct Deadline {
     at: Instant,
     length: Duration,
     origin: Origin,
+    is_default: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +57,7 @@ impl Deadline {
             at,
             length,
             origin: Origin::Caller,
+            is_default: false,
         }
     }
 
@@ -61,6 +69,35 @@ impl Deadline {
             origin: Origin::Configured,
             ..Self::after(length)
         }
+    }
+
+    /// The deadline that the stack's owner `set`, or else the default of 600 s.
+    pub fn configured_or_default(set: Option<Duration>) -> Self {
+        Self {
+            is_default: set.is_none(),
+            ..Self::configured(set.unwrap_or(DEFAULT))
+        }
+    }
+
+    /// Whether nobody chose its length, so that it says nothing of how long the work takes.
+    pub const fn is_default(&self) -> bool {
+        self.is_default
+    }
+
+    /// How long a request may now wait for a quota: the time left, or 120 s of a default deadline.
+    pub fn longest_wait(&self) -> Duration {
+        match self.is_default {
+            true => self.remaining().min(DEFAULT_WAIT),
+            false => self.remaining(),
+        }
+    }
+
+    /// The same if it was set, and otherwise one that ends 120 s after the request began.
+    pub fn shortened_if_default(mut self) -> Self {
+        if let Some(excess) = (self.length.checked_sub(DEFAULT_WAIT)).filter(|_| self.is_default) {
+            (self.at, self.length) = (self.at - excess, DEFAULT_WAIT);
+        }
+        self
     }
 
     /// The deadline in scope, if any.
@@ -106,6 +143,7 @@ impl Deadline {
             at: self.at - length,
             length,
             origin,
+            ..self
         }
     }
 

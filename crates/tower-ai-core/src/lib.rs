@@ -48,7 +48,7 @@ mod verdict;
 
 pub use classify::{Classify, OnError, Plain, on_error, on_result};
 pub use completion::{Completer, Completion};
-pub use context::{Context, Past, Patience};
+pub use context::{Context, OutageWait, Past, Patience};
 pub use deadline::{Deadline, Scoped};
 pub use error::{Error, ServiceError};
 pub use outcome::Outcome;

@@ -18,7 +18,19 @@ pub struct Report {
     pub source: Option<Source>,
     /// A retry layer gave up, so one further out returns this result as it is.
     pub exhausted: bool,
+    /// What a chain tells the retry layer above it.
+    #[doc(hidden)]
+    pub pass: Pass,
     pub(crate) stamp: Stamp,
+}
+
+/// How one failed pass over a chain bears on the request's attempts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Pass {
+    /// The attempts that it spent beyond its own, by asking a member again.
+    pub repeats: u32,
+    /// If it met an outage that is worth waiting out, for how much longer.
+    pub outage_left: Option<Duration>,
 }
 
 impl Report {

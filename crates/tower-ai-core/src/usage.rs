@@ -64,20 +64,33 @@ impl Sum for Usage {
     }
 }
 
-/// What a service says is left of one of its limits. It is no rate: the window is not stated.
+/// What a service says is left of one of its limits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Allowance {
     /// How much may still be spent.
     pub remaining: u64,
-    /// How long until the limit is refilled.
+    /// How long until the limit is wholly refilled.
     pub reset: Duration,
+    /// How much that is, if the service says.
+    pub limit: Option<u64>,
 }
 
 impl Allowance {
     /// `remaining` is left until `reset` has passed.
     pub const fn new(remaining: u64, reset: Duration) -> Self {
-        Self { remaining, reset }
+        Self {
+            remaining,
+            reset,
+            limit: None,
+        }
+    }
+
+    /// Says what is allowed in all. Without it, a limiter takes the most that it has seen remain.
+    #[must_use]
+    pub const fn of(mut self, limit: u64) -> Self {
+        self.limit = Some(limit);
+        self
     }
 }
 

@@ -137,6 +137,11 @@ impl<Res> Outcomes<Res> {
         }
     }
 
+    pub(crate) fn failure_of(&self, name: &Arc<str>) -> Option<&Error> {
+        let failure = self.failures.iter().find(|(known, ..)| known == name);
+        failure.map(|(_, error, _)| error)
+    }
+
     /// Puts the failures in the members' order, which a race or an earlier pass may have upset.
     pub(crate) fn sort_by_key<K: Ord>(&mut self, key: impl Fn(&str) -> K) {
         self.failures.sort_by_key(|(name, ..)| key(name));

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tower_ai_core::{Error, Outcome, SettingError};
+use tower_ai_core::{Error, OutageWait, Outcome, SettingError};
 
 use crate::backoff::DEFAULT_DELAYS;
 use crate::{Backoff, Budget, Jitter, RetryPolicy, Settings};
@@ -11,10 +11,11 @@ type RetryIf = Arc<dyn Fn(&Outcome, Option<&Error>) -> bool + Send + Sync>;
 #[derive(Clone)]
 pub(crate) struct RetryRules {
     pub(crate) name: Arc<str>,
-    pub(crate) max_attempts: u32,
+    /// `None` is kept apart from the default, which gives way to an outage that is worth waiting out.
+    pub(crate) max_attempts: Option<u32>,
     pub(crate) backoff: Backoff,
     pub(crate) jitter: Jitter,
-    pub(crate) max_wait: Duration,
+    pub(crate) max_wait: Option<Duration>,
     pub(crate) budget: Budget,
     pub(crate) wait_for_open_circuit: bool,
     pub(crate) retry_if: Option<RetryIf>,
@@ -25,10 +26,10 @@ impl Default for RetryRules {
     fn default() -> Self {
         Self {
             name: "retry".into(),
-            max_attempts: 3,
+            max_attempts: None,
             backoff: Backoff::exponential(DEFAULT_DELAYS.0, DEFAULT_DELAYS.1),
             jitter: Jitter::Proportional,
-            max_wait: Duration::from_secs(60),
+            max_wait: None,
             budget: Budget::Default,
             wait_for_open_circuit: false,
             retry_if: None,
@@ -38,8 +39,23 @@ impl Default for RetryRules {
 }
 
 impl RetryRules {
+    pub(crate) fn max_attempts(&self) -> u32 {
+        self.max_attempts.unwrap_or(3)
+    }
+
+    pub(crate) fn max_wait(&self, outage_wait: OutageWait) -> Duration {
+        self.max_wait.unwrap_or(match outage_wait {
+            OutageWait::Whole => Duration::MAX,
+            _ => Duration::from_secs(60),
+        })
+    }
+
     pub(crate) fn check(&self) -> Result<(), SettingError> {
-        SettingError::check(self.max_attempts > 0, "max_attempts", "must be at least 1")?;
+        SettingError::check(
+            self.max_attempts() > 0,
+            "max_attempts",
+            "must be at least 1",
+        )?;
         self.backoff.check()?;
         if let Budget::Fixed { ratio, .. } = self.budget {
             let valid = (0.0..=1000.0).contains(&ratio);
@@ -71,7 +87,7 @@ impl RetryPolicyBuilder {
 
     /// How many attempts a request gets, the first included. The default is 3.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
-        self.0.max_attempts = attempts;
+        self.0.max_attempts = Some(attempts);
         self
     }
 
@@ -94,7 +110,7 @@ impl RetryPolicyBuilder {
     ///
     /// If the next wait would pass this or the deadline, the failure is returned at once.
     pub fn max_wait(mut self, wait: Duration) -> Self {
-        self.0.max_wait = wait;
+        self.0.max_wait = Some(wait);
         self
     }
 

@@ -70,7 +70,7 @@ impl RetryPolicy {
         budget.set_terms(rules.budget);
         Self(Arc::new(PolicyInner {
             number: NonZeroU32::MIN.saturating_add(MADE.fetch_add(1, Relaxed)),
-            max_attempts: rules.max_attempts.into(),
+            max_attempts: rules.max_attempts().into(),
             budget,
             journal: RetryJournal::new(&rules.name),
             jitter: Mutex::new(jitter),
@@ -115,7 +115,7 @@ impl RetryPolicy {
 
     fn set_rules(&self, new: Arc<RetryRules>) {
         let mut rules = lock(&self.0.rules);
-        self.0.max_attempts.store(new.max_attempts, Relaxed);
+        self.0.max_attempts.store(new.max_attempts(), Relaxed);
         if new.budget != rules.budget {
             self.0.budget.set_terms(new.budget);
         }
@@ -242,14 +242,17 @@ impl RetryPolicy {
     /// As [`count_request`](Self::count_request), and makes `context` that of a first attempt.
     #[inline]
     pub(crate) fn start_request(&self, context: &mut Context) -> bool {
-        *context = context.with_retry_to_follow(self.can_retry_after(1));
+        *context = context.with_retries_left(self.retries_after(1));
         self.count_request(context)
     }
 
-    /// Whether there are the attempts and the budget for one more after the attempt with this number.
+    /// How many attempts may follow the one with this number. None may while the budget is spent.
     #[inline]
-    pub(crate) fn can_retry_after(&self, attempt: u32) -> bool {
-        attempt < self.0.max_attempts.load(Relaxed) && self.0.budget.has_a_retry()
+    pub(crate) fn retries_after(&self, attempt: u32) -> u32 {
+        match self.0.budget.has_a_retry() {
+            true => self.0.max_attempts.load(Relaxed).saturating_sub(attempt),
+            false => 0,
+        }
     }
 
     #[inline]
@@ -259,9 +262,17 @@ impl RetryPolicy {
         }
     }
 
-    /// Pays for one extra attempt, if the budget can.
+    /// Pays for an attempt that a chain makes itself, after `failure` or beside a slow call, if the
+    /// rules and the budget allow it.
     #[doc(hidden)]
-    pub fn pay(&self) -> bool {
+    pub fn pay_for_repeat(&self, failure: Option<&Error>) -> bool {
+        let rules = self.rules();
+        let rule = rules.retry_if.as_ref().zip(failure);
+        rule.is_none_or(|(rule, error)| rule(&error.outcome(), Some(error))) && self.pay()
+    }
+
+    /// Pays for one extra attempt, if the budget can.
+    pub(crate) fn pay(&self) -> bool {
         self.0.budget.withdraw(Instant::now())
     }
 

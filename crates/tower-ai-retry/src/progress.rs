@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tower_ai_core::kit::{Bounded, Judged, scale};
 use tower_ai_core::{
-    BoxError, Classify, Context, Deadline, Error, Outcome, Past, Patience, Rejection, Repeat,
-    Report,
+    BoxError, Classify, Context, Deadline, Error, OutageWait, Outcome, Past, Patience, Rejection,
+    Repeat, Report,
 };
 
 use crate::builder::RetryRules;
@@ -23,6 +23,9 @@ const LEAST_REJECTION_WAIT: Duration = Duration::from_millis(1);
 /// The longest hint that is slept out while another service could answer.
 const BRIEF_HINT: Duration = Duration::from_secs(5);
 
+/// How long a request waits for an old outage's next probe, and for that probe to outlast an error.
+const NEXT_PROBE_WAIT: Duration = Duration::from_secs(3);
+
 pub(crate) struct Progress<Res> {
     /// That of the latest attempt.
     context: Context,
@@ -30,6 +33,8 @@ pub(crate) struct Progress<Res> {
     /// Attempts that this stack did not reject.
     attempts: u32,
     paid: u32,
+    /// How much longer the outage that the latest attempt met is worth waiting out.
+    outage_left: Option<Duration>,
     waited: Duration,
     last_wait: Duration,
     any_sent: bool,
@@ -64,6 +69,7 @@ impl<Res> Progress<Res> {
             deadline: Deadline::effective(classifier.deadline(request)),
             attempts: 0,
             paid: 0,
+            outage_left: None,
             waited: Duration::ZERO,
             last_wait: Duration::ZERO,
             any_sent: false,
@@ -78,9 +84,14 @@ impl<Res> Progress<Res> {
             0 => Past::Clean,
             _ => Past::Retried,
         };
-        let retry_follows = policy.can_retry_after(self.attempts.saturating_add(1));
-        let context = self.context.for_another_call().after(past);
-        self.context = context.with_retry_to_follow(retry_follows);
+        let is_stretched = self.outage_left.is_some() && policy.rules().max_attempts.is_none();
+        let retries =
+            (policy.retries_after(self.attempts.saturating_add(1))).max(is_stretched.into());
+        let mut context = self.context.for_another_call().after(past);
+        if context.outage_wait() == OutageWait::NextProbe && self.waited >= NEXT_PROBE_WAIT {
+            context = context.with_outage_wait(OutageWait::Young);
+        }
+        self.context = context.with_retries_left(retries);
         self.context
     }
 
@@ -131,7 +142,10 @@ impl<Res> Progress<Res> {
         self.history.prepend(earlier);
         self.any_sent |= judged.outcome.was_sent();
         let is_real = !judged.outcome.is_own_rejection();
-        self.attempts = self.attempts.saturating_add(is_real.into());
+        let pass = (judged.report(classifier)).map(|report| std::mem::take(&mut report.pass));
+        let pass = pass.unwrap_or_default();
+        self.attempts = (self.attempts).saturating_add(u32::from(is_real) + pass.repeats);
+        self.outage_left = pass.outage_left;
 
         if judged.outcome.is_success() {
             policy.refund(self.paid);
@@ -193,17 +207,15 @@ impl<Res> Progress<Res> {
             return Err(Stop::Unsafe);
         }
         let is_real = !outcome.is_own_rejection();
-        if is_real && self.attempts >= rules.max_attempts {
-            return Err(Stop::GaveUp(OutOf::Attempts));
+        let mut wait = (self.wait(policy, rules, outcome)).ok_or(Stop::GaveUp(OutOf::Time));
+        if is_real && self.attempts >= rules.max_attempts() {
+            // Attempts that nobody set are stretched over an outage, with the last at its end.
+            let left = (self.outage_left)
+                .filter(|left| rules.max_attempts.is_none() && outcome.retry_after() < Some(*left))
+                .ok_or(Stop::GaveUp(OutOf::Attempts))?;
+            wait = wait.map(|wait| wait.min(left));
         }
-        let least = if is_real {
-            Duration::ZERO
-        } else {
-            LEAST_REJECTION_WAIT
-        };
-        let wait = self
-            .wait(policy, rules, outcome.retry_after(), least)
-            .ok_or(Stop::GaveUp(OutOf::Time))?;
+        let wait = wait?;
         if is_real && !policy.pay() {
             return Err(Stop::GaveUp(OutOf::Budget));
         }
@@ -229,19 +241,21 @@ impl<Res> Progress<Res> {
         &self,
         policy: &RetryPolicy,
         rules: &RetryRules,
-        hint: Option<Duration>,
-        least: Duration,
+        outcome: &Outcome,
     ) -> Option<Duration> {
         if self.context.patience() == Patience::None {
             return None;
         }
-        let mut allowed = rules.max_wait.saturating_sub(self.waited);
-        if let Some(deadline) = self.deadline {
+        let mut allowed = (rules.max_wait(self.context.outage_wait())).saturating_sub(self.waited);
+        if let Some(mut deadline) = self.deadline {
+            if outcome.rejection() == Some(Rejection::QuotaSpent) {
+                deadline = deadline.shortened_if_default();
+            }
             // Waking at the deadline itself would leave the attempt no time.
             allowed = allowed.min(deadline.remaining().checked_sub(Duration::from_millis(1))?);
         }
         let random = policy.random();
-        let wait = match hint.filter(|hint| !hint.is_zero()) {
+        let wait = match outcome.retry_after().filter(|hint| !hint.is_zero()) {
             Some(hint) if rules.jitter == Jitter::None => hint,
             Some(hint) => {
                 let room = scale(hint, SPREAD).min(allowed.checked_sub(hint)? / 2);
@@ -251,6 +265,7 @@ impl<Res> Progress<Res> {
                 .backoff
                 .delay(self.attempts.max(1), rules.jitter, random),
         };
+        let least = LEAST_REJECTION_WAIT * u32::from(outcome.is_own_rejection());
         Some(wait.max(least)).filter(|wait| *wait <= allowed)
     }
 

@@ -54,10 +54,10 @@ pub enum Budget {
 impl Settings {
     /// Lays what is set over `rules`.
     pub(crate) fn apply(&self, rules: &mut RetryRules) {
-        rules.max_attempts = self.max_attempts.unwrap_or(rules.max_attempts);
+        rules.max_attempts = self.max_attempts.or(rules.max_attempts);
         rules.backoff.set_delays(self.base_delay, self.max_delay);
         rules.jitter = self.jitter.unwrap_or(rules.jitter);
-        rules.max_wait = self.max_wait.unwrap_or(rules.max_wait);
+        rules.max_wait = self.max_wait.or(rules.max_wait);
         let waits = self.wait_for_open_circuit;
         rules.wait_for_open_circuit = waits.unwrap_or(rules.wait_for_open_circuit);
         rules.budget = self.budget.unwrap_or(rules.budget);

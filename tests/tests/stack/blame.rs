@@ -92,7 +92,7 @@ async fn a_status_opens_the_circuit_at_once_only_if_it_names_the_key_credit_or_m
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_young_outage_is_waited_out_and_an_old_one_refuses_at_once() {
+async fn a_young_outage_is_waited_out_and_an_old_one_refuses_within_four_seconds() {
     for (outage, is_answered) in [(6, true), (3600, false)] {
         let mock = MockProvider::new(Reply::status(503));
         let (ai, start) = (alone(provider("a", &mock)).build().unwrap(), Instant::now());
@@ -104,18 +104,22 @@ async fn a_young_outage_is_waited_out_and_an_old_one_refuses_at_once() {
         });
         let results = join_all((0..100).map(|_| ai.chat("1"))).await;
         let answered = results.iter().filter(|it| it.is_ok()).count();
-        // A caller who is picked as the probe three times has no attempts left.
-        let expected = if is_answered { 96..=100 } else { 0..=0 };
-        assert!(expected.contains(&answered), "{answered}");
-        assert!(start.elapsed() < secs(15));
+        assert_eq!(answered, if is_answered { 100 } else { 0 });
+        assert!(start.elapsed() < secs(20));
         if !is_answered {
-            // The first may be a probe.
-            ai.chat("2").await.unwrap_err();
-            let asked = Instant::now();
-            let refusal = ai.chat("3").await.unwrap_err().rejection();
-            assert_eq!(
-                (refusal, asked.elapsed()),
-                (Some(Rejection::CircuitOpen), secs(0))
+            let refusal = async |_| {
+                let asked = Instant::now();
+                let error = ai.chat("2").await.unwrap_err();
+                (error.rejection() == Some(Rejection::CircuitOpen)).then(|| asked.elapsed())
+            };
+            // The few that are probes get the provider's own error.
+            let waits = Vec::from_iter(join_all((0..100).map(refusal)).await.into_iter().flatten());
+            assert!(waits.len() >= 96, "{waits:?}");
+            assert!(
+                waits
+                    .iter()
+                    .all(|it| (3.0..4.3).contains(&it.as_secs_f64())),
+                "{waits:?}"
             );
         }
     }
@@ -217,7 +221,8 @@ async fn a_quota_that_frees_soon_is_waited_for_when_no_retry_follows() {
 async fn a_refusal_from_an_earlier_pass_keeps_its_own_status_and_code() {
     let a = MockProvider::new(saying(503, json!({"code": "from_a"})));
     let b = MockProvider::new(saying(400, json!({"code": "from_b"})));
-    let error = pair(&a, &b).build().unwrap().chat("1").await.unwrap_err();
+    let ai = pair(&a, &b).retry(|it| it.max_attempts(3));
+    let error = ai.build().unwrap().chat("1").await.unwrap_err();
     let code = |(_, failure): (_, &tower_ai::Error)| {
         let said = failure.downcast_ref::<ProviderError>().unwrap();
         said.code().unwrap().to_owned()
@@ -230,15 +235,15 @@ async fn a_refusal_from_an_earlier_pass_keeps_its_own_status_and_code() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn past_a_thousand_in_flight_callers_wait_while_the_line_moves() {
+async fn past_ten_thousand_in_flight_callers_wait_while_the_line_moves() {
     let mock = MockProvider::new(Reply::echo().delay(secs(20)));
     let (ai, start) = (alone(provider("a", &mock)).build().unwrap(), Instant::now());
     let ask = |_| {
         let ai = ai.clone();
         tokio::spawn(async move { ai.chat("1").await.map(|_| start.elapsed().as_secs()) })
     };
-    let ends = join_all((0..1100).map(ask)).await;
+    let ends = join_all((0..10_100).map(ask)).await;
     let ends: Vec<_> = ends.into_iter().map(|it| it.unwrap().unwrap()).collect();
     let by = |second| ends.iter().filter(|end| **end == second).count();
-    assert_eq!((by(20), by(40)), (1000, 100));
+    assert_eq!((by(20), by(40)), (10_000, 100));
 }

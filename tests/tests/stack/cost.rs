@@ -71,6 +71,7 @@ async fn an_attempt_that_may_have_been_billed_uses_up_the_cap_and_a_refused_one_
         );
         priced(&a, &b)
             .max_cost(0.15)
+            .retry(|it| it.max_attempts(3))
             .build()
             .unwrap()
             .chat("hello")

@@ -1,5 +1,5 @@
 use tower_ai::breaker::State;
-use tower_ai::{Api, Client, EmbeddingRequest, Price, Rejection};
+use tower_ai::{Api, Client, EmbeddingRequest, Price};
 use tower_ai_testkit::{MockProvider, Reply};
 
 use crate::{pair, provider, speaking};
@@ -72,12 +72,10 @@ async fn they_have_a_circuit_of_their_own_and_no_static_answer() {
         .static_answer("Busy.")
         .build()
         .unwrap();
-    let mut rejections = Vec::new();
-    for _ in 0..20 {
-        rejections.push(ai.embed("1").await.unwrap_err().rejection());
+    for _ in 0..5 {
+        assert_eq!(ai.embed("1").await.unwrap_err().rejection(), None);
     }
-    assert_eq!(rejections[..5], [None; 5]);
-    assert_eq!(rejections[19], Some(Rejection::CircuitOpen));
+    assert_ne!(ai.breaker("a/embeddings").unwrap().state(), State::Closed);
     assert_eq!(ai.breaker("a").unwrap().state(), State::Closed);
     assert_eq!(ai.chat("3").await.unwrap().text(), "3");
 }

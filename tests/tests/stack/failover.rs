@@ -29,12 +29,8 @@ async fn when_every_provider_fails_one_error_gives_each_reason_in_order() {
         MockProvider::new(Reply::out_of_credit()),
         MockProvider::new(Reply::status(503)),
     );
-    let error = pair(&a, &b)
-        .build()
-        .unwrap()
-        .chat("hello")
-        .await
-        .unwrap_err();
+    let ai = pair(&a, &b).retry(|it| it.max_attempts(3));
+    let error = ai.build().unwrap().chat("hello").await.unwrap_err();
     let failures: Vec<_> = error
         .failures()
         .map(|(name, error)| (name, error.verdict()))

@@ -76,7 +76,10 @@ async fn with_no_models_a_name_only_says_whom_to_ask_first() {
     }
     b.set(Reply::status(503));
     let reply = ai.chat(hello().model("model-b")).await.unwrap();
-    assert_eq!(story(reply.attempts()), "b transient, a success");
+    assert_eq!(
+        story(reply.attempts()),
+        "b transient, b transient, a success"
+    );
 }
 
 #[tokio::test(start_paused = true)]

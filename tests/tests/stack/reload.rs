@@ -158,7 +158,6 @@ async fn bad_settings_change_nothing() {
     no_queue.max_queue = Some(0);
     let with_redis = "redis = 'redis://127.0.0.1:1'".parse::<Config>().unwrap();
     for bad in [
-        changed.clone().provider(last().weight(0)),
         changed.clone().provider(last().name("new")),
         changed.clone().provider(last().name("new/embeddings")),
         changed.clone().provider(last().key("")),

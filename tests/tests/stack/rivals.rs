@@ -207,17 +207,21 @@ async fn a_rival_that_hangs_too_gives_way_to_a_third() {
         story(stream.attempts()),
         "b transient, a transient, c success"
     );
-    assert_eq!(start.elapsed().as_secs(), 61);
+    assert_eq!(start.elapsed().as_secs(), 121);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lone_provider_is_its_own_rival_only_from_the_retry_budget() {
-    for (reserve, calls) in [(1, 2), (0, 1)] {
+async fn a_lone_provider_is_its_own_rival_only_with_something_learned_and_an_attempt_left() {
+    for (answers, attempts, reserve, calls) in
+        [(1, 2, 1, 2), (0, 2, 1, 1), (1, 1, 1, 1), (1, 2, 0, 1)]
+    {
         let a = taking(1);
+        let ai = chain(&[&a]).retry(move |it| it.max_attempts(attempts).budget(0.0, reserve));
+        let ai = ai.build().unwrap();
+        teach(&ai, answers).await;
         a.push(Reply::hang());
-        let ai = chain(&[&a]).retry(move |retry| retry.budget(0.0, reserve));
-        let result = ai.build().unwrap().chat("1").await;
-        assert_eq!((result.is_ok(), a.calls()), (calls == 2, calls));
+        let result = ai.chat("1").await;
+        assert_eq!((result.is_ok(), a.calls() - answers), (calls == 2, calls));
     }
 }
 
@@ -244,8 +248,8 @@ async fn what_is_learned_postpones_a_rival() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn rivals_that_do_not_win_stop_and_those_that_do_multiply() {
-    for (first, second, rivals) in [(40, 40, 20..30), (3600, 4, 300..301)] {
+async fn one_rival_is_sent_and_the_rest_follow_only_if_it_wins() {
+    for (first, second, rivals) in [(40, 40, 1..2), (3600, 4, 300..301)] {
         let (a, b) = (taking(4), taking(second));
         let ai = pair(&a, &b).build().unwrap();
         teach(&ai, 30).await;

@@ -14,7 +14,7 @@ async fn a_failure_before_content_is_failed_over_unseen() {
     let pings = Reply::chunks([": ping\n\n"; 100], Ending::Clean).gap(secs(1));
     for (broken, took) in [
         (Reply::chunks([ROLE, OVERLOAD], Ending::Clean), 0),
-        (pings, 30),
+        (pings, 60),
     ] {
         let (a, b) = (
             MockProvider::new(broken),

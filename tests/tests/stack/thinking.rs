@@ -37,27 +37,27 @@ async fn thinking_after_first_content_is_bounded_by_the_deadline() {
     let thinks = |seconds| Reply::text("one two").thinks_silently(secs(seconds), 1);
     for api in [Api::Anthropic, Api::Responses] {
         assert_eq!(
-            stream(api, thinks(95), Some(120)).await,
-            ("one two".into(), None, 95)
+            stream(api, thinks(195), Some(300)).await,
+            ("one two".into(), None, 195)
         );
         assert_eq!(
-            stream(api, thinks(500), Some(120)).await,
-            ("one ".into(), Some("deadline"), 120)
+            stream(api, thinks(500), Some(300)).await,
+            ("one ".into(), Some("deadline"), 300)
         );
         assert_eq!(
-            stream(api, thinks(95), None).await,
-            ("one ".into(), Some("timeouts.idle"), 30)
+            stream(api, thinks(195), None).await,
+            ("one ".into(), Some("timeouts.idle"), 120)
         );
         // Once the block has closed, silence is idleness again.
         let stalls = thinks(40).break_after(2, Ending::Silent);
         assert_eq!(
-            stream(api, stalls, Some(120)).await,
-            ("one two".into(), Some("timeouts.idle"), 70)
+            stream(api, stalls, Some(300)).await,
+            ("one two".into(), Some("timeouts.idle"), 160)
         );
     }
     assert_eq!(
-        stream(Api::OpenAi, thinks(95), Some(120)).await,
-        ("one ".into(), Some("timeouts.idle"), 30)
+        stream(Api::OpenAi, thinks(195), Some(300)).await,
+        ("one ".into(), Some("timeouts.idle"), 120)
     );
 }
 

@@ -45,7 +45,9 @@ async fn input_and_output_limits_each_gate_their_own_kind_whether_set_or_learned
             }
             let took = seconds_for(&alone(provider), 9, prompt_of(input as usize)).await;
             let seen = (took >= 59, mock.status().throttled);
-            assert_eq!(seen, (waits, 0), "{is_set} {input} {output}");
+            // A learned limit is taken for a bucket, until one throttled call shows the mock's window.
+            let throttled = usize::from(waits && !is_set);
+            assert_eq!(seen, (waits, throttled), "{is_set} {input} {output}");
         }
     }
 }

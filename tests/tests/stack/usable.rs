@@ -171,7 +171,7 @@ async fn any_service_can_be_a_provider() {
     }
     assert_eq!(
         story(ai.chat("down").await.unwrap().attempts()),
-        "own transient, b success"
+        "own transient, own transient, b success"
     );
     assert_eq!(
         ai.chat("wrong").await.unwrap_err().verdict(),

@@ -225,6 +225,11 @@ impl ChatRequest {
         self.messages.iter().map(Deref::deref)
     }
 
+    /// The `prompt_cache_key` field, by which a caller says which requests share a prompt.
+    pub fn prompt_cache_key(&self) -> Option<String> {
+        self.fields.get("prompt_cache_key")
+    }
+
     /// A guess at the prompt's tokens, tools and attachments included. See [`estimate_json_tokens`].
     pub fn estimated_tokens(&self) -> u64 {
         self.tokens(estimate_json_tokens, |text| estimate_tokens(text))

@@ -21,9 +21,8 @@ use crate::read::{ErrorBody, Piece, Reader, ReplyFault};
 /// How long the body's end is awaited after the last event, so that the connection can be reused.
 const LINGER: Duration = Duration::from_millis(100);
 
-/// A deadline this long stands for none. A chain sets one when a request has no deadline, only to
-/// carry how long the request may queue.
-const ENDLESS: Duration = Duration::from_secs(365 * 24 * 3600);
+/// A caller who leaves a stream after waiting this long for more was probably left waiting by a hang.
+const LONG_SILENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Watch<B> {
     pub(crate) reader: Reader,
@@ -49,6 +48,10 @@ struct SinceProgress {
 }
 
 impl SinceProgress {
+    fn waited_in_all(&self) -> Duration {
+        self.waited + self.waiting_since.map_or(Duration::ZERO, |it| it.elapsed())
+    }
+
     fn poll_expired(&mut self, cx: &mut Context<'_>, allowed: Duration) -> Poll<()> {
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
         let end = after(since, allowed.saturating_sub(self.waited));
@@ -76,7 +79,7 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
         splitter.feed(Bytes::copy_from_slice(&source.held));
         let watch = Self {
             reader,
-            thinking_time: deadline.map(|it| it.length()).filter(|it| *it < ENDLESS),
+            thinking_time: deadline.map(|it| it.length()),
             source,
             judge,
             splitter,
@@ -316,8 +319,17 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
 /// The provider bills for what it wrote before the caller hung up.
 impl<B> Drop for Watch<B> {
     fn drop(&mut self) {
-        if let Some(completer) = self.completer.take() {
-            completer.complete_with_estimate(None, self.reader.estimate(self.judge.rules.price));
+        let Some(completer) = self.completer.take() else {
+            return;
+        };
+        let (reader, waited) = (&self.reader, self.silence.waited_in_all());
+        let usage = reader.estimate(self.judge.rules.price);
+        let is_at_work = reader.progressed || reader.is_thinking || reader.is_whole();
+        if waited >= LONG_SILENCE && !is_at_work {
+            let why = format_args!("the stream was silent for {waited:.0?}, and its caller left");
+            completer.fail(Outcome::new(Verdict::Transient).with_usage(usage), why);
+        } else {
+            completer.complete_with_estimate(None, usage);
         }
     }
 }

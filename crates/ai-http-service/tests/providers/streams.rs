@@ -76,7 +76,7 @@ async fn silence_or_pings_after_content_run_into_the_idle_timeout() {
             timeout_of(&script.inspect().await.unwrap().error.unwrap()),
             "timeouts.idle"
         );
-        assert_eq!(start.elapsed(), secs(60));
+        assert_eq!(start.elapsed(), secs(240));
     }
 }
 

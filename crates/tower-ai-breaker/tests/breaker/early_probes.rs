@@ -11,7 +11,7 @@ use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_ai_breaker::Verdict::{Success, Transient, Unusable};
 use tower_ai_breaker::latency::{Latency, LatencyLayer};
 use tower_ai_breaker::{
-    Breaker, BreakerBuilder, BreakerLayer, Cause, Context, Past, Patience, State,
+    Breaker, BreakerBuilder, BreakerLayer, Cause, Context, OutageWait, Past, Patience, State,
 };
 
 use crate::{MS, record, secs};
@@ -165,7 +165,7 @@ async fn silence_needs_twenty_answers_and_several_callers() {
         }
         let causes: Vec<_> = breaker.status().history.iter().map(|it| it.cause).collect();
         assert_eq!(
-            causes == [Cause::Silent],
+            causes == [Cause::Silent, Cause::OpenTimeOver],
             is_silent,
             "{answers} {impatient}"
         );
@@ -240,6 +240,7 @@ async fn a_probe_must_outlast_the_slowest_failure_fourfold_even_one_among_the_pr
     advance(500 * MS).await;
     let _probes = [(); 3].map(|()| breaker.try_acquire().unwrap());
     advance(secs(4) - MS).await;
+    let _paced_probe = breaker.try_acquire().unwrap();
     assert!(breaker.try_acquire().is_err());
     advance(MS).await;
     assert!(breaker.try_acquire().is_ok());
@@ -302,7 +303,7 @@ async fn silenced(builder: BreakerBuilder) -> Breaker {
         let call = timeout(secs(15), service.clone().oneshot(secs(3600)));
         call.await.unwrap_err();
     }
-    assert_eq!(breaker.state(), State::Open);
+    assert_eq!(breaker.state(), State::HalfOpen);
     breaker
 }
 
@@ -320,6 +321,7 @@ async fn a_silent_service_is_in_doubt_until_a_call_fails_as_slowly_or_finds_it_u
         advance(took).await;
         probe.record(verdict);
         assert!(with_a_backup(|| breaker.try_acquire()).is_err());
+        let _paced_probe = breaker.try_acquire();
         let is_let_through = breaker.try_acquire().is_ok();
         assert_eq!(is_let_through, is_in_doubt, "{verdict} {took:?}");
     }
@@ -331,4 +333,52 @@ async fn a_circuit_in_doubt_is_ready_for_a_caller_with_nobody_else_to_ask() {
     let (service, start) = (service_fn(async |()| io::Result::Ok(())), Instant::now());
     layer.layer(service).oneshot(()).await.unwrap();
     assert_eq!(start.elapsed(), Duration::ZERO);
+}
+
+/// A circuit whose probes have failed for ten minutes, the last of them just now.
+async fn long_open(builder: BreakerBuilder, failing_after: Duration) -> Breaker {
+    let breaker = opened(builder);
+    advance(secs(600)).await;
+    let probe = breaker.try_acquire().unwrap();
+    advance(failing_after).await;
+    probe.record(Transient);
+    breaker
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_with_nobody_else_is_a_probe_every_two_seconds_though_earlier_ones_run() {
+    for (builder, expected) in [
+        (early(), 10),
+        (early().probes(3), 0),
+        (early().open_for(secs(30)), 0),
+    ] {
+        let (breaker, mut probes) = (long_open(builder, secs(45)).await, Vec::new());
+        for _ in 0..200 {
+            assert!(with_a_backup(|| breaker.try_acquire()).is_err());
+            probes.extend(breaker.try_acquire());
+            advance(100 * MS).await;
+        }
+        assert_eq!(probes.len(), expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_late_failures_of_older_probes_do_not_undo_a_good_one() {
+    let (breaker, mut older) = (long_open(early(), secs(45)).await, Vec::new());
+    for _ in 0..8 {
+        older.push(breaker.try_acquire().unwrap());
+        advance(secs(2)).await;
+    }
+    record(&breaker, 1, Success);
+    older.into_iter().for_each(|probe| probe.record(Transient));
+    record(&breaker, 1, Success);
+    assert_eq!(breaker.state(), State::Closed);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_outage_is_worth_waiting_for_only_to_a_caller_who_says_so() {
+    let breaker = long_open(early(), MS).await;
+    assert!(!is_tentative(&breaker));
+    let patient = Context::new().with_outage_wait(OutageWait::NextProbe);
+    assert!(patient.enter(|| is_tentative(&breaker)));
 }

@@ -84,5 +84,6 @@ async fn no_probe_has_outlasted_failures_that_were_never_timed() {
     advance(secs(1)).await;
     let _probes = [(); 3].map(|()| breaker.try_acquire().unwrap());
     advance(secs(5)).await;
+    let _paced_probe = breaker.try_acquire().unwrap();
     assert!(breaker.try_acquire().is_err());
 }

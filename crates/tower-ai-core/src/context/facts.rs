@@ -5,7 +5,7 @@
 //! and doubles the cost of a layer.
 
 use super::boundary::InnerFailure;
-use super::{Past, Patience};
+use super::{OutageWait, Past, Patience};
 use crate::Repeat;
 
 /// Each fact is zero for a new request.
@@ -18,12 +18,13 @@ pub(super) enum Fact {
     Past = 0,
     Patience = 4,
     HasStandIn = 8,
-    RetryFollows = 12,
+    RetriesLeft = 12,
     /// The caller's word on repeating the request.
     Repeat = 16,
     /// What the protocol says of that, for a layer that was given no classifier.
     RepeatByProtocol = 20,
     InnerFailure = 24,
+    OutageWait = 28,
 }
 
 /// A value that is stored as its place in a list, whose first is a new request's.
@@ -41,6 +42,10 @@ impl Listed for Past {
 
 impl Listed for Patience {
     const ALL: &[Self] = &[Self::Full, Self::Brief, Self::None];
+}
+
+impl Listed for OutageWait {
+    const ALL: &[Self] = &[Self::Young, Self::NextProbe, Self::Whole];
 }
 
 impl Listed for InnerFailure {
@@ -62,14 +67,24 @@ impl Facts {
 
     #[inline(always)]
     pub(super) fn get<T: Listed>(self, fact: Fact) -> T {
-        let place = (self.0 >> fact as u32) & 0xf;
-        *T::ALL.get(place as usize).unwrap_or(&T::ALL[0])
+        *T::ALL.get(self.number(fact) as usize).unwrap_or(&T::ALL[0])
     }
 
     #[inline(always)]
     pub(super) fn set<T: Listed>(&mut self, fact: Fact, value: T) {
         let place = T::ALL.iter().position(|it| *it == value).unwrap_or(0);
-        self.0 = self.0 & !(0xf << fact as u32) | (place as u64) << fact as u32;
+        self.set_number(fact, place as u32);
+    }
+
+    #[inline(always)]
+    pub(super) fn number(self, fact: Fact) -> u32 {
+        (self.0 >> fact as u32) as u32 & 0xf
+    }
+
+    /// One that does not fit is stored as the largest that does.
+    #[inline(always)]
+    pub(super) fn set_number(&mut self, fact: Fact, number: u32) {
+        self.0 = self.0 & !(0xf << fact as u32) | u64::from(number.min(0xf)) << fact as u32;
     }
 
     /// Names the retry budget that has counted the request, and gives the one that had, or zero.

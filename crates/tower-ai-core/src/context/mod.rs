@@ -5,6 +5,7 @@ mod facts;
 pub(crate) mod thread;
 
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use crate::{Classify, Repeat};
 use boundary::InnerFailure;
@@ -56,6 +57,23 @@ pub enum Patience {
     Brief,
     /// Waits may last until the deadline.
     Full,
+}
+
+/// How much of an outage a request waits out, when it has nobody else to ask.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum OutageWait {
+    /// Only its [first seconds](Self::YOUNG). This is the default.
+    Young,
+    /// Also a few seconds of an older one, which is time for the next probe to show that it is over.
+    NextProbe,
+    /// All of it, up to the deadline.
+    Whole,
+}
+
+impl OutageWait {
+    /// How long an outage is young. Restarts and failovers are mostly over within it.
+    pub const YOUNG: Duration = Duration::from_secs(10);
 }
 
 impl Context {
@@ -131,15 +149,26 @@ impl Context {
         self.with(Fact::HasStandIn, self.has_stand_in() || is_at_hand)
     }
 
-    /// Whether a retry layer above has the attempts and the budget to try again.
-    pub fn retry_follows(&self) -> bool {
-        self.facts.get(Fact::RetryFollows)
+    /// How many more attempts a retry layer above can make and pay for, counted up to 15.
+    pub fn retries_left(&self) -> u32 {
+        self.facts.number(Fact::RetriesLeft)
     }
 
-    /// The same, saying whether a retry follows if this call fails.
+    /// The same, saying how many retries may follow if this call fails.
     #[inline]
-    pub fn with_retry_to_follow(self, follows: bool) -> Self {
-        self.with(Fact::RetryFollows, follows)
+    pub fn with_retries_left(mut self, retries: u32) -> Self {
+        self.facts.set_number(Fact::RetriesLeft, retries);
+        self
+    }
+
+    /// How much of an outage the request waits out.
+    pub fn outage_wait(&self) -> OutageWait {
+        self.facts.get(Fact::OutageWait)
+    }
+
+    /// The same, waiting out this much of an outage.
+    pub fn with_outage_wait(self, wait: OutageWait) -> Self {
+        self.with(Fact::OutageWait, wait)
     }
 
     /// Whether `request` may be sent a second time, by the stricter of `classifier` and the caller.

@@ -134,6 +134,8 @@ fn named_limit(name: &str, headers: &HeaderMap) -> Option<Limit> {
         _ => return None,
     };
     let allowance = Allowance::new(number(text(headers, name)?)? as u64, reset);
+    let limit = text(headers, &name.replace("remaining", "limit")).and_then(number);
+    let allowance = limit.map_or(allowance, |limit| allowance.of(limit as u64));
     let unit = match name {
         _ if name.contains("input-tokens") => Unit::InputTokens,
         _ if name.contains("output-tokens") => Unit::OutputTokens,

@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+pub use crate::report::Pass;
 pub use body_end::BodyEnd;
 pub use bounded::Bounded;
 pub use judged::Judged;
@@ -64,9 +65,9 @@ macro_rules! reexport {
         #[doc(no_inline)]
         pub use $crate::{
             Allowance, Allowances, Attempt, BoxError, Classify, Completer, Completion, Context,
-            Deadline, DynError, Error, OnError, Outcome, Past, Patience, Plain, Priority,
-            Rejection, Repeat, Report, Scoped, ServiceError, SettingError, Source, TimedOut, Usage,
-            Verdict, latency, on_error, on_result, parts,
+            Deadline, DynError, Error, OnError, OutageWait, Outcome, Past, Patience, Plain,
+            Priority, Rejection, Repeat, Report, Scoped, ServiceError, SettingError, Source,
+            TimedOut, Usage, Verdict, latency, on_error, on_result, parts,
         };
     };
 }

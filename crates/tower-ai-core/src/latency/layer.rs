@@ -105,7 +105,7 @@ struct Stopwatch {
 impl Stopwatch {
     fn note_alive(&mut self) {
         if let Some(number) = self.unheard.take() {
-            lock(&self.latency.0).heard(number);
+            lock(&self.latency.0).heard(number, self.sent);
         }
     }
 
@@ -115,7 +115,7 @@ impl Stopwatch {
             tracker.samples.add(took);
         }
         match self.unheard.take() {
-            Some(number) if outcome.is_success() => tracker.heard(number),
+            Some(number) if outcome.is_success() => tracker.heard(number, self.sent),
             Some(number) if outcome.verdict() == Verdict::Transient => tracker.fail(number, took),
             // A refusal is no evidence either way: it may come from a gateway before a hung model.
             Some(number) => tracker.fail(number, Duration::ZERO),

@@ -67,9 +67,8 @@ impl Latency {
         lock(&self.0).forget_silence();
     }
 
-    /// How many calls it has answered, to compare with a later count.
-    #[doc(hidden)]
-    pub fn answers(&self) -> u64 {
-        lock(&self.0).answers
+    /// When the newest of the calls that the service has answered was sent.
+    pub fn last_answered(&self) -> Option<Instant> {
+        lock(&self.0).last_answered
     }
 }

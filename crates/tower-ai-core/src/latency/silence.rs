@@ -57,7 +57,8 @@ struct Unanswered {
 #[derive(Default)]
 pub(super) struct Tracker {
     pub(super) samples: Histogram,
-    pub(super) answers: u64,
+    /// When the newest call that was answered had begun.
+    pub(super) last_answered: Option<Instant>,
     begun: u64,
     running: usize,
     /// The calls begun since the newest that was answered, oldest first.
@@ -82,9 +83,9 @@ impl Tracker {
     }
 
     /// The service responded to this call, so no call begun before it is evidence any more.
-    pub(super) fn heard(&mut self, number: u64) {
+    pub(super) fn heard(&mut self, number: u64, began: Instant) {
         self.running -= 1;
-        self.answers += 1;
+        self.last_answered = self.last_answered.max(Some(began));
         let overtaken = self.unanswered.partition_point(|it| it.number <= number);
         if overtaken > 0 {
             self.unanswered.drain(..overtaken);

@@ -75,7 +75,7 @@ async fn only_the_last_256_answers_are_remembered() {
     assert_quantile(&latency, 1.0, secs(20));
     end_after(&latency, 1, Success, secs(1)).await;
     assert_quantile(&latency, 1.0, secs(1));
-    assert_eq!(latency.answers(), 556);
+    assert_eq!(latency.last_answered().unwrap().elapsed(), secs(1));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,10 +1,11 @@
 use std::sync::{Arc, Mutex};
 
 use tower_ai_core::kit::Spare;
-use tower_ai_core::{BoxError, Classify, Plain, SettingError};
+use tower_ai_core::latency::Latency;
+use tower_ai_core::{BoxError, Classify, Error, Plain, SettingError};
 use tower_service::Service;
 
-use super::{Chain, ChainInner, ChainJournal, ChainMember, Rivals, Route, check_weight};
+use super::{Chain, ChainInner, ChainJournal, ChainMember, Repeats, Rivals, Route};
 
 /// The members and settings of a [`Chain`].
 ///
@@ -58,7 +59,9 @@ impl<Req, Res> ChainBuilder<Req, Res> {
             name: name.into(),
             rank,
             weight: 1.into(),
+            calls: None,
             rivals: None,
+            repeats: None,
             service,
         });
         self
@@ -76,11 +79,14 @@ impl<Req, Res> ChainBuilder<Req, Res> {
         let mut builder = self.member(name, service);
         if let [.., before, added] = builder.0.members.as_mut_slice() {
             added.rank = before.rank;
+            (before.calls, added.calls) = (Some(0.into()), Some(0.into()));
         }
         builder
     }
 
     /// Sets the weight of the service just added, among its equals. The default is 1.
+    ///
+    /// One of weight 0 is asked only when its equals cannot answer.
     pub fn weight(mut self, weight: u32) -> Self {
         if let Some(added) = self.0.members.last_mut() {
             added.weight = weight.into();
@@ -92,6 +98,21 @@ impl<Req, Res> ChainBuilder<Req, Res> {
     pub fn rivals(mut self, rivals: Rivals) -> Self {
         if let Some(added) = self.0.members.last_mut() {
             added.rivals = Some(rivals);
+        }
+        self
+    }
+
+    /// Lets the service just added be asked again within a pass, if `pay` allows a further attempt
+    /// after its failure, or beside its slow call. A `LatencyLayer` in it feeds `latency`.
+    #[doc(hidden)]
+    pub fn repeat_if(
+        mut self,
+        latency: Latency,
+        pay: impl Fn(Option<&Error>) -> bool + Send + Sync + 'static,
+    ) -> Self {
+        if let Some(added) = self.0.members.last_mut() {
+            let pay = Box::new(pay);
+            added.repeats = Some(Repeats { latency, pay });
         }
         self
     }
@@ -131,10 +152,9 @@ impl<Req, Res> ChainBuilder<Req, Res> {
     pub fn build(mut self) -> Result<Chain<Req, Res>, SettingError> {
         let members = &self.0.members;
         SettingError::check(!members.is_empty(), "member", "must be given at least once")?;
-        for (at, member @ ChainMember { name, .. }) in members.iter().enumerate() {
+        for (at, ChainMember { name, .. }) in members.iter().enumerate() {
             let unique = members[..at].iter().all(|earlier| earlier.name != *name);
             SettingError::check(unique, "name", "is used twice").map_err(|it| it.within(name))?;
-            check_weight(name, member.weight())?;
         }
         self.0.journal = ChainJournal::new(&self.0.name, members.iter().map(|it| &it.name));
         Ok(Chain(Arc::new(self.0)))

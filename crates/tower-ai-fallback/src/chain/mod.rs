@@ -1,5 +1,8 @@
 mod builder;
+mod moving;
+mod order;
 mod race;
+mod repeats;
 mod rivals;
 mod route;
 mod runner;
@@ -7,17 +10,17 @@ mod status;
 mod walk;
 
 use std::fmt;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::task::{self, Poll};
 
 use futures_util::future::BoxFuture;
-use tower_ai_core::kit::lock;
 use tower_ai_core::{Context, Deadline, Error, SettingError};
 use tower_service::Service;
 
 use crate::erased::{DynClassifier, Erased};
 pub use builder::ChainBuilder;
+use repeats::Repeats;
 pub use rivals::Rivals;
 pub use route::Route;
 use status::ChainJournal;
@@ -53,20 +56,12 @@ struct ChainMember<Req, Res> {
     name: Arc<str>,
     /// Members of one rank are equals, and share traffic by weight.
     rank: usize,
-    /// Changed only under the chain's `rng` lock, so that one shuffle sees one set of weights.
     weight: AtomicU32,
+    /// Its calls in flight, which are counted only if it has equals.
+    calls: Option<AtomicU64>,
     rivals: Option<Rivals>,
+    repeats: Option<Repeats>,
     service: Box<dyn Erased<Req, Res>>,
-}
-
-impl<Req, Res> ChainMember<Req, Res> {
-    fn weight(&self) -> u64 {
-        self.weight.load(Relaxed).into()
-    }
-}
-
-fn check_weight(member: &str, weight: u64) -> Result<(), SettingError> {
-    SettingError::check(weight > 0, "weight", "must be at least 1").map_err(|it| it.within(member))
 }
 
 impl<Req, Res> Chain<Req, Res> {
@@ -94,38 +89,10 @@ impl<Req, Res> Chain<Req, Res> {
 
     /// Changes a member's weight among its equals, for the requests that begin from now on.
     pub fn set_weight(&self, member: &str, weight: u32) -> Result<(), SettingError> {
-        check_weight(member, weight.into())?;
         let found = self.0.members.iter().find(|it| *it.name == *member);
         let found = found.ok_or_else(|| SettingError::new(member, "is not in the chain"))?;
-        let _no_shuffle = lock(&self.0.rng);
         found.weight.store(weight, Relaxed);
         Ok(())
-    }
-}
-
-impl<Req, Res> ChainInner<Req, Res> {
-    /// The order in which one request tries the members.
-    fn order(&self, preferred: Option<&str>) -> Vec<&ChainMember<Req, Res>> {
-        let mut order: Vec<_> = self.members.iter().collect();
-        for equals in order
-            .chunk_by_mut(|a, b| a.rank == b.rank)
-            .filter(|equals| equals.len() > 1)
-        {
-            // A weighted shuffle, so that a failed member's traffic is shared by weight as well.
-            let mut rng = lock(&self.rng);
-            for next in 0..equals.len() - 1 {
-                let rest = &mut equals[next..];
-                let mut pick = rng.u64(..rest.iter().map(|m| m.weight()).sum::<u64>());
-                let picked = rest.iter().position(|member| {
-                    pick.checked_sub(member.weight())
-                        .map(|left| pick = left)
-                        .is_none()
-                });
-                rest.swap(0, picked.unwrap_or(0));
-            }
-        }
-        order.sort_by_key(|member| Some(&*member.name) != preferred);
-        order
     }
 }
 

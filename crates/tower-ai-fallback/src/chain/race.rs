@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use tower_ai_core::kit::{Judged, Loss};
 use tower_ai_core::{Error, Past};
 
-use super::rivals::{Earning, Overdue};
+use super::rivals::{Overdue, RivalPermit};
 use super::runner::Runner;
 use super::walk::{Walk, WalkStep};
 use super::{ChainMember, Rivals};
@@ -27,16 +27,15 @@ const SOON: Duration = Duration::from_secs(2);
 /// If each has an even chance, this many calls all lose a race once in a thousand times.
 const MANY_CALLS: usize = 10;
 
-/// How many of a race's rivals may be members that have had the request before.
-const MOST_REPEATS: u32 = 2;
+/// A call that waits for another's rival to win looks this many times before its deadline.
+const LOOKS_BEFORE_DEADLINE: u32 = 10;
 
 struct Rival<'a, Req, Res> {
     runner: Runner<'a, Req, Res>,
-    /// The settings of the member that it races, whose allowance it came from.
+    /// The settings of the member that it races, which allowed it.
     source: &'a Rivals,
     reason: Overdue,
-    /// How many calls that member had answered when the race began.
-    answers_before: u64,
+    _permit: RivalPermit,
 }
 
 enum RaceEvent<Res> {
@@ -48,7 +47,7 @@ enum RaceEvent<Res> {
 impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     /// Runs `leader` until it or a rival settles the request, or until all of them have failed.
     pub(super) async fn race(&mut self, mut leader: Runner<'a, Req, Res>) -> WalkStep<Res> {
-        let (mut rival, mut repeats) = (None::<Rival<'a, Req, Res>>, 0);
+        let mut rival = None::<Rival<'a, Req, Res>>;
         let first_look = leader.began + LOOK_AGAIN;
         let first_look = leader
             .half_of_deadline()
@@ -72,21 +71,19 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                 (RaceEvent::LeaderEnded(result), None) => return self.land(leader, result),
                 (RaceEvent::LeaderEnded(result), Some(rival)) => match self.land(leader, result) {
                     ControlFlow::Break(result) => {
+                        rival.source.note_race(rival.runner.began, false);
                         return self.beat(result, rival.runner, Loss::Blameless);
                     }
-                    ControlFlow::Continue(()) => {
-                        rival.source.earn(Earning::ItsPrice);
-                        leader = rival.runner;
-                    }
+                    ControlFlow::Continue(()) => leader = rival.runner,
                 },
                 (RaceEvent::RivalEnded(result), Some(rival)) => {
-                    let (source, earning) = (rival.source, rival.earning(leader.began));
+                    let (began, is_proof) =
+                        (rival.runner.began, rival.would_be_proof(leader.began));
                     let loss = self.loss(rival.reason);
                     if let ControlFlow::Break(result) = self.land(rival.runner, result) {
-                        source.earn(earning);
+                        rival.source.note_race(began, is_proof);
                         return self.beat(result, leader, loss);
                     }
-                    source.earn(Earning::ItsPrice);
                 }
                 (_, running) => rival = running.and_then(|rival| self.keep(rival)),
             }
@@ -96,7 +93,11 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             let mut next_look = Instant::now() + gap;
             if let (None, Some(source)) = (&rival, rivals) {
                 match source.judge(&leader.signs, leader.half_of_deadline(), self.deadline) {
-                    Ok(reason) => rival = self.challenge(&leader, source, reason, &mut repeats),
+                    Ok(reason) => {
+                        rival = self.challenge(&leader, source, reason);
+                        let soon = self.deadline.map(|it| it.length() / LOOKS_BEFORE_DEADLINE);
+                        next_look = Instant::now() + soon.map_or(gap, |soon| soon.min(gap));
+                    }
                     Err(due) => next_look = due.map_or(next_look, |due| due.min(next_look)),
                 }
             }
@@ -104,30 +105,21 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         }
     }
 
-    /// Starts a rival for `leader`, if there is anyone to ask and the means to pay.
+    /// Starts a rival for `leader`, if one is allowed and there is anyone to ask.
     fn challenge(
         &mut self,
         leader: &Runner<'a, Req, Res>,
         source: &'a Rivals,
         reason: Overdue,
-        repeats: &mut u32,
     ) -> Option<Rival<'a, Req, Res>> {
         let is_hedged = self.route.is_some_and(|route| route.busy_members() > 1);
         let is_safe = (self.context.repeat(&*self.chain.classifier, &self.request)).allows_hedge();
         let has_time = self.deadline.is_none_or(|it| !it.remaining().is_zero());
-        if is_hedged || !is_safe || !has_time || !source.afford() {
+        if is_hedged || !is_safe || !has_time {
             return None;
         }
-        let retry_follows = self.context.retry_follows();
-        let mut may_repeat = || {
-            let may = *repeats < MOST_REPEATS && retry_follows && source.pay_for_repeat();
-            *repeats += u32::from(may);
-            may
-        };
-        let Some((member, past)) = self.challenger(leader.member, reason, &mut may_repeat) else {
-            source.earn(Earning::ItsPrice);
-            return None;
-        };
+        let permit = source.permit(leader.began)?;
+        let (member, past) = self.challenger(leader.member, reason, source)?;
         let (overdue, rival) = (&*leader.member.name, &*member.name);
         tracing::info!(overdue, rival, ?reason, waited = ?leader.began.elapsed(), "sending a rival");
         self.chain.journal.rival_sent(&member.name);
@@ -135,7 +127,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             runner: self.start(member, true, past),
             source,
             reason,
-            answers_before: source.latency.answers(),
+            _permit: permit,
         })
     }
 
@@ -144,7 +136,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         &mut self,
         own: &'a ChainMember<Req, Res>,
         reason: Overdue,
-        may_repeat: &mut impl FnMut() -> bool,
+        source: &Rivals,
     ) -> Option<(&'a ChainMember<Req, Res>, Past)> {
         if let Some(member) = self.untried.pop_front() {
             return Some((member, self.past));
@@ -153,16 +145,22 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         self.benched.retain(|it| it.member.name != own.name);
         if let Some(at) = self.benched.iter().position(|it| it.until <= now) {
             let benched = self.benched.remove(at);
-            if !benched.has_failed {
+            if benched.failed.is_none() {
                 return Some((benched.member, self.past));
             }
-            if may_repeat() {
+            if self.pay_for_repeat(benched.member) {
                 return Some((benched.member, Past::Retried));
             }
         }
         // A silent member's reason is `Silent`, never `TooLong`, so it is not sent a second call.
         let is_alone = self.benched.iter().all(|it| it.until > now + SOON);
-        (reason == Overdue::TooLong && is_alone && may_repeat()).then_some((own, Past::Retried))
+        // With nothing learned, the call may be no slower than any other, and so would the second be.
+        let is_unusual = reason == Overdue::TooLong && source.latency.quantile(0.5).is_some();
+        let route = self.route.filter(|route| !route.has_been_own_rival())?;
+        (is_unusual && is_alone && self.pay_for_repeat(own)).then(|| {
+            route.note_own_rival();
+            (own, Past::Retried)
+        })
     }
 
     /// Gives a rival's place up if it seems hung too and another member is untried.
@@ -212,17 +210,12 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
 }
 
 impl<Req, Res> Rival<'_, Req, Res> {
-    /// What it earns if it wins now.
-    fn earning(&self, leader_began: Instant) -> Earning {
+    /// Whether a win now would show that the member is at fault, and not that the rival was lucky.
+    fn would_be_proof(&self, leader_began: Instant) -> bool {
         let (latency, took) = (&self.source.latency, self.runner.began.elapsed());
         // Not the slowest 1%, which three long answers would raise while the rest still look late.
         let is_quick = latency.quantile(0.9) >= Some(took);
-        // A member that has only a probe or two answers nobody in most races, however well it is.
-        let had_chances = took < leader_began.elapsed() / 2
-            || latency.silence().is_some_and(|it| it.calls >= MANY_CALLS);
-        match is_quick || had_chances && latency.answers() == self.answers_before {
-            true => Earning::Proof,
-            false => Earning::ItsPrice,
-        }
+        let has_beaten_many = latency.silence().is_some_and(|it| it.calls >= MANY_CALLS);
+        is_quick || took < leader_began.elapsed() / 2 || has_beaten_many
     }
 }

@@ -5,13 +5,13 @@
 //! But every rival may be billed, and a call can be slow only because its work is large. Send 500
 //! long jobs at once to a model that has seen only short ones, and all 500 look overdue together.
 //!
-//! So rivals have to earn their keep. A member has an allowance of 20. A rival spends one, and gives
-//! it back if it wins. If it also shows that the member is at fault, it earns three more: it took no
-//! longer than the member usually does, or the member had its chances and answered nobody. In a real
-//! hang, 20 rivals become 80 and then 320 within seconds. With the 500 long jobs, the first 20 are as
-//! slow as the calls that they race, and few follow them.
+//! So one call gets a rival, as a trial, and the rest follow once it has won by more than luck: it took
+//! no longer than the member usually does, or half as long as the call that it raced, or it beat ten
+//! waiting calls. In a real hang that takes one answer's time. With the 500 long jobs, the trial is
+//! as slow as the call that it races, and none follows it.
 
-use std::sync::{Arc, Mutex};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -19,15 +19,11 @@ use tower_ai_core::Deadline;
 use tower_ai_core::kit::{Signs, after, lock, scale};
 use tower_ai_core::latency::Latency;
 
-/// The allowance at rest. It regains one in each period, and loses any surplus after a period with
-/// no win.
-const ALLOWANCE: f64 = 20.0;
-const PERIOD: Duration = Duration::from_secs(10);
+/// How long a win lets other rivals follow, once the member is answering again.
+const PROOF_LASTS: Duration = Duration::from_secs(10);
 
 /// No fixed time makes a call overdue before it has taken this much longer than nearly all others.
 const BEYOND_USUAL: f64 = 1.25;
-
-type Pay = Arc<dyn Fn() -> bool + Send + Sync>;
 
 /// Has a [`Chain`](crate::Chain) race a member's overdue calls, in place of cutting them.
 ///
@@ -41,7 +37,7 @@ type Pay = Arc<dyn Fn() -> bool + Send + Sync>;
 /// The last two wait until it has also taken a quarter longer than 99 answers in 100.
 ///
 /// A request has one rival at a time, and only if it is safe to repeat. The loser is cancelled and
-/// listed among the attempts. Rivals stop while they are not winning.
+/// listed among the attempts. One overdue call gets a rival, and the others follow once it has won.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
@@ -67,8 +63,7 @@ pub struct Rivals {
     pub(super) latency: Latency,
     after: Option<Duration>,
     share_of_deadline: f64,
-    pay: Option<Pay>,
-    allowance: Arc<Mutex<RivalAllowance>>,
+    evidence: Arc<Mutex<Evidence>>,
 }
 
 tower_ai_core::opaque_debug!(Rivals);
@@ -82,35 +77,37 @@ pub(super) enum Overdue {
     Silent,
 }
 
-/// What a rival earns for the allowance.
-#[derive(Clone, Copy)]
-pub(super) enum Earning {
-    /// It won, or was never sent, so it only gets back what it cost.
-    ItsPrice = 1,
-    /// It showed that the member is at fault.
-    Proof = 4,
+/// Whether a member's overdue calls have been worth racing.
+#[derive(Default)]
+struct Evidence {
+    /// When the latest trial began, for as long as it runs.
+    trial: Weak<Instant>,
+    /// When a rival last showed the member to be at fault, and in which kind of work.
+    proof: Option<(Instant, Latency)>,
+    /// From the end of a race that proved nothing, for as long again as it took. The calls that were
+    /// already running are likely to be long work too, so meanwhile they get no trial.
+    rest: Option<Range<Instant>>,
 }
 
-struct RivalAllowance {
-    left: f64,
-    updated: Option<Instant>,
-    last_earning: Option<Instant>,
-}
+/// Leave to send a rival. Dropping a trial's lets the next one go.
+pub(super) type RivalPermit = Arc<Instant>;
 
 impl Rivals {
     /// Goes by `latency`, which a [`LatencyLayer`](crate::latency::LatencyLayer) in the member feeds.
     pub fn new(latency: Latency) -> Self {
-        let allowance = RivalAllowance {
-            left: ALLOWANCE,
-            updated: None,
-            last_earning: None,
-        };
         Self {
             latency,
             after: None,
             share_of_deadline: 0.0,
-            pay: None,
-            allowance: Arc::new(Mutex::new(allowance)),
+            evidence: Arc::default(),
+        }
+    }
+
+    /// The same for another kind of work at the same member. They share one trial and its proof.
+    pub fn for_latency(&self, latency: Latency) -> Self {
+        Self {
+            latency,
+            ..self.clone()
         }
     }
 
@@ -120,22 +117,11 @@ impl Rivals {
         self
     }
 
-    /// Stretches [`after`](Self::after) to this share of a request's deadline, if that is longer.
+    /// Stretches [`after`](Self::after) to this share of a deadline that was set, if that is longer.
     #[doc(hidden)]
     pub fn or_share_of_deadline(mut self, share: f64) -> Self {
         self.share_of_deadline = share;
         self
-    }
-
-    /// Lets a member that has had the request be a rival too, if `pay` allows a further attempt.
-    #[doc(hidden)]
-    pub fn repeat_if(mut self, pay: impl Fn() -> bool + Send + Sync + 'static) -> Self {
-        self.pay = Some(Arc::new(pay));
-        self
-    }
-
-    pub(super) fn pay_for_repeat(&self) -> bool {
-        self.pay.as_ref().is_some_and(|pay| pay())
     }
 
     /// Why a call is overdue, or else the time at which it will be if nothing changes.
@@ -163,9 +149,10 @@ impl Rivals {
             true => learned(0.99, BEYOND_USUAL).map_or(due, |usual| usual.max(due)),
             false => due,
         };
-        let stretched = deadline.map_or(Duration::ZERO, |deadline| {
-            scale(deadline.length(), self.share_of_deadline)
-        });
+        let stretched = (deadline.filter(|it| !it.is_default()))
+            .map_or(Duration::ZERO, |deadline| {
+                scale(deadline.length(), self.share_of_deadline)
+            });
         let too_long = self.after.map(|time| after(sent, time.max(stretched)));
         // A call sent into a known silence gets the usual time, or no probe could ever end one.
         let silent = self.latency.silence().and_then(|silence| {
@@ -188,24 +175,36 @@ impl Rivals {
         }
     }
 
-    /// Takes one rival from the allowance, if it has one.
-    pub(super) fn afford(&self) -> bool {
-        let (allowance, now) = (&mut *lock(&self.allowance), Instant::now());
-        let idle = now - allowance.updated.replace(now).unwrap_or(now);
-        let is_winning = allowance.last_earning.is_some_and(|at| now - at < PERIOD);
-        if allowance.left < ALLOWANCE || !is_winning {
-            allowance.left = (allowance.left + idle.div_duration_f64(PERIOD)).min(ALLOWANCE);
+    /// Allows a rival if there is proof against the member, or else as the one trial.
+    pub(super) fn permit(&self, call_began: Instant) -> Option<RivalPermit> {
+        let (evidence, now) = (&mut *lock(&self.evidence), Instant::now());
+        let stands = |(at, latency): &(Instant, Latency)| {
+            now - *at < PROOF_LASTS || latency.last_answered() < Some(*at)
+        };
+        if evidence.proof.as_ref().is_some_and(stands) {
+            return Some(Arc::new(now));
         }
-        let has_one = allowance.left >= 1.0;
-        allowance.left -= f64::from(u8::from(has_one));
-        has_one
+        // A trial that has hung too, while later calls are answered, must not hold up the rest.
+        let usual = self.latency.quantile(0.99).unwrap_or_default();
+        let has_hung = |began: Arc<Instant>| {
+            now - *began > scale(usual, BEYOND_USUAL).max(PROOF_LASTS)
+                && self.latency.last_answered() > Some(*began)
+        };
+        let is_due =
+            (evidence.rest.as_ref()).is_none_or(|it| it.end <= now || it.start < call_began);
+        (is_due && evidence.trial.upgrade().is_none_or(has_hung)).then(|| {
+            let permit = Arc::new(now);
+            evidence.trial = Arc::downgrade(&permit);
+            permit
+        })
     }
 
-    pub(super) fn earn(&self, earning: Earning) {
-        let mut allowance = lock(&self.allowance);
-        allowance.left += f64::from(earning as u8);
-        if let Earning::Proof = earning {
-            allowance.last_earning = Some(Instant::now());
+    /// Takes in a race that was won, by either call, after its rival had run since `began`.
+    pub(super) fn note_race(&self, began: Instant, is_proof: bool) {
+        let (evidence, now) = (&mut *lock(&self.evidence), Instant::now());
+        match is_proof {
+            true => evidence.proof = Some((now, self.latency.clone())),
+            false => evidence.rest = Some(now..after(now, now - began)),
         }
     }
 }

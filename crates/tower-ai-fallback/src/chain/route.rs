@@ -34,6 +34,7 @@ use tower_ai_core::{Error, Outcome};
 #[derive(Clone, Debug, Default)]
 pub struct Route {
     pub(super) preferred: Option<Arc<str>>,
+    pub(super) affinity: Option<u64>,
     only: Option<Arc<[Box<str>]>>,
     memory: Arc<Mutex<Memory>>,
 }
@@ -42,6 +43,7 @@ pub struct Route {
 struct Memory {
     said: Vec<Said>,
     busy: Vec<Arc<str>>,
+    has_been_own_rival: bool,
 }
 
 #[derive(Debug)]
@@ -50,6 +52,7 @@ struct Said {
     outcome: Outcome,
     message: String,
     at: Instant,
+    first_at: Instant,
 }
 
 impl Route {
@@ -75,24 +78,49 @@ impl Route {
         self
     }
 
+    /// Among equals, goes first to the one that other requests with this `key` go to, in any process.
+    ///
+    /// Keys are spread by weight. A member with twice its share of the calls in flight is passed over.
+    #[must_use]
+    pub fn affinity(mut self, key: u64) -> Self {
+        self.affinity = Some(key);
+        self
+    }
+
     pub(super) fn allows(&self, name: &str) -> bool {
         (self.only.as_ref()).is_none_or(|only| only.iter().any(|it| **it == *name))
     }
 
-    /// Remembers a member's failure, and says whether it is that member's first for this request.
-    pub(super) fn remember(&self, name: &Arc<str>, outcome: Outcome, message: String) -> bool {
+    /// Remembers a member's failure, and gives the time of its first if this is a later one.
+    pub(super) fn remember(
+        &self,
+        name: &Arc<str>,
+        outcome: Outcome,
+        message: String,
+    ) -> Option<Instant> {
         let said = &mut lock(&self.memory).said;
         let earlier = said
             .iter()
             .position(|said| said.name == *name)
             .map(|at| said.swap_remove(at));
+        let (first_at, at) = (earlier.map(|it| it.first_at), Instant::now());
         said.push(Said {
             name: Arc::clone(name),
             outcome,
             message,
-            at: Instant::now(),
+            at,
+            first_at: first_at.unwrap_or(at),
         });
-        earlier.is_none()
+        first_at
+    }
+
+    /// Whether a member has been sent a second call beside its own slow one.
+    pub(super) fn has_been_own_rival(&self) -> bool {
+        lock(&self.memory).has_been_own_rival
+    }
+
+    pub(super) fn note_own_rival(&self) {
+        lock(&self.memory).has_been_own_rival = true;
     }
 
     /// What a member said and when, if that still rules out asking it.

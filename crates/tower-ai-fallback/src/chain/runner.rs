@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{self, Poll, Waker};
 
 use futures_util::future::BoxFuture;
@@ -31,6 +32,22 @@ pub(super) struct Runner<'a, Req, Res> {
     call: BoxFuture<'a, Result<Res, Error>>,
 }
 
+/// One among a member's calls in flight.
+struct Counted<'a>(&'a AtomicU64);
+
+impl<'a> Counted<'a> {
+    fn new(calls: &'a AtomicU64) -> Self {
+        calls.fetch_add(1, Relaxed);
+        Self(calls)
+    }
+}
+
+impl Drop for Counted<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
 impl<'a, Req: Send, Res: Send> Runner<'a, Req, Res> {
     pub(super) fn start(
         member: &'a ChainMember<Req, Res>,
@@ -50,8 +67,9 @@ impl<'a, Req: Send, Res: Send> Runner<'a, Req, Res> {
         }
         let call = member.service.call(request, context);
         let (name, busy) = (&member.name, route.map(|it| it.occupy(&member.name)));
+        let counted = member.calls.as_ref().map(Counted::new);
         let call = async move {
-            let (_busy, call) = (busy, Bounded::new(limit, call));
+            let (_busy, _counted, call) = (busy, counted, Bounded::new(limit, call));
             let unready = || Error::rejected(Arc::clone(name), Rejection::QueueFull, None);
             Scoped::new(limit, call).await?.ok_or_else(unready)
         };

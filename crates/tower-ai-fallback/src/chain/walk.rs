@@ -15,16 +15,17 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use tower_ai_core::kit::after;
 use tower_ai_core::{Context, Deadline, Error, Outcome, Past, Patience, Rejection, Verdict};
 
+use super::moving::Waited;
 use super::runner::{CallTerms, Runner};
 use super::{ChainInner, ChainMember, Route};
 use crate::outcomes::Outcomes;
 
-/// The least time before a member that gave no answer may be a rival.
-const BENCH_TIME: Duration = Duration::from_secs(1);
+/// The least time before a member that gave no answer is asked again in the same pass.
+pub(super) const BENCH_TIME: Duration = Duration::from_secs(1);
 
 /// `Break` holds the caller's result, and `Continue` means that the next member is to be asked.
 pub(super) type WalkStep<Res> = ControlFlow<Result<Res, Error>>;
@@ -37,21 +38,26 @@ pub(super) struct Walk<'a, Req, Res> {
     pub(super) deadline: Option<Deadline>,
     pub(super) past: Past,
     pub(super) untried: VecDeque<&'a ChainMember<Req, Res>>,
-    /// Members that gave no answer, and might yet as a rival.
+    /// Members that gave no answer, and might yet as a rival or in place of a queue.
     pub(super) benched: Vec<Benched<'a, Req, Res>>,
     /// Members for the second pass, with the wait that each stated.
     busy: Vec<(Option<Duration>, &'a ChainMember<Req, Res>)>,
     preferred: Option<&'a Arc<str>>,
-    outcomes: Outcomes<Res>,
+    pub(super) outcomes: Outcomes<Res>,
+    /// A member for each time that it was asked again.
+    pub(super) repeated: Vec<&'a ChainMember<Req, Res>>,
+    /// The member that failed last, if it should be tried again before any other, and how soon.
+    second_try: Option<(&'a ChainMember<Req, Res>, Duration)>,
+    pub(super) outage_left: Option<Duration>,
     /// A member has just failed for the first time, and the retry layer may well have more luck.
-    worth_a_retry: bool,
+    met_new_failure: bool,
 }
 
 pub(super) struct Benched<'a, Req, Res> {
     pub(super) member: &'a ChainMember<Req, Res>,
     pub(super) until: Instant,
-    /// It took the request and failed, so asking it again is a retry.
-    pub(super) has_failed: bool,
+    /// When it took the request and failed, if it did. Asking it again is then a retry.
+    pub(super) failed: Option<Instant>,
 }
 
 pub(super) async fn walk<Req: Clone + Send, Res: Send>(
@@ -62,7 +68,7 @@ pub(super) async fn walk<Req: Clone + Send, Res: Send>(
 ) -> Result<Res, Error> {
     let route = chain.route.as_ref().and_then(|route| route(&request));
     let route = route.as_ref();
-    let mut order = chain.order(route.and_then(|route| route.preferred.as_deref()));
+    let mut order = chain.order(route);
     order.retain(|member| route.is_none_or(|route| route.allows(&member.name)));
     if order.is_empty() {
         let outcome = Outcome::new(Verdict::Invalid).unsent();
@@ -96,7 +102,10 @@ pub(super) async fn walk<Req: Clone + Send, Res: Send>(
         busy: Vec::new(),
         preferred,
         outcomes,
-        worth_a_retry: false,
+        repeated: Vec::new(),
+        second_try: None,
+        outage_left: None,
+        met_new_failure: false,
     };
     match walk.run().await {
         ControlFlow::Break(result) => result,
@@ -105,7 +114,11 @@ pub(super) async fn walk<Req: Clone + Send, Res: Send>(
             walk.outcomes
                 .sort_by_key(|name| (preferred.is_none_or(|it| **it != *name), place(name)));
             chain.journal.went_unanswered();
-            walk.outcomes.end(&*chain.classifier)
+            let mut result = walk.outcomes.end(&*chain.classifier);
+            if let Err(error) = &mut result {
+                error.report_mut().pass = walk.pass();
+            }
+            result
         }
     }
 }
@@ -114,31 +127,72 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     async fn run(&mut self) -> WalkStep<Res> {
         while let Some(member) = self.untried.pop_front() {
             let has_choice =
-                !self.untried.is_empty() || !self.busy.is_empty() || self.worth_a_retry;
-            self.ask(member, has_choice).await?;
+                !self.untried.is_empty() || !self.busy.is_empty() || self.is_worth_a_retry();
+            self.ask(member, has_choice, self.past).await?;
+            if let Some((member, wait)) = self.second_try.take()
+                && self.pay_for_repeat(member)
+            {
+                if !wait.is_zero() {
+                    sleep(wait).await;
+                }
+                self.ask(member, true, Past::Retried).await?;
+            }
         }
         let deadline = self.deadline;
-        if !self.worth_a_retry && self.context.patience() == Patience::Full {
+        if !self.is_worth_a_retry() && self.context.patience() == Patience::Full {
             let mut busy = std::mem::take(&mut self.busy);
             busy.sort_by_key(|&(wait, _)| wait);
             for (wait, member) in busy {
                 if deadline.is_none_or(|deadline| wait < Some(deadline.remaining())) {
-                    self.ask(member, false).await?;
+                    self.ask(member, false, self.past).await?;
                 }
             }
         }
         ControlFlow::Continue(())
     }
 
-    async fn ask(&mut self, member: &'a ChainMember<Req, Res>, has_choice: bool) -> WalkStep<Res> {
+    fn is_worth_a_retry(&self) -> bool {
+        self.met_new_failure && self.attempts_spent() < self.context.retries_left()
+    }
+
+    async fn ask(
+        &mut self,
+        member: &'a ChainMember<Req, Res>,
+        has_choice: bool,
+        past: Past,
+    ) -> WalkStep<Res> {
         if let Some(deadline) = self.deadline.filter(|it| it.remaining().is_zero()) {
             // With no time to give, the member is not asked, and must not be blamed.
             let error = Deadline::after(deadline.length()).error();
             self.outcomes.note(&member.name, error, deadline.instant());
             return ControlFlow::Continue(());
         }
-        let mut runner = self.start(member, has_choice, self.past);
-        if member.rivals.is_some() {
+        loop {
+            self.benched.retain(|it| it.member.name != member.name);
+            let runner = self.start(member, has_choice, past);
+            // Only a member that is timed says when its call has left the queue.
+            if self.benched.is_empty() || member.repeats.is_none() {
+                return self.follow(runner).await;
+            }
+            match Box::pin(self.wait_or_move(runner)).await {
+                Waited::Ended(step) => return step,
+                Waited::Stayed(runner) => return self.follow(runner).await,
+                Waited::Moved(runner) => {
+                    self.bench(member, None, false);
+                    self.follow(runner).await?;
+                }
+            }
+            // It goes back to the queue that it left, unless that member has been a rival meanwhile.
+            let is_unasked =
+                |it: &Benched<_, _>| it.member.name == member.name && it.failed.is_none();
+            if !self.benched.iter().any(is_unasked) {
+                return ControlFlow::Continue(());
+            }
+        }
+    }
+
+    async fn follow(&mut self, mut runner: Runner<'a, Req, Res>) -> WalkStep<Res> {
+        if runner.member.rivals.is_some() {
             return self.race(runner).await;
         }
         let result = poll_fn(|cx| runner.poll(cx)).await;
@@ -179,15 +233,11 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         runner: Runner<'a, Req, Res>,
         result: Result<Res, Error>,
     ) -> WalkStep<Res> {
-        let Runner {
-            member,
-            terms,
-            context,
-            ..
-        } = runner;
+        let (member, terms) = (runner.member, runner.terms);
         let (classifier, name) = (&*self.chain.classifier, &member.name);
-        let judged = context.judge(classifier, result);
+        let judged = runner.context.judge(classifier, result);
         let outcome = judged.outcome;
+        self.second_try = None;
         if !outcome.is_success() {
             let was_busy = self.busy.iter().any(|it| it.1.name == *name);
             self.plan_return(member, &outcome, terms.has_choice);
@@ -198,10 +248,16 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                     return ControlFlow::Continue(());
                 }
             } else if let Some(route) = self.route {
-                let is_first = route.remember(name, outcome, judged.describe(classifier));
+                let earlier = route.remember(name, outcome, judged.describe(classifier));
                 let is_blip =
                     outcome.is_fault() && outcome.is_retryable() && outcome.retry_after().is_none();
-                self.worth_a_retry |= is_first && is_blip && context.retry_follows();
+                self.met_new_failure |= earlier.is_none() && is_blip;
+                self.second_try = self
+                    .second_try_after(&runner, &outcome, earlier.is_none())
+                    .map(|wait| (member, wait));
+                let first_failed = earlier.unwrap_or_else(Instant::now);
+                let left = self.outage_left_after(&runner, &outcome, first_failed);
+                self.outage_left = self.outage_left.max(left);
             }
         }
         if outcome.is_fault() {
@@ -237,11 +293,21 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
         }
         let has_failed = !outcome.is_own_rejection();
         if outcome.is_retryable() || !has_failed {
-            self.benched.push(Benched {
-                member,
-                until: after(Instant::now(), wait.unwrap_or_default().max(BENCH_TIME)),
-                has_failed,
-            });
+            self.bench(member, wait, has_failed);
         }
+    }
+
+    pub(super) fn bench(
+        &mut self,
+        member: &'a ChainMember<Req, Res>,
+        wait: Option<Duration>,
+        has_failed: bool,
+    ) {
+        let now = Instant::now();
+        self.benched.push(Benched {
+            member,
+            until: after(now, wait.unwrap_or_default().max(BENCH_TIME)),
+            failed: has_failed.then_some(now),
+        });
     }
 }

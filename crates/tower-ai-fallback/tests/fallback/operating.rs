@@ -52,7 +52,6 @@ async fn a_new_weight_moves_the_traffic() {
     let (a, b) = (Mock::new("a"), Mock::new("b"));
     let chain = members(&[&a]).peer("b", b.clone()).seed(1).build().unwrap();
     chain.set_weight("b", 9).unwrap();
-    assert_eq!(chain.set_weight("b", 0).unwrap_err().setting(), "b.weight");
     assert_eq!(chain.set_weight("c", 1).unwrap_err().setting(), "c");
     for _ in 0..1000 {
         ask(&chain, ()).await.unwrap();

@@ -75,9 +75,29 @@ impl Timed {
     }
 
     /// A chain that comes to this member after `first`.
-    fn behind(&self, first: &Mock, rivals: Rivals) -> Names {
-        let builder = members(&[first]).member(self.mock.name, self.service());
-        builder.rivals(rivals).build().unwrap()
+    fn behind(&self, first: &Mock, pays: bool) -> Names {
+        let builder = members(&[first]).repeat_if(Latency::new(), move |_| pays);
+        let builder = builder.member(self.mock.name, self.service());
+        self.repeated(builder.rivals(self.after(2)), pays)
+    }
+
+    /// Lets this member, which was added last, be asked again. The chain is for one request.
+    fn repeated(&self, builder: ChainBuilder<(), &'static str>, pays: bool) -> Names {
+        let (builder, route) = (
+            builder.repeat_if(self.latency.clone(), move |_| pays),
+            Route::new(),
+        );
+        builder
+            .route(move |()| Some(route.clone()))
+            .build()
+            .unwrap()
+    }
+
+    /// A member that has answered once, in a millisecond.
+    async fn known(name: &'static str) -> Self {
+        let timed = Self::new(name);
+        timed.learn(1, MS, HANG).await;
+        timed
     }
 }
 
@@ -94,11 +114,11 @@ async fn answer(chain: &Names) -> (&'static str, Duration) {
     (answered.unwrap().unwrap(), start.elapsed())
 }
 
-/// Makes a request that nobody answers, and leaves after `seconds`.
 fn under_retry() -> Context {
-    Context::new().with_retry_to_follow(true)
+    Context::new().with_retries_left(2)
 }
 
+/// Makes a request that nobody answers, and leaves after `seconds`.
 async fn give_up(chain: &Names, seconds: u64) {
     timeout(secs(seconds), ask_in(under_retry(), chain, ()))
         .await
@@ -198,11 +218,11 @@ async fn losing_counts_against_a_member_unless_only_a_callers_own_deadline_hurri
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_long_deadline_stretches_the_time_that_was_set() {
-    for (deadline, due) in [(12, 5), (40, 10)] {
+async fn a_long_deadline_stretches_the_time_that_was_set_unless_it_is_the_default() {
+    for (deadline, due) in [(Some(12), 5), (Some(40), 10), (None, 5)] {
         let a = Timed::new("a");
         let chain = a.then(a.after(5).or_share_of_deadline(0.25), &Mock::new("b"));
-        let answered = Deadline::configured(secs(deadline)).scope(answer(&chain));
+        let answered = Deadline::configured_or_default(deadline.map(secs)).scope(answer(&chain));
         assert_eq!(answered.await, ("b", secs(due)));
     }
 }
@@ -314,17 +334,17 @@ async fn a_rival_that_hangs_too_gives_way_only_to_an_untried_member() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_lone_member_is_its_own_rival_only_if_a_retry_is_left_and_paid_for() {
-    for (pays, retry_follows, calls) in [
-        (Some(true), true, vec![0, 2]),
-        (Some(true), false, vec![0]),
-        (Some(false), true, vec![0]),
-        (None, true, vec![0]),
+async fn a_lone_member_is_its_own_rival_only_with_something_learned_and_a_retry_paid_for() {
+    for (answers, pays, retries, calls) in [
+        (1, true, 1, vec![0, 2]),
+        (0, true, 1, vec![0]),
+        (1, true, 0, vec![0]),
+        (1, false, 1, vec![0]),
     ] {
         let a = Timed::new("a");
-        let rivals = pays.map_or(a.after(2), |pays| a.after(2).repeat_if(move || pays));
-        let chain = a.first(rivals).build().unwrap();
-        let context = Context::new().with_retry_to_follow(retry_follows);
+        a.learn(answers, MS, HANG).await;
+        let chain = a.repeated(a.first(a.after(2)), pays);
+        let context = Context::new().with_retries_left(retries);
         timeout(secs(60), ask_in(context, &chain, ()))
             .await
             .unwrap_err();
@@ -337,20 +357,20 @@ async fn a_member_is_not_its_own_rival_while_it_is_silent() {
     let a = Timed::new("a");
     a.learn(256, secs(1), HANG).await;
     a.learn(3, HANG, secs(10)).await;
-    give_up(&a.first(a.after(2).repeat_if(|| true)).build().unwrap(), 60).await;
+    give_up(&a.repeated(a.first(a.after(2)), true), 60).await;
     assert_eq!(a.mock.calls().len(), 1);
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_race_repeats_a_request_at_most_twice() {
-    let a = Timed::new("a");
-    let chain = a.first(a.after(2).repeat_if(|| true)).build().unwrap();
+async fn a_member_is_its_own_rival_once_at_most() {
+    let a = Timed::known("a").await;
+    let chain = a.repeated(a.first(a.after(2)), true);
     let starts_failing = at(secs(1), async || {
         a.mock.take(secs(3));
         a.mock.fail(Verdict::Transient);
     });
     tokio::join!(give_up(&chain, 60), starts_failing);
-    assert_eq!(a.mock.calls(), [0, 2, 5]);
+    assert_eq!(a.mock.calls(), [0, 2]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -364,7 +384,7 @@ async fn an_earlier_member_is_a_rival_after_its_hint_and_for_a_price_if_it_faile
         (Verdict::Unusable.into(), true, vec![0]),
     ] {
         let (a, b) = (Mock::failing("a", said), Timed::new("b"));
-        let chain = b.behind(&a, b.after(2).repeat_if(move || pays));
+        let chain = b.behind(&a, pays);
         tokio::join!(give_up(&chain, 60), at(MS, async || a.take(HANG)));
         assert_eq!(a.calls(), calls, "{said:?}");
     }
@@ -374,8 +394,8 @@ async fn an_earlier_member_is_a_rival_after_its_hint_and_for_a_price_if_it_faile
 async fn a_member_is_its_own_rival_only_if_no_other_may_be_asked_soon() {
     for (hint, calls) in [(4, vec![0]), (30, vec![0, 2])] {
         let a = Mock::failing("a", hinted(Verdict::Throttled, hint));
-        let b = Timed::new("b");
-        let chain = b.behind(&a, b.after(2).repeat_if(|| true));
+        let b = Timed::known("b").await;
+        let chain = b.behind(&a, true);
         tokio::join!(give_up(&chain, 60), at(MS, async || a.take(HANG)));
         assert_eq!(b.mock.calls(), calls);
     }
@@ -394,10 +414,10 @@ async fn a_rival_that_a_layer_refuses_is_tried_each_second_and_listed_once() {
 
 #[tokio::test(start_paused = true)]
 async fn the_time_that_was_set_runs_from_when_a_call_is_sent() {
-    let a = Timed::new("a");
+    let a = Timed::known("a").await;
     let narrow = ConcurrencyLimit::new(a.service(), 1);
     let chain = members(&[]).member("a", narrow.clone());
-    let chain = chain.rivals(a.after(2).repeat_if(|| true)).build().unwrap();
+    let chain = a.repeated(chain.rivals(a.after(2)), true);
     let holder = timeout(secs(10), ask(&narrow, ()));
     let sent_before = at(secs(11), async || chain.status().rivals);
     let (_, (), early) = tokio::join!(biased; holder, give_up(&chain, 13), sent_before);
@@ -405,89 +425,93 @@ async fn the_time_that_was_set_runs_from_when_a_call_is_sent() {
 }
 
 /// How many of a hundred calls that all hang get a rival. The chain's `after` is a second.
-async fn allowance(chain: &Names, a: &Timed, b: &Mock) -> usize {
+async fn rivals_sent(chain: &Names, a: &Timed, b: &Mock) -> usize {
     for mock in [&a.mock, b] {
         mock.heal();
         mock.take(HANG);
     }
     let before = b.calls().len();
-    join_all((0..100).map(|_| give_up(chain, 2))).await;
+    let waits = (0..100).map(|_| timeout(1900 * MS, ask(chain, ())));
+    join_all(waits).await;
     b.calls().len() - before
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_rival_spends_one_of_twenty_only_if_it_loses() {
-    for (leader, rival, failing, left) in [
-        (2, 9, None, 19),
-        (9, 2, None, 20),
-        (2, 2, Some(0), 20),
-        (3, 1, Some(1), 20),
-    ] {
-        let (a, b) = (Timed::new("a"), taking("b", secs(rival)));
-        a.mock.take(secs(leader));
-        if let Some(failing) = failing {
-            [&a.mock, &b][failing].fail(Verdict::Unusable);
-        }
-        let chain = a.then(a.after(1), &b);
-        answer(&chain).await;
-        // Or a slow answer in that race would postpone the next rivals.
-        a.learn(256, MS, HANG).await;
-        assert_eq!(allowance(&chain, &a, &b).await, left, "{leader} {rival}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_rival_earns_three_if_it_was_as_quick_as_usual_or_the_member_answered_nobody() {
-    for (usual, rival, answers_another, left) in [
-        (None, 900, false, 23),
-        (None, 1000, false, 20),
-        (None, 900, true, 20),
-        (Some(700), 600, true, 23),
-        (Some(700), 900, true, 20),
-    ] {
-        let (a, b) = (Timed::new("a"), taking("b", rival * MS));
-        if let Some(usual) = usual {
-            a.learn(1, usual * MS, HANG).await;
-        }
-        let chain = a.then(a.after(1), &b);
-        let others = usize::from(answers_another);
-        let meanwhile = at(1200 * MS, async || a.learn(others, MS, HANG).await);
-        tokio::join!(answer(&chain), meanwhile);
-        assert_eq!(allowance(&chain, &a, &b).await, left, "{usual:?} {rival}");
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn a_slow_rival_earns_only_against_a_silence_of_many_calls() {
-    for (unanswered, left) in [(3, 20), (30, 23)] {
-        let (a, b) = (Timed::new("a"), taking("b", secs(3)));
-        a.learn(256, 100 * MS, HANG).await;
-        a.learn(unanswered, HANG, secs(2)).await;
-        let chain = a.then(a.after(1), &b);
-        answer(&chain).await;
-        assert_eq!(allowance(&chain, &a, &b).await, left);
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn in_a_real_hang_twenty_rivals_become_eighty_and_then_320() {
+async fn in_a_real_hang_one_call_gets_a_rival_and_the_rest_follow_once_it_has_won() {
     let (a, b) = (Timed::new("a"), taking("b", 900 * MS));
     let chain = a.then(a.after(4), &b);
     join_all((0..500).map(|_| answer(&chain))).await;
     let calls = b.calls();
-    let waves = calls.chunk_by(|a, b| a == b).map(<[_]>::len);
-    assert_eq!(Vec::from_iter(waves), [20, 80, 320, 80]);
+    let waves = calls.chunk_by(|a, b| a == b).map(|it| (it[0], it.len()));
+    assert_eq!(Vec::from_iter(waves), [(4, 1), (5, 499)]);
 }
 
 #[tokio::test(start_paused = true)]
-async fn at_rest_the_allowance_goes_back_to_twenty_from_either_side() {
-    let (a, b) = (Timed::new("a"), Mock::new("b"));
+async fn a_win_is_proof_if_it_took_half_the_time_or_was_as_quick_as_usual_or_beat_many() {
+    for (usual, unanswered, rival, is_proof) in [
+        (None, 0, 900, true),
+        (None, 0, 1100, false),
+        (Some(2000), 0, 1900, true),
+        (Some(700), 0, 1100, false),
+        (Some(100), 3, 3000, false),
+        (Some(100), 30, 3000, true),
+    ] {
+        let (a, b) = (Timed::new("a"), taking("b", rival * MS));
+        if let Some(usual) = usual {
+            a.learn(256, usual * MS, HANG).await;
+        }
+        a.learn(unanswered, HANG, secs(2)).await;
+        let rivals = a.after(1);
+        answer(&a.then(rivals.clone(), &b)).await;
+        sleep(rival * MS).await;
+        let other_work = Timed::new("a");
+        let chain = other_work.then(rivals.for_latency(other_work.latency.clone()), &b);
+        let sent = rivals_sent(&chain, &other_work, &b).await;
+        assert_eq!(sent, if is_proof { 100 } else { 1 }, "{usual:?} {rival}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn proof_lapses_after_ten_seconds_if_the_member_is_answering_again() {
+    for (answers, later, sent) in [(0, 3600, 100), (1, 5, 100), (1, 10, 1)] {
+        let (a, b) = (Timed::new("a"), Mock::new("b"));
+        let chain = a.then(a.after(1), &b);
+        answer(&chain).await;
+        at(secs(later), async || a.learn(answers, MS, HANG).await).await;
+        assert_eq!(rivals_sent(&chain, &a, &b).await, sent, "{answers} {later}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn long_work_costs_one_rival_though_the_trial_ends_before_the_rest() {
+    let (a, b) = (Timed::new("a"), taking("b", secs(60)));
     let chain = a.then(a.after(1), &b);
+    a.mock.take(secs(50));
+    let rest = at(100 * MS, async || {
+        a.mock.take(secs(90));
+        join_all((0..7).map(|_| answer(&chain))).await
+    });
+    tokio::join!(answer(&chain), rest);
+    assert_eq!(b.calls(), [1]);
+
+    // That says nothing of a call that begins later.
+    a.learn(256, MS, HANG).await;
+    a.mock.take(HANG);
     answer(&chain).await;
-    sleep(secs(9)).await;
-    assert_eq!(allowance(&chain, &a, &b).await, 20);
-    for (rest, left) in [(0, 0), (30, 3), (3600, 20)] {
-        sleep(secs(rest)).await;
-        assert_eq!(allowance(&chain, &a, &b).await, left, "after {rest} s");
+    assert_eq!(b.calls(), [1, 91]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_trial_that_hangs_gives_way_only_while_the_member_answers_others() {
+    for (answers, calls) in [(0, vec![1]), (1, vec![1, 11])] {
+        let (a, b) = (Timed::new("a"), taking("b", HANG));
+        let chain = a.then(a.after(1), &b);
+        let meanwhile = at(secs(5), async || a.learn(answers, MS, HANG).await);
+        tokio::join!(join_all((0..2).map(|_| give_up(&chain, 30))), meanwhile);
+        // The first caller to leave frees the trial for the other.
+        assert_eq!(
+            Vec::from_iter(b.calls().into_iter().filter(|at| *at < 30)),
+            calls
+        );
     }
 }

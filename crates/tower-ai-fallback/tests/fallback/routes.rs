@@ -86,7 +86,7 @@ async fn a_first_blip_is_left_to_a_retry_and_a_second_waits_for_a_busy_member() 
         .build()
         .unwrap();
     let retried = async {
-        let (route, context) = (Route::new(), Context::new().with_retry_to_follow(true));
+        let (route, context) = (Route::new(), Context::new().with_retries_left(2));
         let error = ask_in(context, &chain, route.clone()).await.unwrap_err();
         assert_eq!(story(error.attempts()), "a transient, b rejected");
         assert!(error.outcome().is_retryable());
@@ -108,7 +108,7 @@ async fn a_busy_member_is_waited_for_when_a_retry_would_not_help_the_one_that_fa
     ] {
         let a = Mock::failing("a", Outcome::rejected(Rejection::QuotaSpent));
         let chain = routed(&[&a, &Mock::failing("b", said)]);
-        let context = Context::new().with_retry_to_follow(retry_follows);
+        let context = Context::new().with_retries_left(retry_follows.into());
         let ended = ask_in(context, &chain, Route::new()).now_or_never();
         assert!(ended.is_some());
         assert_eq!(a.calls().len(), 2, "{said:?}");

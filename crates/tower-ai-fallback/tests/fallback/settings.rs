@@ -13,7 +13,6 @@ fn a_bad_setting_is_named_and_no_runtime_is_needed() {
     for (error, setting) in [
         (Chain::<(), ()>::builder().build().err(), "member"),
         (chain().peer("a", a.clone()).build().err(), "a.name"),
-        (chain().weight(0).build().err(), "a.weight"),
         (cache(0, secs(1)).err(), "max_bytes"),
         (cache(1, secs(0)).err(), "max_age"),
         (builder(&a).capacity(0).build().err(), "capacity"),

@@ -97,6 +97,8 @@ impl Dispatcher<'_> {
         let (now, learned) = (self.now, self.machine.branch(branch));
         let patience = match patience {
             Patience::Full => Duration::MAX,
+            // It is in no hurry, so it does not spill to a service that may be dearer.
+            Patience::Brief if cost.priority == Priority::Background => Duration::MAX,
             Patience::Brief if !learned.is_paused(now) => BRIEF,
             _ => Duration::ZERO,
         };
@@ -104,11 +106,12 @@ impl Dispatcher<'_> {
         let margin = learned
             .latency
             .saturating_mul(if self.line.queued > 0 { 2 } else { 1 });
-        let left = deadline.map_or(Duration::MAX, |d| (d.instant() - now).saturating_sub(TICK));
+        let left = deadline.map_or(Duration::MAX, |it| it.remaining().saturating_sub(TICK));
         let allowed = self
             .rules
             .max_wait
             .min(patience)
+            .min(deadline.map_or(Duration::MAX, |it| it.longest_wait()))
             .min(left - margin.min(left / 2));
         Waiter {
             cost,

@@ -4,12 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_core::kit::scale;
-use tower_ai_core::{Allowances, Outcome, Verdict};
+use tower_ai_core::{Allowance, Allowances, Outcome, Verdict};
 
 use super::concurrency::Concurrency;
 use super::learned::{Answered, LearnedQuota};
 use super::pause::{MAX_PAUSE, Pause, SCOUT_EVERY};
-use super::returns::RoundTrip;
 use super::throttles::Throttles;
 use super::{AdmissionRecord, Amounts, Ending, Settlement, tokens_used};
 use crate::Cost;
@@ -58,6 +57,15 @@ pub(crate) struct PauseNews {
 #[inline]
 fn stated(cost: &Cost) -> Totals {
     [1, cost.counted_as, cost.input, cost.output]
+}
+
+fn by_unit(said: Allowances) -> [Option<Allowance>; 4] {
+    [
+        said.requests,
+        said.tokens,
+        said.input_tokens,
+        said.output_tokens,
+    ]
 }
 
 impl Branch {
@@ -119,11 +127,13 @@ impl Branch {
         waits.fold(Duration::ZERO, Duration::max)
     }
 
-    pub(super) fn soonest(&mut self, now: Instant, amounts: Amounts) -> Duration {
+    /// The wait for `amounts`, which are those of the calls ahead and of a call that costs `own`.
+    pub(super) fn soonest(&mut self, now: Instant, amounts: Amounts, own: &Cost) -> Duration {
         let paused = self.pause.stated_wait(now);
-        let asked = self.learned().zip(amounts);
-        asked.fold(paused, |wait, (quota, amount)| {
-            wait.max(quota.stated_wait(now, amount))
+        let asked = self.learned().zip(amounts).zip(stated(own));
+        asked.fold(paused, |wait, ((quota, amount), own)| {
+            let own = amount.min(own.into());
+            wait.max(quota.stated_wait(now, amount - own, own))
         })
     }
 
@@ -171,13 +181,7 @@ impl Branch {
     }
 
     fn read_figures(&mut self, now: Instant, receipt: &AdmissionRecord, outcome: &Outcome) {
-        let said = outcome.allowances();
-        let said = [
-            said.requests,
-            said.tokens,
-            said.input_tokens,
-            said.output_tokens,
-        ];
+        let said = by_unit(outcome.allowances());
         self.learned.get_or_insert_default();
         let AdmissionRecord { cost, mark, .. } = receipt;
         // Only a success is sure to have been charged, and a stream's usage is not yet known.
@@ -192,10 +196,8 @@ impl Branch {
             let before = mark.sent_before[unit];
             let call = Answered {
                 number: mark.call,
-                trip: RoundTrip {
-                    sent: receipt.at,
-                    replied: now,
-                },
+                sent: receipt.at,
+                replied: now,
                 reserved: reserved.into(),
                 sent_since: sent[unit]
                     .wrapping_sub(before)
@@ -205,13 +207,16 @@ impl Branch {
                 charged: used[unit].min(reserved.into()),
                 alone,
             };
-            match outcome.verdict() {
-                Verdict::Success => quota.succeeded(mark.call),
-                Verdict::Throttled => quota.throttled(),
-                _ => {}
+            let is_throttled = outcome.verdict() == Verdict::Throttled;
+            if outcome.is_success() {
+                quota.succeeded(mark.call);
+            } else if is_throttled {
+                quota.throttled();
             }
             match said[unit] {
-                Some(said) => quota.read(call, said),
+                Some(said) => {
+                    quota.read(call, said, outcome.retry_after().filter(|_| is_throttled))
+                }
                 None if outcome.is_success() => quota.read_silence(mark.call),
                 None => {}
             }
@@ -219,6 +224,8 @@ impl Branch {
     }
 
     /// Starts or ends a pause, if a reply calls for it.
+    ///
+    /// A hint is for its own request. It stops everyone only if the service seems to take no calls.
     pub(crate) fn heed(
         &mut self,
         now: Instant,
@@ -233,15 +240,18 @@ impl Branch {
         if resumed {
             self.pause.resume(now);
         }
-        let paused_for = hint.map(|hint| hint.min(MAX_PAUSE)).or_else(|| {
-            (is_throttled
-                && self
+        let said = by_unit(outcome.allowances());
+        let is_spent = said.iter().flatten().any(|it| it.remaining == 0);
+        let is_shut = is_throttled
+            && (is_spent && hint.is_some()
+                || self
                     .throttles
-                    .throttled(now, receipt.mark.call, self.calls + 1))
-            .then_some(DEFAULT_PAUSE)
-        });
+                    .throttled(now, receipt.mark.call, self.calls + 1)
+                || receipt.is_scout);
+        let paused_for = is_shut.then(|| hint.map_or(DEFAULT_PAUSE, |hint| hint.min(MAX_PAUSE)));
         if let Some(time) = paused_for {
             self.pause.learn(now, time);
+            self.throttles.paused(now + time);
         }
         PauseNews {
             resumed,

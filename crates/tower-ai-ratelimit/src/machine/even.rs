@@ -1,7 +1,7 @@
 //! An even pace under a limit that is known only from what replies say is left.
 //!
-//! Replies state neither the limit nor its window. The most that was ever left stands for the one,
-//! and the longest recent reset for the other: "599 left, for 60 s" gives ten calls a second. Where
+//! Replies do not state the window, and some not the limit. The longest recent reset stands for the one,
+//! and the most that was ever left for the other: "599 left, for 60 s" gives ten calls a second. Where
 //! that is wrong it is too quick, which costs only the evenness, since the quota still holds.
 
 use std::time::Duration;
@@ -62,7 +62,11 @@ impl EvenPace {
         wait.min((self.window_seen + MEMORY) - now)
     }
 
-    fn time_for(&self, amount: u64) -> Duration {
+    pub(super) fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    pub(super) fn time_for(&self, amount: u64) -> Duration {
         scale(
             self.window,
             CAUTION * amount as f64 / self.limit.max(1) as f64,

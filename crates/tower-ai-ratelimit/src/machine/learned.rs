@@ -1,27 +1,31 @@
-//! A quota that nobody configured, learned from the "remaining" and "reset" figures in replies.
+//! A quota that nobody configured, learned from the "limit", "remaining" and "reset" in replies.
 //!
-//! Such a figure is out of date when it arrives, since more calls have left meanwhile, and replies
-//! come out of order. Taken as it stands, it lets a burst overshoot into 429s. So we take off what was
-//! sent since that call, count down for each further call, and add our own charges back as they
-//! [lapse](super::returns). The reply to an older call can only lower the count.
+//! It is taken for a bucket that is full again at the reset, so it refills at (limit − remaining) /
+//! reset. That counts what others on the same key have spent too. A figure is out of date when it
+//! arrives, since more calls have left meanwhile, and replies come out of order. So we take off what was
+//! sent since that call, and the reply to an older call can only lower the count.
 //!
-//! A figure can also be wrong, so no wait is trusted without end. A *scout* is one call let through
-//! to check. One goes at the reset, and the others wait up to a second for its figure: time for most
-//! replies' headers, and little lost if none comes. One also goes each minute before a distant reset.
-//! If that succeeds, "nothing left" is ignored until the service really throttles a call.
+//! Say the limit is 120, and call 7's reply says that 10 remain with a reset in 55 s: two a second
+//! come back. Calls 8 to 13 left in the second that it took, so 10 − 6 + 2 = 6 are there. Six more
+//! calls go, and then one each half second.
 //!
-//! Say call 7's reply says that 10 remain, and calls 8 to 11 have left since. That makes 6. Six more
-//! calls go, and the seventh waits until an earlier charge comes back, or else until the reset. If
-//! call 5's reply now comes and says 12, it changes nothing.
+//! A service that keeps a window gives nothing back so soon. It throttles the first call that relies on
+//! a refill, and the bucket then stays empty for as long as that reply asks. So a window is overrun
+//! for one round trip. If that wait ends before the reset, the window slides, and would be overrun again
+//! at each gap in its past. So calls then keep to an [even pace](super::even) for one window.
+//!
+//! A figure can also be wrong, so no wait is trusted without end. Past the reset one call a second goes
+//! to fetch a new one. And a *scout* goes each minute before a distant reset. If that succeeds, "nothing
+//! left" is ignored until the service really throttles a call.
 
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_core::Allowance;
+use tower_ai_core::kit::scale;
 
 use super::even::EvenPace;
 use super::pause::{MAX_PAUSE, SCOUT_EVERY};
-use super::returns::{Returns, RoundTrip};
 
 /// How long other calls wait for the reply to one that was sent to learn the new figure.
 const SCOUT_WAIT: Duration = Duration::from_secs(1);
@@ -30,7 +34,9 @@ const SCOUT_WAIT: Duration = Duration::from_secs(1);
 #[derive(Clone, Copy)]
 pub(super) struct Answered {
     pub(super) number: u64,
-    pub(super) trip: RoundTrip,
+    /// The service worked out its figures at one of these two times, and does not say which.
+    pub(super) sent: Instant,
+    pub(super) replied: Instant,
     pub(super) reserved: u64,
     pub(super) sent_since: u64,
     /// What was sent so shortly before this call that it may have arrived after it.
@@ -44,8 +50,8 @@ pub(super) struct Answered {
 #[derive(Debug, Default)]
 pub(super) struct LearnedQuota {
     reading: Option<Reading>,
-    returns: Returns,
     pace: Option<EvenPace>,
+    paced_until: Option<Instant>,
     /// The number of the last call that was sent to check a distant reset.
     scout: Option<u64>,
     /// A scout succeeded when nothing was said to be left, so that claim is ignored for now.
@@ -54,9 +60,13 @@ pub(super) struct LearnedQuota {
 
 #[derive(Clone, Copy, Debug)]
 struct Reading {
-    /// A scout goes when too little is left, which takes this below zero. Charges that come back
-    /// pay off that debt before another call may go.
-    remaining: i128,
+    /// What remained `at` that time. It is below zero while a debt is paid off.
+    remaining: f64,
+    at: Instant,
+    per_second: f64,
+    limit: f64,
+    /// If not, the limit is only the most that was seen, and says nothing of later windows.
+    is_limit_stated: bool,
     reset: Instant,
     /// When a call may check the figure, if the reset is later.
     next_scout: Instant,
@@ -72,33 +82,43 @@ impl LearnedQuota {
 
     fn reading_at(&mut self, now: Instant) -> Option<&mut Reading> {
         let reading = self.reading.as_mut()?;
-        reading.remaining += self.returns.take_due(now);
+        let refill = reading.per_second * (now - reading.at).as_secs_f64();
+        reading.remaining = (reading.remaining + refill).min(reading.limit);
+        reading.at = reading.at.max(now);
         Some(reading)
     }
 
     pub(super) fn left(&mut self, now: Instant) -> Option<u64> {
         let reading = self.reading_at(now).filter(|reading| now < reading.reset)?;
-        Some(reading.remaining.max(0).try_into().unwrap_or(u64::MAX))
+        Some(reading.remaining as u64)
     }
 
     /// How long until a call may go: when enough is left, or when a scout is due if that is sooner.
     pub(super) fn wait(&mut self, now: Instant, amount: u64) -> Duration {
         let scout = self.reading.map_or(now, |reading| reading.next_scout);
-        self.stated_wait(now, amount).min(scout - now)
+        let even = match self.paced_until {
+            Some(until) => self.even_wait(now, Duration::MAX).min(until - now),
+            None => Duration::ZERO,
+        };
+        self.stated_wait(now, 0, amount).max(even).min(scout - now)
     }
 
-    /// How long until enough is left. This is the wait that callers are told, since most figures are
-    /// true and a scout will most likely be refused.
-    pub(super) fn stated_wait(&mut self, now: Instant, amount: u64) -> Duration {
-        let Some(&mut reading) = self.reading_at(now) else {
+    /// The least time until there is enough for what is `ahead` and then for a call's `own` amount.
+    /// Callers are told this, since most figures are true and a scout will most likely be refused.
+    pub(super) fn stated_wait(&mut self, now: Instant, ahead: u64, own: u64) -> Duration {
+        let Some(&mut reading) = self.reading_at(now).filter(|it| now < it.next_scout) else {
             return Duration::ZERO;
         };
-        let short = reading.short_of(amount);
-        if short <= 0 || now >= reading.next_scout {
-            return Duration::ZERO;
-        }
-        let returned = self.returns.time_of(short);
-        returned.map_or(reading.reset, |at| at.min(reading.reset)) - now
+        // One that can never fit is sent at the reset, for the service to say so.
+        let wanted = ahead as f64 + needed_for(own).min(reading.limit.max(1.0));
+        let refill = reading.time_for(wanted - reading.remaining);
+        let past_full = match &self.pace {
+            Some(pace) if ahead > 0 && reading.is_limit_stated => {
+                pace.time_for((wanted - reading.limit) as u64)
+            }
+            _ => Duration::ZERO,
+        };
+        refill.min(reading.reset - now).saturating_add(past_full)
     }
 
     /// A call has ended. A scout that was never sent gives its turn to the next caller.
@@ -137,92 +157,109 @@ impl LearnedQuota {
         let Some(reading) = self.reading_at(now) else {
             return;
         };
-        let is_short = reading.short_of(amount) > 0;
-        reading.remaining -= i128::from(amount);
-        reading.next_scout = now + SCOUT_EVERY;
-        if is_short && now < reading.reset {
-            self.scout = Some(call);
-        } else if is_short {
+        let is_short = !(reading.time_for(needed_for(amount) - reading.remaining)).is_zero();
+        let is_scout = now >= std::mem::replace(&mut reading.next_scout, now + SCOUT_EVERY);
+        reading.remaining -= amount as f64;
+        if is_short && now >= reading.reset {
             reading.reset = now + SCOUT_WAIT;
+        } else if is_short && is_scout {
+            self.scout = Some(call);
         }
     }
 
     /// Gives back a charge that was never sent, unless a later reply has already accounted for it.
     pub(super) fn cancel(&mut self, call: u64, amount: u64) {
         if let Some(reading) = self.reading.as_mut().filter(|reading| reading.call < call) {
-            reading.remaining += i128::from(amount);
+            reading.remaining += amount as f64;
         }
     }
 
-    pub(super) fn read(&mut self, call: Answered, said: Allowance) {
-        let (now, reset) = (call.trip.replied, said.reset.min(MAX_PAUSE));
+    /// Takes in a reply's figure, and the `hint` if it throttled the call.
+    pub(super) fn read(&mut self, call: Answered, said: Allowance, hint: Option<Duration>) {
+        let (now, reset) = (call.replied, said.reset.min(MAX_PAUSE));
         if self.is_doubted && said.remaining == 0 && reset > SCOUT_EVERY {
             self.reading = None;
             return;
         }
-        let limit = said.remaining.saturating_add(call.charged);
-        match &mut self.pace {
-            Some(pace) => pace.read(
-                now,
-                limit,
-                reset,
-                call.reserved.saturating_sub(call.charged),
-            ),
-            None => {
-                let sent = call.sent_since + call.just_before + call.charged;
-                self.pace = Some(EvenPace::new(now, limit, reset, sent));
-            }
-        }
-        let is_stale = self.reading.is_some_and(|known| call.number < known.call);
-        let offset = if is_stale {
-            0
+        let seen = said.remaining.saturating_add(call.charged);
+        let limit = said.limit.map_or(seen, |limit| limit.max(said.remaining));
+        let pace = self.pace.get_or_insert_with(|| {
+            let sent = call.sent_since + call.just_before + call.reserved;
+            EvenPace::new(now, limit, reset, sent)
+        });
+        pace.read(
+            now,
+            limit,
+            reset,
+            call.reserved.saturating_sub(call.charged),
+        );
+        let limit = if said.limit.is_some() {
+            limit
         } else {
-            self.returns.offset(call.trip, call.sent_since)
-        };
+            pace.limit()
+        } as f64;
+        let (remaining, sent_since) = (said.remaining as f64, call.sent_since as f64);
+        let per_second = (limit - remaining) / reset.as_secs_f64().max(f64::EPSILON);
+        let refill = per_second * (now - call.sent).as_secs_f64();
         let mut fresh = Reading {
-            remaining: said
-                .remaining
-                .saturating_sub(call.sent_since - offset)
-                .into(),
+            // A figure from the call's end has what was sent meanwhile. One from its start lacks
+            // that, but also the refill. Allowing for the worst of both would idle the quota.
+            remaining: (remaining - (sent_since - refill).max(0.0)).max(0.0),
+            at: now,
+            per_second,
+            limit,
+            is_limit_stated: said.limit.is_some(),
             reset: now + reset,
             next_scout: now + SCOUT_EVERY,
             call: call.number,
         };
         match self.reading_at(now) {
-            // A stale figure can only lower what remains.
-            Some(known) if is_stale => {
-                if i128::from(said.remaining) < known.remaining {
-                    known.remaining = said.remaining.into();
+            Some(known) if call.number < known.call => {
+                if remaining + refill < known.remaining {
+                    (known.remaining, known.per_second) = (remaining + refill, per_second);
                     known.reset = known.reset.max(fresh.reset);
                 }
             }
             known => {
                 // Calls sent just before this one may be missing from its figure. So our own count
                 // stands if it is lower by no more than they explain.
-                if let Some(known) = known {
-                    let unseen = if call.alone { 0 } else { call.just_before };
-                    let least = (fresh.remaining - i128::from(unseen)).max(0);
+                if let Some(known) = known.filter(|_| !call.alone) {
+                    let least = (fresh.remaining - call.just_before as f64).max(0.0);
                     fresh.remaining = known.remaining.clamp(least, fresh.remaining);
                 }
                 self.reading = Some(fresh);
-                self.returns.forget_seen_by(call.trip);
             }
         }
-        if call.charged > 0 {
-            self.returns.expect(call.trip, reset, call.charged);
+        if let Some((reading, hint)) = self.reading.as_mut().zip(hint) {
+            let needed = needed_for(call.reserved);
+            if remaining < needed {
+                let enough_at_hint = needed - reading.per_second * hint.min(reset).as_secs_f64();
+                reading.remaining = reading.remaining.min(enough_at_hint);
+                if hint.saturating_add(SCOUT_WAIT) < reset {
+                    self.paced_until = Some(now + hint + reset);
+                }
+            }
         }
     }
 
     /// The latest call succeeded and stated no figure, so a spent one no longer holds.
     pub(super) fn read_silence(&mut self, call: u64) {
         self.reading
-            .take_if(|known| call > known.call && known.remaining <= 0);
+            .take_if(|known| call > known.call && known.remaining < 1.0);
     }
 }
 
+/// A call of unknown cost still needs something to be left.
+fn needed_for(amount: u64) -> f64 {
+    amount.max(1) as f64
+}
+
 impl Reading {
-    /// A call of unknown cost still needs something to be left.
-    fn short_of(&self, amount: u64) -> i128 {
-        i128::from(amount.max(1)) - self.remaining
+    /// How long `amount` takes to come back.
+    fn time_for(&self, amount: f64) -> Duration {
+        match amount > 0.0 {
+            true => scale(Duration::from_secs(1), amount / self.per_second),
+            false => Duration::ZERO,
+        }
     }
 }

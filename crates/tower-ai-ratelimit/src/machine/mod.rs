@@ -7,7 +7,6 @@ mod even;
 mod learned;
 mod meters;
 mod pause;
-mod returns;
 mod throttles;
 mod window;
 
@@ -296,7 +295,7 @@ impl QuotaMachine {
         let stated = [calls, tokens_with(cost.counted_as.into()), input, output];
         let configured = [calls, tokens_with(cost.tokens), input, output];
         self.wait_for(now, configured)
-            .max(self.branch(branch).soonest(now, stated))
+            .max(self.branch(branch).soonest(now, stated, cost))
     }
 
     fn wait_for(&mut self, now: Instant, amounts: Amounts) -> Duration {

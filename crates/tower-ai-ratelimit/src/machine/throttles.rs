@@ -1,4 +1,4 @@
-//! What to do about throttled replies that give no hint.
+//! What to do about throttled replies that do not show a spent quota.
 //!
 //! They may mean a quota that nobody stated, and then going slower helps. Or the service may be
 //! shedding a share of everyone's calls, and then going slower only loses answers. Nothing in the
@@ -9,7 +9,11 @@
 //! Say 100 calls go each second and 40 are throttled. The pace becomes 60 a second. Under a quota of
 //! 60 the throttling stops, starts again at 120, and the pace goes back to 60. If 40% are still
 //! throttled at 60, the pace is dropped after 8 of them, and each failed trial puts the next further off.
+//!
+//! Everyone is stopped only for a run of throttles that chance does not explain, at the share seen in
+//! the calls around it. That is 5 in a row up to a share of 6%, about 12 at 30%, and never over 40.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -45,12 +49,13 @@ const CATCH_UP: Duration = Duration::from_millis(50);
 /// A success counts as recent for this long.
 const RECENT: Duration = Duration::from_secs(10);
 
-/// So many throttles in a row come by chance less than once in a million, even at a share of 70%.
-const SPENT_RUN: u32 = 40;
+const BEYOND_CHANCE: f64 = 1e-6;
+const RUNS: RangeInclusive<u32> = 5..=40;
 
 #[derive(Debug, Default)]
 pub(super) struct Throttles {
     last_success: Option<Instant>,
+    paused_until: Option<Instant>,
     spell: Option<Box<Spell>>,
 }
 
@@ -62,7 +67,8 @@ struct Spell {
     failed_trials: u32,
     rounds_to_rest: u32,
     last_throttled: u64,
-    run: u32,
+    /// A bit for that call and each before it, set if it was throttled. Replies come in any order.
+    throttled_calls: u128,
 }
 
 #[derive(Debug)]
@@ -91,8 +97,13 @@ impl Throttles {
         self.spell.is_some()
     }
 
+    /// A success during a pause counts from its end, or the pause would be its own reason for the next.
     pub(super) fn succeeded(&mut self, now: Instant) {
-        self.last_success = Some(now);
+        self.last_success = Some(now).max(self.paused_until);
+    }
+
+    pub(super) fn paused(&mut self, until: Instant) {
+        self.paused_until = Some(until);
     }
 
     /// Counts a throttle. Says whether the service seems to be taking no calls at all.
@@ -104,12 +115,12 @@ impl Throttles {
                 failed_trials: 0,
                 rounds_to_rest: 0,
                 last_throttled: 0,
-                run: 0,
+                throttled_calls: 0,
             })
         });
         spell.count(now, call, next_call);
         let is_shut =
-            spell.run >= SPENT_RUN || self.last_success.is_none_or(|at| now - at > RECENT);
+            spell.is_in_long_run(call) || self.last_success.is_none_or(|at| now - at > RECENT);
         if is_shut {
             // A round with a pause in it says nothing about what rate the service takes.
             spell.round = ThrottleRound::new(now, next_call);
@@ -141,12 +152,24 @@ impl Throttles {
 }
 
 impl Spell {
+    /// How many calls this one came before the last that was throttled.
+    fn age(&self, call: u64) -> u32 {
+        (self.last_throttled.saturating_sub(call)).min(u128::BITS.into()) as u32
+    }
+
+    fn is_in_long_run(&self, call: u64) -> bool {
+        let (calls, age) = (self.throttled_calls, self.age(call));
+        let newer = calls.unbounded_shl(u128::BITS - age).leading_ones();
+        let run = newer + calls.unbounded_shr(age).trailing_ones();
+        let share = f64::from(calls.count_ones() - run) / f64::from((u128::BITS - run).max(1));
+        run >= *RUNS.end() || run >= *RUNS.start() && share.powf(run.into()) < BEYOND_CHANCE
+    }
+
     fn count(&mut self, now: Instant, call: u64, next_call: u64) {
-        if call > self.last_throttled {
-            let follows = call == self.last_throttled + 1;
-            self.run = if follows { self.run } else { 0 }.saturating_add(1);
-            self.last_throttled = call;
-        }
+        let earlier = self.last_throttled;
+        self.last_throttled = earlier.max(call);
+        self.throttled_calls = self.throttled_calls.unbounded_shl(self.age(earlier))
+            | 1_u128.unbounded_shl(self.age(call));
         self.round.throttled += u32::from(call >= self.round.first_call);
         let ThrottleRound {
             sent, throttled, ..
@@ -424,12 +447,28 @@ mod tests {
     }
 
     #[test]
-    fn the_service_seems_shut_after_forty_throttles_in_a_row_or_ten_seconds_without_a_success() {
-        let mut traffic = Traffic::new();
-        (0..100).for_each(|_| traffic.send());
-        let mut calls = (1..40).chain(41..70).chain([3, 69]).chain(70..100);
-        assert_eq!(calls.find(|&call| traffic.throttle(call)), Some(80));
+    fn the_run_that_shuts_the_service_grows_with_the_share_throttled_before_it() {
+        for (every, of, run) in [(0, 10, 5), (1, 20, 5), (3, 10, 11), (3, 4, 40)] {
+            let mut traffic = Traffic::new();
+            (0..400).for_each(|_| traffic.send());
+            (1..200)
+                .filter(|call| call % of < every)
+                .for_each(|call| _ = traffic.throttle(call));
+            let shut_at = (201..400).position(|call| traffic.throttle(call));
+            assert_eq!(shut_at, Some(run - 1), "{every} of {of}");
+        }
+    }
 
+    #[test]
+    fn a_run_is_found_in_whatever_order_its_replies_come() {
+        let mut traffic = Traffic::new();
+        (0..9).for_each(|_| traffic.send());
+        let is_shut = [7, 3, 9, 6, 4, 5].map(|call| traffic.throttle(call));
+        assert_eq!(is_shut, [false, false, false, false, false, true]);
+    }
+
+    #[test]
+    fn the_service_seems_shut_after_ten_seconds_without_a_success() {
         let mut traffic = Traffic::new();
         traffic.now += RECENT;
         assert!(!traffic.throttle(1));

@@ -1,7 +1,7 @@
 use tokio::task::JoinSet;
 use tokio::time::{Instant, advance};
-use tower_ai_core::{Allowance, Allowances, Context, Patience, Usage};
-use tower_ai_ratelimit::{Cost, Limiter, Limits, Outcome, Permit, Priority, Quota, Verdict};
+use tower_ai_core::{Allowance, Allowances, Context, Patience};
+use tower_ai_ratelimit::{Limiter, Limits, Outcome, Permit, Priority, Quota, Verdict};
 
 use crate::{drain, ms, secs, tokens_a_minute, told, used};
 
@@ -86,7 +86,7 @@ async fn a_limiter_can_ignore_hints() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn what_remains_is_a_gate_and_never_a_rate() {
+async fn what_remains_may_go_at_once() {
     let limiter = Limiter::from(Quota::per_minute(100));
     send(&limiter).record(requests_left(3, 3600));
     assert_eq!(limiter.status().requests_left, Some(3));
@@ -109,7 +109,8 @@ async fn after_the_reset_one_call_goes_to_learn_the_new_figure() {
     send(&limiter).record(requests_left(0, 10));
     advance(secs(10)).await;
     assert_eq!(limiter.status().requests_left, None);
-    let _silent_scout = send(&limiter);
+    // One has come back, and the other is the scout.
+    let _silent = [send(&limiter), send(&limiter)];
     assert_eq!(told(&limiter, 0), secs(1));
     advance(secs(1)).await;
     send(&limiter).record(requests_left(7, 10));
@@ -117,54 +118,52 @@ async fn after_the_reset_one_call_goes_to_learn_the_new_figure() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_calls_share_comes_back_at_its_own_reset_and_only_once() {
+async fn what_was_spent_comes_back_evenly_until_the_reset_whoever_spent_it() {
     let limiter = unconfigured();
-    for (remaining, reset) in [(3, 20), (2, 20), (1, 40), (0, 60)] {
+    let said = Some(Allowance::new(2, secs(59)).of(120));
+    send(&limiter)
+        .record(Outcome::new(Verdict::Success).with_allowances(Allowances::new(said, None)));
+    assert_eq!((drain(&limiter, 0), told(&limiter, 0)), (2, ms(500)));
+    advance(secs(10)).await;
+    assert_eq!(drain(&limiter, 0), 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_no_limit_stated_the_most_that_was_seen_stands_for_it() {
+    let limiter = unconfigured();
+    for (remaining, reset) in [(29, 2), (0, 60)] {
         send(&limiter).record(requests_left(remaining, reset));
     }
-    assert_eq!(told(&limiter, 0), ms(20_100));
-    advance(ms(20_100)).await;
-    assert_eq!((drain(&limiter, 0), told(&limiter, 0)), (2, ms(20_100)));
-    advance(ms(39_900)).await;
-    // This figure already includes the share that was due back now.
-    send(&limiter).record(requests_left(1, 60));
-    advance(secs(1)).await;
-    assert_eq!(drain(&limiter, 0), 1);
+    assert_eq!(told(&limiter, 0), secs(2));
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_figure_may_include_a_share_whichever_end_of_the_call_it_was_taken_at() {
-    for (first_takes, second_takes) in [(4, 0), (0, 4)] {
-        let (limiter, start) = (unconfigured(), Instant::now());
-        let first = send(&limiter);
-        advance(secs(first_takes)).await;
-        first.record(requests_left(1, 20));
-        tokio::time::sleep_until(start + secs(20 - second_takes)).await;
-        let second = send(&limiter);
-        advance(secs(second_takes)).await;
-        second.record(requests_left(0, 60));
-        assert_eq!(told(&limiter, 0), secs(60));
-    }
-}
-
-#[tokio::test(start_paused = true)]
-async fn only_tokens_that_were_surely_charged_are_expected_back() {
-    let usage = |tokens| Some(Usage::new(tokens, 0));
-    let failed = Outcome::new(Verdict::Transient).with_allowances(tokens_left(0, 10).allowances());
-    for (outcome, back) in [
-        (tokens_left(0, 10).with_usage(usage(30)), 30),
-        (tokens_left(0, 10).with_usage(usage(900)), 100),
-        (tokens_left(0, 10), 20),
-        (failed, 0),
+async fn a_hint_stops_everyone_only_in_a_run_or_with_the_quota_spent_or_no_recent_success() {
+    let spent = requests_left(0, 20).allowances();
+    for (since_success, throttles, allowances, is_paused) in [
+        (9, 4, Allowances::default(), false),
+        (9, 5, Allowances::default(), true),
+        (11, 1, Allowances::default(), true),
+        (9, 1, spent, true),
     ] {
         let limiter = unconfigured();
-        let first = limiter.try_acquire(Cost::tokens(100).at_least(20)).unwrap();
-        let second = send(&limiter);
-        first.record(outcome);
-        second.record(tokens_left(0, 60));
-        advance(secs(11)).await;
-        assert_eq!(limiter.status().tokens_left, Some(back));
+        send(&limiter).record(Verdict::Success);
+        advance(secs(since_success)).await;
+        (0..throttles)
+            .for_each(|_| send(&limiter).record(throttled(20).with_allowances(allowances)));
+        assert_eq!(limiter.status().paused_for, is_paused.then(|| secs(20)));
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_pause_is_not_the_reason_for_the_next() {
+    let limiter = unconfigured();
+    let [answered, refused] = [(); 2].map(|()| send(&limiter));
+    refused.record(throttled(20));
+    answered.record(Verdict::Success);
+    advance(secs(21)).await;
+    send(&limiter).record(throttled(20));
+    assert_eq!(limiter.status().paused_for, None);
 }
 
 #[tokio::test(start_paused = true)]
@@ -176,8 +175,6 @@ async fn a_stale_figure_can_lower_what_remains_but_never_raise_it() {
     assert_eq!(limiter.status().requests_left, Some(5));
     second.record(requests_left(0, 30));
     assert_eq!(drain(&limiter, 0), 0);
-    advance(secs(11)).await;
-    assert_eq!((drain(&limiter, 0), told(&limiter, 0)), (1, secs(19)));
 }
 
 #[tokio::test(start_paused = true)]
@@ -209,7 +206,7 @@ async fn headers_outrank_our_own_refunds() {
     let outcome = used(10).with_allowances(tokens_left(100, 60).allowances());
     limiter.try_acquire(900).unwrap().record(outcome);
     assert_eq!(limiter.status().tokens_left, Some(100));
-    assert_eq!(told(&limiter, 101), secs(60));
+    assert_eq!(told(&limiter, 110), secs(60));
 }
 
 #[tokio::test(start_paused = true)]
@@ -251,15 +248,6 @@ async fn a_reply_with_no_figure_leaves_an_unspent_gate_alone() {
     send(&limiter).record(requests_left(3, 10));
     send(&limiter).record(Verdict::Success);
     assert_eq!(drain(&limiter, 0), 2);
-}
-
-#[tokio::test(start_paused = true)]
-async fn shares_come_back_in_the_order_of_their_resets() {
-    let limiter = unconfigured();
-    for (remaining, reset) in [(2, 40), (1, 20), (0, 60)] {
-        send(&limiter).record(requests_left(remaining, reset));
-    }
-    assert_eq!(told(&limiter, 0), ms(20_100));
 }
 
 #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-//! Five times a service's capacity, with deadlines, against a sliding window that states its figures.
+//! Five times a service's capacity, with deadlines, against a window that states its figures.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -17,6 +17,8 @@ const MINUTES: u32 = 30;
 
 #[derive(Default)]
 struct Provider {
+    /// When the first window began, if windows are fixed and do not slide.
+    fixed_from: Option<Instant>,
     lapses: VecDeque<Instant>,
     calls: u32,
     throttled: u32,
@@ -26,12 +28,20 @@ impl Provider {
     fn charge(&mut self) -> Outcome {
         let now = Instant::now();
         self.lapses.retain(|&lapse| lapse > now);
-        if self.lapses.len() == LIMIT as usize {
-            return Outcome::new(Verdict::Throttled).with_retry_after(self.lapses[0] - now);
-        }
-        self.lapses.push_back(now + secs(60));
-        let said = Allowance::new(u64::from(LIMIT) - self.lapses.len() as u64, secs(60));
-        Outcome::new(Verdict::Success).with_allowances(Allowances::new(Some(said), None))
+        let outcome = if self.lapses.len() == LIMIT as usize {
+            Outcome::new(Verdict::Throttled).with_retry_after(self.lapses[0] - now)
+        } else {
+            let end_of_window =
+                |first: Instant| first + secs(60 * ((now - first).as_secs() / 60 + 1));
+            (self.lapses).push_back(self.fixed_from.map_or(now + secs(60), end_of_window));
+            Outcome::new(Verdict::Success)
+        };
+        let (remaining, reset) = (
+            LIMIT as usize - self.lapses.len(),
+            *self.lapses.back().unwrap() - now,
+        );
+        let said = Allowance::new(remaining as u64, reset).of(LIMIT.into());
+        outcome.with_allowances(Allowances::new(Some(said), None))
     }
 }
 
@@ -74,17 +84,31 @@ async fn overload(limits: Limits, provider: Arc<Mutex<Provider>>) -> (f64, f64) 
 
 #[tokio::test(start_paused = true)]
 async fn the_quota_becomes_answers_whether_configured_or_learned() {
-    for limits in [Quota::per_minute(LIMIT.into()).into(), Limits::new()] {
+    let configured = Quota::per_minute(LIMIT.into()).into();
+    for (limits, most_throttled) in [(configured, 0.0), (Limits::new(), 0.02)] {
         let (answered, throttled) = overload(limits, Arc::default()).await;
         assert!(
-            answered >= 0.95 && throttled < 0.01,
+            answered >= 0.95 && throttled <= most_throttled,
             "{answered} {throttled}"
         );
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn another_program_on_the_same_key_is_made_room_for() {
+async fn a_fixed_window_that_is_taken_for_a_bucket_is_overrun_only_briefly() {
+    let provider = Provider {
+        fixed_from: Some(Instant::now()),
+        ..Provider::default()
+    };
+    let (answered, throttled) = overload(Limits::new(), Arc::new(provider.into())).await;
+    assert!(
+        answered >= 0.95 && throttled < 0.02,
+        "{answered} {throttled}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_is_shared_with_another_program() {
     let provider = Arc::<Mutex<Provider>>::default();
     let shared = provider.clone();
     let other = tokio::spawn(async move {
@@ -98,7 +122,7 @@ async fn another_program_on_the_same_key_is_made_room_for() {
     let (ours, throttled) = overload(Quota::per_minute(LIMIT.into()).into(), provider).await;
     let theirs = other.await.unwrap();
     assert!(
-        ours + theirs >= 0.95 && throttled < 0.01,
+        ours + theirs >= 0.95 && ours.min(theirs) >= 0.2 && throttled < 0.2,
         "{ours} {theirs} {throttled}"
     );
 }

@@ -66,8 +66,9 @@ async fn run(limiter: Limiter, call: Call) -> Option<Admitted> {
             permit.record(used(spent).with_allowances(Allowances::new(requests, tokens)));
         }
         (Some(_), Reply::Throttles(hint)) => {
-            (tokens, pause) = (Some(call.reserved), hint);
             permit.record(Outcome::new(Verdict::Throttled).with_retry_after(hint));
+            let paused_for = limiter.status().paused_for.unwrap_or_default();
+            (tokens, pause) = (Some(call.reserved), hint.min(paused_for));
         }
     }
     Some(Admitted {

@@ -25,6 +25,7 @@ use ready_wait::{ReadyWait, WaitEnd};
 pub struct DeadlineLayer<C = Plain> {
     length: Option<Duration>,
     is_guards: bool,
+    is_default: bool,
     classifier: C,
 }
 
@@ -34,6 +35,7 @@ impl DeadlineLayer {
         Self {
             length: Some(length),
             is_guards: false,
+            is_default: false,
             classifier: Plain,
         }
     }
@@ -45,7 +47,17 @@ impl DeadlineLayer {
         Self {
             length,
             is_guards: true,
+            is_default: false,
             classifier: Plain,
+        }
+    }
+
+    /// The same, with the default deadline if none was `set`.
+    #[doc(hidden)]
+    pub fn of_guard_or_default(set: Option<Duration>) -> Self {
+        Self {
+            is_default: set.is_none(),
+            ..Self::of_guard(Some(Deadline::configured_or_default(set).length()))
         }
     }
 }
@@ -58,13 +70,17 @@ impl<C> DeadlineLayer<C> {
         DeadlineLayer {
             length: self.length,
             is_guards: self.is_guards,
+            is_default: self.is_default,
             classifier,
         }
     }
 
     /// The deadline of a request that has `waited` already, and may have `carried` one of its own.
     fn deadline(&self, waited: Duration, carried: Option<Deadline>) -> Option<Deadline> {
-        let own = (self.length).map(|length| Deadline::configured(length).after_waiting(waited));
+        let own = self.length.map(|length| {
+            let set = (!self.is_default).then_some(length);
+            Deadline::configured_or_default(set).after_waiting(waited)
+        });
         let callers = Deadline::effective(carried).map(|callers| match self.is_guards {
             true => callers.seen_from_guard(),
             false => callers,

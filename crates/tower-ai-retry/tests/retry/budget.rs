@@ -202,11 +202,12 @@ async fn a_request_that_hangs_credits_the_default_budget() {
 #[tokio::test(start_paused = true)]
 async fn the_layers_beneath_are_told_whether_the_budget_could_pay_for_a_retry() {
     for (builder, expected) in [
-        (exact().budget(0.0, 0), false),
-        (exact().budget(0.0, 1), true),
-        (exact().no_budget(), true),
+        (exact().budget(0.0, 0), 0),
+        (exact().budget(0.0, 1), 2),
+        (exact().no_budget(), 2),
+        (exact().max_attempts(99), 15),
     ] {
-        let told = tower::service_fn(|()| ready(Ok::<_, &str>(Context::current().retry_follows())));
+        let told = tower::service_fn(|()| ready(Ok::<_, &str>(Context::current().retries_left())));
         assert_eq!(
             retry(builder).layer(told).oneshot(()).await.unwrap(),
             expected

@@ -130,7 +130,7 @@ async fn what_was_spent_of_the_budget_stays_spent() {
         .unwrap();
     assert_eq!(left_under(None), Some(9));
 
-    assert_eq!(left_under(fixed(2)), Some(0));
+    assert_eq!(left_under(fixed(1)), Some(0));
     assert_eq!(left_under(Some(Budget::Unlimited)), None);
     assert_eq!(calls_in_vain(&policy).await, 3);
 }

@@ -10,7 +10,7 @@ use tower_ai_ratelimit::{Limiter, LimiterBuilder, Limits, Quota, Settings};
 use super::Preset;
 use super::preset::{Tune, tuned};
 
-const MAX_IN_FLIGHT: u32 = 1000;
+const MAX_IN_FLIGHT: u32 = 10_000;
 const POOL_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The line for places that nobody capped has stopped when none was freed for this long. A burst of
@@ -130,7 +130,7 @@ macro_rules! account_settings {
             self
         }
 
-        /// Caps the requests in flight, each to the end of its body. The default is 1,000.
+        /// Caps the requests in flight, each to the end of its body. The default is 10,000.
         pub fn max_in_flight(mut self, requests: u32) -> Self {
             self.capacity.max_in_flight = Some(requests);
             self

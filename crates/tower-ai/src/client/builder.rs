@@ -22,7 +22,7 @@ pub struct ClientBuilder {
     pub(super) tenants: Vec<Tenant>,
     pub(super) on_record: Option<Hook>,
     pub(super) preset: Preset,
-    pub(super) deadline: Duration,
+    pub(super) deadline: Option<Duration>,
     pub(super) has_rivals: bool,
     pub(super) seeks_second_opinion: bool,
     pub(super) retry: Vec<Tune<RetryPolicyBuilder>>,
@@ -47,7 +47,7 @@ impl ClientBuilder {
             tenants: Vec::new(),
             on_record: None,
             preset: Preset::Default,
-            deadline: Duration::from_secs(120),
+            deadline: None,
             has_rivals: true,
             seeks_second_opinion: true,
             retry: Vec::new(),
@@ -108,9 +108,11 @@ impl ClientBuilder {
         self
     }
 
-    /// How long a request has, to its reply or its stream's first content. The default is 120 s.
+    /// How long a request has, to its reply or its stream's first content.
+    ///
+    /// Unset, it has 600 s, but only 120 s to wait for a quota, or if a cached or static answer is at hand.
     pub fn deadline(mut self, deadline: Duration) -> Self {
-        self.deadline = deadline;
+        self.deadline = Some(deadline);
         self
     }
 

@@ -69,7 +69,7 @@ impl Deployment {
         }
     }
 
-    fn latency<R: Operation>(&self) -> Latency {
+    pub(super) fn latency<R: Operation>(&self) -> Latency {
         match R::IS_STREAM {
             true => self.circuit.to_first_content.clone(),
             false => self.circuit.to_reply.clone(),
@@ -77,7 +77,8 @@ impl Deployment {
     }
 
     pub(super) fn rivals<R: Operation>(&self) -> Rivals {
-        self.waits.rivals(R::IS_STREAM, self.latency::<R>())
+        let shared = &self.chat_circuit.as_ref().unwrap_or(&self.circuit).rivals;
+        (self.waits).rivals(R::IS_STREAM, shared.for_latency(self.latency::<R>()))
     }
 
     pub(super) fn stack<R: Operation>(&self) -> impl Layers<R> + use<R>

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use ai_http_service::EndpointBuilder;
-use tower_ai_core::SettingError;
+use tower_ai_core::{Deadline, SettingError};
 use tower_ai_fallback::Cache;
 use tower_ai_ratelimit::LimiterBuilder;
 use tower_ai_retry::RetryPolicy;
@@ -58,7 +58,8 @@ impl Draft {
         for provider in &client.providers {
             let name = &provider.name;
             let within = |error: SettingError| error.within(name);
-            provider.waits.warn_if_unreachable(name, client.deadline);
+            let deadline = Deadline::configured_or_default(client.deadline).length();
+            provider.waits.warn_if_unreachable(name, deadline);
             let (account, endpoint) = match &provider.account {
                 Some(account) => on_account(provider, shared.get(account)).map_err(within)?,
                 None => open(&provider.own_account())?,
@@ -114,21 +115,13 @@ fn check_settings(client: &ClientBuilder) -> Result<(), SettingError> {
     let check = SettingError::check;
     let (has_providers, stale) = (!client.providers.is_empty(), client.serve_stale_for);
     check(has_providers, "provider", "must be given at least once")?;
-    for (setting, time) in [
-        ("deadline", Some(client.deadline)),
-        ("serve_stale_for", stale),
-    ] {
+    for (setting, time) in [("deadline", client.deadline), ("serve_stale_for", stale)] {
         let is_valid = time != Some(Duration::ZERO);
         check(is_valid, setting, "must be longer than zero")?;
     }
     check(client.cache_bytes > 0, "cache_bytes", "must be at least 1")?;
     let is_valid = client.max_cost.is_none_or(is_valid_cost);
-    check(is_valid, "max_cost", "must be finite and not negative")?;
-    for provider in &client.providers {
-        check(provider.weight != Some(0), "weight", "must be at least 1")
-            .map_err(|error| error.within(&provider.name))?;
-    }
-    Ok(())
+    check(is_valid, "max_cost", "must be finite and not negative")
 }
 
 fn check_names(client: &ClientBuilder) -> Result<(), SettingError> {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tower_ai_breaker::{Breaker, BreakerBuilder};
 use tower_ai_core::SettingError;
 use tower_ai_core::latency::Latency;
+use tower_ai_fallback::Rivals;
 use tower_ai_health::Health;
 use tower_ai_ratelimit::{Limiter, LimiterBuilder};
 use tower_ai_retry::RetryPolicy;
@@ -21,7 +22,7 @@ use super::typical::Typical;
 pub(super) struct Lasting {
     pub(super) health: Health,
     pub(super) sharing: Sharing,
-    /// It holds the retry budget.
+    /// It holds the retry budget, if one is set.
     pub(super) retry: RetryPolicy,
     pub(super) tenants: Usages,
     circuits: boxcar::Vec<DeploymentCircuit>,
@@ -35,6 +36,8 @@ pub(super) struct DeploymentCircuit {
     pub(super) breaker: Breaker,
     pub(super) to_reply: Latency,
     pub(super) to_first_content: Latency,
+    /// It holds what rivals have shown, for all of the provider's work.
+    pub(super) rivals: Rivals,
     pub(super) maintenance: Arc<Maintenance>,
 }
 
@@ -87,6 +90,7 @@ impl Lasting {
         Ok(&self.circuits[self.circuits.push(DeploymentCircuit {
             name: name.to_owned(),
             breaker,
+            rivals: Rivals::new(to_reply.clone()),
             to_reply,
             to_first_content,
             maintenance: Arc::default(),

@@ -1,4 +1,5 @@
 mod account;
+mod affinity;
 mod blueprint;
 mod builder;
 mod call;

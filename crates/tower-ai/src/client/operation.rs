@@ -20,6 +20,8 @@ pub(super) trait Operation: Clone + Send + Sync + 'static {
 
     fn settings(&mut self) -> &mut RequestOptions;
 
+    fn as_chat(&self) -> Option<&ChatRequest>;
+
     /// Its priority and its tenant.
     fn standing(&self) -> (Priority, Option<&str>);
 
@@ -46,6 +48,10 @@ macro_rules! chat_operation {
 
             fn settings(&mut self) -> &mut RequestOptions {
                 self.options_mut()
+            }
+
+            fn as_chat(&self) -> Option<&ChatRequest> {
+                Some(self)
             }
 
             fn standing(&self) -> (Priority, Option<&str>) {
@@ -83,6 +89,10 @@ impl Operation for EmbeddingRequest {
 
     fn settings(&mut self) -> &mut RequestOptions {
         self.options_mut()
+    }
+
+    fn as_chat(&self) -> Option<&ChatRequest> {
+        None
     }
 
     fn standing(&self) -> (Priority, Option<&str>) {

@@ -52,9 +52,12 @@ impl Preset {
         }
     }
 
+    /// It has no budget, since the circuits bound what an outage costs.
     pub(super) fn retry(self) -> RetryPolicyBuilder {
         let (base, max) = self.delays();
-        RetryPolicy::builder().backoff(Backoff::exponential(base, max))
+        RetryPolicy::builder()
+            .backoff(Backoff::exponential(base, max))
+            .no_budget()
     }
 
     pub(super) fn idle_connections(self) -> usize {

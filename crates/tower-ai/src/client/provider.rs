@@ -182,13 +182,13 @@ impl Provider {
 
     /// Cuts a stream that has no content after this long.
     ///
-    /// By default it gets a rival, after 30 s or a quarter of the deadline, whichever is longer.
+    /// By default it gets a rival, after 60 s or half of a deadline that was set, whichever is longer.
     pub fn first_token_timeout(mut self, timeout: Duration) -> Self {
         self.waits.first_token = Some(timeout);
         self
     }
 
-    /// Ends a stream that sends nothing more for this long. The default is 30 s.
+    /// Ends a stream that sends nothing more for this long. The default is 120 s.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.waits.idle = Some(timeout);
         self
@@ -196,13 +196,16 @@ impl Provider {
 
     /// Cuts a call that is not streamed after this long.
     ///
-    /// By default it gets a rival, after 60 s or half of the deadline, whichever is longer.
+    /// By default it gets a rival, after 60 s or half of a deadline that was set, whichever is longer.
     pub fn reply_timeout(mut self, timeout: Duration) -> Self {
         self.waits.reply = Some(timeout);
         self
     }
 
     /// Makes neighbouring providers that have weights equals, which share traffic by weight.
+    ///
+    /// A conversation stays with the one that has its prompt cached. One of weight 0 is asked only when
+    /// its equals cannot answer.
     pub fn weight(mut self, weight: u32) -> Self {
         self.weight = Some(weight);
         self

@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use ai_http_service::{ChatReply, EmbeddingRequest};
 use tower_ai_budget::Purse;
-use tower_ai_core::{BoxError, Context, Deadline, Error, Outcome, SettingError, Verdict};
+use tower_ai_core::{
+    BoxError, Context, Deadline, Error, OutageWait, Outcome, Priority, SettingError, Verdict,
+};
+use tower_ai_fallback::Route;
 
 use super::builder::ClientBuilder;
 use super::call::{ClientCall, ReplyFuture, RequestState, Stack};
@@ -22,7 +25,7 @@ use super::stack::{ChainEntry, Stacks};
 use super::stale::AnswerCache;
 use super::tab::{Books, Tab};
 use super::tenant::TenantLimits;
-use super::{deployments, is_valid_cost, named};
+use super::{affinity, deployments, is_valid_cost, named};
 
 pub(super) struct Setup {
     pub(super) catalog: Catalog,
@@ -32,7 +35,7 @@ pub(super) struct Setup {
     cache_settings: (u64, Option<Duration>),
     pub(super) tenants: HashMap<String, TenantLimits>,
     books: Arc<Books>,
-    deadline: Duration,
+    deadline: Option<Duration>,
     max_cost: Option<f64>,
 }
 
@@ -154,10 +157,11 @@ impl Setup {
     ) -> ReplyFuture<R> {
         let options = request.settings();
         options.max_cost = options.max_cost.or(self.max_cost);
+        let deadline = Deadline::configured_or_default(self.deadline);
         let deadline = match options.deadline {
             // One impatient caller must not open a circuit for all.
-            Some(own) if own < self.deadline => Deadline::after(own),
-            own => Deadline::configured(own.unwrap_or(self.deadline)),
+            Some(own) if own < deadline.length() => Deadline::after(own),
+            own => own.map_or(deadline, Deadline::configured),
         };
         let outer = Deadline::current().map(Deadline::seen_from_guard);
         let deadline = outer.map_or(deadline, |outer| deadline.min(outer));
@@ -183,16 +187,25 @@ impl Setup {
         let has_limit = options.max_cost.is_some() || budget.is_some();
         let purse = has_limit.then(|| Purse::new(options.max_cost, budget));
         let model = options.model.clone();
+        let outage_wait = match options.priority {
+            Priority::Background => OutageWait::Whole,
+            _ => OutageWait::NextProbe,
+        };
         let tab = Tab::open(&self.books, &request, model);
+        let prompt_tokens = request.prompt_tokens();
+        let has_peers = entries.iter().any(|it| it.weight.is_some());
+        let chat = request.as_chat().filter(|_| has_peers);
+        let affinity = chat.and_then(|chat| affinity::key(chat, prompt_tokens));
+        let route = affinity.into_iter().fold(route, Route::affinity);
         let state = Arc::new(RequestState {
-            prompt_tokens: request.prompt_tokens(),
+            prompt_tokens,
             request,
             route,
             tab: tab.clone(),
             purse,
             demands,
         });
-        let context = Context::current();
+        let context = Context::current().with_outage_wait(outage_wait);
         let admission = terms.map(|terms| {
             let endpoints: Vec<_> = deployments(entries).map(|it| &it.endpoint).collect();
             Box::pin(terms.admit(context, &state, &endpoints))

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ai_http_service::{Ai, ChatReply, ChatRequest, Endpoint};
 use tower::util::Either;
 use tower::{Layer, Service, ServiceExt};
-use tower_ai_core::{Classify, Error, Rejection, SettingError, Verdict};
+use tower_ai_core::{Classify, Context, Deadline, Error, Rejection, SettingError, Verdict};
 use tower_ai_fallback::cache::Policy;
 use tower_ai_fallback::{AnswerLayer, CacheLayer, Chain, answer};
 use tower_ai_health::{HealthLayer, Monitor};
@@ -67,9 +67,12 @@ impl Stacks {
                 Some(weight) if is_peer => chain.peer(name, stack).weight(weight),
                 weight => chain.member(name, stack).weight(weight.unwrap_or(1)),
             };
+            let retry = self.retry.clone();
+            chain = chain.repeat_if(deployment.latency::<R>(), move |it| {
+                retry.pay_for_repeat(it)
+            });
             if self.has_rivals {
-                let retry = self.retry.clone();
-                chain = chain.rivals(deployment.rivals::<R>().repeat_if(move || retry.pay()));
+                chain = chain.rivals(deployment.rivals::<R>());
             }
         }
         let stack = match &self.hedge {
@@ -103,7 +106,7 @@ impl Stacks {
         Stack::new(
             CacheLayer::with_policy(cache, CacheAdapter)
                 .classifier(Ai)
-                .layer(stack),
+                .layer(hurried(stack)),
         )
     }
 
@@ -125,7 +128,7 @@ impl Stacks {
             outage: Arc::new(outage),
             as_chat,
         });
-        Stack::new(layer.classifier(Ai).layer(stack))
+        Stack::new(layer.classifier(Ai).layer(hurried(stack)))
     }
 
     pub(super) fn monitored<R: Operation>(&self, stack: Stack<R>) -> Stack<R>
@@ -138,6 +141,17 @@ impl Stacks {
                 .layer(stack),
         )
     }
+}
+
+/// Shortens a default deadline for a request that has a cached or static answer at hand.
+fn hurried<R: Operation>(stack: Stack<R>) -> Stack<R> {
+    Stack::from_fn(move |call| {
+        let deadline = Deadline::current().filter(|_| Context::current().has_stand_in());
+        match deadline.map(Deadline::shortened_if_default) {
+            Some(deadline) => Box::pin(deadline.scope(stack.send(call))),
+            None => stack.send(call),
+        }
+    })
 }
 
 #[derive(Clone)]

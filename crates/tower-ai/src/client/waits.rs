@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use ai_http_service::Timeouts;
-use tower_ai_core::latency::Latency;
 use tower_ai_fallback::Rivals;
+
+/// A model may think unseen before a stream's first content, so that gets as long as a whole reply.
+const OVERDUE: Duration = Duration::from_secs(60);
 
 /// The timeouts that the user set. One that is set cuts a call, and an unset one brings a rival.
 #[derive(Clone, Copy, Default)]
@@ -27,16 +29,15 @@ impl Waits {
         timeouts
     }
 
-    /// An unset time grows with the deadline, so that raising that is enough for a slow model.
-    pub(super) fn rivals(self, is_stream: bool, latency: Latency) -> Rivals {
-        let (set, default, share) = match is_stream {
-            true => (self.first_token, Timeouts::default().first_token, 0.25),
-            false => (self.reply, Timeouts::default().reply, 0.5),
-        };
-        let rivals = Rivals::new(latency);
-        match set {
+    /// An unset time grows with a set deadline, so that raising that is enough for a slow model.
+    pub(super) fn rivals(self, is_stream: bool, rivals: Rivals) -> Rivals {
+        match if is_stream {
+            self.first_token
+        } else {
+            self.reply
+        } {
             Some(_) => rivals,
-            None => rivals.after(default).or_share_of_deadline(share),
+            None => rivals.after(OVERDUE).or_share_of_deadline(0.5),
         }
     }
 

@@ -59,7 +59,7 @@ pub(crate) type GuardStack = BoxCloneSyncService<Request<GuardBody>, Response<Gu
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct GuardLayer {
-    deadline: Duration,
+    deadline: Option<Duration>,
     retry: RetryPolicy,
     circuits: Circuits,
     limiter: Limiter,
@@ -71,13 +71,15 @@ impl GuardLayer {
     ///
     /// Rejections call the provider by `name`.
     pub fn new(name: impl Into<Arc<str>>) -> Self {
-        let name = name.into();
+        let (name, mut timeouts) = (name.into(), Timeouts::default());
+        // A cut call is billed and sent again, and no timeout can tell it from a model that thinks.
+        (timeouts.first_token, timeouts.reply) = (Duration::MAX, Duration::MAX);
         Self {
-            deadline: Duration::from_secs(120),
+            deadline: None,
             retry: RetryPolicy::new(),
             circuits: Circuits::named(&name),
             limiter: Limiter::new(name, Limits::new()),
-            inspect: InspectLayer::new(),
+            inspect: InspectLayer::new().timeouts(timeouts),
         }
     }
 
@@ -105,12 +107,13 @@ impl GuardLayer {
     }
 
     /// Sets the time for all attempts and waits, to a reply or a stream's first content.
-    /// The default is 120 s.
+    /// Unset, a request has 600 s, but only 120 s to wait for a quota.
     pub fn deadline(self, deadline: Duration) -> Self {
+        let deadline = Some(deadline);
         Self { deadline, ..self }
     }
 
-    /// Sets how long one attempt may take.
+    /// Sets how long one attempt may take. Unset, only the deadline and `idle` end one.
     pub fn timeouts(mut self, timeouts: Timeouts) -> Self {
         self.inspect = self.inspect.timeouts(timeouts);
         self
@@ -165,7 +168,7 @@ impl GuardService {
             .layer(BreakerLayer::keyed(by_operation, operation).classifier(Ai))
             .layer(limit.classifier(Ai).cost(estimate::cost))
             .service(inspected);
-        let deadline = DeadlineLayer::of_guard(Some(layer.deadline)).classifier(Ai);
+        let deadline = DeadlineLayer::of_guard_or_default(layer.deadline).classifier(Ai);
         Self(deadline.layer(Estimate(GuardStack::new(stack))))
     }
 }

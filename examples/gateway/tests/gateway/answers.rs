@@ -41,7 +41,7 @@ async fn a_model_is_ignored_unless_it_names_a_provider() {
     }
     assert!(mock.requests().iter().all(|it| it.body["model"] == "m"));
 
-    mock.push(Reply::status(503));
+    mock.push(Reply::status(503)).push(Reply::status(503));
     let mut body = ask("hi", false);
     body["model"] = "b".into();
     assert_eq!(answer(gateway.chat(&body).await).await, ["a", "hi"]);
