@@ -97,9 +97,9 @@ impl Report {
         }
     }
 
-    /// Records a figure, unless it is NaN.
+    /// Records a figure, unless it is NaN or infinite.
     pub fn add(&mut self, subject: &'static str, metric: &'static str, value: f64) {
-        if !value.is_nan() {
+        if value.is_finite() {
             self.figures.push(Figure {
                 case: self.case,
                 subject,

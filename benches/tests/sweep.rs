@@ -26,7 +26,7 @@ fn errors_in_up_to_70_percent_of_calls_cost_no_more_than_with_no_library() {
         _ => false,
     };
     for trial in trials(sweep::errors, 8, is_wanted) {
-        assert!(trial.lead >= -0.01, "{trial:?}");
+        assert!(trial.lead_over_none >= -0.01, "{trial:?}");
     }
 }
 
@@ -34,6 +34,9 @@ fn errors_in_up_to_70_percent_of_calls_cost_no_more_than_with_no_library() {
 fn long_work_is_answered_and_costs_few_extra_calls() {
     let is_well = |it: &Scenario| it.strikes_all || it.fault == Fault::None;
     for trial in trials(sweep::slowness, 8, is_well) {
-        assert!(trial.lead >= -0.03 && trial.calls < 1.2, "{trial:?}");
+        assert!(
+            trial.lead_over_none >= -0.03 && trial.calls < 1.2,
+            "{trial:?}"
+        );
     }
 }

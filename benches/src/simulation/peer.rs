@@ -15,7 +15,7 @@ use tower_resilience::retry::{ExponentialBackoff, RetryLayer};
 use tower_resilience::timelimiter::TimeLimiterLayer;
 
 use super::subjects::{Failed, Plain, PlainReply, boxed, plain};
-use super::world::Prompt;
+use super::work::Prompt;
 use super::{Fault, seconds};
 
 /// The peer's breaker reads the system's clock, which tokio cannot pause. So its runs are paced at
@@ -45,7 +45,7 @@ impl PeerSettings {
             opens_at,
             open_for: seconds(5),
             // `Client`'s deadline.
-            timeout: seconds(120),
+            timeout: seconds(600),
         });
         let quick = |timeout| {
             [OpensAt::FailuresInARow(5), OpensAt::FailureRate(0.5)].map(|opens_at| Self {

@@ -9,9 +9,10 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 use tower_ai::health::Health;
 
 use super::peer::SPEED;
-use super::subjects::{Delivery, Subject};
-use super::world::{self, ANSWER, Prompt};
-use super::{Fault, Scenario};
+use super::subjects::{Ask, Delivery, Subject};
+use super::work::Prompt;
+use super::world::{self, ANSWER};
+use super::{Fault, Scenario, Work, seconds};
 
 /// What one caller got.
 #[derive(Debug)]
@@ -41,26 +42,46 @@ pub struct Run {
     pub requests: Vec<Request>,
     /// For each provider, when its calls arrived.
     calls: Vec<Vec<Duration>>,
+    /// What all providers billed for the calls that came from the start of the fault.
+    dollars: f64,
     /// How many of the first provider's calls were past its quota.
     throttled: usize,
 }
 
-/// When each request comes, and its prompt.
-fn arrivals(scenario: &Scenario, rng: &mut Rng) -> Vec<(Duration, Prompt)> {
-    let (mut arrivals, mut at) = (Vec::new(), Duration::ZERO);
-    while scenario.per_second > 0.0 && at < scenario.length {
-        arrivals.push((at, Prompt::Ordinary));
-        at += Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / scenario.per_second);
+/// Times at random, so many a second.
+fn times(per_second: f64, length: Duration, rng: &mut Rng) -> impl Iterator<Item = Duration> {
+    let next = move |at: &Duration| {
+        Some(*at + Duration::from_secs_f64(-(1.0 - rng.f64()).ln() / per_second))
+    };
+    std::iter::successors((per_second > 0.0).then_some(Duration::ZERO), next)
+        .take_while(move |at| *at < length)
+}
+
+/// When each request comes, and the prompts that it sends in turn.
+fn arrivals(scenario: &Scenario, rng: &mut Rng) -> Vec<(Duration, Vec<Prompt>)> {
+    let steady = Vec::from_iter(times(scenario.per_second, scenario.length, rng));
+    let mut arrivals = Vec::new();
+    if let Fault::SharedKey(_, per_second) = scenario.fault {
+        arrivals.extend(
+            times(per_second, scenario.length, rng).map(|at| (at, vec![Prompt::Neighbours])),
+        );
     }
+    let mut numbers = 0..;
+    let mut task = |work: Work| {
+        let numbers = numbers.by_ref().take(scenario.steps as usize);
+        Vec::from_iter(numbers.map(|number| Prompt::Ordinary(work.draw(number, rng))))
+    };
+    arrivals.extend(steady.into_iter().map(|at| (at, task(scenario.work))));
     if let Some(crowd) = scenario.crowd {
-        let prompt = if crowd.is_poison {
-            Prompt::Poison
-        } else {
-            Prompt::Ordinary
-        };
         let times = (0..).map(|count| scenario.span.start + crowd.every * count);
         for at in times.take_while(|at| *at < scenario.span.end) {
-            arrivals.extend(std::iter::repeat_n((at, prompt), crowd.size));
+            let labels = crowd.labels_before as u32;
+            let before = |label| at.saturating_sub(seconds(1) + seconds(9) * label / labels);
+            arrivals.extend((0..labels).map(|label| (before(label), task(Work::Labels))));
+            arrivals.extend((0..crowd.size).map(|_| match crowd.is_poison {
+                true => (at, vec![Prompt::Poison]),
+                false => (at, task(scenario.work)),
+            }));
         }
     }
     arrivals.sort_by_key(|arrival| arrival.0);
@@ -99,30 +120,40 @@ async fn drive(scenario: &Scenario, subject: Subject, seed: u64, health: &Health
     let (start, mut rng) = (Instant::now(), Rng::with_seed(seed));
     let arrivals = arrivals(scenario, &mut rng.fork());
     let providers = world::providers(scenario, start, &mut rng);
-    let mocks = providers.iter().map(|it| it.mock.clone()).collect();
-    let ask = subject.build(scenario, mocks, seed, health)?;
+    let mocks = Vec::from_iter(providers.iter().map(|it| it.mock.clone()));
+    let process = |subject: Subject, health| subject.build(scenario, mocks.clone(), seed, health);
+    let (long_lived, neighbour) = (process(subject, health)?, process(Subject::None, health)?);
     if let Subject::Resilience(_) = subject {
         tokio::spawn(pace());
     }
 
     let mut callers = Vec::new();
-    for (at, prompt) in arrivals {
+    for (at, prompts) in arrivals {
         if start + at > Instant::now() {
             sleep_until(start + at).await;
         }
-        let (asked, reply) = (Instant::now(), timeout(scenario.patience, ask(prompt)));
-        let caller = tokio::spawn(async move {
-            let delivery = reply.await.unwrap_or_default();
-            let took = asked.elapsed();
-            Request { at, took, delivery }
-        });
-        callers.extend((prompt == Prompt::Ordinary).then_some(caller));
+        let ask = match prompts[0] {
+            Prompt::Neighbours => neighbour.clone(),
+            _ if scenario.is_short_lived => {
+                subject.build(scenario, mocks.clone(), rng.u64(..), &Health::new())?
+            }
+            _ => long_lived.clone(),
+        };
+        let is_counted = matches!(prompts[0], Prompt::Ordinary(_));
+        let caller = tokio::spawn(run_task(ask, at, prompts, scenario.patience));
+        callers.extend(is_counted.then_some(caller));
     }
     let mut requests = Vec::new();
     for caller in callers {
         requests.push(caller.await?);
     }
+    let bills = providers
+        .iter()
+        .flat_map(|it| it.state.lock().unwrap().bills.clone());
     Ok(Run {
+        dollars: bills
+            .filter(|bill| scenario.counts_call_at(bill.0))
+            .fold(0.0, |sum, bill| sum + bill.1),
         scenario: scenario.clone(),
         requests,
         calls: providers
@@ -131,6 +162,19 @@ async fn drive(scenario: &Scenario, subject: Subject, seed: u64, health: &Health
             .collect(),
         throttled: providers[0].mock.status().throttled,
     })
+}
+
+/// Sends each prompt in turn, until one is not answered.
+async fn run_task(ask: Ask, at: Duration, prompts: Vec<Prompt>, patience: Duration) -> Request {
+    let (asked, mut delivery) = (Instant::now(), Delivery::default());
+    for prompt in prompts {
+        delivery = timeout(patience, ask(prompt)).await.unwrap_or_default();
+        if !delivery.is_success {
+            break;
+        }
+    }
+    let took = asked.elapsed();
+    Request { at, took, delivery }
 }
 
 /// Holds the paused clock to [`SPEED`] times the system's, by blocking the runtime's only thread.
@@ -177,10 +221,8 @@ impl Run {
 
     /// Each provider's calls during the fault, for each request.
     fn shares_of_calls(&self) -> impl Iterator<Item = f64> {
-        let Scenario { span, .. } = &self.scenario;
-        let counts =
-            move |at: &&Duration| **at >= span.start && (**at < span.end || !self.scenario.heals());
-        let requests = self.count(|_| true);
+        let counts = |at: &&Duration| self.scenario.counts_call_at(**at);
+        let requests = self.count(|_| true) * f64::from(self.scenario.steps);
         let calls = self.calls.iter();
         calls.map(move |calls| calls.iter().filter(counts).count() as f64 / requests)
     }
@@ -188,6 +230,17 @@ impl Run {
     /// The calls to all providers, for each request.
     pub fn calls_per_request(&self) -> f64 {
         self.shares_of_calls().sum()
+    }
+
+    /// The bill for each thousand calls that were answered to some purpose.
+    ///
+    /// It is NaN under a quota, since the mock refuses some calls after they have been priced.
+    pub fn dollars_per_thousand(&self) -> f64 {
+        if matches!(self.scenario.fault, Fault::Quota(..) | Fault::SharedKey(..)) {
+            return f64::NAN;
+        }
+        let answers = self.count(|it| it.answered_by().is_some()) * f64::from(self.scenario.steps);
+        1e3 * self.dollars / answers
     }
 
     /// Every figure that applies, by name.
@@ -199,6 +252,7 @@ impl Run {
             ("p99_ms", self.percentile_ms(99)),
             ("amplification", self.shares_of_calls().fold(0.0, f64::max)),
             ("calls", self.calls_per_request()),
+            ("dollars_per_1k", self.dollars_per_thousand()),
         ];
         if scenario.heals() {
             let healed = scenario.span.end;
@@ -224,14 +278,13 @@ impl Run {
             Fault::Errors(1.0, _) if scenario.strikes_all => {
                 let is_late =
                     |it: &&Request| it.at >= scenario.span.start + Duration::from_secs(30);
-                let late = self.during_fault().filter(is_late).map(|it| it.took);
-                let (count, slow) = late.fold((0.0, 0.0), |(count, slow), took| {
-                    (
-                        count + 1.0,
-                        slow + f64::from(u8::from(took > scenario.refusal * 10)),
-                    )
-                });
-                figures.push(("kept_waiting", slow / count));
+                let mut late =
+                    Vec::from_iter(self.during_fault().filter(is_late).map(|it| it.took));
+                late.sort_unstable();
+                let usual = late
+                    .get(late.len() * 9 / 10)
+                    .map_or(f64::NAN, Duration::as_secs_f64);
+                figures.push(("refused_p90_s", usual));
             }
             _ => {}
         }

@@ -7,6 +7,8 @@ use std::time::Duration;
 use fastrand::Rng;
 use tower_ai::Preset;
 
+use super::Work;
+
 /// This many seconds.
 pub const fn seconds(count: u64) -> Duration {
     Duration::from_secs(count)
@@ -24,11 +26,19 @@ pub struct Scenario {
     pub per_second: f64,
     /// More requests, which come at once.
     pub crowd: Option<Crowd>,
+    /// Each request is an agent's task of this many calls in a row, and is answered only if all are.
+    pub steps: u32,
+    /// Each request comes from a new process, which has learned nothing.
+    pub is_short_lived: bool,
+    /// The requests' sizes.
+    pub work: Work,
+    /// What every provider but the first costs, as a multiple of the first.
+    pub backup_price: f64,
     /// How long requests arrive for.
     pub length: Duration,
     /// When the fault strikes. Figures are for the requests made meanwhile.
     pub span: Range<Duration>,
-    /// Each provider's, in order of preference.
+    /// Each provider's, in order of preference. The time for the work's tokens is added.
     pub latencies: Vec<Latency>,
     /// What goes wrong.
     pub fault: Fault,
@@ -50,6 +60,10 @@ impl Default for Scenario {
         Self {
             per_second: 10.0,
             crowd: None,
+            steps: 1,
+            is_short_lived: false,
+            work: Work::Uniform,
+            backup_price: 1.0,
             length: minutes(15),
             span: minutes(5)..minutes(15),
             latencies: vec![Latency::TYPICAL],
@@ -72,6 +86,8 @@ pub struct Crowd {
     pub every: Duration,
     /// Every provider gives them a 500, and they are left out of the figures.
     pub is_poison: bool,
+    /// This many labels come in the ten seconds before each crowd.
+    pub labels_before: usize,
 }
 
 /// How long answers take, in seconds.
@@ -89,6 +105,9 @@ impl Latency {
     /// A median of 4 s and a p99 of 16 s.
     pub const TYPICAL: Self = Self::LogNormal(4.0, 0.596);
 
+    /// What a call takes beside the time for its tokens.
+    pub const FIRST_TOKEN: Self = Self::LogNormal(0.3, 0.4);
+
     /// The log-normal latency that has this mean and 95th percentile.
     pub fn with_mean_and_p95(mean: f64, p95: f64) -> Self {
         const Z95: f64 = 1.644_854;
@@ -98,7 +117,7 @@ impl Latency {
 
     /// One answer's.
     pub fn draw(self, rng: &mut Rng) -> Duration {
-        let normal = (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (TAU * rng.f64()).cos();
+        let normal = normal(rng);
         Duration::from_secs_f64(match self {
             Self::LogNormal(median, sigma) => median * (sigma * normal).exp(),
             Self::Between(least, most) => least + (most - least) * rng.f64(),
@@ -108,6 +127,11 @@ impl Latency {
             }
         })
     }
+}
+
+/// With a mean of 0 and a standard deviation of 1.
+pub(super) fn normal(rng: &mut Rng) -> f64 {
+    (-2.0 * (1.0 - rng.f64()).ln()).sqrt() * (TAU * rng.f64()).cos()
 }
 
 /// What goes wrong.
@@ -123,6 +147,12 @@ pub enum Fault {
     Fading,
     /// A call gets a 503 while this many are being answered.
     Capacity(usize),
+    /// This many calls are worked on at once, and the rest wait their turn. Nothing is wrong.
+    Workers(usize),
+    /// This share of calls get a 429 that says to come back in this many seconds.
+    Hinted(f64, u32),
+    /// A bucket of this many requests a minute, from which another program asks this many a second.
+    SharedKey(u32, f64),
     /// One call is told to come back in 57 years.
     AbsurdHint,
     /// This share of calls are never answered.

@@ -1,4 +1,4 @@
-//! Four ways to call the providers.
+//! Five ways to call the providers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +16,7 @@ use tower_ai_testkit::{MockBody, MockProvider};
 
 use super::Scenario;
 use super::peer::PeerSettings;
-use super::world::Prompt;
+use super::work::Prompt;
 use crate::{OURS, RESILIENCE};
 
 /// A way to call the providers.
@@ -26,6 +26,8 @@ pub enum Subject {
     None,
     /// Three tries at the first provider, 1 s and 2 s apart.
     HandWritten,
+    /// Three passes over all the providers, 1 s and 2 s apart. A call gets half the caller's time.
+    Simple,
     /// tower-resilience, in the shape of our `Client`.
     Resilience(PeerSettings),
     /// `Client`.
@@ -47,6 +49,7 @@ impl Subject {
         match self {
             Self::None => "none",
             Self::HandWritten => "hand-written",
+            Self::Simple => "simple-retry",
             Self::Resilience(_) => RESILIENCE,
             Self::Ours => OURS,
         }
@@ -64,6 +67,7 @@ impl Subject {
             Self::Ours => return ours(scenario, mocks, seed, health),
             Self::Resilience(settings) => settings.stack(scenario.fault, mocks, streams)?,
             Self::HandWritten => hand_written(plain(mocks[0].clone(), streams)),
+            Self::Simple => hand_written(in_turn(mocks, streams, scenario.patience / 2)),
             Self::None => plain(mocks[0].clone(), streams),
         };
         Ok(Arc::new(move |prompt| {
@@ -159,6 +163,24 @@ pub(super) fn plain(mock: MockProvider, streams: bool) -> Plain {
     }))
 }
 
+fn in_turn(mocks: Vec<MockProvider>, streams: bool, cut: Duration) -> Plain {
+    boxed(service_fn(move |prompt| {
+        let calls = Vec::from_iter(
+            mocks
+                .iter()
+                .map(|it| plain(it.clone(), streams).oneshot(prompt)),
+        );
+        async move {
+            for call in calls {
+                if let Ok(Ok(reply)) = tokio::time::timeout(cut, call).await {
+                    return Ok(reply);
+                }
+            }
+            Err(Failed)
+        }
+    }))
+}
+
 fn hand_written(plain: Plain) -> Plain {
     boxed(service_fn(move |prompt| {
         let plain = plain.clone();
@@ -177,7 +199,7 @@ fn hand_written(plain: Plain) -> Plain {
 /// A careful reader, which wants to see `[DONE]`. The mock sends one event a frame.
 async fn read_events(body: MockBody) -> Delivery {
     let (mut events, mut delivery) = (body.into_data_stream(), Delivery::default());
-    let patience = Duration::from_secs(30);
+    let patience = Duration::from_secs(120);
     while let Ok(Some(Ok(event))) = tokio::time::timeout(patience, events.next()).await {
         let data = event
             .strip_prefix(b"data:")

@@ -1,5 +1,6 @@
 //! The simulated providers.
 
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -7,26 +8,11 @@ use fastrand::Rng;
 use tokio::time::Instant;
 use tower_ai_testkit::{Ending, MockProvider, Received, Reply};
 
+use super::work::Prompt;
 use super::{Fault, Scenario};
 
 /// Every answer, after its provider's number.
 pub(super) const ANSWER: &str = " says one two three four";
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Prompt {
-    Ordinary,
-    /// Every provider gives it a 500.
-    Poison,
-}
-
-impl Prompt {
-    pub(super) fn text(self) -> &'static str {
-        match self {
-            Self::Ordinary => "Count to four.",
-            Self::Poison => "Count to minus four.",
-        }
-    }
-}
 
 /// The time between a stream's events.
 const GAP: Duration = Duration::from_millis(50);
@@ -41,6 +27,11 @@ pub(super) struct State {
     rng: Rng,
     /// When each call arrived, but for those that were poison.
     pub(super) calls: Vec<Duration>,
+    /// When each call that is billed arrived, and its dollars.
+    pub(super) bills: Vec<(Duration, f64)>,
+    /// The source of each request's luck, so that its nth try fares the same whoever sends it.
+    luck: HashMap<u32, Rng>,
+    seed: u64,
     /// When each answer under way ends.
     answering: Vec<Duration>,
     has_hinted: bool,
@@ -49,23 +40,41 @@ pub(super) struct State {
 impl State {
     fn reply(&mut self, scenario: &Scenario, at: Duration, request: &Received) -> Reply {
         let refusal = |status| Reply::raw(status, "{}").delay(scenario.refusal);
-        if request.prompt() == Prompt::Poison.text() {
-            return refusal(500);
-        }
+        let job = match Prompt::read(&request.prompt()) {
+            Prompt::Ordinary(job) => job,
+            Prompt::Poison => return refusal(500),
+            Prompt::Neighbours => return Reply::text("ok"),
+        };
         self.calls.push(at);
-        let is_struck = scenario.span.contains(&at) || at >= scenario.length && !scenario.heals();
+        let is_struck = scenario.counts_call_at(at);
         let fault = match is_struck && (self.number == 0 || scenario.strikes_all) {
             true => scenario.fault,
             false => Fault::None,
         };
-        let (since, chance) = (at.saturating_sub(scenario.span.start), self.rng.f64());
-        let latency = scenario.latencies[self.number].draw(&mut self.rng);
+        let own = || Rng::with_seed(self.seed ^ u64::from(job.number)).fork();
+        let rng = match job.is_uniform() {
+            true => &mut self.rng,
+            false => self.luck.entry(job.number).or_insert_with(own),
+        };
+        let (since, chance) = (at.saturating_sub(scenario.span.start), rng.f64());
+        let latency = scenario.latencies[self.number].draw(rng) + job.time(rng);
         let gap = if scenario.streams {
             GAP
         } else {
             Duration::ZERO
         };
-        let answer = Reply::text(format!("{}{ANSWER}", self.number)).gap(gap);
+        let price = if self.number == 0 {
+            1.0
+        } else {
+            scenario.backup_price
+        };
+        // It is billed in full once it is accepted, even if it is then cancelled.
+        let mut answer = |after| {
+            self.bills.push((at, price * job.dollars()));
+            Reply::text(format!("{}{ANSWER}", self.number))
+                .gap(gap)
+                .delay(after)
+        };
         match fault {
             Fault::Errors(share, status) if chance < share => refusal(status),
             Fault::Bursts(share, status, length, period)
@@ -85,13 +94,23 @@ impl State {
                     return refusal(503);
                 }
                 self.answering.push(at + latency);
-                answer.delay(latency)
+                answer(latency)
+            }
+            Fault::Workers(workers) => {
+                let is_full = self.answering.len() >= workers;
+                let free = is_full.then(|| self.answering.remove(0));
+                let end = free.map_or(at, |free| free.max(at)) + latency;
+                (self.answering).insert(self.answering.partition_point(|it| *it < end), end);
+                answer(end - at)
+            }
+            Fault::Hinted(share, hint) if chance < share => {
+                refusal(429).header("retry-after", hint.to_string())
             }
             Fault::AbsurdHint if !std::mem::replace(&mut self.has_hinted, true) => {
                 refusal(429).header("retry-after", "1800000000")
             }
             Fault::Hangs(share) if chance < share => Reply::hang(),
-            Fault::Slower(times) => answer.delay(latency.mul_f64(times)),
+            Fault::Slower(times) => answer(latency.mul_f64(times)),
             Fault::OutOfCredit => Reply::out_of_credit().delay(scenario.refusal),
             Fault::BrokenStreams(share) if chance < share => {
                 let pieces = if self.rng.bool() {
@@ -100,10 +119,10 @@ impl State {
                     self.rng.usize(1..4)
                 };
                 let ending = [Ending::Clean, Ending::Cut, Ending::Silent][self.rng.usize(..3)];
-                answer.delay(latency).break_after(pieces, ending)
+                answer(latency).break_after(pieces, ending)
             }
-            Fault::CutStreams => answer.delay(latency).break_after(2, Ending::Cut),
-            _ => answer.delay(latency),
+            Fault::CutStreams => answer(latency).break_after(2, Ending::Cut),
+            _ => answer(latency),
         }
     }
 }
@@ -113,14 +132,24 @@ impl Scenario {
     pub(super) fn heals(&self) -> bool {
         self.span.end < self.length
     }
+
+    /// Whether a call at this time counts among those of the requests made during the fault.
+    pub(super) fn counts_call_at(&self, at: Duration) -> bool {
+        at >= self.span.start && (at < self.span.end || !self.heals())
+    }
 }
 
 pub(super) fn providers(scenario: &Scenario, start: Instant, rng: &mut Rng) -> Vec<Provider> {
     let provider = |number| {
+        let rng = rng.fork();
+        let seed = rng.get_seed();
         let state = Arc::new(Mutex::new(State {
             number,
-            rng: rng.fork(),
+            rng,
             calls: Vec::new(),
+            bills: Vec::new(),
+            luck: HashMap::new(),
+            seed,
             answering: Vec::new(),
             has_hinted: false,
         }));
@@ -130,8 +159,12 @@ pub(super) fn providers(scenario: &Scenario, start: Instant, rng: &mut Rng) -> V
                 .unwrap()
                 .reply(&world, request.at - start, request)
         }));
-        if let Fault::Quota(per_minute, _) = scenario.fault {
-            mock = mock.requests_per_minute(per_minute);
+        match scenario.fault {
+            Fault::Quota(per_minute, _) => mock = mock.requests_per_minute(per_minute),
+            Fault::SharedKey(per_minute, _) => {
+                mock = mock.requests_per_minute(per_minute).token_bucket()
+            }
+            _ => {}
         }
         let mock = mock.log_limit(0).build().expect("valid settings");
         Provider { mock, state }

@@ -93,9 +93,13 @@ fn with_backups() -> Vec<Case> {
         case("hang", ten_minutes(Fault::Hangs(1.0)), &all),
         case("brownout", hour(Fault::Errors(0.3, 503)), &all),
         case("out-of-credit", ten_minutes(Fault::OutOfCredit), &all),
-        case("blackout", blackout, &[("amplification", AtMost(0.1))]),
+        case("blackout", blackout, &[("amplification", AtMost(0.15))]),
         case("overload", overload(true), &fills_quota),
-        case("overload-untold", overload(false), &fills_quota),
+        case(
+            "overload-untold",
+            overload(false),
+            &[fills_quota[0], fills_quota[1], ("p99_ms", Under(10e3))],
+        ),
         case(
             "broken-streams",
             streamed(hour(Fault::BrokenStreams(0.2))),
@@ -129,6 +133,7 @@ fn crowded(size: usize, every: u64, is_poison: bool, scenario: Scenario) -> Scen
         size,
         every,
         is_poison,
+        labels_before: 0,
     });
     Scenario { crowd, ..scenario }
 }
@@ -147,7 +152,6 @@ fn alone() -> Vec<Case> {
         strikes_all: true,
         ..lone(DOWN)
     };
-    // In a blackout only the probes, about one request in a hundred, should wait for their retry.
     let blips = Fault::Bursts(1.0, 503, seconds(2), seconds(97));
     let (a_tenth, poisoned) = (Fault::Errors(0.1, 503), |it| crowded(12, 20, true, it));
     vec![
@@ -160,7 +164,7 @@ fn alone() -> Vec<Case> {
             lone(Fault::Errors(0.3, 503)),
             &[answered(0.95)],
         ),
-        case("fading", lone(Fault::Fading), &[answered(0.55)]),
+        case("fading", lone(Fault::Fading), &[answered(0.72)]),
         case("capacity", lone(Fault::Capacity(40)), &[answered(0.77)]),
         case("blips", lone(blips), &[answered(0.995)]),
         case(
@@ -169,7 +173,7 @@ fn alone() -> Vec<Case> {
             &[answered(0.995)],
         ),
         case("bare-429", lone(Fault::Errors(0.2, 429)), &[answered(0.97)]),
-        case("absurd-hint", lone(Fault::AbsurdHint), &[answered(0.85)]),
+        case("absurd-hint", lone(Fault::AbsurdHint), &[answered(0.99)]),
         case("poison", poisoned(lone(Fault::None)), &[answered(0.999)]),
         case(
             "poison-pair",
@@ -179,7 +183,7 @@ fn alone() -> Vec<Case> {
         case(
             "lone-blackout",
             blackout,
-            &[calls(0.1), ("kept_waiting", Under(0.02))],
+            &[calls(0.15), ("refused_p90_s", AtMost(4.2))],
         ),
     ]
 }
@@ -211,7 +215,7 @@ fn slow() -> Vec<Case> {
         case(
             "silent",
             pair(Fault::Hangs(1.0)),
-            &[answered(1.0), p99(20e3)],
+            &[answered(1.0), p99(22e3)],
         ),
         case("silent-impatient", impatient, &[answered(0.99)]),
         case(

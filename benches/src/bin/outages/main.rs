@@ -8,6 +8,7 @@ mod peer_runs;
 mod plot;
 mod queues;
 mod sweeps;
+mod traffic;
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -60,11 +61,16 @@ const STUDIES: &[Study] = &[
     ("sweep-slow", |args| {
         sweeps::slowness(args.scenarios, args.seed)
     }),
+    ("sweep-traffic", |args| {
+        sweeps::sized(args.scenarios, args.seed)
+    }),
 ];
 
 fn main() -> Result<ExitCode> {
     let (args, mut cases) = (Args::parse(), cases::all());
     let names = cases.iter().map(|case| case.name);
+    let sized = traffic::all();
+    let names = names.chain(sized.iter().map(|case| case.0));
     let names = names.chain(queues::CASES.map(|case| case.0));
     let names = names.chain(database::CASES.map(|case| case.0));
     let names: Vec<_> = names.chain(STUDIES.iter().map(|study| study.0)).collect();
@@ -100,6 +106,9 @@ fn main() -> Result<ExitCode> {
     for (at, case) in cases.iter().enumerate() {
         let plot = args.plot.as_deref().filter(|_| at == 0);
         show(report(case, peer_runs.next().transpose()?, plot, &args)?)?;
+    }
+    for case in sized.iter().filter(|case| chosen.contains(&&case.0)) {
+        show(traffic::report(case.clone(), args.seed)?)?;
     }
     for (name, case) in queues::CASES {
         if chosen.contains(&&name) {
