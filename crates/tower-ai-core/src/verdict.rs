@@ -6,7 +6,7 @@ use std::fmt;
 /// |---|---|---|---|---|
 /// | `Success` | returns it | success | settles real usage | returns it |
 /// | `Transient` | backs off, or waits the hint | failure | keeps the charge | next |
-/// | `Throttled` | waits the hint | neutral | pauses all callers | next |
+/// | `Throttled` | waits the hint | neutral | may pause or slow all callers | next |
 /// | `Unusable` | never | neutral, or opens if asked | refunds tokens | next |
 /// | `Unfit` | never | neutral | refunds tokens | next |
 /// | `Invalid` | never | neutral | refunds tokens | returns it |

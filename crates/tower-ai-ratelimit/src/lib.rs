@@ -26,13 +26,11 @@
 //! It also learns from what the [classifier](RateLimitLayer::classifier) reads in replies, so it
 //! works with no numbers configured, and when another program spends the same quota:
 //!
-//! - A [`Throttled`](Verdict::Throttled) reply pauses all callers for its hint (a day at most), and
-//!   they are then released over about 2 s.
-//! - Throttles with no hint slow the flow by their share, for as long as that makes them rarer. With
-//!   no success in the last 10 s, or after 40 in a row, each pauses all callers for 1 s.
-//! - What the service says remains is a further quota. Once that is spent, each call's share comes
-//!   back at the reset that its own reply stated. If that frees nothing, one caller goes ahead at
-//!   the last stated reset to learn the new figure.
+//! - [`Throttled`](Verdict::Throttled) replies slow the flow by their share, for as long as that makes
+//!   them rarer.
+//! - One that shows the quota to be spent, or comes in a long run or after 10 s with no success, pauses
+//!   all callers for its hint (a day at most), or else for 1 s. They are then released over about 2 s.
+//! - What the service says remains is a further quota, which refills evenly until its reset.
 //! - In a learned wait of over a minute, one call goes each minute as a scout. Its success ends the wait.
 //! - A waiter with a deadline leaves time for the call itself, going by how long recent calls took.
 //!

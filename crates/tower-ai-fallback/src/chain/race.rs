@@ -27,6 +27,9 @@ const SOON: Duration = Duration::from_secs(2);
 /// If each has an even chance, this many calls all lose a race once in a thousand times.
 const MANY_CALLS: usize = 10;
 
+/// Nearly all answers come within this many times the median.
+const USUAL_SPREAD: u32 = 3;
+
 /// A call that waits for another's rival to win looks this many times before its deadline.
 const LOOKS_BEFORE_DEADLINE: u32 = 10;
 
@@ -35,6 +38,8 @@ struct Rival<'a, Req, Res> {
     /// The settings of the member that it races, which allowed it.
     source: &'a Rivals,
     reason: Overdue,
+    /// The newest call that that member had answered when the race began.
+    answered_before: Option<Instant>,
     _permit: RivalPermit,
 }
 
@@ -127,6 +132,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             runner: self.start(member, true, past),
             source,
             reason,
+            answered_before: source.latency.last_answered(),
             _permit: permit,
         })
     }
@@ -213,9 +219,11 @@ impl<Req, Res> Rival<'_, Req, Res> {
     /// Whether a win now would show that the member is at fault, and not that the rival was lucky.
     fn would_be_proof(&self, leader_began: Instant) -> bool {
         let (latency, took) = (&self.source.latency, self.runner.began.elapsed());
-        // Not the slowest 1%, which three long answers would raise while the rest still look late.
-        let is_quick = latency.quantile(0.9) >= Some(took);
-        let has_beaten_many = latency.silence().is_some_and(|it| it.calls >= MANY_CALLS);
-        is_quick || took < leader_began.elapsed() / 2 || has_beaten_many
+        // By the median, since a few long answers raise a high quantile while the rest still look late.
+        let is_quick = latency.quantile(0.5) >= Some(took / USUAL_SPREAD);
+        // A member that has only a probe or two answers nobody in most races, however well it is.
+        let had_chances = took < leader_began.elapsed() / 2
+            || latency.silence().is_some_and(|it| it.calls >= MANY_CALLS);
+        is_quick || had_chances && latency.last_answered() == self.answered_before
     }
 }

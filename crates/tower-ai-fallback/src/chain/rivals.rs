@@ -6,8 +6,8 @@
 //! long jobs at once to a model that has seen only short ones, and all 500 look overdue together.
 //!
 //! So one call gets a rival, as a trial, and the rest follow once it has won by more than luck: it took
-//! no longer than the member usually does, or half as long as the call that it raced, or it beat ten
-//! waiting calls. In a real hang that takes one answer's time. With the 500 long jobs, the trial is
+//! no longer than the member usually does, or the member had its chances and answered nobody meanwhile.
+//! In a real hang that takes one answer's time. With the 500 long jobs, the trial is
 //! as slow as the call that it races, and none follows it.
 
 use std::ops::Range;

@@ -451,8 +451,8 @@ async fn a_win_is_proof_if_it_took_half_the_time_or_was_as_quick_as_usual_or_bea
     for (usual, unanswered, rival, is_proof) in [
         (None, 0, 900, true),
         (None, 0, 1100, false),
-        (Some(2000), 0, 1900, true),
-        (Some(700), 0, 1100, false),
+        (Some(700), 0, 1900, true),
+        (Some(300), 0, 1100, false),
         (Some(100), 3, 3000, false),
         (Some(100), 30, 3000, true),
     ] {
@@ -469,6 +469,16 @@ async fn a_win_is_proof_if_it_took_half_the_time_or_was_as_quick_as_usual_or_bea
         let sent = rivals_sent(&chain, &other_work, &b).await;
         assert_eq!(sent, if is_proof { 100 } else { 1 }, "{usual:?} {rival}");
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slow_win_is_no_proof_if_the_member_answered_someone_meanwhile() {
+    let (a, b) = (Timed::new("a"), taking("b", 900 * MS));
+    let chain = a.then(a.after(1), &b);
+    let meanwhile = at(1200 * MS, async || a.learn(1, MS, HANG).await);
+    tokio::join!(answer(&chain), meanwhile);
+    sleep(MS).await;
+    assert_eq!(rivals_sent(&chain, &a, &b).await, 1);
 }
 
 #[tokio::test(start_paused = true)]
