@@ -14,11 +14,7 @@ use benches::simulation::{Fault, Scenario, seconds, watch};
 const BEFORE_FAULT: Duration = seconds(40);
 
 const SERVED: &[&str] = &["Calls are succeeding", "Most calls are succeeding"];
-const FAILING: &[&str] = &["Calls are failing", "Calls are being refused"];
-const QUEUEING: &[&str] = &[
-    "Callers are waiting in a queue",
-    "Some callers are waiting in a queue",
-];
+const REFUSED: &[&str] = &["Calls are being refused", "Some calls are being refused"];
 const WAITING: &[&str] = &["Callers are waiting for answers"];
 /// Around a tenth of callers fail, so either is right.
 const SHAKY: &[&str] = &[
@@ -34,20 +30,17 @@ fn expected(case: &str) -> (&'static [&'static str], Option<&'static str>) {
         "outage" | "flapping" | "out-of-credit" => (SERVED, Some("0 is down")),
         "hang" | "silent" | "silent-impatient" | "slowdown" => (SERVED, Some("0 is silent")),
         "brownout" | "errors-30" | "bare-429" => (SERVED, Some("0 is failing some calls")),
-        "blackout" => (FAILING, Some("0, 1 and 2 are down, and 1 more in trouble")),
-        "lone-blackout" | "fading" => (FAILING, Some("0 is down")),
-        "absurd-hint" => (FAILING, Some("0 is paused")),
+        // An outage's first ten seconds are waited out.
+        "blackout" => (WAITING, Some("0, 1 and 2 are down, and 1 more in trouble")),
+        "lone-blackout" | "fading" => (WAITING, Some("0 is down")),
         "cut-streams" => (&["Some calls are failing"], Some("0 is down")),
         "lone-hang" => (WAITING, Some("0 is silent")),
         // Its queue has overflowed by then.
-        "overload" => (
-            &["Calls are being refused", "Some calls are being refused"],
-            Some("0 is at its limit"),
-        ),
-        "overload-untold" => (QUEUEING, None),
+        "overload" => (REFUSED, Some("0 is at its limit")),
+        "overload-untold" => (REFUSED, Some("0 is paused")),
         "thinking" => (WAITING, None),
         "broken-streams" | "capacity" | "poison" | "poison-pair" => (SHAKY, None),
-        "errors-10" | "errors-10-crowd" | "blips" | "long-crowd" => (SERVED, None),
+        "errors-10" | "errors-10-crowd" | "blips" | "long-crowd" | "absurd-hint" => (SERVED, None),
         "busy" | "crowd" | "stray-404" | "healthy-pair" | "longer-work" => (SERVED, Some("")),
         new => panic!("say what the headline should be in {new}"),
     }

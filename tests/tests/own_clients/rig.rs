@@ -81,7 +81,8 @@ async fn a_form_is_sent_again_whole_with_its_names_escaped() {
         reqwest_client(),
         GuardLayer::new("mock").retry(quick_retry()),
     );
-    let response = client.send_multipart::<Bytes>(Request::post(url).body(form).unwrap());
+    let request = Request::post(url).header("idempotency-key", "1");
+    let response = client.send_multipart::<Bytes>(request.body(form).unwrap());
     assert_eq!(response.await.unwrap().into_body().await.unwrap(), "heard");
 
     let forms = forms.lock().unwrap();

@@ -326,7 +326,7 @@ impl<B> Drop for Watch<B> {
         let usage = reader.estimate(self.judge.rules.price);
         let is_at_work = reader.progressed || reader.is_thinking || reader.is_whole();
         if waited >= LONG_SILENCE && !is_at_work {
-            let why = format_args!("the stream was silent for {waited:.0?}, and its caller left");
+            let why = format!("the stream was silent for {waited:.0?}, and its caller left");
             completer.fail(Outcome::new(Verdict::Transient).with_usage(usage), why);
         } else {
             completer.complete_with_estimate(None, usage);
