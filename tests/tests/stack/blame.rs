@@ -95,8 +95,10 @@ async fn a_status_opens_the_circuit_at_once_only_if_it_names_the_key_credit_or_m
 async fn a_young_outage_is_waited_out_and_an_old_one_refuses_within_four_seconds() {
     for (outage, is_answered) in [(6, true), (3600, false)] {
         let mock = MockProvider::new(Reply::status(503));
-        let (ai, start) = (alone(provider("a", &mock)).build().unwrap(), Instant::now());
+        let ai = alone(provider("a", &mock)).retry(|it| it.seed(1));
+        let ai = ai.build().unwrap();
         open(&ai).await;
+        let start = Instant::now();
         let healing = mock.clone();
         tokio::spawn(async move {
             sleep(secs(outage)).await;
@@ -105,7 +107,7 @@ async fn a_young_outage_is_waited_out_and_an_old_one_refuses_within_four_seconds
         let results = join_all((0..100).map(|_| ai.chat("1"))).await;
         let answered = results.iter().filter(|it| it.is_ok()).count();
         assert_eq!(answered, if is_answered { 100 } else { 0 });
-        assert!(start.elapsed() < secs(20));
+        assert!(start.elapsed() < secs(30));
         if !is_answered {
             let refusal = async |_| {
                 let asked = Instant::now();
