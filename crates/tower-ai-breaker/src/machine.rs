@@ -138,7 +138,8 @@ impl BreakerMachine {
                 let soon = if early { LEAST_OUTLASTING } else { PROBE_WAIT };
                 after(oldest, settings.probe_timeout).min(now + soon)
             });
-        let is_paced = early && settings.probes.is_none() && outage.can_heal();
+        let can_heal = early && outage.can_heal();
+        let is_paced = can_heal && settings.has_loose_probes();
         let soonest = outage.soonest_probe(settings.open_for());
         // Several at once serve to close a circuit quickly, which an old outage is unlikely to allow.
         let is_old = is_paced && outage.merit == 0 && !outage.is_young(now, false);
@@ -146,11 +147,10 @@ impl BreakerMachine {
         let Some(mut come_back) = open_until.or(held_back).or(free_at).or(too_soon) else {
             return Ok(Admission::Probe);
         };
-        let is_in_doubt = early && settings.probes.is_none() && outage.is_in_doubt(now);
+        let is_in_doubt = settings.has_loose_probes() && outage.is_in_doubt(now);
         if is_in_doubt && caller.is_last_resort {
             return Ok(Admission::LastResort);
         }
-        let can_heal = early && outage.can_heal();
         if is_paced && caller.is_last_resort {
             let due = outage.latest_probe();
             come_back = come_back.min(held_back.map_or(due, |until| until.max(due)));
@@ -242,7 +242,7 @@ impl BreakerMachine {
             match call.ending {
                 CallEnd::Succeeded if !call.was_credited => {
                     outage.note_life(now.at, MERIT_OF_SUCCESS);
-                    if early && settings.probes.is_none() {
+                    if settings.has_loose_probes() {
                         outage.overtake(call.number);
                     }
                     // The wait for a probe grew with the outage's age, which has just been reset.

@@ -27,6 +27,11 @@ impl BreakerTuning {
         self.open_for.or(self.max_open_for).is_none()
     }
 
+    /// Whether calls may go past the probes' slots, as they may unless a time or a cap was set.
+    pub(crate) fn has_loose_probes(&self) -> bool {
+        self.probes_early() && self.probes.is_none()
+    }
+
     /// Without `probe_early`, how long failures take is learned only from calls that follow one.
     pub(crate) fn times_every_call(&self) -> bool {
         self.rules.slow_after.is_some() || self.longest_gap.is_some()

@@ -52,6 +52,11 @@ fn provider(name: &str, mock: &MockProvider) -> Provider {
     speaking(Api::OpenAi, name, mock)
 }
 
+/// A client with only the provider `a`.
+fn alone(mock: &MockProvider) -> ClientBuilder {
+    Client::builder().provider(provider("a", mock))
+}
+
 /// A client with the providers `a` and `b`.
 fn pair(a: &MockProvider, b: &MockProvider) -> ClientBuilder {
     Client::builder()

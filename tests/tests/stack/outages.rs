@@ -6,10 +6,10 @@ use futures_util::future::join_all;
 use futures_util::{StreamExt, stream};
 use tokio::time::{Instant, sleep, timeout};
 use tower_ai::breaker::State;
-use tower_ai::{ChatRequest, Client, ClientBuilder, Priority};
+use tower_ai::{ChatRequest, Client, Priority};
 use tower_ai_testkit::{Ending, MockProvider, Reply};
 
-use crate::{pair, provider, read, secs, story};
+use crate::{alone, pair, provider, read, secs, story};
 
 fn echoing() -> MockProvider {
     MockProvider::new(Reply::echo().delay(secs(1)))
@@ -21,10 +21,6 @@ fn down_for(seconds: u64) -> MockProvider {
         true => Reply::status(503).delay(Duration::from_millis(50)),
         false => Reply::echo().delay(secs(1)),
     }))
-}
-
-fn alone(mock: &MockProvider) -> ClientBuilder {
-    Client::builder().provider(provider("a", mock))
 }
 
 fn background() -> ChatRequest {

@@ -3,14 +3,10 @@
 use http::Request;
 use tokio::time::Instant;
 use tower::{Layer, ServiceExt};
-use tower_ai::{ChatRequest, Client, ClientBuilder, GuardLayer, Rejection};
+use tower_ai::{ChatRequest, Client, GuardLayer, Rejection};
 use tower_ai_testkit::{MockProvider, Reply};
 
-use crate::{provider, secs};
-
-fn alone(mock: &MockProvider) -> ClientBuilder {
-    Client::builder().provider(provider("a", mock))
-}
+use crate::{alone, provider, secs};
 
 #[tokio::test(start_paused = true)]
 async fn a_request_has_600_seconds_or_120_with_an_answer_at_hand() {

@@ -82,9 +82,9 @@ impl Model {
         let chat = or_empty(stacks.cached::<ChatRequest>(stacks.live(&entries)?));
         let stream = or_empty(stacks.cached::<StreamRequest>(stacks.live(&entries)?));
         Ok(Self {
-            chat: stacks.monitored(stacks.answered(chat.clone(), |request| request)),
+            chat: stacks.monitored(stacks.answered(chat.clone())),
             deferrable_chat: stacks.monitored(chat),
-            stream: stacks.monitored(stacks.answered(stream, |request| request)),
+            stream: stacks.monitored(stacks.answered(stream)),
             entries,
         })
     }

@@ -50,12 +50,13 @@ impl Deployment {
         self.endpoint.name()
     }
 
+    /// The circuit for chat, which holds what all of the provider's work shares.
+    fn main_circuit(&self) -> &DeploymentCircuit {
+        self.chat_circuit.as_ref().unwrap_or(&self.circuit)
+    }
+
     pub(super) fn maintenance(&self) -> &Arc<Maintenance> {
-        &self
-            .chat_circuit
-            .as_ref()
-            .unwrap_or(&self.circuit)
-            .maintenance
+        &self.main_circuit().maintenance
     }
 
     /// OpenTelemetry's name for who runs it. A host that we do not know goes by the API it speaks.
@@ -77,7 +78,7 @@ impl Deployment {
     }
 
     pub(super) fn rivals<R: Operation>(&self) -> Rivals {
-        let shared = &self.chat_circuit.as_ref().unwrap_or(&self.circuit).rivals;
+        let shared = &self.main_circuit().rivals;
         (self.waits).rivals(R::IS_STREAM, shared.for_latency(self.latency::<R>()))
     }
 

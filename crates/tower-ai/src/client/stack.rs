@@ -110,11 +110,7 @@ impl Stacks {
         )
     }
 
-    pub(super) fn answered<R: Operation<Reply: From<ChatReply>>>(
-        &self,
-        stack: Stack<R>,
-        as_chat: fn(&R) -> &ChatRequest,
-    ) -> Stack<R>
+    pub(super) fn answered<R: Operation<Reply: From<ChatReply>>>(&self, stack: Stack<R>) -> Stack<R>
     where
         Ai: Classify<ClientCall<R>, R::Reply>,
     {
@@ -126,7 +122,6 @@ impl Stacks {
             answer,
             rule: self.static_answer_if.clone(),
             outage: Arc::new(outage),
-            as_chat,
         });
         Stack::new(layer.classifier(Ai).layer(hurried(stack)))
     }
@@ -155,21 +150,21 @@ fn hurried<R: Operation>(stack: Stack<R>) -> Stack<R> {
 }
 
 #[derive(Clone)]
-struct StaticAnswer<R> {
+struct StaticAnswer {
     answer: ChatReply,
     rule: Option<Covers>,
     /// What the rule is shown, to learn beforehand whether it would cover a request.
     outage: Arc<Error>,
-    as_chat: fn(&R) -> &ChatRequest,
 }
 
-impl<R> StaticAnswer<R> {
-    fn is_given(&self, call: &ClientCall<R>, error: &Error) -> bool {
-        (self.rule.as_ref()).is_none_or(|rule| rule((self.as_chat)(&call.request), error))
+impl StaticAnswer {
+    fn is_given<R: Operation>(&self, call: &ClientCall<R>, error: &Error) -> bool {
+        let chat = call.request.as_chat();
+        chat.is_some_and(|chat| self.rule.as_ref().is_none_or(|rule| rule(chat, error)))
     }
 }
 
-impl<R, Reply: From<ChatReply>> answer::Policy<ClientCall<R>, Reply> for StaticAnswer<R> {
+impl<R: Operation, Reply: From<ChatReply>> answer::Policy<ClientCall<R>, Reply> for StaticAnswer {
     fn answer(&self, call: &ClientCall<R>, error: &Error) -> Option<Reply> {
         (self.is_given(call, error)).then(|| self.answer.clone().into())
     }
