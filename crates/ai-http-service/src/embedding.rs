@@ -12,7 +12,7 @@ use crate::fields::Fields;
 use crate::options::option_methods;
 use crate::read::Loose;
 use crate::receipt::{Receipt, receipt_methods};
-use crate::tokens::{estimate_json_tokens, most_json_tokens};
+use crate::tokens::{estimate_json_tokens, likely_json_tokens, most_json_tokens};
 
 /// More than a chat may have, since an input can be a list of token ids.
 const MAX_INPUT_VALUES: usize = 500_000;
@@ -54,6 +54,11 @@ impl EmbeddingRequest {
     /// A guess at the input's tokens. See [`estimate_tokens`](crate::estimate_tokens).
     pub fn estimated_tokens(&self) -> u64 {
         estimate_json_tokens(&self.input)
+    }
+
+    /// The same, but right on average in any script, where that errs high outside English.
+    pub fn likely_tokens(&self) -> u64 {
+        likely_json_tokens(&self.input)
     }
 
     /// A guess that errs high, for a cost cap.

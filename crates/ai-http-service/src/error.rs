@@ -12,7 +12,26 @@ pub struct ProviderError {
     pub(crate) code: Option<String>,
     pub(crate) message: String,
     pub(crate) request_id: Option<String>,
+    pub(crate) prompt_fault: Option<PromptFault>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PromptFault {
+    TooLong,
+    Filtered,
+}
+
+/// A provider found the prompt too long, so a shorter one may be answered. Find it with
+/// [`Error::downcast_ref`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PromptTooLong;
+
+/// A provider's content filter refused the prompt, or stopped the answer before it began. Find it
+/// with [`Error::downcast_ref`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ContentFiltered;
 
 impl ProviderError {
     /// The HTTP status, which is 200 for a failure inside a reply, and `None` if no reply came.
@@ -41,6 +60,7 @@ impl ProviderError {
             code: None,
             message,
             request_id: None,
+            prompt_fault: None,
         }
     }
 }
@@ -64,4 +84,27 @@ impl fmt::Display for ProviderError {
     }
 }
 
-impl std::error::Error for ProviderError {}
+impl std::error::Error for ProviderError {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(match self.prompt_fault? {
+            PromptFault::TooLong => &PromptTooLong,
+            PromptFault::Filtered => &ContentFiltered,
+        })
+    }
+}
+
+impl fmt::Display for PromptTooLong {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the prompt is too long")
+    }
+}
+
+impl std::error::Error for PromptTooLong {}
+
+impl fmt::Display for ContentFiltered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a content filter refused the request")
+    }
+}
+
+impl std::error::Error for ContentFiltered {}

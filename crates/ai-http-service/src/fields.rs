@@ -14,6 +14,9 @@ use crate::compact::{Compact, ValuesSeen};
 /// The names that an OpenAI body has for the output cap, the newer first.
 pub(crate) const CAP_NAMES: [&str; 2] = ["max_completion_tokens", "max_tokens"];
 
+/// An output cap that every model takes, and that few answers reach.
+pub(crate) const USUAL_CAP: u32 = 4096;
+
 /// The field that holds, by provider name, the fields that one provider alone is to get.
 pub(crate) const PER_PROVIDER: &str = "provider_fields";
 

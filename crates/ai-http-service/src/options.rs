@@ -1,6 +1,9 @@
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tower_ai_core::Priority;
+
+use crate::CallLimits;
 
 /// Settings for one request, which a client acts on. They are never sent to a provider.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -18,11 +21,17 @@ pub struct RequestOptions {
     pub max_cost: Option<f64>,
     /// Whom the request is for. Tenants share no cached answers, and take turns in a queue.
     pub tenant: Option<String>,
+    /// The caller could have made `tenant` up, so it gets no copy of the default tenant to itself.
+    pub is_tenant_unchecked: bool,
     /// Who goes first when requests have to wait for a provider's quota.
     pub priority: Priority,
-    /// Something has reserved the request's worst case, so an output cap must be sent.
+    /// The request's id in its record. With none, the client makes one up.
+    pub id: Option<String>,
+    /// Names and values for its record.
+    pub tags: BTreeMap<String, String>,
+    /// What the client allows the call that is being made.
     #[doc(hidden)]
-    pub needs_output_cap: bool,
+    pub limits: CallLimits,
 }
 
 /// The methods of a request that has an `options` field.
@@ -76,6 +85,20 @@ macro_rules! option_methods {
         #[must_use]
         pub fn priority(mut self, priority: tower_ai_core::Priority) -> Self {
             self.options.priority = priority;
+            self
+        }
+
+        /// Gives the request your own id, of up to 256 bytes, for its record.
+        #[must_use]
+        pub fn id(mut self, id: impl Into<String>) -> Self {
+            self.options.id = Some(id.into());
+            self
+        }
+
+        /// Adds a name and a value, of up to 256 bytes each, to its record. A request may have 16.
+        #[must_use]
+        pub fn tag(mut self, name: impl Into<String>, value: impl Into<String>) -> Self {
+            self.options.tags.insert(name.into(), value.into());
             self
         }
 

@@ -112,6 +112,12 @@ impl Price {
         at(input_tokens).max(at(below_tier))
     }
 
+    /// The most that this many tokens of output cost, however long the prompt.
+    pub(crate) fn most_for_output(&self, tokens: u64) -> f64 {
+        let rate = self.rates.output.max(self.rates_for(u64::MAX).output);
+        tokens as f64 * rate / 1e6
+    }
+
     fn rates_for(&self, input_tokens: u64) -> Rates {
         let base = self.rates;
         let Some((_, tier)) = self.tier.filter(|(from, _)| input_tokens > *from) else {

@@ -14,6 +14,18 @@ const DISTINCTIVE: usize = 8;
 
 const KEY_HEADERS: [&str; 4] = ["authorization", "api-key", "x-api-key", "x-goog-api-key"];
 
+/// How well-known providers' keys and signed tokens begin.
+const KEY_PREFIXES: [&str; 11] = [
+    "sk-", "sk_", "gsk_", "csk-", "xai-", "pplx-", "nvapi-", "hf_", "AIza", "ya29.", "eyJ",
+];
+
+/// How the word before a key ends, as in `Incorrect API key provided: …`.
+const KEY_LEADS: [&str; 5] = ["key", "provided", "bearer", "token", "authorization"];
+
+/// No real key is shorter, and from the second length a run of letters and digits can only be one.
+const SHORTEST_KEY: usize = 12;
+const UNMISTAKABLE_KEY: usize = 32;
+
 #[derive(Clone, Default)]
 pub(crate) struct Secrets(Vec<String>);
 
@@ -67,8 +79,30 @@ impl Secrets {
         })
     }
 
-    /// The start of `text`, on one line and with no secret in it.
+    /// The start of `text`, on one line and with no secret in it, nor anything that looks like one.
+    ///
+    /// A client beneath us may add a key that we never see.
     pub(crate) fn excerpt(&self, text: &str) -> String {
+        let text = self.without_known(text);
+        let is_between_words = |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c);
+        let (mut kept, mut before) = (String::new(), "");
+        for piece in text.split_inclusive(is_between_words) {
+            let word = piece
+                .trim_end_matches(is_between_words)
+                .trim_end_matches('.');
+            kept += if looks_like_key(word, before) {
+                "***"
+            } else {
+                word
+            };
+            kept += &piece[word.len()..];
+            before = if word.is_empty() { before } else { word };
+        }
+        kept
+    }
+
+    /// The same without the guesses, for an id, which looks much like a key.
+    pub(crate) fn without_known(&self, text: &str) -> String {
         let text = text.trim();
         // Every reply has a request id to pass through here, and the walk below is slow.
         let is_plain = text.len() <= EXCERPT && text.bytes().all(|byte| byte.is_ascii_graphic());
@@ -124,4 +158,17 @@ impl Secrets {
         hidden.report_mut().attempts.clear();
         hidden
     }
+}
+
+fn looks_like_key(word: &str, before: &str) -> bool {
+    let is_mixed = word.contains(char::is_numeric) && word.contains(char::is_alphabetic);
+    let is_announced = || {
+        KEY_LEADS
+            .iter()
+            .any(|it| before.to_ascii_lowercase().ends_with(it))
+    };
+    let is_one_run = word.len() >= UNMISTAKABLE_KEY && word.chars().all(char::is_alphanumeric);
+    word.len() >= SHORTEST_KEY
+        && (KEY_PREFIXES.iter().any(|prefix| word.starts_with(prefix))
+            || is_mixed && (is_one_run || is_announced()))
 }

@@ -10,6 +10,9 @@ use serde_json::Value;
 /// About what providers charge for a large image. The length of its URL or data says nothing.
 const ATTACHMENT_TOKENS: u64 = 1600;
 
+/// The most that any model is known to charge for an image, which is 48,169 at gpt-4o-mini.
+pub(crate) const MOST_ATTACHMENT_TOKENS: u64 = 50_000;
+
 /// A quick guess at the tokens in UTF-8 text, with no tokenizer.
 ///
 /// Four ASCII characters count as one token. Every other byte counts as one, which no tokenizer
@@ -54,6 +57,20 @@ pub(crate) fn tokens_written(bytes: u64) -> u64 {
     bytes.div_ceil(4)
 }
 
+/// The same for a prompt's text.
+pub(crate) fn likely_tokens(text: &str) -> u64 {
+    tokens_written(text.len() as u64)
+}
+
+pub(crate) fn likely_json_tokens(json: &Value) -> u64 {
+    count("", json, likely_tokens, |_| ATTACHMENT_TOKENS)
+}
+
+/// How many images, sounds and files there are.
+pub(crate) fn attachments(json: &Value) -> u64 {
+    count("", json, |_| 0, |_| 1)
+}
+
 /// A guess that errs high, for a cost cap.
 ///
 /// Four characters make a token only in words. Tokenizers split numbers, punctuation and mixed case
@@ -71,15 +88,15 @@ pub(crate) fn most_json_tokens(json: &Value) -> u64 {
     })
 }
 
-fn count(field: &str, value: &Value, prose: fn(&str) -> u64, inline_data: fn(&str) -> u64) -> u64 {
-    let within = |field, value| count(field, value, prose, inline_data);
+fn count(field: &str, value: &Value, prose: fn(&str) -> u64, attachment: fn(&str) -> u64) -> u64 {
+    let within = |field, value| count(field, value, prose, attachment);
     match value {
-        _ if is_image_or_link(field, value) => ATTACHMENT_TOKENS,
-        Value::String(text) if is_inline_data(field, text) => inline_data(text),
+        _ if is_image_or_link(field, value) => attachment(""),
+        Value::String(text) if is_inline_data(field, text) => attachment(text),
         Value::String(text) => prose(text),
         Value::Array(items) => items.iter().map(|it| within(field, it)).sum(),
         Value::Object(fields) => fields.iter().map(|(name, it)| within(name, it)).sum(),
-        _ => 1,
+        _ => prose("1"),
     }
 }
 

@@ -77,7 +77,7 @@ impl Breaker {
     #[inline(always)]
     pub(crate) fn admit(&self, context: &Context) -> Result<Permit, Error> {
         let number = self.circuit.admit(context)?;
-        Ok(Permit::new(self.circuit.local(), number, context.past()))
+        Ok(Permit::new(self.circuit.local(), number, context))
     }
 
     /// Runs `call` if the circuit admits it. Any `Err` is a failure.
@@ -164,6 +164,16 @@ impl Breaker {
     pub fn follow_closing(&self) {
         self.circuit.update(|guarded, now| {
             if guarded.machine.state() != State::Closed && !guarded.machine.is_forced() {
+                guarded.machine.close(now, Cause::Manual);
+            }
+        });
+    }
+
+    /// Closes a circuit that is open for [`Unusable`](crate::Verdict::Unusable), and no other. Call it
+    /// when the key has changed.
+    pub fn reset_if_unusable(&self) {
+        self.circuit.update(|guarded, now| {
+            if guarded.machine.is_unusable() {
                 guarded.machine.close(now, Cause::Manual);
             }
         });

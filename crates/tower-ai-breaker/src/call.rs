@@ -1,5 +1,6 @@
 //! What the circuit is told of one call.
 
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use tower_ai_core::Past;
@@ -10,6 +11,7 @@ pub(crate) struct Ended {
     /// Calls are numbered in the order that they began.
     pub(crate) number: u64,
     pub(crate) ending: CallEnd,
+    pub(crate) caller: Option<NonZeroU16>,
     /// How long it took to respond. Few calls are timed, since the clock is slow to read.
     pub(crate) took: Option<Duration>,
     /// It is a stream whose first content has counted toward closing the circuit already.

@@ -40,6 +40,7 @@ mod batches;
 mod breaker;
 mod builder;
 mod call;
+mod callers;
 mod circuit;
 mod future;
 mod keyed;

@@ -8,6 +8,7 @@ use tower_ai_core::Past;
 use tower_ai_core::kit::{after, scale};
 
 use crate::call::{CallEnd, Ended, FailureKind};
+use crate::callers::FailedCallers;
 use crate::outage::{Ground, LEAST_OUTLASTING, MERIT_OF_SUCCESS, OpenCircuit};
 use crate::rules::{Evidence, Successes};
 use crate::tuning::BreakerTuning;
@@ -71,6 +72,7 @@ pub(crate) struct BreakerMachine {
     phase: Phase,
     announced_state: State,
     evidence: Evidence,
+    callers: FailedCallers,
     jitter: fastrand::Rng,
     history: VecDeque<Transition>,
     unannounced: Vec<Transition>,
@@ -83,6 +85,7 @@ impl BreakerMachine {
             phase: Phase::Closed { first_call: 0 },
             announced_state: State::Closed,
             evidence: Evidence::new(&settings.rules),
+            callers: FailedCallers::default(),
             jitter: settings
                 .seed
                 .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
@@ -180,6 +183,10 @@ impl BreakerMachine {
     }
 
     pub(crate) fn record(&mut self, now: Moment, call: &Ended, successes: Successes) {
+        let call = &Ended {
+            ending: (self.callers).weigh(call, successes.count, &self.settings.rules),
+            ..*call
+        };
         match &self.phase {
             Phase::Closed { first_call } if call.number >= *first_call => {
                 self.record_closed(now, call, successes);
@@ -406,6 +413,13 @@ impl BreakerMachine {
 
     pub(crate) fn is_forced(&self) -> bool {
         matches!(self.phase, Phase::ForcedOpen | Phase::ForcedClosed)
+    }
+
+    pub(crate) fn is_unusable(&self) -> bool {
+        use FailureKind::{MaybeUnusable, Unusable};
+
+        matches!(&self.phase, Phase::Down { outage, .. }
+            if matches!(outage.ground, Ground::Failed(Unusable | MaybeUnusable)))
     }
 
     pub(crate) fn open_for(&self, now: Instant) -> Option<Duration> {

@@ -1,8 +1,9 @@
+use std::num::NonZeroU16;
 use std::sync::{Arc, OnceLock};
 
 use tokio::time::Instant;
 use tower_ai_core::kit::Local;
-use tower_ai_core::{Completion, Outcome, Past, Verdict};
+use tower_ai_core::{Completion, Context, Outcome, Past, Verdict};
 
 use crate::call::{CallEnd, Ended, FailureKind};
 use crate::circuit::BreakerInner;
@@ -14,6 +15,7 @@ pub struct Permit {
     circuit: Option<Local<BreakerInner>>,
     number: u64,
     past: Past,
+    caller: Option<NonZeroU16>,
     /// Kept only for a call that is timed, since reading the clock costs more than all the rest.
     started: Option<Instant>,
 }
@@ -22,12 +24,13 @@ tower_ai_core::opaque_debug!(Permit);
 
 impl Permit {
     #[inline]
-    pub(crate) fn new(circuit: Local<BreakerInner>, number: u64, past: Past) -> Self {
+    pub(crate) fn new(circuit: Local<BreakerInner>, number: u64, context: &Context) -> Self {
         Self {
             started: circuit.is_timed(number).then(Instant::now),
             circuit: Some(circuit),
             number,
-            past,
+            past: context.past(),
+            caller: context.caller(),
         }
     }
 
@@ -91,6 +94,7 @@ impl Permit {
         Ended {
             number: self.number,
             ending,
+            caller: self.caller,
             took: self.started.map(|at| at.elapsed()),
             was_credited: false,
         }

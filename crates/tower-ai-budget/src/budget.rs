@@ -2,7 +2,8 @@
 //!
 //! A call goes while what is spent and what is set aside come to less than the limit. So the whole
 //! budget can be used, and only the last call to go can overspend it. If the limit is reached only
-//! by what is set aside, the call waits, since most of a worst case comes back.
+//! by what is set aside, the call waits, since most of a worst case comes back. A call whose worst
+//! case is over ten times what is left is refused, so that the last call cannot overspend by much.
 //!
 //! Say $1 is left, and calls may cost $0.30 but do cost $0.05. Four go at once and the fifth waits.
 //! One ends, which leaves $0.95 spent or set aside, so the fifth goes. Fewer run at once as the money
@@ -21,9 +22,13 @@ use tower_ai_core::{Deadline, Error, Patience, SettingError};
 use crate::ledger::{MOST_DOLLARS, Nanos, SpendLog, dollars, nanos};
 use crate::refusal::{BudgetSpent, busy, out_of_reach};
 use crate::sharing::{self, SharingState};
-use crate::{Charge, Purse};
+use crate::{Charge, Period, Purse};
 
 const MAX_WAITERS: usize = 10_000;
+
+/// A worst case may be this many times the money left, since few calls come near theirs.
+const MOST_OVERDRAFT: Nanos = 10;
+
 const LONGEST_PERIOD: Duration = Duration::from_secs(3660 * 24 * 3600);
 
 /// How long a call with no deadline waits for others to settle.
@@ -32,10 +37,10 @@ const MAX_WAIT: Duration = Duration::from_secs(120);
 /// A short period has slots only milliseconds apart, and waiters should not wake for each.
 const SHORTEST_SLEEP: Duration = Duration::from_millis(100);
 
-/// Dollars over a rolling period. Clones share it.
+/// Dollars over a rolling period or a calendar month. Clones share it.
 ///
-/// However many calls run at once, it is overspent by at most one call's worst case. It lives in
-/// memory, so a restart forgets what was spent unless you [`restore`](Self::restore) it or share it
+/// However many calls run at once, it is overspent by at most one call's worst case, and it refuses a
+/// call whose worst case is over ten times what is left. It lives in memory, so a restart forgets what was spent unless you [`restore`](Self::restore) it or share it
 /// through `tower-ai-redis`.
 #[derive(Clone)]
 pub struct Budget(pub(crate) Arc<BudgetInner>);
@@ -51,7 +56,7 @@ pub(crate) struct BudgetState {
     /// The worst cases of this process's calls in flight.
     pub(crate) held: Nanos,
     pub(crate) waiters: VecDeque<BudgetWaiter>,
-    pub(crate) sharing: Option<SharingState>,
+    pub(crate) sharing: Option<Box<SharingState>>,
 }
 
 pub(crate) struct BudgetWaiter {
@@ -69,7 +74,7 @@ pub(crate) type WaiterReplies = Vec<(BudgetWaiter, Result<SetAside, Error>)>;
 pub struct Status {
     /// What may be spent in a period.
     pub limit: f64,
-    /// How long each cost counts.
+    /// How long each cost counts, or how long this month is.
     pub period: Duration,
     /// What was spent in the last period.
     pub spent: f64,
@@ -78,16 +83,17 @@ pub struct Status {
 }
 
 impl Budget {
-    /// Allows `dollars` in any stretch of time as long as `per`.
+    /// Allows `dollars` in any stretch of time as long as `per`, or in each [`Period::Month`].
     pub fn new(
         name: impl Into<Arc<str>>,
         dollars: f64,
-        per: Duration,
+        per: impl Into<Period>,
     ) -> Result<Self, SettingError> {
+        let per = per.into();
         Self::check(dollars, per)?;
         let state = Mutex::new(BudgetState {
             limit: nanos(dollars),
-            ledger: SpendLog::new(per),
+            ledger: SpendLog::new(Instant::now(), per),
             held: 0,
             waiters: VecDeque::new(),
             sharing: None,
@@ -96,10 +102,10 @@ impl Budget {
         Ok(Self(Arc::new(BudgetInner { name, state })))
     }
 
-    fn check(dollars: f64, per: Duration) -> Result<(), SettingError> {
+    fn check(dollars: f64, per: Period) -> Result<(), SettingError> {
         let is_valid = (0.0..=MOST_DOLLARS).contains(&dollars);
         SettingError::check(is_valid, "dollars", "must be from 0 to a billion")?;
-        let is_valid = (Duration::from_secs(1)..=LONGEST_PERIOD).contains(&per);
+        let is_valid = (Duration::from_secs(1)..=LONGEST_PERIOD).contains(&per.log_length());
         SettingError::check(is_valid, "per", "must be from a second to ten years")
     }
 
@@ -114,7 +120,8 @@ impl Budget {
     }
 
     /// Changes the limit and the period. What was spent stays spent.
-    pub fn set_limit(&self, dollars: f64, per: Duration) -> Result<(), SettingError> {
+    pub fn set_limit(&self, dollars: f64, per: impl Into<Period>) -> Result<(), SettingError> {
+        let per = per.into();
         Self::check(dollars, per)?;
         self.update(|state, now| {
             state.limit = nanos(dollars);
@@ -145,14 +152,30 @@ impl Budget {
     }
 
     /// What is spent and set aside.
+    ///
+    /// A shared budget gives what Redis last said, and asks it again in the background.
     pub fn status(&self) -> Status {
+        self.update(|state, now| {
+            let spent = dollars(state.ledger.spent(now));
+            let month = state.ledger.month.map(|month| month.length);
+            Status {
+                limit: dollars(state.limit),
+                period: month.unwrap_or(state.ledger.period().log_length()),
+                spent,
+                reserved: dollars(state.held),
+            }
+        })
+    }
+
+    /// Whether dropping it would forget nothing: no call is under way, and what is spent, if anything,
+    /// is in Redis.
+    pub fn is_idle(&self) -> bool {
         let mut state = lock(&self.0.state);
-        Status {
-            limit: dollars(state.limit),
-            period: state.ledger.period(),
-            spent: dollars(state.ledger.spent(Instant::now())),
-            reserved: dollars(state.held),
-        }
+        state.is_at_rest() && (state.sharing.is_some() || state.ledger.spent(Instant::now()) == 0)
+    }
+
+    pub(crate) fn left(&self) -> Nanos {
+        lock(&self.0.state).left(Instant::now())
     }
 
     /// Sets `worst` aside, after any wait for other calls to settle or for old costs to age out.
@@ -235,10 +258,11 @@ impl Budget {
         worst: Nanos,
     ) -> Option<Result<SetAside, Error>> {
         let (spent, limit) = (state.ledger.spent(now), state.limit);
+        let is_affordable = affords(state.left(now), worst);
         let has_room = match &state.sharing {
             // What is known here may be out of date, even as to being spent: only the store can say.
             Some(sharing) if !sharing.is_cut_off() => return None,
-            _ if spent >= limit => return Some(Err(self.refusal(state, now))),
+            _ if !is_affordable => return Some(Err(self.refusal(state, now, worst))),
             Some(sharing) if !sharing.fits_alone(spent, 0, limit) => {
                 return Some(Err(out_of_reach(self.name())));
             }
@@ -257,13 +281,38 @@ impl Budget {
         }
     }
 
-    pub(crate) fn refusal(&self, state: &BudgetState, now: Instant) -> Error {
+    pub(crate) fn refusal(&self, state: &mut BudgetState, now: Instant, worst: Nanos) -> Error {
         let spent = BudgetSpent {
             name: Arc::clone(&self.0.name),
             limit: dollars(state.limit),
+            left: dollars(state.left(now)),
+            worst: dollars(worst),
         };
-        spent.into_error(state.ledger.falls_below(state.limit).map(|at| at - now))
+        let low_enough = state
+            .limit
+            .saturating_sub(worst.saturating_sub(1) / MOST_OVERDRAFT);
+        spent.into_error(state.ledger.falls_below(low_enough).map(|at| at - now))
     }
+}
+
+impl BudgetState {
+    pub(crate) fn left(&mut self, now: Instant) -> Nanos {
+        self.limit.saturating_sub(self.ledger.spent(now))
+    }
+
+    /// Whether no call holds money or waits for it, and a store has heard of all that were paid.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        let is_reported = self
+            .sharing
+            .as_deref()
+            .is_none_or(SharingState::is_reported);
+        self.held == 0 && self.waiters.is_empty() && is_reported
+    }
+}
+
+/// Whether a call that may cost `worst` is let through with so much `left`.
+pub(crate) fn affords(left: Nanos, worst: Nanos) -> bool {
+    left > 0 && worst <= left.saturating_mul(MOST_OVERDRAFT)
 }
 
 pub(crate) fn deliver(answers: WaiterReplies) {

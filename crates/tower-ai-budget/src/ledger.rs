@@ -1,9 +1,8 @@
-//! What a budget has spent over a period that rolls.
+//! What a budget has spent over its period.
 //!
-//! A period that restarts on a date lets twice the budget through around that date, and needs a
-//! calendar. Here each cost counts for one period from when it was paid. To bound memory, costs
-//! that are close in time share a slot of a 200th of the period, and expire with its end. So a cost
-//! counts for up to 0.5% too long, and never too briefly.
+//! Each cost counts for one period from when it was paid. To bound memory, costs that are close in
+//! time share a slot of a 200th of the period, and expire with its end. So a cost counts for up to
+//! 0.5% too long, and never too briefly. A calendar month is a longer period that is cleared at its end.
 //!
 //! With $200 over 30 days, a slot is 3.6 hours. $150 spent on day 1 and $50 on day 10 stop all calls
 //! until day 31, when the $150 comes back.
@@ -13,6 +12,8 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_core::kit::after;
+
+use crate::period::{Month, Period};
 
 const SLOTS: u32 = 200;
 
@@ -31,7 +32,9 @@ pub(crate) fn dollars(nanos: Nanos) -> f64 {
 }
 
 pub(crate) struct SpendLog {
-    period: Duration,
+    period: Period,
+    /// The month that the slots are from, if the period is the calendar's.
+    pub(crate) month: Option<Month>,
     /// Where the slots are counted from.
     origin: Option<Instant>,
     /// When each slot stops counting, and what it holds. The soonest is first.
@@ -41,29 +44,41 @@ pub(crate) struct SpendLog {
 }
 
 impl SpendLog {
-    pub(crate) fn new(period: Duration) -> Self {
+    pub(crate) fn new(now: Instant, period: Period) -> Self {
         Self {
             period,
+            month: (period == Period::Month).then(|| Month::at(now)),
             origin: None,
             slots: VecDeque::new(),
             spent: 0,
         }
     }
 
-    pub(crate) fn period(&self) -> Duration {
+    pub(crate) fn period(&self) -> Period {
         self.period
     }
 
     /// What is spent goes on counting from when it was paid.
-    pub(crate) fn set_period(&mut self, now: Instant, period: Duration) {
-        let old = std::mem::replace(self, Self::new(period));
-        for (expiry, amount) in old.slots.into_iter().filter(|(expiry, _)| *expiry > now) {
-            let left = (expiry - now + period).saturating_sub(old.period);
-            self.push(after(now, left), amount);
+    pub(crate) fn set_period(&mut self, now: Instant, period: Period) {
+        self.spent(now);
+        let old = std::mem::replace(self, Self::new(now, period));
+        for (expiry, amount) in old.slots {
+            let age = old.period.log_length().saturating_sub(expiry - now);
+            let left = (expiry - now + period.log_length()).saturating_sub(old.period.log_length());
+            if !self.is_of_earlier_month(now, age) {
+                self.push(after(now, left), amount);
+            }
         }
     }
 
+    fn is_of_earlier_month(&self, now: Instant, age: Duration) -> bool {
+        self.month.is_some_and(|month| age > month.age(now))
+    }
+
     pub(crate) fn spent(&mut self, now: Instant) -> Nanos {
+        if self.month.is_some_and(|month| month.ends <= now) {
+            *self = Self::new(now, self.period);
+        }
         while let Some(&(_, amount)) = self.slots.front().filter(|(expiry, _)| *expiry <= now) {
             self.spent -= u128::from(amount);
             self.slots.pop_front();
@@ -73,17 +88,23 @@ impl SpendLog {
 
     /// The soonest that any cost can stop counting, even one that is yet to be paid.
     pub(crate) fn next_expiry(&self, now: Instant) -> Instant {
-        let oldest = self.slots.front();
-        oldest.map_or(after(now, self.period), |slot| slot.0)
+        let oldest = self.slots.front().map(|slot| slot.0);
+        let soonest = self.month.map(|month| month.ends).or(oldest);
+        soonest.unwrap_or(after(now, self.period.log_length()))
     }
 
     /// Counts `amount`, which was paid `age` ago.
     pub(crate) fn add(&mut self, now: Instant, age: Duration, amount: Nanos) {
-        let Some(left) = self.period.checked_sub(age).filter(|_| amount > 0) else {
+        self.spent(now);
+        let (period, counts) = (
+            self.period.log_length(),
+            !self.is_of_earlier_month(now, age),
+        );
+        let Some(left) = period.checked_sub(age).filter(|_| counts && amount > 0) else {
             return;
         };
         // On a grid, so that costs which are restored out of order share slots too.
-        let (earliest, length) = (after(now, left), self.period / SLOTS);
+        let (earliest, length) = (after(now, left), period / SLOTS);
         let origin = *self.origin.get_or_insert(now);
         let into_slot = (earliest - origin).as_nanos() % length.as_nanos();
         let expiry = earliest + (length - Duration::from_nanos(into_slot as u64));
@@ -110,7 +131,8 @@ impl SpendLog {
             spent -= u128::from(*amount);
             spent < limit.into()
         };
-        self.slots.iter().find(frees_enough).map(|slot| slot.0)
+        let expiry = self.slots.iter().find(frees_enough)?.0;
+        Some(self.month.map_or(expiry, |month| month.ends))
     }
 }
 
@@ -120,7 +142,8 @@ mod tests {
 
     #[test]
     fn costs_restored_newest_first_share_slots() {
-        let (now, mut ledger) = (Instant::now(), SpendLog::new(Duration::from_secs(10_000)));
+        let now = Instant::now();
+        let mut ledger = SpendLog::new(now, Duration::from_secs(10_000).into());
         for age in 0..10_000 {
             ledger.add(now, Duration::from_secs(age), 1);
         }

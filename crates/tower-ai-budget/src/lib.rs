@@ -33,6 +33,7 @@
 mod budget;
 mod layer;
 mod ledger;
+mod period;
 mod purse;
 mod refusal;
 #[doc(hidden)]
@@ -40,6 +41,7 @@ pub mod sharing;
 
 pub use budget::{Budget, Status};
 pub use layer::{SpendLayer, SpendService};
+pub use period::Period;
 pub use purse::{Charge, Hold, Purse};
 pub use refusal::{BudgetSpent, OverCap};
 

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Context, Deadline, Error, Outcome, Usage, Verdict, opaque_debug};
 
-use crate::budget::SetAside;
-use crate::ledger::nanos;
+use crate::budget::{SetAside, affords};
+use crate::ledger::{dollars, nanos};
 use crate::{Budget, OverCap};
 
 /// Rounding must not refuse a worst case that equals the cap.
@@ -52,6 +52,7 @@ struct Balance {
 pub struct Charge {
     purse: Purse,
     worst: f64,
+    margin: f64,
     bill: Option<Box<dyn FnOnce() -> Usage + Send + Sync>>,
 }
 
@@ -86,21 +87,39 @@ impl Purse {
         Charge {
             purse: self.clone(),
             worst: if worst >= 0.0 { worst } else { f64::INFINITY },
+            margin: 0.0,
             bill: None,
         }
     }
 
-    /// Sets `worst` aside in the budget now, for the request's first call to use.
+    /// The dollars left of its cap or of its budget, whichever has less.
     ///
-    /// Do it above any fallback, which would otherwise take a spent budget for an outage.
-    pub fn prepay(&self, worst: f64) -> impl Future<Output = Result<(), Error>> {
+    /// What other requests have set aside counts as left, since most of it comes back.
+    pub fn left(&self) -> f64 {
+        let of_cap = self.0.max_cost.unwrap_or(f64::INFINITY) - lock(&self.0.balance).used;
+        let of_budget = self.0.budget.iter().map(|budget| dollars(budget.left()));
+        of_budget.fold(of_cap.max(0.0), f64::min)
+    }
+
+    /// Sets money aside in the budget now, for the request's first call to use.
+    ///
+    /// Give the worst case of each service that may get that call. The dearest that the budget would
+    /// take is set aside. Do it above any fallback, which would take a spent budget for an outage.
+    pub fn prepay(&self, worst_cases: &[f64]) -> impl Future<Output = Result<(), Error>> {
         let context = Context::current();
         async move {
             if let Some(budget) = &self.0.budget {
                 // A call with no price will be refused, so it must not hold the whole budget meanwhile.
-                let worst = if worst.is_finite() { worst } else { 0.0 };
-                let worst = worst.min(self.0.max_cost.unwrap_or(worst) + SLACK);
-                let share = budget.reserve(nanos(worst), Deadline::current(), context.patience());
+                let priced = worst_cases.iter().filter(|it| it.is_finite());
+                let most = self.0.max_cost.unwrap_or(f64::MAX) + SLACK;
+                let (all, left) = (priced.map(|it| nanos(it.min(most))), budget.left());
+                let worst = all
+                    .clone()
+                    .filter(|it| affords(left, *it))
+                    .max()
+                    .or(all.min());
+                let share =
+                    budget.reserve(worst.unwrap_or(0), Deadline::current(), context.patience());
                 let share = share.await.map_err(|error| context.stamp(error))?;
                 let _replaced = lock(&self.0.balance).spare.replace(share);
             }
@@ -120,6 +139,13 @@ impl Charge {
         self
     }
 
+    /// Has a budget set this much aside besides, for what cannot be counted beforehand. A cap, which
+    /// would refuse the call where a budget only makes others wait, leaves it out.
+    pub fn with_margin(mut self, dollars: f64) -> Self {
+        self.margin = dollars.max(0.0);
+        self
+    }
+
     /// Sets the worst case aside, waiting if the budget is all set aside for other calls.
     ///
     /// The wait ends at the [`Deadline`] in scope, or else after two minutes.
@@ -133,7 +159,7 @@ impl Charge {
         carried: Option<Deadline>,
     ) -> Result<Hold, Error> {
         let spare = self.take_from_cap().map_err(|error| context.stamp(error))?;
-        let (budget, worst) = (self.purse.0.budget.clone(), nanos(self.worst));
+        let (budget, worst) = (self.purse.0.budget.clone(), nanos(self.worst + self.margin));
         let mut hold = Hold {
             charge: self,
             share: spare.filter(|share| share.worst >= worst),
@@ -190,7 +216,9 @@ impl Hold {
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        let Charge { purse, worst, bill } = &mut self.charge;
+        let Charge {
+            purse, worst, bill, ..
+        } = &mut self.charge;
         let billed = bill.take().map(|bill| bill());
         let cost = billed.map_or(self.cost, |usage| usage.cost);
         let cost = cost.filter(|it| (0.0..f64::INFINITY).contains(it));

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use tower_ai_core::{Error, Outcome, Rejection, Verdict};
 
-/// A [`Budget`](crate::Budget) is spent. Find it with [`Error::downcast_ref`].
+/// A [`Budget`](crate::Budget) is spent, or has under a tenth of what a call could cost. Find it with
+/// [`Error::downcast_ref`].
 ///
 /// Its error is a [`Rejection::QuotaSpent`] that retry does not wait for. `retry_after` says when
 /// enough will have aged out of the period.
@@ -17,6 +18,10 @@ pub struct BudgetSpent {
     pub name: Arc<str>,
     /// Its dollars.
     pub limit: f64,
+    /// What is left of them.
+    pub left: f64,
+    /// The most that the call could cost.
+    pub worst: f64,
 }
 
 impl BudgetSpent {
@@ -28,7 +33,14 @@ impl BudgetSpent {
 
 impl fmt::Display for BudgetSpent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the `{}` budget of ${} is spent", self.name, self.limit)
+        write!(f, "the `{}` budget of ${} ", self.name, self.limit)?;
+        match (self.left, self.worst) {
+            (0.0, _) => f.write_str("is spent"),
+            (left, worst) => write!(
+                f,
+                "has ${left:.6} left, and the call could cost ${worst:.6}"
+            ),
+        }
     }
 }
 

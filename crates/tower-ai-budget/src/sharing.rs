@@ -13,7 +13,7 @@ use tower_ai_core::Error;
 use tower_ai_core::kit::{after, lock};
 
 use crate::Budget;
-use crate::budget::{BudgetWaiter, WaiterReplies, deliver};
+use crate::budget::{BudgetWaiter, WaiterReplies, affords, deliver};
 use crate::ledger::{Nanos, SpendLog};
 use crate::refusal::out_of_reach;
 
@@ -42,6 +42,10 @@ pub enum Outage {
 impl SharingState {
     pub(crate) fn is_cut_off(&self) -> bool {
         self.outage.is_some()
+    }
+
+    pub(crate) fn is_reported(&self) -> bool {
+        self.acknowledged == self.paid
     }
 
     /// Whether there is room if every other process has paid and set aside as much as this one.
@@ -90,6 +94,8 @@ pub struct BudgetReport {
     pub limit: u64,
     /// How long each cost counts.
     pub period: Duration,
+    /// The start of the month, counted from 1970, if no earlier cost counts. Otherwise zero.
+    pub since: Duration,
     /// All that this process has ever paid.
     pub paid: u64,
     /// How much of that needs no counting, even if the store has forgotten this process.
@@ -122,13 +128,13 @@ impl SharedBudget {
     pub fn new(budget: &Budget) -> Option<Self> {
         let (mut state, news) = (lock(&budget.0.state), Arc::<Notify>::default());
         state.sharing.is_none().then(|| {
-            state.sharing = Some(SharingState {
+            state.sharing = Some(Box::new(SharingState {
                 news: Arc::clone(&news),
                 paid: 0,
                 acknowledged: 0,
                 outage: None,
                 rounds: watch::Sender::new(()),
-            });
+            }));
             let budget = budget.clone();
             Self { budget, news }
         })
@@ -144,6 +150,11 @@ impl SharedBudget {
         Arc::strong_count(&self.budget.0) == 1
     }
 
+    /// Whether no call holds money or waits for it, and the store has heard of all that were paid.
+    pub fn is_at_rest(&self) -> bool {
+        lock(&self.budget.0.state).is_at_rest()
+    }
+
     /// Takes the first waiters out of the line, until [`conclude`](Self::conclude).
     pub fn report(&self) -> BudgetReport {
         let state = &mut *lock(&self.budget.0.state);
@@ -155,7 +166,8 @@ impl SharedBudget {
         let waiters = waiters.take(BATCH).collect();
         BudgetReport {
             limit: state.limit,
-            period: state.ledger.period(),
+            period: state.ledger.period().log_length(),
+            since: state.ledger.month.map_or(Duration::ZERO, |it| it.began),
             paid,
             counted: paid - unreported,
             held: state.held,
@@ -168,33 +180,41 @@ impl SharedBudget {
         let (budget, now) = (&self.budget, Instant::now());
         let mut guard = lock(&budget.0.state);
         let state = &mut *guard;
-        let (mut asked, mut answers) = (report.waiters.into_iter(), WaiterReplies::new());
+        let (mut asked, mut answers) = (report.waiters, WaiterReplies::new());
         if let Some(sharing) = &mut state.sharing {
             sharing.outage = answer.as_ref().err().copied();
             sharing.rounds.send_replace(());
             if let Ok(StoreAnswer { granted, spent }) = answer {
                 sharing.acknowledged = report.paid;
-                state.ledger = SpendLog::new(state.ledger.period());
+                state.ledger = SpendLog::new(now, state.ledger.period());
                 for (left, amount) in spent {
                     state.ledger.push(after(now, left), amount);
                 }
                 let paid_since = sharing.paid - report.paid;
                 state.ledger.add(now, Duration::ZERO, paid_since);
-                if granted > 0 && !state.waiters.is_empty() {
-                    self.news.notify_one();
-                }
-                for waiter in asked.by_ref().take(granted) {
-                    let share = budget.grant(state, waiter.worst);
-                    answers.push((waiter, Ok(share)));
-                }
-                if state.ledger.spent(now) >= state.limit {
-                    let refused: Vec<_> = asked.by_ref().chain(state.waiters.drain(..)).collect();
-                    let refuse = |waiter| (waiter, Err(budget.refusal(state, now)));
-                    answers.extend(refused.into_iter().map(refuse));
+                let (left, has_more) = (state.left(now), !state.waiters.is_empty());
+                let all: Vec<_> = asked.drain(..).chain(state.waiters.drain(..)).collect();
+                for (place, waiter) in all.into_iter().enumerate() {
+                    let answer = match affords(left, waiter.worst) {
+                        true if place < granted => Ok(budget.grant(state, waiter.worst)),
+                        true => {
+                            asked.push(waiter);
+                            continue;
+                        }
+                        false => Err(budget.refusal(state, now, waiter.worst)),
+                    };
+                    // The store holds money for a call that it granted, until it hears otherwise.
+                    if place < granted && (has_more || answer.is_err()) {
+                        self.news.notify_one();
+                    }
+                    answers.push((waiter, answer));
                 }
             }
         }
-        asked.rev().for_each(|it| state.waiters.push_front(it));
+        asked
+            .into_iter()
+            .rev()
+            .for_each(|it| state.waiters.push_front(it));
         answers.extend(budget.serve(state, now));
         let has_waiters = !state.waiters.is_empty();
         drop(guard);

@@ -170,8 +170,8 @@ impl Outcome {
     /// Marks a verdict that rests on little evidence.
     ///
     /// A tentative `Unusable`, such as a bare 404, may be this request's own doing, so a breaker
-    /// waits for others to fail likewise. A tentative open circuit may soon let the call through, so
-    /// retry waits for it.
+    /// waits for others to fail likewise. A tentative `Throttled` slows no other caller, unless it shows
+    /// a spent quota. A tentative open circuit may soon let the call through, so retry waits for it.
     pub const fn tentative(mut self) -> Self {
         self.tentative = true;
         self

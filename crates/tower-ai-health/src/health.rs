@@ -71,13 +71,27 @@ impl Health {
         self.0.snapshot(|_| ()).0
     }
 
+    /// The figures that one tenant may see: no error's text, and no tokens or costs but its own.
+    pub fn status_for(&self, tenant: &str) -> Status {
+        self.status().restricted_to(tenant)
+    }
+
     /// A whole HTML document, which loads nothing else and refreshes itself from its own address.
     ///
     /// It shows each provider's last error, so serve it to operators only.
     pub fn page(&self) -> String {
+        self.render(|status| status)
+    }
+
+    /// The same of [`status_for`](Self::status_for).
+    pub fn page_for(&self, tenant: &str) -> String {
+        self.render(|status| status.restricted_to(tenant))
+    }
+
+    fn render(&self, restrict: impl FnOnce(Status) -> Status) -> String {
         let age = self.0.epoch.second(Instant::now());
         let (status, plots) = self.0.snapshot(|timeline| page::plots(timeline, age));
-        page::render(&status, &plots, age)
+        page::render(&restrict(status), &plots, age)
     }
 
     /// A future to spawn, which keeps alerts and gauges on time while no calls are made.

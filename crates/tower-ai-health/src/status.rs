@@ -5,6 +5,7 @@ use serde::Serialize;
 use tower_ai_breaker::State;
 use tower_ai_core::Verdict;
 
+use crate::hub::OVERFLOW_NAME;
 use crate::{Alert, Headline, Incident, Now, Spend, Trouble, wire};
 
 /// A snapshot of a [`Health`](crate::Health). `None` always means that there is no data.
@@ -37,6 +38,25 @@ impl Status {
     /// The provider with this name.
     pub fn provider(&self, name: &str) -> Option<&Summary> {
         self.providers.iter().find(|summary| summary.name == name)
+    }
+
+    /// Takes out what only an operator or another tenant may see.
+    pub(crate) fn restricted_to(mut self, tenant: &str) -> Self {
+        self.models.clear();
+        self.tenants
+            .retain(|it| it.name == tenant && it.name != OVERFLOW_NAME);
+        for summary in self.providers.iter_mut().chain([&mut self.overall]) {
+            // A total less its own part would tell a tenant what the others spend.
+            (summary.input_tokens, summary.output_tokens) = (None, None);
+            (summary.cost, summary.lost_cost) = (None, None);
+            summary
+                .last_failure
+                .iter_mut()
+                .for_each(|it| it.message = None);
+        }
+        let causes = self.incidents.iter_mut().filter_map(|it| it.cause.as_mut());
+        causes.for_each(|cause| cause.message = None);
+        self
     }
 }
 

@@ -204,6 +204,12 @@ impl Limiter {
         });
     }
 
+    /// Gives back the few KiB that each window keeps ready so that no call allocates. Use it for one
+    /// limiter among many thousands.
+    pub fn shrink_to_fit(&self) {
+        lock(&self.core.state).machine.shrink_to_fit();
+    }
+
     /// Stops this process's callers for `time`, in every branch, and sends no scout meanwhile.
     pub fn pause(&self, time: Duration) {
         update(&self.core.local(), |state, now| {

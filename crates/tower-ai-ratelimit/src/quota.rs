@@ -92,6 +92,12 @@ pub struct Limits {
     pub(crate) in_flight: Option<u64>,
 }
 
+/// Leaves no spare room, since there may be limits for each of very many keys.
+fn add(quotas: &mut Vec<Quota>, quota: Quota) {
+    quotas.reserve_exact(1);
+    quotas.push(quota);
+}
+
 impl Limits {
     /// No limits but those learned from replies.
     pub fn new() -> Self {
@@ -100,25 +106,25 @@ impl Limits {
 
     /// Adds a quota of requests. There may be several, such as one a second and one a day.
     pub fn requests(mut self, quota: Quota) -> Self {
-        self.requests.push(quota);
+        add(&mut self.requests, quota);
         self
     }
 
     /// Adds a quota of tokens: whatever unit a request's [`Cost`](crate::Cost) is in.
     pub fn tokens(mut self, quota: Quota) -> Self {
-        self.tokens.push(quota);
+        add(&mut self.tokens, quota);
         self
     }
 
     /// Adds a quota of input tokens alone. See [`Cost::split`](crate::Cost::split).
     pub fn input_tokens(mut self, quota: Quota) -> Self {
-        self.input_tokens.push(quota);
+        add(&mut self.input_tokens, quota);
         self
     }
 
     /// Adds a quota of output tokens alone.
     pub fn output_tokens(mut self, quota: Quota) -> Self {
-        self.output_tokens.push(quota);
+        add(&mut self.output_tokens, quota);
         self
     }
 

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use tower_ai_core::SettingError;
@@ -54,7 +55,7 @@ impl Settings {
             value.iter().for_each(|value| target.clone_from(value));
         }
 
-        let Tuning { limits, rules, .. } = tuning;
+        let (limits, rules) = (Arc::make_mut(&mut tuning.limits), &mut tuning.rules);
         set(&mut limits.requests, &self.requests);
         set(&mut limits.tokens, &self.tokens);
         set(&mut limits.input_tokens, &self.input_tokens);

@@ -1,3 +1,4 @@
+use std::sync::Arc;
 use std::time::Duration;
 
 use tower_ai_core::SettingError;
@@ -8,7 +9,7 @@ use crate::line::WaitRules;
 /// All that can be set on a limiter and changed while it runs.
 #[derive(Clone)]
 pub(crate) struct Tuning {
-    pub(crate) limits: Limits,
+    pub(crate) limits: Arc<Limits>,
     pub(crate) rules: WaitRules,
     pub(crate) sheds: Option<bool>,
     pub(crate) finds_concurrency: bool,
@@ -26,7 +27,7 @@ impl Tuning {
             asks_store: false,
         };
         Self {
-            limits,
+            limits: Arc::new(limits),
             rules,
             sheds: None,
             finds_concurrency: false,

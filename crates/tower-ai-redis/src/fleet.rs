@@ -67,6 +67,13 @@ impl Fleet {
         FleetStore::new(Arc::clone(&self.live), &self.followed.quotas, name)
     }
 
+    /// The same, but it costs Redis nothing between its calls. Use it where names are many, as for tenants.
+    ///
+    /// If Redis goes down, it knows only what the fleet had spent at its own last call.
+    pub fn store_on_demand(&self, name: &str) -> impl Store + use<> {
+        FleetStore::new(Arc::clone(&self.live), &self.followed.on_demand, name)
+    }
+
     /// Opens and closes `breaker` together with those of its name in the other replicas, and has
     /// them take turns to probe. Call it once for each breaker.
     pub fn share_breaker(&self, breaker: &Breaker) {

@@ -2,13 +2,13 @@
 
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use redis::{FromRedisValue, ScriptInvocation};
 use tokio::runtime::Handle;
-use tokio::sync::{Notify, oneshot, watch};
+use tokio::sync::{Notify, Semaphore, oneshot, watch};
 use tower_ai_core::kit::lock;
 
 use crate::connection::{Connection, describe};
@@ -16,6 +16,9 @@ use crate::settings::FleetSettings;
 
 /// The longest gap between two of the worker's rounds.
 pub(crate) const ROUND_GAP: Duration = Duration::from_millis(250);
+
+/// How many scripts that no caller waits for are in flight at once.
+pub(crate) const BATCH: usize = 64;
 
 // Set on the worker's thread, so that a breaker's listener can tell who changed the circuit.
 thread_local!(pub(crate) static IS_WORKER: Cell<bool> = const { Cell::new(false) });
@@ -45,6 +48,10 @@ pub(crate) struct Link {
     pub(crate) counted: AtomicU32,
     /// Tells the worker not to wait for its next round.
     pub(crate) news: Notify,
+    /// How many connections have been made.
+    pub(crate) connections: AtomicU64,
+    /// Keeps budgets that are at rest from all talking to Redis at once.
+    pub(crate) idle_turns: Semaphore,
     runtime: Handle,
     connection: Mutex<Option<Arc<Connection>>>,
     /// Whether a refused script has been logged on this connection.
@@ -63,6 +70,8 @@ impl Link {
             phase: watch::Sender::new(LinkPhase::Starting),
             counted: AtomicU32::new(0),
             news: Notify::new(),
+            connections: AtomicU64::new(0),
+            idle_turns: Semaphore::new(BATCH),
             runtime,
             connection: Mutex::default(),
             has_warned: AtomicBool::new(false),
@@ -90,6 +99,7 @@ impl Link {
 
     pub(crate) fn attach(&self, connection: Connection) {
         *lock(&self.connection) = Some(Arc::new(connection));
+        self.connections.fetch_add(1, Relaxed);
         self.has_warned.store(false, Relaxed);
     }
 

@@ -1,10 +1,15 @@
 //! Keeps a budget in step with the fleet's. Each has a task on the worker's thread.
+//!
+//! There may be a budget for each of a great many tenants. So one that is at rest talks to Redis only
+//! once on each new connection, to learn what is spent and to put back what a restart has lost.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use redis::Script;
-use tokio::time::timeout;
+use tokio::sync::SemaphorePermit;
+use tokio::time::{sleep, timeout};
 use tower_ai_budget::Budget;
 use tower_ai_budget::sharing::{BudgetReport, Outage, SharedBudget, StoreAnswer};
 
@@ -15,7 +20,7 @@ use crate::link::{Link, LinkPhase, LiveLink, ROUND_GAP};
 /// Nothing announces that another replica's call has ended, so waiters ask this often.
 const ASK_AGAIN: Duration = Duration::from_millis(50);
 
-/// An idle replica renews its lease, and learns what is left in case Redis goes down.
+/// A replica with money set aside renews its lease this often.
 const REFRESH: Duration = Duration::from_secs(5);
 
 static SYNC: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lua/budget.lua")));
@@ -39,17 +44,51 @@ async fn follow(link: &Link, key: &str, shared: &SharedBudget) {
         id: format!("{}-{:08x}", link.id, fastrand::u32(..)),
         seen: String::new(),
     };
+    // The connection on which Redis last heard that nothing is set aside here.
+    let (mut at_rest_on, mut is_at_rest) = (None, shared.is_at_rest());
     loop {
+        let turn = match is_at_rest {
+            true => rest(link, shared, at_rest_on).await,
+            false => None,
+        };
         let (is_last, report) = (shared.is_abandoned(), shared.report());
+        let holds_nothing = report.held == 0 && report.wanted().next().is_none();
+        let connection = holds_nothing.then(|| link.connections.load(Relaxed));
         let answer = exchange.run(&report).await.ok_or_else(|| outage(link));
+        drop(turn);
         let has_failed = answer.is_err();
-        let pause = match (shared.conclude(report, answer), has_failed) {
+        at_rest_on = connection.filter(|_| !has_failed);
+        let has_waiters = shared.conclude(report, answer);
+        is_at_rest = shared.is_at_rest();
+        let pause = match (has_waiters, has_failed) {
             _ if is_last => return,
+            _ if is_at_rest => continue,
             (_, true) => ROUND_GAP,
             (true, _) => ASK_AGAIN,
             (false, _) => REFRESH,
         };
         let _ = timeout(pause, shared.news()).await;
+    }
+}
+
+/// Waits for news, or for the budget's turn on a connection that has not heard of it.
+async fn rest<'a>(
+    link: &'a Link,
+    shared: &SharedBudget,
+    at_rest_on: Option<u64>,
+) -> Option<SemaphorePermit<'a>> {
+    let is_due = || link.is_connected() && at_rest_on != Some(link.connections.load(Relaxed));
+    let turn = async {
+        // Even a first look waits, so that a key that Redis refuses is not asked for without pause.
+        sleep(ROUND_GAP).await;
+        while !is_due() && !shared.is_abandoned() {
+            sleep(REFRESH).await;
+        }
+        link.idle_turns.acquire().await.ok()
+    };
+    tokio::select! {
+        turn = turn => turn,
+        () = shared.news() => None,
     }
 }
 
@@ -80,6 +119,7 @@ impl BudgetExchange<'_> {
             report.paid,
             report.counted,
             report.held,
+            u64::try_from(report.since.as_millis()).ok()?,
         ];
         let figures: Vec<_> = figures.into_iter().chain(report.wanted()).collect();
         script.arg(&self.id).arg(&self.seen).arg(figures);

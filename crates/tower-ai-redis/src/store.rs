@@ -261,9 +261,12 @@ impl SharedQuota {
         }
     }
 
+    pub(crate) fn has_news(&self) -> bool {
+        !lock(&self.ledger).outbox.is_empty()
+    }
+
     fn sync_soon(self: &Arc<Self>) {
-        let has_news = !lock(&self.ledger).outbox.is_empty();
-        if has_news && self.link.is_connected() && !self.sync_is_due.swap(true, SeqCst) {
+        if self.has_news() && self.link.is_connected() && !self.sync_is_due.swap(true, SeqCst) {
             let quota = Arc::clone(self);
             self.link.spawn(async move { quota.sync().await });
         }

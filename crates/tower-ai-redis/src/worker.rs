@@ -17,7 +17,7 @@ use tower_ai_core::kit::lock;
 
 use crate::circuit::SharedCircuit;
 use crate::connection::{Connection, describe};
-use crate::link::{IS_WORKER, Link, LinkPhase, LiveLink, ROUND_GAP};
+use crate::link::{BATCH, IS_WORKER, Link, LinkPhase, LiveLink, ROUND_GAP};
 use crate::settings::FleetSettings;
 use crate::store::{QuotasByKey, SharedQuota};
 
@@ -27,9 +27,6 @@ const CONNECT_TIME: Duration = Duration::from_secs(2);
 /// Long enough for every other replica to give up on one connection and make the next.
 const REJOIN_TIME: Duration = Duration::from_secs(3);
 
-/// How many scripts a round has in flight, and how many quotas it refreshes.
-const BATCH: usize = 64;
-
 static ROLL_CALL: LazyLock<Script> =
     LazyLock::new(|| Script::new(include_str!("lua/replicas.lua")));
 
@@ -37,6 +34,8 @@ static ROLL_CALL: LazyLock<Script> =
 #[derive(Default)]
 pub(crate) struct Followed {
     pub(crate) quotas: Arc<QuotasByKey>,
+    /// Those that talk to Redis only for their own calls.
+    pub(crate) on_demand: Arc<QuotasByKey>,
     pub(crate) circuits: Mutex<Vec<Weak<SharedCircuit>>>,
 }
 
@@ -151,7 +150,9 @@ async fn follow_circuits(link: &Link, followed: &Followed) {
 
 /// Tells Redis whatever it missed or lost.
 async fn sync_all_quotas(followed: &Followed) {
-    let quotas = lock(&followed.quotas).values().cloned().collect();
+    let mut quotas: Vec<_> = lock(&followed.on_demand).values().cloned().collect();
+    quotas.retain(|quota| quota.upgrade().is_some_and(|it| it.has_news()));
+    quotas.extend(lock(&followed.quotas).values().cloned());
     sync_quotas(quotas).await;
 }
 

@@ -44,8 +44,9 @@ pub mod reqwest;
 pub mod rig;
 
 pub use ai_http_service::{
-    Api, ChatReply, ChatRequest, ChatStream, Credential, Credentials, Delta, EmbeddingReply,
-    EmbeddingRequest, FinishReason, Price, SizeLimits, StreamRequest, Timeouts, ToolCall,
+    Api, ChatReply, ChatRequest, ChatStream, ContentFiltered, Credential, Credentials, Delta,
+    EmbeddingReply, EmbeddingRequest, FinishReason, Price, PromptTooLong, SizeLimits,
+    StreamRequest, Timeouts, ToolCall,
 };
 pub use client::{
     Account, Client, ClientBuilder, Preset, Provider, Record, RecordedAttempt, Tenant, UnknownModel,
@@ -57,7 +58,7 @@ pub use tower_ai_redis as redis;
 
 pub use ai_http_service as ai;
 pub use tower_ai_breaker as breaker;
-pub use tower_ai_budget as budget;
+pub use tower_ai_budget::{self as budget, Period};
 #[cfg(feature = "grpc")]
 pub use tower_ai_core::grpc;
 pub use tower_ai_core::http;

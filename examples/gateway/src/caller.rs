@@ -10,12 +10,17 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
+use tower_ai::Config;
 
 use crate::error::ApiError;
 
 /// The name that the caller's token was given, or else a hash of the token.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Tenant(pub(crate) String);
+
+/// Marks a request whose token was required and right. Any other caller counts as an operator.
+#[derive(Clone, Copy)]
+pub(crate) struct Checked;
 
 impl Tenant {
     fn unnamed(token: &[u8]) -> Self {
@@ -52,6 +57,28 @@ impl Tokens {
         Ok(tokens)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn names_several_tenants(&self) -> bool {
+        self.0.windows(2).any(|pair| pair[0].1 != pair[1].1)
+    }
+
+    /// A tenant whose name is nearly that of a `[[tenant]]` would silently go without its limits.
+    pub(crate) fn check_spelling(&self, config: &Config) -> anyhow::Result<()> {
+        for (_, Tenant(name)) in &*self.0 {
+            let is_like = |listed: &&str| listed.trim().to_lowercase() == name.to_lowercase();
+            let alike: Vec<_> = config.tenants().filter(is_like).collect();
+            if let (Some(listed), false) = (alike.first(), alike.contains(&&**name)) {
+                anyhow::bail!(
+                    "--token-env names the tenant {name:?}, which the config spells {listed:?}"
+                );
+            }
+        }
+        Ok(())
+    }
+
     pub(crate) fn has(&self, token: &[u8]) -> bool {
         self.owner(token).is_some()
     }
@@ -67,7 +94,7 @@ impl Tokens {
             Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => Some(token),
             _ => None,
         };
-        match self.0.is_empty() {
+        match self.is_empty() {
             true => Some(Tenant::unnamed(token.unwrap_or(authorization))),
             false => self.owner(token?).cloned(),
         }
@@ -87,5 +114,8 @@ pub(crate) async fn admit(
         return ([(WWW_AUTHENTICATE, "Bearer")], error).into_response();
     };
     request.extensions_mut().insert(tenant.clone());
+    if !tokens.is_empty() {
+        request.extensions_mut().insert(Checked);
+    }
     (Extension(tenant), next.run(request).await).into_response()
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tower_ai::ai::ProviderError;
 use tower_ai::budget::{BudgetSpent, OverCap};
 use tower_ai::http::status_for;
-use tower_ai::{UnknownModel, Verdict};
+use tower_ai::{ContentFiltered, PromptTooLong, UnknownModel, Verdict};
 
 pub(crate) struct ApiError {
     status: StatusCode,
@@ -67,6 +67,16 @@ impl ApiError {
     }
 }
 
+/// OpenAI's code for what is wrong with the prompt, whichever provider found it.
+fn prompt_code(error: &tower_ai::Error) -> Option<&'static str> {
+    let too_long = error
+        .downcast_ref()
+        .map(|_: &PromptTooLong| "context_length_exceeded");
+    too_long.or(error
+        .downcast_ref()
+        .map(|_: &ContentFiltered| "content_filter"))
+}
+
 impl From<tower_ai::Error> for ApiError {
     fn from(error: tower_ai::Error) -> Self {
         if error.downcast_ref::<UnknownModel>().is_some() {
@@ -81,11 +91,10 @@ impl From<tower_ai::Error> for ApiError {
         let mut failures = error.failures().map(|(_, failure)| failure);
         let refusal = failures
             .find(|failure| failure.verdict() == error.verdict())
-            .filter(|_| error.verdict() == Verdict::Invalid)
+            .filter(|failure| error.verdict() == Verdict::Invalid || prompt_code(failure).is_some())
             .unwrap_or(&error);
         let code = refusal
             .downcast_ref::<ProviderError>()
-            .filter(|_| status == StatusCode::BAD_REQUEST)
             .and_then(ProviderError::code);
         let code = match status {
             StatusCode::TOO_MANY_REQUESTS if error.downcast_ref::<BudgetSpent>().is_some() => {
@@ -94,7 +103,10 @@ impl From<tower_ai::Error> for ApiError {
             StatusCode::BAD_REQUEST if refusal.downcast_ref::<OverCap>().is_some() => {
                 "over_max_cost"
             }
-            _ => code.unwrap_or(error.verdict().as_str()),
+            StatusCode::BAD_REQUEST => prompt_code(refusal)
+                .or(code)
+                .unwrap_or(error.verdict().as_str()),
+            _ => error.verdict().as_str(),
         };
         Self {
             code: Some(code.to_owned()),

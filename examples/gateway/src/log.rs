@@ -2,11 +2,32 @@
 
 use axum::extract::{MatchedPath, Request};
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use tower_ai::Record;
 
 use crate::caller::Tenant;
 use crate::error::TurnedAway;
+
+const REQUEST_ID: &str = "x-request-id";
+
+/// The most that a record takes.
+const MAX_ID_BYTES: usize = 256;
+
+#[derive(Clone)]
+pub(crate) struct RequestId(pub(crate) String);
+
+/// Gives a request and its reply the caller's id, or a new one. An odd one may be a proxy's doing, so
+/// it is replaced and not refused.
+pub(crate) async fn identify(mut request: Request, next: Next) -> Response {
+    let given = request
+        .headers()
+        .get(REQUEST_ID)
+        .and_then(|id| id.to_str().ok());
+    let given = given.filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
+    let id = given.map_or_else(Record::new_id, String::from);
+    request.extensions_mut().insert(RequestId(id.clone()));
+    ([(REQUEST_ID, id)], next.run(request).await).into_response()
+}
 
 /// For a request that reached the client, once its answer has ended or its caller has gone.
 pub(crate) fn record(record: &Record) {
@@ -18,12 +39,14 @@ pub(crate) fn record(record: &Record) {
 /// For one that did not. The error's message stays out, since a parser's may quote the body.
 pub(crate) async fn turned_away(request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().cloned();
+    let id = request.extensions().get().map(|RequestId(id)| id.clone());
     let response = next.run(request).await;
     if response.extensions().get::<TurnedAway>().is_some() {
         tracing::info!(
             status = response.status().as_u16(),
             route = route.as_ref().map(MatchedPath::as_str),
             tenant = response.extensions().get().map(|Tenant(name)| name),
+            id,
             "request turned away"
         );
     }

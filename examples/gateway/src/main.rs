@@ -19,6 +19,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::{Router, middleware};
 use clap::{Parser, value_parser};
+use tokio::net::lookup_host;
 use tower_ai::Client;
 
 use bounds::Bodies;
@@ -45,10 +46,13 @@ struct Args {
     /// With a tenant's name, that tenant's limits in the config apply.
     #[arg(long, value_name = "[TENANT=]VARIABLE")]
     token_env: Vec<String>,
-    /// Require the token in this variable for the status page and metrics, in place of a caller's.
+    /// Require the token in this variable for the status page and metrics, which then show every tenant.
     /// A browser asks for it as a password. It opens nothing else.
     #[arg(long, value_name = "VARIABLE")]
     operator_token_env: Option<String>,
+    /// Listen beyond loopback with no --token-env, so that anyone who can connect spends the keys.
+    #[arg(long)]
+    open: bool,
     /// The largest request body.
     #[arg(long, value_name = "BYTES", default_value_t = 16 << 20)]
     max_body_bytes: usize,
@@ -96,12 +100,22 @@ async fn main() -> ExitCode {
 async fn start(args: &Args, patience: Duration) -> anyhow::Result<(Server, Client)> {
     let tokens = Tokens::from_env(&args.token_env)?;
     let (file, redis) = (args.config.clone(), args.redis.clone());
-    let settings = Settings { file, redis };
+    let settings = Settings {
+        file,
+        redis,
+        tokens: tokens.clone(),
+    };
     let metrics = operator::record_metrics()?;
     let client = settings.read()?.build()?;
     settings.reload_on_signal(client.clone())?;
 
-    let bodies = Bodies::new(args.max_body_bytes, args.max_buffered_bytes, patience);
+    let (is_shared, is_open) = (tokens.names_several_tenants(), tokens.is_empty());
+    let bodies = Bodies::new(
+        args.max_body_bytes,
+        args.max_buffered_bytes,
+        is_shared,
+        patience,
+    );
     let status = operator::routes(client.health().clone(), metrics);
     let (for_callers, for_operators) = match &args.operator_token_env {
         Some(variable) => (Router::new(), operator::guard(status, variable, &tokens)?),
@@ -119,8 +133,21 @@ async fn start(args: &Args, patience: Duration) -> anyhow::Result<(Server, Clien
         .layer(DefaultBodyLimit::disable())
         .layer(middleware::from_fn_with_state(tokens, caller::admit))
         .layer(middleware::from_fn(log::turned_away))
-        .merge(for_operators);
-    let server = Server::bind(&args.listen, app).await;
-    let server = server.with_context(|| format!("cannot listen on {}", args.listen))?;
-    Ok((server, client))
+        .merge(for_operators)
+        .layer(middleware::from_fn(log::identify));
+    let cannot_listen = || format!("cannot listen on {}", args.listen);
+    let addresses: Vec<_> = lookup_host(&args.listen)
+        .await
+        .with_context(cannot_listen)?
+        .collect();
+    let is_local = addresses
+        .iter()
+        .all(|it| it.ip().to_canonical().is_loopback());
+    anyhow::ensure!(
+        is_local || !is_open || args.open,
+        "anyone who can reach {} could spend the providers' keys: give --token-env, listen on 127.0.0.1, or give --open",
+        args.listen
+    );
+    let server = Server::bind(&addresses, app).await;
+    Ok((server.with_context(cannot_listen)?, client))
 }

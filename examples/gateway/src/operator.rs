@@ -8,18 +8,20 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::middleware::{self, Next};
 use axum::response::{Html, IntoResponse};
 use axum::routing::get;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tower_ai::health::Health;
 
-use crate::caller::Tokens;
+use crate::caller::{Checked, Tenant, Tokens};
 use crate::error::ApiError;
 
 const BUCKET_SECONDS: [f64; 11] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0];
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+const METRICS_ARE_FOR_OPERATORS: &str = "the metrics show every tenant: start the gateway with --operator-token-env, and use that token";
 
 /// Makes a browser ask for a password, and send it with each refresh.
 const CHALLENGE: &str = r#"Basic realm="gateway status", charset="UTF-8""#;
@@ -42,14 +44,32 @@ pub(crate) fn routes(health: Health, metrics: PrometheusHandle) -> Router {
     });
     tokio::spawn(health.keep_watch());
 
-    let page = async |State(health): State<Health>| Html(health.page());
-    let json = async |State(health): State<Health>| Json(health.status());
-    let metrics = async move || ([(CONTENT_TYPE, PROMETHEUS_TEXT)], metrics.render());
+    let page = async |State(health): State<Health>, request: Request| match tenant(&request) {
+        Some(tenant) => Html(health.page_for(tenant)),
+        None => Html(health.page()),
+    };
+    let json = async |State(health): State<Health>, request: Request| match tenant(&request) {
+        Some(tenant) => Json(health.status_for(tenant)),
+        None => Json(health.status()),
+    };
+    let metrics = async move |caller: Option<Extension<Checked>>| match caller {
+        Some(_) => Err(ApiError::new(
+            StatusCode::FORBIDDEN,
+            METRICS_ARE_FOR_OPERATORS,
+        )),
+        None => Ok(([(CONTENT_TYPE, PROMETHEUS_TEXT)], metrics.render())),
+    };
     Router::new()
         .route("/health", get(page))
         .route("/health.json", get(json))
         .route("/metrics", get(metrics))
         .with_state(health)
+}
+
+/// Who is reading, unless it is an operator.
+fn tenant(request: &Request) -> Option<&str> {
+    request.extensions().get::<Checked>()?;
+    request.extensions().get().map(|Tenant(name)| &**name)
 }
 
 /// Opens `routes` to the token in `variable` alone, which must not be one that can spend money.

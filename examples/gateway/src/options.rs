@@ -8,8 +8,9 @@ use axum::http::request::Parts;
 use tower_ai::Priority;
 use tower_ai::ai::RequestOptions;
 
-use crate::caller::Tenant;
+use crate::caller::{Checked, Tenant};
 use crate::error::ApiError;
+use crate::log::RequestId;
 
 const LONGEST_DEADLINE: Duration = Duration::from_secs(3600);
 
@@ -21,6 +22,19 @@ impl<S: Sync> FromRequestParts<S> for Options {
     async fn from_request_parts(head: &mut Parts, _: &S) -> Result<Self, ApiError> {
         let mut options = RequestOptions::default();
         options.tenant = head.extensions.remove().map(|Tenant(name)| name);
+        options.is_tenant_unchecked = head.extensions.get::<Checked>().is_none();
+        options.id = head.extensions.remove().map(|RequestId(id)| id);
+        let tags = header(
+            head,
+            "x-ai-tags",
+            "such as `user=17, feature=search`",
+            |text| {
+                let pairs = text.split(',').filter(|pair| !pair.trim().is_empty());
+                let tag = |(name, value): (&str, &str)| (name.trim().into(), value.trim().into());
+                pairs.map(|pair| pair.split_once('=').map(tag)).collect()
+            },
+        )?;
+        options.tags = tags.unwrap_or_default();
         options.deadline = header(
             head,
             "x-ai-deadline",

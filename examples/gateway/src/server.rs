@@ -1,6 +1,7 @@
 //! Listening, bounds on connections, and draining on a signal.
 
 use std::io;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -29,8 +30,8 @@ pub(crate) struct Server {
 
 impl Server {
     /// Prints the address once connections and signals are both safe to send.
-    pub(crate) async fn bind(address: &str, app: Router) -> io::Result<Self> {
-        let listener = TcpListener::bind(address).await?;
+    pub(crate) async fn bind(addresses: &[SocketAddr], app: Router) -> io::Result<Self> {
+        let listener = TcpListener::bind(addresses).await?;
         let stop = stop_signal()?.boxed();
         println!("listening on http://{}", listener.local_addr()?);
         Ok(Self {

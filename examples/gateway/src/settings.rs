@@ -4,9 +4,12 @@ use std::path::PathBuf;
 
 use tower_ai::{Client, ClientBuilder, Config};
 
+use crate::caller::Tokens;
+
 pub(crate) struct Settings {
     pub(crate) file: PathBuf,
     pub(crate) redis: Option<String>,
+    pub(crate) tokens: Tokens,
 }
 
 impl Settings {
@@ -15,6 +18,7 @@ impl Settings {
             .redis
             .iter()
             .fold(Config::load(&self.file)?, Config::redis);
+        self.tokens.check_spelling(&config)?;
         Ok(config.builder()?.on_record(crate::log::record))
     }
 

@@ -7,10 +7,10 @@ use axum::extract::{Path, State};
 use axum::response::{IntoResponse, Response};
 use axum::{Router, body::Body, routing::post};
 use futures_util::TryStreamExt;
+use tower_ai::Period::Month;
 use tower_ai::http::status_for;
 use tower_ai::{Account, Api, BoxError, ChatRequest, Client, Price, Priority, Provider, Tenant};
 
-const MONTH: Duration = Duration::from_secs(30 * 24 * 3600);
 type TenantAndModel = Path<(String, String)>;
 
 #[tokio::main(flavor = "current_thread")]
@@ -25,8 +25,8 @@ async fn main() -> Result<(), BoxError> {
         .model("fast", ["small", "medium"])
         .model("smart", ["large", "medium"])
         .model("cheap", ["small"])
-        .tenant(Tenant::new("acme").budget(200.0, MONTH))
-        .tenant(Tenant::new("trial").budget(1.0, MONTH))
+        .tenant(Tenant::new("acme").budget(200.0, Month))
+        .default_tenant(Tenant::default().budget(1.0, Month))
         .tenant(Tenant::new("jobs").priority(Priority::Background))
         .on_record(|record| println!("{}", serde_json::json!(record)))
         .build()?;

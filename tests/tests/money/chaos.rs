@@ -12,7 +12,7 @@ use tower::util::MapResponse;
 use tower_ai::{Api, Client, Provider, Tenant};
 use tower_ai_testkit::{Ending, MockBody, MockProvider, Received, Reply};
 
-use crate::{DAY, Log, from, millis, priced, total};
+use crate::{DAY, Log, charged, from, millis, priced, total};
 
 /// Dollars for a token, as in `priced`.
 const IN: f64 = 1e-6;
@@ -101,7 +101,7 @@ async fn run(seed: u64, chaos: f64) -> (f64, f64, usize) {
     let (recorded, budget) = (total(&records), ai.budget("all").unwrap().status());
     assert_eq!((records.len(), budget.reserved), (300, 0.0));
     assert!(
-        (budget.spent - recorded).abs() < 1e-6,
+        (budget.spent - charged(&records)).abs() < 1e-6,
         "{budget:?} against {recorded}"
     );
     let losses = records

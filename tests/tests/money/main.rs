@@ -1,6 +1,12 @@
 //! What `Client`'s requests cost, and who may spend it, on paused time.
 
+mod caps;
 mod chaos;
+mod default_tenant;
+mod estimates;
+mod isolation;
+mod neighbours;
+mod prompts;
 mod records;
 mod spans;
 mod tenants;
@@ -8,8 +14,9 @@ mod tenants;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tower_ai::{Api, ChatRequest, Client, ClientBuilder, Price, Provider, Record};
-use tower_ai_testkit::MockProvider;
+use serde_json::json;
+use tower_ai::{Api, ChatRequest, Client, ClientBuilder, Price, Provider, Record, Tenant};
+use tower_ai_testkit::{MockProvider, Reply};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
@@ -23,6 +30,25 @@ fn priced(api: Api, name: &str, mock: &MockProvider) -> Provider {
         .http_service(mock.clone())
         .max_output_tokens(1000)
         .price(Price::per_million(1.0, 10.0))
+}
+
+/// A hundredth of a cent for each token out, and no cap.
+fn dear(api: Api, name: &str, mock: &MockProvider) -> Provider {
+    Provider::new(name, api, "http://127.0.0.1/v1", format!("model-{name}"))
+        .http_service(mock.clone())
+        .price(Price::per_million(5.0, 100.0))
+}
+
+fn budgeted(tenant: &str, dollars: f64) -> Tenant {
+    Tenant::new(tenant).budget(dollars, 30 * DAY)
+}
+
+fn spent(ai: &Client, tenant: &str) -> f64 {
+    ai.budget(tenant).unwrap().status().spent
+}
+
+fn refusal(status: u16, message: &str) -> Reply {
+    Reply::raw(status, json!({"error": {"message": message}}).to_string())
 }
 
 fn two(a: &MockProvider, b: &MockProvider) -> ClientBuilder {
@@ -58,4 +84,9 @@ impl Log {
 
 fn total<'a>(records: impl IntoIterator<Item = &'a Record>) -> f64 {
     records.into_iter().map(|it| it.usage.cost.unwrap()).sum()
+}
+
+/// What tenants' budgets were charged.
+fn charged(records: &[Record]) -> f64 {
+    total(records) - records.iter().map(|it| it.waived).sum::<f64>()
 }

@@ -122,19 +122,19 @@ async fn a_stream_dropped_or_cut_after_35_of_40_words_is_billed_for_those() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_call_that_loses_to_a_rival_is_billed_like_those_before_it() {
+async fn a_call_that_loses_to_a_rival_is_billed_like_its_winner() {
     let a = MockProvider::new(Reply::echo().usage(12, 300).delay(millis(100)));
     let (ai, log) = Log::of(two(&a, &MockProvider::new(Reply::echo().usage(10, 50))));
     ai.chat(from("x")).await.unwrap();
-    let whole = log.take_one().usage;
+    log.take_one();
     a.set(Reply::hang());
     let reply = ai.chat(from("x")).await.unwrap();
 
     let record = log.take_one();
     let lost = record.attempts.iter().find(|it| it.lost_to_rival).unwrap();
     assert_eq!(
-        (lost.usage.cost, lost.usage.is_estimate),
-        (whole.cost, true)
+        (lost.usage.output_tokens, lost.usage.is_estimate),
+        (50, true)
     );
     assert_eq!(record.usage, reply.report().usage());
 }
@@ -176,5 +176,30 @@ async fn max_cost_allows_for_cache_writes_and_tiers_and_its_refusal_has_a_type()
         let error = ai.build().unwrap().chat(request).await.err();
         let cap = error.map(|error| error.downcast_ref::<OverCap>().unwrap().max_cost);
         assert_eq!((cap, mock.calls()), ((!fits).then_some(0.011), fits.into()));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_record_has_an_id_and_the_caller_s_tags_and_no_provider_sees_them() {
+    let mock = MockProvider::new(Reply::text("ok"));
+    let (ai, log) = Log::of(two(&mock, &mock));
+    let labelled = from("x").id("order-17").tag("feature", "tides");
+    for request in [labelled, from("x"), from("x")] {
+        ai.chat(request).await.unwrap();
+    }
+    let [own, first, second]: [Record; 3] = log.take().try_into().unwrap();
+    assert_eq!((&*own.id, &*own.tags["feature"]), ("order-17", "tides"));
+    assert!(first.id.len() == 32 && first.id != second.id && first.tags.is_empty());
+    assert_eq!(mock.requests()[0].body, mock.requests()[1].body);
+
+    let tagged = (0..17).fold(from("x"), |request, n| request.tag(n.to_string(), ""));
+    let long = "x".repeat(257);
+    for request in [tagged, from("x").id(&long), from("x").tag("a", &long)] {
+        let error = ai.chat(request).await.unwrap_err();
+        let record = log.take_one();
+        assert_eq!(
+            (error.verdict(), record.id.len(), record.tags.len()),
+            (Verdict::Invalid, 32, 0)
+        );
     }
 }

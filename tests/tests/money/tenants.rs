@@ -5,7 +5,7 @@ use tower_ai::http::status_for;
 use tower_ai::{ClientBuilder, Config, Priority, Record, Tenant};
 use tower_ai_testkit::{MockProvider, Reply};
 
-use crate::{DAY, Log, from, millis, total, two};
+use crate::{DAY, Log, charged, from, millis, total, two};
 
 /// Each reply costs $0.005, of a worst case of just over $0.01.
 fn half_a_cent() -> Reply {
@@ -53,7 +53,7 @@ async fn a_rival_goes_only_if_the_budget_has_room_beside_its_leader() {
             source
         );
         let status = ai.budget("search").unwrap().status();
-        assert!((status.spent - total(&log.take())).abs() < 1e-8 && status.reserved == 0.0);
+        assert!((status.spent - charged(&log.take())).abs() < 1e-8 && status.reserved == 0.0);
     }
 }
 
@@ -117,12 +117,13 @@ async fn a_tenant_s_priority_orders_the_queue_and_a_request_cannot_raise_it() {
     let (ai, log) = Log::of(
         (tower_ai::Client::builder().provider(one_at_a_time))
             .tenant(Tenant::new("jobs").priority(Priority::Background))
+            .tenant(Tenant::new("web"))
             .tenant(Tenant::new("boss").priority(Priority::High)),
     );
     let requests = [
         from("first"),
         from("jobs").priority(Priority::High),
-        from("web"),
+        from("web").priority(Priority::High),
         from("boss"),
     ];
     join_all(requests.map(|it| ai.chat(it))).await;
@@ -176,6 +177,21 @@ fn a_tenant_s_mistake_is_named() {
             "tenant.t.budget.per",
         ),
         ("budget = { dollars = 1 }", "per"),
+        (
+            "budget = { dollars = 1, per = 'fortnight' }",
+            "tenant.t.budget.per",
+        ),
+        ("[[tenant]]\nname = 'u '", "end with a space"),
+        ("[[tenant]]\nrequests_per_minute = 1", "tenant.name"),
+        ("[default_tenant]\nname = 'u'", "default_tenant.name"),
+        (
+            "[default_tenant]\ntokens_per_minute = 0",
+            "default_tenant.tokens_per_minute",
+        ),
+        (
+            "[default_tenant]\nbudget = { dollars = 1, per = 'month' }",
+            "a.price",
+        ),
         ("priority = 'urgent'", "tenant.t.priority"),
         ("tokens_per_minute = 0", "tenant.t.tokens_per_minute"),
         ("[[tenant]]\nname = 't'", "two tenants"),

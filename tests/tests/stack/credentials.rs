@@ -258,6 +258,7 @@ fn a_key_file_is_beside_its_config_and_must_hold_a_key() {
     for (bytes, problem) in [
         (&b" \n"[..], "is empty"),
         (b"KEY = hunter2", "has a space"),
+        (b"\xef\xbb\xbfAPI_KEY=hunter2==\r\n", "`NAME=key`"),
         (b"\xff\xfeh\0u\0", "is not UTF-8"),
         (&[b'k'; 70_000], "is over 64 KiB"),
     ] {
@@ -268,7 +269,7 @@ fn a_key_file_is_beside_its_config_and_must_hold_a_key() {
             "{error}"
         );
     }
-    std::fs::write(&key, "hunter2\n").unwrap();
+    std::fs::write(&key, "hunter2==\n").unwrap();
     build("").unwrap();
     assert!(
         build("api_key_env = 'HOME'")
@@ -376,5 +377,34 @@ async fn azure() {
             (Some("azure-secret"), "")
         );
         assert_eq!(call.body["model"], "DEPLOYMENT");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_circuit_that_a_revoked_key_opened_closes_when_the_file_changes_or_at_a_reload() {
+    for is_in_file in [true, false] {
+        let ((mock, good), file) = (strict("old-key-1"), tempfile::NamedTempFile::new().unwrap());
+        let with = |key: &str| {
+            std::fs::write(&file, key).unwrap();
+            Client::builder().provider(match is_in_file {
+                true => provider("a", &mock).key_from_file(file.path()),
+                false => provider("a", &mock).key(key),
+            })
+        };
+        let ai = with("old-key-1").build().unwrap();
+        ai.chat("hi").await.unwrap();
+        *good.lock().unwrap() = "new-key-2".into();
+        for _ in 0..5 {
+            ai.chat("hi").await.unwrap_err();
+        }
+        let state = ai.breaker("a").unwrap().state();
+        assert_eq!((state, mock.calls()), (State::Open, 3));
+
+        let settings = with("new-key-2");
+        match is_in_file {
+            true => sleep(secs(1)).await,
+            false => ai.reload(settings).unwrap(),
+        }
+        ai.chat("hi").await.unwrap();
     }
 }

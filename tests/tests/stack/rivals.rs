@@ -228,7 +228,10 @@ async fn a_lone_provider_is_its_own_rival_only_with_something_learned_and_an_att
 #[tokio::test(start_paused = true)]
 async fn a_rival_must_fit_the_cost_cap() {
     let (a, b) = (taking(90), taking(1));
-    let priced = |name, mock| provider(name, mock).price(Price::per_million(0.0, 100.0));
+    let priced = |name, mock| {
+        let capped = provider(name, mock).max_output_tokens(4096);
+        capped.price(Price::per_million(0.0, 100.0))
+    };
     let ai = Client::builder()
         .provider(priced("a", &a))
         .provider(priced("b", &b));

@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::compact::MAX_VALUES;
 use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER, object};
 use crate::options::option_methods;
-use crate::tokens::json_size;
+use crate::tokens::{json_size, likely_json_tokens, likely_tokens};
 use crate::{
     ChatReply, ReasoningEffort, RequestOptions, ToolChoice, estimate_json_tokens, estimate_tokens,
 };
@@ -233,6 +233,11 @@ impl ChatRequest {
     /// A guess at the prompt's tokens, tools and attachments included. See [`estimate_json_tokens`].
     pub fn estimated_tokens(&self) -> u64 {
         self.tokens(estimate_json_tokens, |text| estimate_tokens(text))
+    }
+
+    /// The same, but right on average in any script, where that errs high outside English.
+    pub fn likely_tokens(&self) -> u64 {
+        self.tokens(likely_json_tokens, likely_tokens)
     }
 
     pub(crate) fn tokens(&self, in_message: fn(&Value) -> u64, in_field: fn(&str) -> u64) -> u64 {

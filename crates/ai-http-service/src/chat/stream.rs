@@ -3,8 +3,11 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use futures_util::Stream;
+use tokio::runtime::Handle;
+use tokio::time::timeout;
 use tower_ai_core::{Completion, Error, Usage, Verdict};
 
 use super::{ChatReply, Delta, FinishReason, OpenAiEvents, ReplyContent};
@@ -16,18 +19,38 @@ use crate::read::Piece;
 use crate::receipt::{Receipt, receipt_methods};
 use crate::tokens::json_size;
 
+/// How long a stream that was dropped at its finish reason is read on.
+const USAGE_WAIT: Duration = Duration::from_secs(2);
+
 /// An answer as it arrives. Dropping it closes the request.
 ///
 /// It ends with `None` only if the provider finished the answer. Otherwise its last item is an error.
 #[must_use = "streams do nothing unless polled"]
 pub struct ChatStream {
-    live: Option<Box<Watch<ReplyBody>>>,
+    live: Live,
+    /// The warning to give if it ends at its output cap.
+    if_cut: Option<String>,
     replay: VecDeque<Piece>,
     finish: Option<FinishReason>,
     collectors: Vec<Collector>,
     started: bool,
     pub(crate) completion: Option<Completion>,
     pub(crate) receipt: Box<Receipt>,
+}
+
+/// The provider's stream, until it has ended.
+struct Live(Option<Box<Watch<ReplyBody>>>);
+
+/// The usage comes after the finish reason, and only it tells of hidden reasoning.
+impl Drop for Live {
+    fn drop(&mut self) {
+        let finished = self.0.take().filter(|watch| watch.awaits_only_usage());
+        if let (Some(mut watch), Ok(runtime)) = (finished, Handle::try_current()) {
+            let read_on =
+                async move { while poll_fn(|cx| watch.poll_piece(cx)).await.is_some() {} };
+            runtime.spawn(async { timeout(USAGE_WAIT, read_on).await });
+        }
+    }
 }
 
 struct Collector {
@@ -43,9 +66,11 @@ impl ChatStream {
         watch: Box<Watch<ReplyBody>>,
         completion: Completion,
         receipt: Box<Receipt>,
+        if_cut: Option<String>,
     ) -> Self {
         Self {
-            live: Some(watch),
+            live: Live(Some(watch)),
+            if_cut,
             completion: Some(completion),
             ..Self::empty(receipt)
         }
@@ -53,7 +78,8 @@ impl ChatStream {
 
     fn empty(receipt: Box<Receipt>) -> Self {
         Self {
-            live: None,
+            live: Live(None),
+            if_cut: None,
             replay: VecDeque::new(),
             finish: None,
             collectors: Vec::new(),
@@ -63,11 +89,11 @@ impl ChatStream {
         }
     }
 
-    /// Gives a better guess at the prompt and the price, for if the provider never states its usage.
+    /// Gives a better guess at the prompt, the reasoning and the price, for if the provider never states its usage.
     #[doc(hidden)]
-    pub fn assume(&mut self, prompt: Usage, price: Option<Price>) {
-        if let Some(watch) = &mut self.live {
-            (watch.reader.unbilled.prompt, watch.reader.unbilled.price) = (prompt, price);
+    pub fn assume(&mut self, expected: Usage, price: Option<Price>) {
+        if let Some(watch) = &mut self.live.0 {
+            (watch.reader.unbilled.expected, watch.reader.unbilled.price) = (expected, price);
         }
     }
 
@@ -78,7 +104,7 @@ impl ChatStream {
 
     /// Whether the stream has ended before any content, for no reason such as the cap or a filter.
     pub fn is_empty(&self) -> bool {
-        match &self.live {
+        match &self.live.0 {
             Some(watch) => {
                 !watch.reader.has_content
                     && !FinishReason::excuses_silence(watch.reader.finish.as_ref())
@@ -104,13 +130,14 @@ impl ChatStream {
         }
         let limit = self
             .live
+            .0
             .as_ref()
             .map_or(usize::MAX, |watch| watch.reply_limit());
         let (mut answer, mut size) = (ReplyContent::default(), 0_usize);
         while let Some(piece) = poll_fn(|cx| self.poll_piece(cx)).await.transpose()? {
             size = size.saturating_add(size_of_content(&piece));
             answer.add(piece);
-            if let Some(watch) = &self.live {
+            if let Some(watch) = &self.live.0 {
                 if size > limit {
                     return Err(watch.too_long());
                 }
@@ -156,7 +183,7 @@ impl ChatStream {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Piece, Error>>> {
         self.started = true;
-        let next = match &mut self.live {
+        let next = match &mut self.live.0 {
             Some(watch) => ready!(watch.poll_piece(cx)),
             None => self.replay.pop_front().map(Ok),
         };
@@ -180,9 +207,11 @@ impl ChatStream {
     }
 
     fn end(&mut self, error: Option<&Error>) {
-        if let Some(watch) = self.live.take() {
+        if let Some(watch) = self.live.0.take() {
             self.receipt.usage = watch.usage();
             self.finish = watch.reader.finish.clone();
+            let is_cut = self.finish == Some(FinishReason::Length);
+            (self.receipt.warnings).extend(self.if_cut.take_if(|_| is_cut));
             if let Some(attempt) = self.receipt.report.attempts.last_mut() {
                 attempt.verdict = error.map_or(Verdict::Success, Error::verdict);
                 attempt.error = error.map(Error::to_string);

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use super::quoted;
 use crate::ChatRequest;
 use crate::fields::{Fields, PER_PROVIDER};
-use crate::quirks::Quirk;
+use crate::quirks::{HINTS, Quirk};
 use crate::reasoning::maker;
 
 /// A caller chooses the names in warnings, so their number needs a bound.
@@ -37,6 +37,8 @@ pub(crate) struct Notes {
     /// The reply's calls need a label even if it has no reasoning. Claude takes a budget in a tool
     /// loop only if every turn had one, and the label tells the next request that this turn did.
     pub(crate) labels_calls: Cell<bool>,
+    /// The top-level hints that were not refused, and the fields that we added.
+    pub(crate) sent: RefCell<Vec<&'static str>>,
 }
 
 /// A top-level field.
@@ -61,8 +63,17 @@ impl<'a> Chat<'a> {
     }
 
     pub(super) fn refuses(&self, field: &str) -> bool {
+        let is_refusal = |it: &Quirk| matches!(it, Quirk::RefusesCallers(name) if *name == field);
+        self.refuses_from_all(field) || self.quirks.iter().any(is_refusal)
+    }
+
+    fn refuses_from_all(&self, field: &str) -> bool {
         let is_refusal = |quirk: &Quirk| matches!(quirk, Quirk::Refuses(name) if *name == field);
         self.drop_params.iter().any(|name| name == field) || self.quirks.iter().any(is_refusal)
+    }
+
+    pub(super) fn note_sent(&self, field: &'static str) {
+        self.notes.sent.borrow_mut().push(field);
     }
 
     pub(super) fn warn(&self, warning: String) {
@@ -96,13 +107,16 @@ impl<'a> Chat<'a> {
     /// nothing, since SDKs write one for each field that is unset.
     pub(super) fn settings(&self) -> BTreeMap<&'a str, Setting<'a>> {
         let mut settings = BTreeMap::new();
-        for (fields, is_native) in [
-            (self.params, true),
-            (&self.request.fields, false),
-            (self.own, true),
+        for (fields, is_native, is_callers) in [
+            (self.params, true, false),
+            (&self.request.fields, false, true),
+            (self.own, true, true),
         ] {
             for (name, json) in fields.iter() {
+                let is_refused = self.refuses_from_all(name) || is_callers && self.refuses(name);
                 match json.get() {
+                    "null" if is_refused => {}
+                    _ if is_refused => self.leave_out(name),
                     "null" if is_native => drop(settings.remove(name)),
                     "null" if settings.contains_key(name) => {}
                     _ => drop(settings.insert(name, Setting { json, is_native })),
@@ -110,13 +124,9 @@ impl<'a> Chat<'a> {
             }
         }
         settings.remove(PER_PROVIDER);
-        settings.retain(|name, setting| {
-            let is_refused = self.refuses(name);
-            if is_refused && setting.json.get() != "null" {
-                self.leave_out(name);
-            }
-            !is_refused
-        });
+        let filled = settings.iter().filter(|(_, it)| it.json.get() != "null");
+        let hints = filled.filter_map(|(name, _)| HINTS.into_iter().find(|hint| hint == name));
+        hints.for_each(|hint| self.note_sent(hint));
         settings
     }
 }

@@ -29,6 +29,7 @@ use crate::read::{Reader, ReplyFault};
 pub(crate) use anthropic::vertex;
 pub(crate) use chat::{Chat, Notes};
 pub(crate) use openai::echoes;
+pub(crate) use plan::is_blank;
 
 /// Everything that differs between APIs.
 pub(crate) trait Dialect {
@@ -45,9 +46,9 @@ pub(crate) trait Dialect {
         None
     }
 
-    /// Whether every chat request must state an output cap.
-    fn needs_cap(&self) -> bool {
-        false
+    /// The output cap to send if no other is set, where every chat request must state one.
+    fn default_cap(&self, _model: &str, _fields: [&Fields; 3]) -> Option<u32> {
+        None
     }
 
     /// The output cap, if `fields` state it in the API's own terms.

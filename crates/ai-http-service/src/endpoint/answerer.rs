@@ -8,9 +8,10 @@ use tower_ai_core::{BoxError, Error, Outcome, Verdict};
 use tower_service::Service;
 
 use super::Endpoint;
+use super::cap::Cap;
 use crate::inspect::Clock;
 use crate::price::priced;
-use crate::{ChatReply, ChatRequest};
+use crate::{ChatReply, ChatRequest, FinishReason};
 
 pub(super) type Answerer =
     Arc<dyn Fn(ChatRequest) -> BoxFuture<'static, Result<ChatReply, Error>> + Send + Sync>;
@@ -37,18 +38,18 @@ impl Endpoint {
         clock: Clock,
     ) -> Result<ChatReply, Error> {
         // A cost cap was checked against this cap, so the service must be told of it.
-        if let Some(cap) = self
-            .output_cap(&request)
-            .filter(|cap| Some(*cap) != request.fields.cap())
-        {
-            request = request.max_output_tokens(cap);
+        let cap = self.cap(&request, &self.own_fields(&request));
+        if let Some(cap) = cap.filter(|cap| Some(cap.tokens) != request.fields.cap()) {
+            request = request.max_output_tokens(cap.tokens);
         }
         let mut reply = clock.run(answerer(request)).await??;
         let usage = reply.usage().map(|usage| priced(usage, self.price()));
         let model = Some(&reply.receipt.model).filter(|model| !model.is_empty());
         let outcome = Outcome::new(Verdict::Success).with_usage(usage);
         let mut receipt = self.receipt(model.unwrap_or(&self.0.model), outcome, clock);
+        let reached = cap.filter(|_| reply.finish_reason() == Some(&FinishReason::Length));
         receipt.warnings = reply.receipt.warnings;
+        receipt.warnings.extend(reached.and_then(Cap::warning));
         reply.receipt = receipt;
         Ok(reply)
     }

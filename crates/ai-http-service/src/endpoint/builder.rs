@@ -18,7 +18,7 @@ use super::{Endpoint, EndpointInner};
 use crate::dialect::vertex;
 use crate::fields::{CAP_NAMES, Fields};
 use crate::inspect::InspectRules;
-use crate::quirks::Host;
+use crate::quirks::{Host, Memory};
 use crate::secrets::Secrets;
 use crate::{Api, ChatReply, ChatRequest, Credentials, Price, SizeLimits, Timeouts, Transport};
 
@@ -38,7 +38,7 @@ pub struct EndpointBuilder {
     params: Fields,
     drop_params: Vec<String>,
     host_rules: Option<String>,
-    max_output_tokens: u32,
+    max_output_tokens: Option<u32>,
     cap_field: Option<String>,
     rules: InspectRules,
     sender: Option<SendFn>,
@@ -62,7 +62,7 @@ impl EndpointBuilder {
             params: Fields::default(),
             drop_params: Vec::new(),
             host_rules: None,
-            max_output_tokens: 4096,
+            max_output_tokens: None,
             cap_field: None,
             rules: InspectRules::default(),
             sender: None,
@@ -197,9 +197,10 @@ impl EndpointBuilder {
         self
     }
 
-    /// Sets the output cap to send when one is needed and the request has none. The default is 4096.
+    /// Sets the output cap of a request that has none, where the API, a `max_cost` or a budget calls
+    /// for one. Unset, it [follows the money left](Endpoint::output_cap).
     pub fn max_output_tokens(mut self, tokens: u32) -> Self {
-        self.max_output_tokens = tokens;
+        self.max_output_tokens = Some(tokens);
         self
     }
 
@@ -218,8 +219,8 @@ impl EndpointBuilder {
     }
 
     /// Sets the price from which usage gets its cost.
-    pub fn price(mut self, price: Price) -> Self {
-        self.rules.price = Some(price);
+    pub fn price(mut self, price: impl Into<Option<Price>>) -> Self {
+        self.rules.price = price.into();
         self
     }
 
@@ -268,7 +269,7 @@ impl EndpointBuilder {
             "must not be empty",
         )?;
         SettingError::check(
-            self.max_output_tokens > 0,
+            self.max_output_tokens != Some(0),
             "max_output_tokens",
             "must be at least 1",
         )?;
@@ -293,9 +294,10 @@ impl EndpointBuilder {
         let quirks = host.filter(|_| speaks_openai).map(Host::quirks);
         Ok(EndpointInner {
             host: host.map(|host| host.name),
-            quirks: Mutex::new(quirks.unwrap_or_default().into()),
+            quirks: Mutex::new(Memory::new(quirks.unwrap_or_default())),
             is_on_vertex: self.is_on_vertex(),
             signer,
+            key_file: self.key.as_ref().and_then(KeySetting::file),
             base_has_operation: self.base_has_operation(),
             name: self.name.as_str().into(),
             api: self.api,

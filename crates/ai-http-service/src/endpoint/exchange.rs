@@ -9,12 +9,13 @@ use http_body_util::Full;
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, Repeat, Verdict};
 
-use super::{Endpoint, ReplyBody};
+use super::cap::{Cap, money_left};
+use super::{Endpoint, ReplyBody, unpriced};
 use crate::dialect::{Chat, Notes};
 use crate::error::unsent;
 use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER};
 use crate::inspect::{BodyReader, Clock, Judge};
-use crate::quirks::{Objection, Quirk};
+use crate::quirks::{ADDED, INNER_HINTS, Objection, Quirk};
 use crate::read::Reader;
 use crate::reasoning::ReasoningKeeper;
 use crate::secrets::Secrets;
@@ -32,6 +33,7 @@ pub(super) struct OpenResponse {
     pub(super) source: BodyReader<ReplyBody>,
     pub(super) reader: Reader,
     pub(super) warnings: Vec<String>,
+    pub(super) cap: Option<Cap>,
 }
 
 /// A response whose status is a success, or else why there is none.
@@ -61,18 +63,25 @@ impl Endpoint {
     ) -> Result<Box<OpenResponse>, Error> {
         let own = checked_own_fields(request, self.name())?;
         let uri = if stream { &self.0.stream } else { &self.0.chat };
-        let write = |quirks: &[Quirk]| self.write(request, &own, quirks, stream);
-        let mut quirks = Arc::clone(&lock(&self.0.quirks));
+        let cap = self.cap(request, &own);
+        let write = |quirks: &[Quirk]| self.write(request, &own, cap, quirks, stream);
+        let mut quirks = lock(&self.0.quirks).quirks(request.options().tenant.as_deref());
+        if money_left(request).is_some() {
+            let left_out = unpriced::left_out([&request.fields, &own], &self.0.params)?;
+            quirks = [&quirks[..], &left_out].concat().into();
+        }
         let (mut lessons, mut resends) = (Vec::new(), 0);
         loop {
             let (body, notes) = write(&quirks)?;
             let (warnings, labels_calls) = (notes.warnings.into_inner(), notes.labels_calls.get());
+            let (mut sent, cap) = (notes.sent.into_inner(), cap.map(|it| it.under(&quirks)));
             let refused = match self.send(uri, body.clone(), clock).await {
                 Ok(mut received) => {
-                    self.remember(&lessons);
+                    sent.extend(inner_hints(request, &quirks));
+                    self.remember(request, &own, &sent, &lessons);
                     received.reader.keeper =
                         ReasoningKeeper::new(Arc::clone(&self.0.name), labels_calls);
-                    received.warnings = warnings;
+                    (received.warnings, received.cap) = (warnings, cap);
                     return Ok(received);
                 }
                 Err(refused) => refused,
@@ -83,13 +92,19 @@ impl Endpoint {
                 return Err(refused.error);
             }
             let objection = Objection::read(&refused.body);
-            let mut found = objection.suggestions(request);
             // Only a quirk that changes the body can be worth another call.
-            found.retain(|&quirk| {
+            let changes_body = |&quirk: &Quirk| {
                 !quirks.contains(&quirk)
                     && write(&[&quirks[..], &[quirk]].concat())
                         .is_ok_and(|(adapted, _)| adapted != body)
-            });
+            };
+            let mut found = objection.suggestions(request);
+            found.retain(changes_body);
+            // What we or the operator put in is suspected only once nothing of the caller's is.
+            if found.is_empty() {
+                found = self.own_suspects(&objection, cap);
+                found.retain(changes_body);
+            }
             if found.is_empty() {
                 return Err(refused.error);
             }
@@ -114,13 +129,38 @@ impl Endpoint {
         sent.map_err(|refused| refused.error)
     }
 
-    fn remember(&self, lessons: &[Quirk]) {
-        for lesson in lessons {
-            let mut known = lock(&self.0.quirks);
-            if !known.contains(lesson) {
-                *known = [&known[..], &[*lesson]].concat().into();
-                drop(known);
-                tracing::info!(provider = self.name(), quirk = ?lesson, "learned from a refusal");
+    fn own_suspects(&self, objection: &Objection, cap: Option<Cap>) -> Vec<Quirk> {
+        let memory = lock(&self.0.quirks);
+        let is_good_param = |name: &'static str| {
+            self.0.params.0.contains_key(name) && memory.is_disproved(Quirk::Refuses(name))
+        };
+        let fields = objection.fields().filter(|name| !is_good_param(name));
+        let lower_cap = cap
+            .filter(|_| objection.is_about_cap())
+            .and_then(Cap::lowered);
+        fields.map(Quirk::Refuses).chain(lower_cap).collect()
+    }
+
+    /// Takes in a request that was accepted with the fields `sent`, after the refusals behind `lessons`.
+    fn remember(
+        &self,
+        request: &ChatRequest,
+        own: &Fields,
+        sent: &[&'static str],
+        lessons: &[Quirk],
+    ) {
+        lock(&self.0.quirks).note_accepted(sent);
+        let tenant = request.options().tenant.as_deref();
+        let is_set = |name| {
+            [own, &request.fields, &self.0.params]
+                .iter()
+                .any(|it| it.0.contains_key(name))
+        };
+        for &quirk in lessons {
+            let is_ours =
+                matches!(quirk, Quirk::Refuses(name) if ADDED.contains(&name) && !is_set(name));
+            if lock(&self.0.quirks).learn(quirk, tenant, is_ours) {
+                tracing::info!(provider = self.name(), ?quirk, "learned from a refusal");
             }
         }
     }
@@ -129,6 +169,7 @@ impl Endpoint {
         &self,
         request: &ChatRequest,
         own: &Fields,
+        cap: Option<Cap>,
         quirks: &[Quirk],
         stream: bool,
     ) -> Result<(Bytes, Notes), Error> {
@@ -140,7 +181,7 @@ impl Endpoint {
             own,
             drop_params: &self.0.drop_params,
             quirks,
-            cap: self.cap(request, own),
+            cap: cap.map(|it| it.under(quirks).tokens),
             cap_field: &self.0.cap_field,
             stream,
             is_on_vertex: self.0.is_on_vertex,
@@ -197,6 +238,7 @@ impl Endpoint {
             source: BodyReader::new(body),
             reader: Reader::new(self.api()),
             warnings: Vec::new(),
+            cap: None,
         })
     }
 
@@ -216,6 +258,21 @@ impl Endpoint {
             body: received.source.held,
         }
     }
+}
+
+/// The hints in `request`'s messages and their parts, but for those that `quirks` leave out.
+fn inner_hints(request: &ChatRequest, quirks: &[Quirk]) -> Vec<&'static str> {
+    let parts = (request.messages()).flat_map(|it| it["content"].as_array().into_iter().flatten());
+    let objects = request
+        .messages()
+        .chain(parts)
+        .filter_map(|it| it.as_object());
+    let names = objects.flat_map(|it| it.keys());
+    let hints = names.filter_map(|name| INNER_HINTS.into_iter().find(|hint| hint == name));
+    let is_left_out = |hint| {
+        quirks.contains(&Quirk::Refuses(hint)) || quirks.contains(&Quirk::RefusesCallers(hint))
+    };
+    hints.filter(|hint| !is_left_out(hint)).collect()
 }
 
 fn blaming_base_url(error: Error) -> Error {

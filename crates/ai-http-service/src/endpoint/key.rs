@@ -29,6 +29,13 @@ impl KeySetting {
         }
     }
 
+    pub(super) fn file(&self) -> Option<KeyFile> {
+        match self {
+            Self::File(file) => Some(file.clone()),
+            _ => None,
+        }
+    }
+
     pub(super) fn open(&self) -> Result<OpenedKey, SettingError> {
         let malformed = |problem| SettingError::new("key", problem);
         match self {

@@ -1,28 +1,30 @@
 mod answerer;
 mod builder;
+mod cap;
 mod exchange;
 mod key;
 mod key_file;
 mod sender;
 mod service;
 mod signing;
+mod unpriced;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use http::{HeaderMap, Uri};
-use tower_ai_core::{BoxError, Usage};
+use tower_ai_core::BoxError;
 use tower_service::Service;
 
-use crate::fields::{CAP_NAMES, Fields};
+use crate::fields::Fields;
 use crate::inspect::InspectRules;
-use crate::quirks::Quirk;
-use crate::read::Loose;
+use crate::quirks::Memory;
 use crate::secrets::Secrets;
-use crate::tokens::{most_json_tokens, most_tokens};
 use crate::{Api, ChatReply, ChatRequest, Counting, Price};
 use answerer::Answerer;
 pub use builder::EndpointBuilder;
+pub use cap::{CallLimits, OutputBounds};
+use key_file::KeyFile;
 pub(crate) use sender::ReplyBody;
 use sender::SendFn;
 use signing::Signer;
@@ -47,14 +49,14 @@ struct EndpointInner {
     headers: HeaderMap,
     /// It adds a credential that can change. A fixed key is among the headers.
     signer: Option<Signer>,
+    key_file: Option<KeyFile>,
     is_on_vertex: bool,
     params: Fields,
     drop_params: Vec<String>,
     host: Option<&'static str>,
-    /// The host's own, and those learned since.
-    quirks: Mutex<Arc<[Quirk]>>,
+    quirks: Mutex<Memory>,
     base_has_operation: bool,
-    max_output_tokens: u32,
+    max_output_tokens: Option<u32>,
     cap_field: String,
     rules: InspectRules,
     secrets: Arc<Secrets>,
@@ -129,65 +131,10 @@ impl Endpoint {
         self.0.rules.price
     }
 
-    /// The output cap that will be sent with `request`.
-    ///
-    /// It is the request's, or else the one among the endpoint's parameters, or else
-    /// `max_output_tokens` if the API needs a cap or the request has a `max_cost` or a budget.
-    pub fn output_cap(&self, request: &ChatRequest) -> Option<u32> {
-        self.cap(request, &self.own_fields(request))
-    }
-
-    fn own_fields(&self, request: &ChatRequest) -> Fields {
-        request.fields.only_for(self.name()).unwrap_or_default()
-    }
-
-    fn cap(&self, request: &ChatRequest, own: &Fields) -> Option<u32> {
-        let (inner, dialect) = (&*self.0, self.api().dialect());
-        let options = request.options();
-        let needed = dialect.needs_cap() || options.max_cost.is_some() || options.needs_output_cap;
-        if !needed
-            && inner
-                .drop_params
-                .iter()
-                .any(|name| CAP_NAMES.contains(&&**name))
-        {
-            return None;
-        }
-        let stated = |fields: &Fields| fields.cap().or_else(|| fields.get(&inner.cap_field));
-        let native = |fields| stated(fields).or_else(|| dialect.native_cap(fields));
-        (native(own).or_else(|| stated(&request.fields)))
-            .or_else(|| native(&inner.params))
-            .or(needed.then_some(inner.max_output_tokens))
-    }
-
-    /// The most that `request` should use: a high guess at its prompt, and the cap for each choice.
-    ///
-    /// Its cost takes the prompt at the dearest rate, which may be that for writing to the cache.
-    /// Where no cap is sent, `max_output_tokens` stands in for it. The data of a sound or a file
-    /// counts as text, since nothing else in the request bounds it.
-    pub fn worst_case(&self, request: &ChatRequest) -> Usage {
-        let input = request.tokens(most_json_tokens, most_tokens);
-        let mut usage = Usage::new(input, self.most_output(request));
-        usage.cost = self
-            .price()
-            .map(|price| price.most(input, usage.output_tokens));
-        usage
-    }
-
-    /// The output tokens of [`worst_case`](Self::worst_case), without reading the prompt.
+    /// A number that changes when its key file does. It reads the file at most once a second.
     #[doc(hidden)]
-    pub fn most_output(&self, request: &ChatRequest) -> u64 {
-        let own = self.own_fields(request);
-        let cap = self.cap(request, &own).unwrap_or(self.0.max_output_tokens);
-        let stated = |fields: &Fields| {
-            // Lenient servers take `"5"` and `5.0` too.
-            let choices = fields.get::<Loose<'_>>("n").and_then(|it| it.number());
-            choices.or_else(|| self.api().dialect().native_choices(fields))
-        };
-        let choices: Option<u64> = [&own, &request.fields, &self.0.params]
-            .into_iter()
-            .find_map(stated);
-        u64::from(cap).saturating_mul(choices.unwrap_or(1).max(1))
+    pub fn key_version(&self) -> u64 {
+        self.0.key_file.as_ref().map_or(0, KeyFile::version)
     }
 }
 

@@ -8,13 +8,17 @@ use tower_ai_core::{Deadline, Error, Outcome, Report, Usage, Verdict};
 use tower_service::Service;
 
 use super::Endpoint;
+use super::cap::Cap;
 use super::exchange::OpenResponse;
 use crate::chat::ReplyContent;
 use crate::error::unsent;
 use crate::inspect::{Clock, Watch};
 use crate::read::DocumentKind;
 use crate::receipt::Receipt;
-use crate::{ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, StreamRequest};
+use crate::{
+    ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, FinishReason,
+    StreamRequest,
+};
 
 macro_rules! service {
     ($request:ty => $reply:ty, $method:ident) => {
@@ -100,8 +104,9 @@ impl Endpoint {
             source,
             mut reader,
             warnings,
+            cap,
         } = *self.send_chat(&request, true, clock).await?;
-        reader.unbilled.prompt = Usage::new(request.estimated_tokens(), 0);
+        reader.unbilled.expected = Usage::new(request.likely_tokens(), 0);
         let id_in_headers = judge.request_id(None);
         let (mut watch, completion) = Watch::new(judge, source, reader, Deadline::current());
         let outcome = clock.run(watch.open_pieces()).await??;
@@ -109,7 +114,12 @@ impl Endpoint {
         let mut receipt = self.receipt(model, outcome, clock);
         receipt.warnings = warnings;
         receipt.request_id = id_in_headers.or_else(|| watch.id_in_body());
-        Ok(ChatStream::live(watch, completion, receipt))
+        Ok(ChatStream::live(
+            watch,
+            completion,
+            receipt,
+            cap.and_then(Cap::warning),
+        ))
     }
 
     async fn embed(self, request: EmbeddingRequest) -> Result<EmbeddingReply, Error> {
@@ -169,6 +179,7 @@ impl Endpoint {
             source,
             reader,
             warnings,
+            cap,
         } = received;
         judge.read(&source.held, reader)?;
         let outcome = judge
@@ -176,6 +187,8 @@ impl Endpoint {
             .with_usage(judge.usage(reader));
         let mut receipt = self.receipt(reader.model.as_ref().unwrap_or(asked), outcome, clock);
         receipt.warnings = take(warnings);
+        let reached = cap.filter(|_| reader.finish == Some(FinishReason::Length));
+        receipt.warnings.extend(reached.and_then(Cap::warning));
         receipt.request_id = judge.request_id(reader.id.as_deref());
         Ok(receipt)
     }

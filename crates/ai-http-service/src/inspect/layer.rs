@@ -258,6 +258,7 @@ fn note(head: &mut Parts, error: &Error) -> Outcome {
     let found = error.downcast_ref().cloned();
     head.extensions
         .insert(found.unwrap_or_else(|| ProviderError {
+            prompt_fault: None,
             status: Some(head.status),
             code: None,
             message: error.to_string(),

@@ -17,6 +17,7 @@ use tower_ai_core::http::hints;
 use tower_ai_core::kit::{Within, after};
 use tower_ai_core::{BoxError, Error, Outcome, TimedOut, Usage, Verdict};
 
+use crate::error::PromptFault;
 use crate::price::priced;
 use crate::read::{ErrorBody, Reader, ReplyFault};
 use crate::secrets::Secrets;
@@ -98,7 +99,10 @@ pub(crate) struct Judge {
 
 impl Judge {
     pub(crate) fn usage(&self, reader: &Reader) -> Option<Usage> {
-        reader.usage.map(|usage| priced(usage, self.rules.price))
+        // Some relays fill in zeros for the usage that they were not told.
+        let is_stated =
+            |it: &Usage| it.total_tokens() > 0 || it.cost.is_some() || !reader.has_content;
+        Some(priced(reader.usage.filter(is_stated)?, self.rules.price))
     }
 
     /// The provider's id for the call, from a header or else from the body. It is safe to log.
@@ -108,24 +112,21 @@ impl Judge {
         let is_an_id =
             |id: &&str| (1..=200).contains(&id.len()) && id.bytes().all(|it| it.is_ascii_graphic());
         let id = in_headers.chain(in_body).find(is_an_id)?;
-        Some(self.secrets.excerpt(id))
+        Some(self.secrets.without_known(id))
     }
 
     pub(crate) fn outcome(&self, verdict: Verdict) -> Outcome {
         hints::outcome(verdict, &self.headers, None)
     }
 
-    fn error(&self, outcome: Outcome, code: Option<&str>, message: String) -> Error {
-        let code = code.map(|code| self.secrets.excerpt(code));
-        Error::new(
-            outcome,
-            ProviderError {
-                status: Some(self.status),
-                code,
-                message,
-                request_id: self.request_id(None),
-            },
-        )
+    fn complaint(&self, code: Option<&str>, message: String) -> ProviderError {
+        ProviderError {
+            status: Some(self.status),
+            code: code.map(|code| self.secrets.excerpt(code)),
+            message,
+            request_id: self.request_id(None),
+            prompt_fault: None,
+        }
     }
 
     /// A failure that we found, where the provider reported none.
@@ -137,34 +138,30 @@ impl Judge {
             excerpt if excerpt.is_empty() => problem.to_owned(),
             excerpt => format!("{problem}: {excerpt}"),
         };
-        self.error(
-            self.outcome(Verdict::Transient).with_usage(usage),
-            None,
-            message,
-        )
+        let outcome = self.outcome(Verdict::Transient).with_usage(usage);
+        Error::new(outcome, self.complaint(None, message))
     }
 
     fn too_large(&self, what: &str, (setting, limit): (&str, usize)) -> Error {
         let message = format!("{what} is over {limit} bytes (raise `{setting}` to allow more)");
-        self.error(
-            self.outcome(Verdict::Transient).with_retryable(false),
-            None,
-            message,
-        )
+        let outcome = self.outcome(Verdict::Transient).with_retryable(false);
+        Error::new(outcome, self.complaint(None, message))
     }
 
     fn fault(&self, fault: ReplyFault, body: &[u8], reader: &Reader) -> Error {
         let usage = self.usage(reader);
+        let stopped = |verdict, reason: &str, prompt_fault| {
+            let message = "the provider stopped without finishing an answer".to_owned();
+            let mut complaint = self.complaint(Some(reason), message);
+            complaint.prompt_fault = prompt_fault;
+            Error::new(self.outcome(verdict).with_usage(usage), complaint)
+        };
         match fault {
             ReplyFault::Unreadable => self.garbled("the reply cannot be read", body, usage),
             ReplyFault::Reported(error_body) => self.reported_error(&error_body, usage, ""),
-            ReplyFault::Stopped(verdict, reason) => {
-                let message = "the provider stopped without finishing an answer".to_owned();
-                self.error(
-                    self.outcome(verdict).with_usage(usage),
-                    Some(&reason),
-                    message,
-                )
+            ReplyFault::Stopped(verdict, reason) => stopped(verdict, &reason, None),
+            ReplyFault::Filtered(reason) => {
+                stopped(Verdict::Unfit, &reason, Some(PromptFault::Filtered))
             }
         }
     }
@@ -177,11 +174,11 @@ impl Judge {
         let outcome = error_body
             .outcome(self.status, &self.headers)
             .with_usage(usage);
-        self.error(
-            outcome,
-            error_body.code(),
-            self.secrets.excerpt(text) + note,
-        )
+        let mut complaint = self.complaint(error_body.code(), self.secrets.excerpt(text) + note);
+        if outcome.verdict() == Verdict::Unfit {
+            complaint.prompt_fault = error_body.prompt_fault(self.status);
+        }
+        Error::new(outcome, complaint)
     }
 
     /// Reads what it can of a failed response. A body that is long, slow or cut changes no status.

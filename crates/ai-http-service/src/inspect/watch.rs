@@ -98,6 +98,10 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
         }
     }
 
+    pub(crate) fn awaits_only_usage(&self) -> bool {
+        self.completer.is_some() && self.reader.is_whole()
+    }
+
     pub(crate) fn id_in_body(&self) -> Option<String> {
         self.judge.request_id(self.reader.id.as_deref())
     }

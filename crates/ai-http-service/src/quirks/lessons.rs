@@ -24,7 +24,7 @@ const MAX_WORDS: usize = 16 << 10;
 const MAX_ECHOES: usize = 64;
 
 /// Fields that we add to a request.
-const ADDED: [&str; 2] = ["stream_options", "include"];
+pub(crate) const ADDED: [&str; 2] = ["stream_options", "include"];
 
 /// Where Anthropic is sent `user`. It refuses some values there, such as an email address.
 const ANTHROPIC_USER: &str = "metadata.user_id";
@@ -101,6 +101,16 @@ const BAD_VALUE: [&str; 11] = [
 /// same words with no level named.
 const ONE_LEVEL: [&str; 4] = ["level minimal", "level low", "level medium", "level high"];
 
+/// Ways to name the output cap.
+const CAP: [&str; 6] = [
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+    "maxoutputtokens",
+    "output tokens",
+    "in the completion",
+];
+
 /// The wording of a refusal, in lower case, without the parts of the request that it echoes.
 pub(crate) struct Objection(String);
 
@@ -142,18 +152,28 @@ impl Objection {
         })
     }
 
-    /// The quirks that would explain it. Most may have no bearing on the request.
-    pub(crate) fn suggestions(&self, request: &ChatRequest) -> Vec<Quirk> {
+    /// The hints that it names, and the fields that we add.
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &'static str> {
         let is_about_roles = self.says(&["role", "assistant"]);
         let hints = HINTS.into_iter().chain(INNER_HINTS).chain(ADDED);
-        let hints = hints.filter(|&name| match name {
+        hints.filter(move |&name| match name {
             "user" if self.names(ANTHROPIC_USER) => true,
             "user" if is_about_roles => false,
             "stream_options" if self.names("include_usage") => true,
             "frequency_penalty" | "presence_penalty" if self.says(&["penalty is not"]) => true,
             "include" if self.says(&["encrypted content is not supported"]) => true,
             _ => self.names(name),
-        });
+        })
+    }
+
+    /// Whether it may be about the size of the output cap.
+    pub(crate) fn is_about_cap(&self) -> bool {
+        self.says(&CAP) && !self.says(&UNKNOWN)
+    }
+
+    /// The quirks that would explain it by what the caller sent. Most may have no bearing on that.
+    pub(crate) fn suggestions(&self, request: &ChatRequest) -> Vec<Quirk> {
+        let hints = self.fields().filter(|name| !ADDED.contains(name));
         // A validator tries a message against each role's schema, so it may call some fields
         // missing while it refuses another. Then the refused one is the fault.
         let is_absent = self.says(&ABSENT) && !self.says(&UNKNOWN);
@@ -206,20 +226,23 @@ impl Objection {
             .into_iter()
             .filter_map(|(quirk, fits)| fits.then_some(quirk));
         hints
-            .map(Quirk::Refuses)
+            .map(Quirk::RefusesCallers)
             .chain(carriers.map(Quirk::RefusesCarrier))
             .chain(others)
             .collect()
     }
 
-    /// Whether `quirk` holds for every request. One caller's bad value must not cost others theirs.
+    /// Whether `quirk` holds for later requests too, as a refusal of one value does not.
     pub(crate) fn is_lasting(&self, quirk: Quirk) -> bool {
         match quirk {
             Quirk::RefusesThisState => false,
             Quirk::OtherThinkingForm => !self.says(&ONE_LEVEL),
             Quirk::Refuses("include") => true,
-            Quirk::Refuses("user") if self.names(ANTHROPIC_USER) => false,
-            Quirk::Refuses(_) | Quirk::RefusesCarrier(_) => !self.says(&BAD_VALUE),
+            Quirk::CapAtMost(_) => !self.says(&["context"]),
+            Quirk::RefusesCallers("user") if self.names(ANTHROPIC_USER) => false,
+            Quirk::Refuses(_) | Quirk::RefusesCallers(_) | Quirk::RefusesCarrier(_) => {
+                !self.says(&BAD_VALUE)
+            }
             _ => true,
         }
     }

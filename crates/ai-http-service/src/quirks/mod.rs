@@ -3,6 +3,7 @@
 //! "OpenAI-compatible" servers disagree about things that do not change the question: one refuses
 //! a field that the next requires. Each such rule is a [`Quirk`]. A well-known host starts with its
 //! own ([`hosts`]), and any server can teach us more by refusing a request ([`lessons`]).
+//! [`memory`] decides whose later requests a lesson holds for.
 //!
 //! Three kinds of field can be left out safely. A *hint* tunes a request, as `seed` does. A
 //! *carrier* holds an earlier turn's reasoning, as `reasoning_content` does. An *echo* is a field of
@@ -10,14 +11,20 @@
 
 mod hosts;
 mod lessons;
+mod memory;
 
 pub(crate) use hosts::Host;
-pub(crate) use lessons::Objection;
+pub(crate) use lessons::{ADDED, Objection};
+pub(crate) use memory::Memory;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Quirk {
     /// It refuses this hint, wherever in a request that may stand.
     Refuses(&'static str),
+    /// It refuses the caller's value for this hint. One in `params` is still sent.
+    RefusesCallers(&'static str),
+    /// It refuses a higher output cap, where we chose the cap.
+    CapAtMost(u32),
     /// It refuses this carrier of reasoning in an assistant's message.
     RefusesCarrier(&'static str),
     /// It refuses the fields of a reply that clients send back with the message.

@@ -8,9 +8,11 @@ use tower_ai_core::http::hints;
 use tower_ai_core::{Outcome, Verdict};
 
 use super::error_phrases::{
-    BAD_KEY, OUT_OF_MONEY, SPENT_PHRASES, UNFIT, UNFIT_PHRASES, UNFIT_UNDER_403_OR_404,
-    UNFIT_UNDER_500, UNUSABLE, UNUSABLE_PHRASES, status_of,
+    BAD_KEY, FILTERED, FILTERED_PHRASES, OUT_OF_MONEY, SPENT_PHRASES, TOO_LONG, TOO_LONG_PHRASES,
+    UNFIT, UNFIT_PHRASES, UNFIT_UNDER_403_OR_404, UNFIT_UNDER_500, UNUSABLE, UNUSABLE_PHRASES,
+    status_of,
 };
+use crate::error::PromptFault;
 
 /// The most of an error that is parsed, since a `Value` is many times the size of its text.
 const MAX_PARSED: usize = 1 << 20;
@@ -146,17 +148,42 @@ impl ErrorBody {
                 .any(|names| self.is_named(names))
     }
 
+    /// OpenRouter's own message is only "Provider returned error".
+    fn relayed_message(&self) -> String {
+        let raw = self.error["metadata"]["raw"].as_str();
+        raw.unwrap_or_default().to_ascii_lowercase()
+    }
+
+    fn is_moderated(&self) -> bool {
+        let metadata = &self.error["metadata"];
+        !metadata["reasons"].is_null() || !metadata["patterns"].is_null()
+    }
+
+    /// What is wrong with the prompt, where the verdict is `Unfit`.
+    pub(crate) fn prompt_fault(&self, status: StatusCode) -> Option<PromptFault> {
+        let message = self.message().unwrap_or_default().to_ascii_lowercase();
+        let relayed = self.relayed_message();
+        let says = |phrases| mentions(&message, phrases) || mentions(&relayed, phrases);
+        if self.is_named(FILTERED) || self.is_moderated() || says(FILTERED_PHRASES) {
+            return Some(PromptFault::Filtered);
+        }
+        let is_too_large = status == StatusCode::PAYLOAD_TOO_LARGE
+            || says(&["request too large", "too large to process"]);
+        (self.is_named(TOO_LONG) || says(TOO_LONG_PHRASES) || is_too_large)
+            .then_some(PromptFault::TooLong)
+    }
+
     fn verdict(&self, status: u16, message: &str, headers: &HeaderMap) -> Verdict {
         let named = |names| self.is_named(names);
         let says = |phrases: &[&str]| mentions(message, phrases);
-        let metadata = &self.error["metadata"];
-        let moderated = !metadata["reasons"].is_null() || !metadata["patterns"].is_null();
-        // OpenRouter's own message is only "Provider returned error".
-        let relayed = metadata["raw"]
-            .as_str()
-            .unwrap_or_default()
-            .to_ascii_lowercase();
-        let unfit = |text| mentions(text, UNFIT_PHRASES) || mentions(text, UNUSABLE_PHRASES);
+        let relayed = self.relayed_message();
+        let phrases = [
+            TOO_LONG_PHRASES,
+            FILTERED_PHRASES,
+            UNFIT_PHRASES,
+            UNUSABLE_PHRASES,
+        ];
+        let unfit = |text| phrases.iter().any(|phrases| mentions(text, phrases));
         match status {
             400 | 429 if named(OUT_OF_MONEY) => Verdict::Unusable,
             429 if self.is_daily_quota() || says(SPENT_PHRASES) => Verdict::Unusable,
@@ -165,13 +192,13 @@ impl ErrorBody {
             }
             400 if is_about_the_model(own_words(message)) => Verdict::Unusable,
             429 if says(&["request too large"]) => Verdict::Unfit,
-            _ if named(UNFIT) => Verdict::Unfit,
+            _ if named(TOO_LONG) || named(FILTERED) || named(UNFIT) => Verdict::Unfit,
             // Past a quote, a phrase of `UNUSABLE_PHRASES` may be the caller's own text.
             400 | 422 if unfit(message) || unfit(&relayed) => Verdict::Unfit,
             400 | 422 if is_about_a_part(message) => Verdict::Unfit,
             500 if says(UNFIT_UNDER_500) => Verdict::Unfit,
             403 | 404 if says(UNFIT_UNDER_403_OR_404) => Verdict::Unfit,
-            403 if moderated => Verdict::Unfit,
+            403 if self.is_moderated() => Verdict::Unfit,
             402 if hints::retry_after(headers).is_some() => Verdict::Throttled,
             300..400 | 401..=404 | 501 => Verdict::Unusable,
             413 => Verdict::Unfit,

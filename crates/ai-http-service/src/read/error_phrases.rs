@@ -68,36 +68,9 @@ pub(super) const UNUSABLE_PHRASES: &[&str] = &[
     "insufficient balance",
 ];
 
-pub(super) const UNFIT: &[&str] = &[
-    // Too large
-    "context_length_exceeded",
-    "exceed_context_size_error",
-    "image_too_large",
-    "image_file_too_large",
-    "image_dimensions_too_large",
-    "available_tools_limit_exceeded",
-    "request_json_values_limit_exceeded",
-    // Filtered
-    "content_filter",
-    "content_policy_violation",
-    "image_content_policy_violation",
-    "misalignment_policy_violation",
-    "bio_policy",
-    "cyber_policy",
-    "refusal",
-    // Beyond this model or account
-    "unsupported_parameter",
-    "unsupported_value",
-    "unsupported_image_media_type",
-    "image_too_small",
-    "organization_media_urls_disabled",
-    "organization_url_fetch_disabled",
-    "data_residency_mismatch",
-    "tool_use_failed",
-];
+pub(super) const TOO_LONG: &[&str] = &["context_length_exceeded", "exceed_context_size_error"];
 
-pub(super) const UNFIT_PHRASES: &[&str] = &[
-    // The prompt is too large.
+pub(super) const TOO_LONG_PHRASES: &[&str] = &[
     "context length",
     "context limit",
     "context size",
@@ -114,6 +87,46 @@ pub(super) const UNFIT_PHRASES: &[&str] = &[
     "tokens exceed the configured limit",
     "model token limit",
     "`max_new_tokens` must be",
+];
+
+pub(super) const FILTERED: &[&str] = &[
+    "content_filter",
+    "content_policy_violation",
+    "image_content_policy_violation",
+    "misalignment_policy_violation",
+    "bio_policy",
+    "cyber_policy",
+    "refusal",
+];
+
+pub(super) const FILTERED_PHRASES: &[&str] = &[
+    "content filtering policy",
+    "content exists risk",
+    "usage policy",
+    "safety system",
+];
+
+/// The other reasons why this provider cannot take a request.
+pub(super) const UNFIT: &[&str] = &[
+    // Too large
+    "image_too_large",
+    "image_file_too_large",
+    "image_dimensions_too_large",
+    "available_tools_limit_exceeded",
+    "request_json_values_limit_exceeded",
+    // Beyond this model or account
+    "unsupported_parameter",
+    "unsupported_value",
+    "unsupported_image_media_type",
+    "image_too_small",
+    "organization_media_urls_disabled",
+    "organization_url_fetch_disabled",
+    "data_residency_mismatch",
+    "tool_use_failed",
+];
+
+pub(super) const UNFIT_PHRASES: &[&str] = &[
+    // The batch is too large.
     "requests can be in one batch",
     "too many inputs",
     // The output cap is.
@@ -124,11 +137,6 @@ pub(super) const UNFIT_PHRASES: &[&str] = &[
     "schemas contains too many",
     "too many strict tools",
     "circular reference",
-    // Filtered
-    "content filtering policy",
-    "content exists risk",
-    "usage policy",
-    "safety system",
     // Responses takes no cap under 16, where the other APIs do.
     "'max_output_tokens': integer below minimum",
     // Another model would take it.

@@ -54,6 +54,8 @@ pub(crate) enum ReplyFault {
     Unreadable,
     /// The provider gave up, for this reason.
     Stopped(Verdict, String),
+    /// A filter stopped it before any content, for this reason.
+    Filtered(String),
 }
 
 /// Something to hand on from a stream.
@@ -278,6 +280,7 @@ impl Reader {
             if self.choice == 0 {
                 let delta = kind(text.to_owned());
                 self.has_text |= delta.text().is_some();
+                self.unbilled.shows_reasoning |= matches!(delta, Delta::Reasoning(_));
                 self.pieces.push_back(Piece::Delta(delta));
             }
         }
@@ -338,11 +341,11 @@ impl Reader {
                 | "missing_thought_signature"
                 | "no_image",
                 _,
-            )
-            | (_, Some(FinishReason::ContentFilter))
-                if !self.has_content =>
-            {
+            ) if !self.has_content => {
                 return stopped(Verdict::Unfit);
+            }
+            (_, Some(FinishReason::ContentFilter)) if !self.has_content => {
+                return Err(ReplyFault::Filtered(reason.to_owned()));
             }
             // Gemini has no reason of its own for a turn that ends in calls.
             _ if matches!(reason, "STOP" | "UNEXPECTED_TOOL_CALL") && self.has_calls() => {

@@ -4,6 +4,8 @@
 //! was dropped or cut. So the reader counts the content that has come since output was last stated.
 //! Four bytes make about a token in any script, and no piece of a stream is less than one.
 //!
+//! Reasoning that a stream neither shows nor states is taken to be as long as the caller expects.
+//!
 //! Say Anthropic opens with 900 tokens in and 1 out, and 35 pieces with 180 bytes follow before the
 //! caller hangs up. The estimate is 900 in and 1 + 45 out.
 
@@ -18,8 +20,9 @@ use crate::tokens::tokens_written;
 pub(crate) struct Unbilled {
     bytes: u64,
     pieces: u64,
-    /// What to take the prompt for, if the provider never says.
-    pub(crate) prompt: Usage,
+    pub(super) shows_reasoning: bool,
+    /// What to take the prompt and the reasoning for, if the provider never says.
+    pub(crate) expected: Usage,
     /// What the provider seems to charge, if it states costs and no price is set.
     pub(crate) price: Option<Price>,
 }
@@ -49,10 +52,15 @@ impl Reader {
     pub(crate) fn estimate(&self, price: Option<Price>) -> Usage {
         let stated = self.usage.unwrap_or_default();
         let mut usage = match stated.input_tokens {
-            0 => self.unbilled.prompt,
+            0 => self.unbilled.expected,
             _ => stated,
         };
-        usage.output_tokens = stated.output_tokens.saturating_add(self.unbilled.tokens());
+        let is_hidden =
+            self.has_content && !self.unbilled.shows_reasoning && stated.reasoning_tokens == 0;
+        let hidden = self.unbilled.expected.reasoning_tokens * u64::from(is_hidden);
+        usage.reasoning_tokens = stated.reasoning_tokens.max(hidden);
+        usage.output_tokens =
+            (stated.output_tokens.max(hidden)).saturating_add(self.unbilled.tokens());
         usage.is_estimate = true;
         priced(usage, price.or(self.unbilled.price))
     }

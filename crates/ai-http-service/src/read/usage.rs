@@ -15,6 +15,7 @@ pub(crate) struct TokenCounts<'a> {
     completion_tokens_details: Loose<'a, Details<'a>>,
     prompt_cache_hit_tokens: Loose<'a>,
     num_cached_tokens: Loose<'a>,
+    cached_tokens: Loose<'a>,
     input_tokens: Loose<'a>,
     output_tokens: Loose<'a>,
     input_tokens_details: Loose<'a, Details<'a>>,
@@ -22,6 +23,8 @@ pub(crate) struct TokenCounts<'a> {
     cache_creation_input_tokens: Loose<'a>,
     cache_read_input_tokens: Loose<'a>,
     cache_creation: Loose<'a, Details<'a>>,
+    /// Anthropic's counts for each model that ran. The others leave out compaction and advisors.
+    iterations: Loose<'a, TokenCounts<'a>>,
     cost: Option<&'a RawValue>,
     cost_details: Loose<'a, Details<'a>>,
     is_byok: Loose<'a>,
@@ -45,6 +48,7 @@ struct Details<'a> {
     reasoning_tokens: Loose<'a>,
     thinking_tokens: Loose<'a>,
     cache_write_tokens: Loose<'a>,
+    cache_creation_input_tokens: Loose<'a>,
     cache_write_tokens_details: Loose<'a, Details<'a>>,
     ttl_12h_tokens: Loose<'a>,
     ephemeral_1h_input_tokens: Loose<'a>,
@@ -115,9 +119,11 @@ impl TokenCounts<'_> {
         let cached = (of_input.and_then(|details| details.cached_tokens.number()))
             .or(self.prompt_cache_hit_tokens.number())
             .or(self.num_cached_tokens.number())
+            .or(self.cached_tokens.number())
             .or(self.cache_read_input_tokens.number())
             .or(self.cached_content.number());
         let written = (of_input.and_then(|details| details.cache_write_tokens.number()))
+            .or(of_input.and_then(|details| details.cache_creation_input_tokens.number()))
             .or(self.cache_creation_input_tokens.number());
         let by_lifetime = (of_input
             .and_then(|details| details.cache_write_tokens_details.object()))
@@ -137,24 +143,40 @@ impl TokenCounts<'_> {
             (details.reasoning_tokens.number()).or(details.thinking_tokens.number())
         });
 
+        let ran = self.iterations.objects().filter_map(|counts| {
+            let mut usage = None;
+            counts.update(&mut usage);
+            usage
+        });
+        let ran: Usage = ran.sum();
+
         let usage = usage.get_or_insert_default();
         usage.cost = self.stated_cost().or(usage.cost);
         // Gemini's early events may overstate the prompt, so its latest count wins, not its largest.
         if self.prompt.number() > Some(0) {
             usage.input_tokens = 0;
         }
-        for (total, count) in [
-            (&mut usage.input_tokens, input),
-            (&mut usage.output_tokens, output),
-            (&mut usage.cached_tokens, cached),
-            (&mut usage.cache_write_tokens, written),
-            (&mut usage.long_cache_write_tokens, written_for_long),
+        for (total, count, in_iterations) in [
+            (&mut usage.input_tokens, input, ran.input_tokens),
+            (&mut usage.output_tokens, output, ran.output_tokens),
+            (&mut usage.cached_tokens, cached, ran.cached_tokens),
+            (
+                &mut usage.cache_write_tokens,
+                written,
+                ran.cache_write_tokens,
+            ),
+            (
+                &mut usage.long_cache_write_tokens,
+                written_for_long,
+                ran.long_cache_write_tokens,
+            ),
             (
                 &mut usage.reasoning_tokens,
                 reasoning.or(self.thoughts.number()),
+                ran.reasoning_tokens,
             ),
         ] {
-            *total = count.unwrap_or(0).max(*total);
+            *total = count.unwrap_or(0).max(in_iterations).max(*total);
         }
     }
 }

@@ -191,3 +191,38 @@ async fn the_provider_s_id_comes_from_a_header_or_else_the_body() {
         Some("req_8")
     );
 }
+
+#[tokio::test]
+async fn tokens_are_counted_wherever_a_provider_lists_them() {
+    let ran = |kind, input, output| json!({"type": kind, "input_tokens": input, "output_tokens": output, "cache_read_input_tokens": 5});
+    let iterations = [ran("compaction", 9000, 300), ran("message", 95, 10)];
+    for (usage, counts) in [
+        (
+            json!({"input_tokens": 95, "cache_read_input_tokens": 5, "output_tokens": 10, "iterations": iterations}),
+            [9105, 310, 10, 0],
+        ),
+        (
+            json!({"input_tokens": 100, "output_tokens": 10, "iterations": []}),
+            [100, 10, 0, 0],
+        ),
+        (
+            json!({"prompt_tokens": 100, "completion_tokens": 10, "cached_tokens": 60}),
+            [100, 10, 60, 0],
+        ),
+        (
+            json!({"prompt_tokens": 100, "prompt_tokens_details": {"cache_creation_input_tokens": 70}}),
+            [100, 0, 0, 70],
+        ),
+    ] {
+        let it = reply_with(usage, None).await.usage().unwrap();
+        assert_eq!(
+            [
+                it.input_tokens,
+                it.output_tokens,
+                it.cached_tokens,
+                it.cache_write_tokens
+            ],
+            counts
+        );
+    }
+}

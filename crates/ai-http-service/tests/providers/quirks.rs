@@ -332,3 +332,84 @@ async fn an_effort_that_mistral_lacks_is_unfit_unless_another_is_named_for_it() 
     let named = request.field_for("a", "reasoning_effort", "high");
     assert!(server.ask(named).await.0.is_ok());
 }
+
+fn of(tenant: &str) -> ChatRequest {
+    ChatRequest::from("hi").tenant(tenant)
+}
+
+#[tokio::test]
+async fn a_lesson_holds_for_its_own_tenant_unless_we_added_the_field() {
+    for (text, words) in OBJECTIONS {
+        let server = Picky::refusing(text, words);
+        let calls = async |tenant| server.ask(history().tenant(tenant)).await.1.len();
+        let for_another = if text == "stream_options" { 1 } else { 2 };
+        assert_eq!(
+            [calls("x").await, calls("x").await, calls("y").await],
+            [2, 1, for_another]
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_field_that_has_been_accepted_is_given_up_for_one_request_only() {
+    let marked = |ttl: &str| {
+        let part = json!({"type": "text", "text": "hi", "cache_control": {"ttl": ttl}});
+        request(json!({"messages": [{"role": "user", "content": [part]}]}))
+    };
+    let penalised = |by: f64| ChatRequest::from("hi").field("presence_penalty", by);
+    for (api, field, good, bad) in [
+        (Api::Anthropic, "cache_control", marked("5m"), marked("333")),
+        (
+            Api::OpenAi,
+            "presence_penalty",
+            penalised(0.5),
+            penalised(333.0),
+        ),
+    ] {
+        for is_accepted_first in [true, false] {
+            let server = Picky::new(builder(api), move |body| {
+                body.contains("333").then(|| error(field))
+            });
+            let mut requests = [good.clone().tenant("y"), bad.clone().tenant("x")];
+            requests.rotate_left(usize::from(!is_accepted_first));
+            for request in requests.into_iter().chain([good.clone().tenant("x")]) {
+                let is_good = !serde_json::to_string(&request).unwrap().contains("333");
+                let (result, bodies) = server.ask(request).await;
+                assert!(result.is_ok() && bodies.last().unwrap().contains(field) == is_good);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_caller_s_mistake_costs_no_param_and_no_field_of_ours() {
+    let server = Picky::new(builder(Api::OpenAi).param("store", false), |body| {
+        let words = "`metadata` needs `store`, and `stream_options` too";
+        (body.contains("\"no\"") || body.contains("metadata")).then(|| error(words))
+    });
+    for request in [
+        of("x").field("store", "no"),
+        of("z").field("metadata", 1),
+        of("x"),
+        of("y"),
+    ] {
+        let (result, bodies) = server.ask(request).await;
+        let last = bodies.last().unwrap();
+        assert!(
+            result.is_ok() && last.contains("\"store\":false") && last.contains("include_usage")
+        );
+    }
+
+    let server = Picky::new(builder(Api::OpenAi).param("seed", 7), |body| {
+        (body.contains("odd") && body.contains("seed")).then(|| error("Unknown field `seed`"))
+    });
+    assert!(
+        server.ask(of("x").user("odd")).await.0.is_ok(),
+        "it may never take the param"
+    );
+    assert!(server.ask(of("y")).await.1[0].contains("seed"));
+    assert!(
+        server.ask(of("x").user("odd")).await.0.is_err(),
+        "now it has taken it"
+    );
+}

@@ -224,3 +224,33 @@ async fn a_custom_tools_call_is_not_taken_for_a_nameless_function() {
     assert_eq!((reply.tool_calls().len(), reply.warnings().len()), (0, 1));
     assert_eq!(reply.to_openai(), body);
 }
+
+#[tokio::test]
+async fn what_looks_like_a_key_is_hidden_though_we_never_saw_it() {
+    let said = async |message: &str| {
+        let script = Script::reply(401, serde_json::json!({"error": {"message": message}}));
+        script.chat().await.unwrap_err().to_string()
+    };
+    for (before, key, after) in [
+        ("No such user as ", "sk-proj-abcDEF_ghi-jkl", "."),
+        (
+            "Incorrect API key provided: '",
+            "team-secret-4711",
+            "'. Try again.",
+        ),
+        ("Header was Bearer ", "a1b2.c3d4.e5f6", ""),
+        ("(", "0123456789abcdef0123456789abcdef", ") is revoked"),
+    ] {
+        assert_eq!(
+            said(&format!("{before}{key}{after}")).await,
+            format!("HTTP 401: {before}***{after}")
+        );
+    }
+    for harmless in [
+        "This key cannot use claude-sonnet-4-5-20250929… Ça va?",
+        "Quote req_0123456789abcdef0123456789abcdef to support.",
+        "Unknown key: prompt_cache_retention",
+    ] {
+        assert_eq!(said(harmless).await, format!("HTTP 401: {harmless}"));
+    }
+}

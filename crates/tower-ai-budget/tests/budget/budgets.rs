@@ -4,7 +4,7 @@ use futures_util::FutureExt;
 use futures_util::future::join_all;
 use tokio::time::{Instant, advance};
 use tower::ServiceExt;
-use tower_ai_budget::{Budget, BudgetSpent, Deadline, Error, Rejection};
+use tower_ai_budget::{Budget, BudgetSpent, Deadline, Error, Period, Rejection};
 
 use crate::{DAY, Job, SECOND, job, paying};
 
@@ -124,4 +124,43 @@ fn a_setting_that_cannot_work_is_named() {
             setting
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_of_over_ten_times_what_is_left_is_refused_until_enough_has_aged_out() {
+    let budget = Budget::new("team", 10.0, 10 * DAY).unwrap();
+    pay(&budget, 4.0).await.unwrap();
+    advance(DAY).await;
+    pay(&budget, 5.0).await.unwrap();
+    budget.charge(10.0).reserve().await.unwrap().settle(0.0);
+    for (worst, days) in [
+        (10.01, Some(9)),
+        (50.0, Some(9)),
+        (50.01, Some(10)),
+        (100.01, None),
+    ] {
+        let error = pay(&budget, worst).await.unwrap_err();
+        assert_eq!(error.downcast_ref::<BudgetSpent>().unwrap().left, 1.0);
+        assert_eq!(
+            error.retry_after().map(|it| it.as_secs() / DAY.as_secs()),
+            days
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_month_s_budget_counts_only_what_was_paid_in_that_month() {
+    let budget = Budget::new("team", 1.0, Period::Month).unwrap();
+    budget.restore(SystemTime::now() - 32 * DAY, 0.5);
+    pay(&budget, 1.0).await.unwrap();
+    let month_left = pay(&budget, 0.1).await.unwrap_err().retry_after().unwrap();
+    assert!(month_left <= budget.status().period && budget.status().spent == 1.0);
+
+    let rolling = Budget::new("team", 1.0, 90 * DAY).unwrap();
+    pay(&rolling, 0.25).await.unwrap();
+    advance(month_left + 2 * DAY).await;
+    assert_eq!(budget.status().spent, 0.0);
+    pay(&rolling, 0.5).await.unwrap();
+    rolling.set_limit(1.0, Period::Month).unwrap();
+    assert_eq!(rolling.status().spent, 0.5);
 }

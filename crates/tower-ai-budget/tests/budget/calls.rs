@@ -79,7 +79,7 @@ async fn an_estimate_is_charged_to_the_budget_and_the_worst_case_to_the_cap() {
 async fn a_request_keeps_its_share_after_a_free_failure_unless_its_own_rival_waits_for_it() {
     let budget = Budget::new("team", 1.0, DAY).unwrap();
     let purse = Purse::new(None, Some(budget.clone()));
-    purse.prepay(1.0).await.unwrap();
+    purse.prepay(&[1.0]).await.unwrap();
     purse.charge(1.0).reserve().await.unwrap().settle(0.0);
     assert_eq!(budget.status().reserved, 1.0);
 
@@ -107,7 +107,7 @@ async fn a_worst_case_that_equals_what_is_left_fits_despite_rounding() {
 async fn prepaying_sets_aside_no_more_than_the_cap_and_the_first_call_uses_it() {
     let budget = Budget::new("team", 0.5, DAY).unwrap();
     let purse = Purse::new(Some(0.5), Some(budget.clone()));
-    purse.prepay(4.0).await.unwrap();
+    purse.prepay(&[4.0]).await.unwrap();
     assert!((budget.status().reserved - 0.5).abs() < 1e-6);
     purse.charge(0.5).reserve().await.unwrap().settle(0.125);
     let status = budget.status();
@@ -119,7 +119,7 @@ async fn prepaying_for_a_call_with_no_price_keeps_nobody_waiting() {
     for worst in [f64::INFINITY, f64::NAN, -1.0] {
         let budget = Budget::new("team", 1.0, DAY).unwrap();
         let purse = Purse::new(None, Some(budget.clone()));
-        purse.prepay(worst).await.unwrap();
+        purse.prepay(&[worst]).await.unwrap();
         assert_eq!(budget.status().reserved, 0.0, "{worst}");
         budget.charge(0.5).reserve().await.unwrap().settle(0.0);
     }
@@ -129,7 +129,7 @@ async fn prepaying_for_a_call_with_no_price_keeps_nobody_waiting() {
 async fn a_call_dearer_than_what_was_prepaid_sets_its_own_worst_case_aside() {
     let budget = Budget::new("team", 10.0, DAY).unwrap();
     let purse = Purse::new(None, Some(budget.clone()));
-    purse.prepay(1.0).await.unwrap();
+    purse.prepay(&[1.0]).await.unwrap();
     let _hold = purse.charge(2.0).reserve().await.unwrap();
     assert_eq!(budget.status().reserved, 2.0);
 }

@@ -4,6 +4,8 @@
 //! Fields of a byte each are written one by one and read back together, which stalls the processor
 //! and doubles the cost of a layer.
 
+use std::ops::Range;
+
 use super::boundary::InnerFailure;
 use super::{OutageWait, Past, Patience};
 use crate::Repeat;
@@ -12,19 +14,45 @@ use crate::Repeat;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Facts(u64);
 
-/// Where a fact's four bits begin.
 #[derive(Clone, Copy)]
 pub(super) enum Fact {
-    Past = 0,
-    Patience = 4,
-    HasStandIn = 8,
-    RetriesLeft = 12,
+    Past,
+    Patience,
+    HasStandIn,
+    RetriesLeft,
     /// The caller's word on repeating the request.
-    Repeat = 16,
+    Repeat,
     /// What the protocol says of that, for a layer that was given no classifier.
-    RepeatByProtocol = 20,
-    InnerFailure = 24,
-    OutageWait = 28,
+    RepeatByProtocol,
+    InnerFailure,
+    OutageWait,
+    Caller,
+    /// The retry budget that has counted the request.
+    Budget,
+}
+
+impl Fact {
+    /// Which bits of the word hold it.
+    #[inline(always)]
+    const fn bits(self) -> Range<u32> {
+        match self {
+            Self::Past => 0..2,
+            Self::Patience => 2..4,
+            Self::HasStandIn => 4..5,
+            Self::RetriesLeft => 5..9,
+            Self::Repeat => 9..12,
+            Self::RepeatByProtocol => 12..15,
+            Self::InnerFailure => 15..17,
+            Self::OutageWait => 17..19,
+            Self::Caller => 19..32,
+            Self::Budget => 32..64,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) const fn largest(self) -> u32 {
+        u32::MAX >> (u32::BITS - (self.bits().end - self.bits().start))
+    }
 }
 
 /// A value that is stored as its place in a list, whose first is a new request's.
@@ -78,20 +106,13 @@ impl Facts {
 
     #[inline(always)]
     pub(super) fn number(self, fact: Fact) -> u32 {
-        (self.0 >> fact as u32) as u32 & 0xf
+        (self.0 >> fact.bits().start) as u32 & fact.largest()
     }
 
     /// One that does not fit is stored as the largest that does.
     #[inline(always)]
     pub(super) fn set_number(&mut self, fact: Fact, number: u32) {
-        self.0 = self.0 & !(0xf << fact as u32) | u64::from(number.min(0xf)) << fact as u32;
-    }
-
-    /// Names the retry budget that has counted the request, and gives the one that had, or zero.
-    #[inline(always)]
-    pub(super) fn replace_budget(&mut self, budget: u32) -> u32 {
-        let earlier = (self.0 >> u32::BITS) as u32;
-        self.0 = self.0 & u64::from(u32::MAX) | u64::from(budget) << u32::BITS;
-        earlier
+        let placed = |number: u32| u64::from(number) << fact.bits().start;
+        self.0 = self.0 & !placed(fact.largest()) | placed(number.min(fact.largest()));
     }
 }

@@ -4,7 +4,7 @@ mod boundary;
 mod facts;
 pub(crate) mod thread;
 
-use std::num::NonZeroU32;
+use std::num::{NonZeroU16, NonZeroU32};
 use std::time::Duration;
 
 use crate::{Classify, Repeat};
@@ -171,6 +171,22 @@ impl Context {
         self.with(Fact::OutageWait, wait)
     }
 
+    /// A short number for the call's [caller](Self::with_caller), if it has one.
+    #[inline]
+    pub fn caller(&self) -> Option<NonZeroU16> {
+        NonZeroU16::new(self.facts.number(Fact::Caller) as u16)
+    }
+
+    /// The same, for a call whose trouble may be its own caller's doing, as with a tenant's huge prompt.
+    ///
+    /// One caller's failures or silence then open no circuit until another caller's agree. So name a
+    /// caller only while the service has lately been answering others.
+    pub fn with_caller(mut self, id: u64) -> Self {
+        let number = id % u64::from(Fact::Caller.largest());
+        self.facts.set_number(Fact::Caller, number as u32 + 1);
+        self
+    }
+
     /// Whether `request` may be sent a second time, by the stricter of `classifier` and the caller.
     pub fn repeat<Req, Res>(
         &self,
@@ -199,7 +215,9 @@ impl Context {
     #[doc(hidden)]
     #[inline]
     pub fn credit(&mut self, budget: NonZeroU32) -> bool {
-        self.facts.replace_budget(budget.get()) != budget.get()
+        let is_news = self.facts.number(Fact::Budget) != budget.get();
+        self.facts.set_number(Fact::Budget, budget.get());
+        is_news
     }
 
     #[inline(always)]

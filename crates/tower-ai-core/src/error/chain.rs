@@ -28,7 +28,7 @@ impl Error {
         Self::from_parts(outcome(&members), ErrorCause::Chain(members))
     }
 
-    /// An open circuit's refusal that the circuit may soon take back.
+    /// Marks its verdict as [tentative](Outcome::tentative).
     #[doc(hidden)]
     #[must_use]
     pub fn tentative(mut self) -> Self {

@@ -78,8 +78,8 @@ where
             classifier,
         } = self.layer.clone();
         let sent = Instant::now();
-        let unheard = Some(lock(&latency.0).begin(sent));
         let context = Context::current();
+        let unheard = Some(lock(&latency.0).begin(sent, context.caller()));
         LatencyFuture {
             stopwatch: Stopwatch {
                 latency,

@@ -56,7 +56,8 @@ impl Latency {
     ///
     /// It is silent when the calls begun since the newest one that it answered have gone unanswered
     /// for longer than chance explains once in a million times, even if its work had doubled. That
-    /// takes at least 20 earlier answers, three calls and a second.
+    /// takes at least 20 earlier answers, three calls and a second. One [caller](crate::Context::with_caller)'s
+    /// calls are never enough.
     pub fn silence(&self) -> Option<Silence> {
         lock(&self.0).silence(Instant::now())
     }

@@ -14,8 +14,12 @@
 //! had waited half as long, since work that doubles is no outage. The share of answers that come
 //! sooner is taken two standard errors low, since 256 samples say little of their quickest few. And
 //! older calls that are still running count as slow answers, since the quick ones come first.
+//!
+//! One caller's long jobs look like a hang too. So where calls name their callers, the evidence must
+//! still be unusual without the caller who gives the most of it.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
+use std::num::NonZeroU16;
 use std::time::Duration;
 
 use tokio::time::Instant;
@@ -23,6 +27,8 @@ use tokio::time::Instant;
 use super::histogram::Histogram;
 
 const BEYOND_CHANCE: f64 = 1e-6;
+/// One call can be this unusual, so a second caller need not have many.
+const UNUSUAL: f64 = 0.1;
 const LEAST_SAMPLES: usize = 20;
 
 /// A stall shorter than this, such as a garbage collection, is no silence however quick the service.
@@ -51,6 +57,7 @@ pub struct Silence {
 struct Unanswered {
     number: u64,
     began: Instant,
+    caller: Option<NonZeroU16>,
     given_up_after: Option<Duration>,
 }
 
@@ -69,13 +76,14 @@ pub(super) struct Tracker {
 
 impl Tracker {
     /// Numbers a call. Follow it with one of `heard`, `give_up` and `fail`.
-    pub(super) fn begin(&mut self, now: Instant) -> u64 {
+    pub(super) fn begin(&mut self, now: Instant, caller: Option<NonZeroU16>) -> u64 {
         self.begun += 1;
         self.running += 1;
         if self.unanswered.len() < MOST_CALLS {
             self.unanswered.push_back(Unanswered {
                 number: self.begun,
                 began: now,
+                caller,
                 given_up_after: None,
             });
         }
@@ -139,15 +147,22 @@ impl Tracker {
         let is_running = |call: &&Unanswered| call.given_up_after.is_none();
         let other_running = self.running - self.unanswered.iter().filter(is_running).count();
         let all = (self.samples.len() + other_running) as f64;
-        let (mut chance, mut longest_wait) = (1.0, Duration::ZERO);
+        let (mut by_caller, mut longest_wait) = (BTreeMap::new(), Duration::ZERO);
         for call in &self.unanswered {
             let waited = call.given_up_after.unwrap_or(now - call.began);
             let sooner = f64::from(self.samples.shorter_than(waited / 2));
             let standard_error = (sooner * (all - sooner) / all).sqrt();
-            chance *= 1.0 - (sooner - 2.0 * standard_error).max(0.0) / (all + 1.0);
+            let chance = by_caller.entry(call.caller).or_insert(1.0);
+            *chance *= 1.0 - (sooner - 2.0 * standard_error).max(0.0) / (all + 1.0);
             longest_wait = longest_wait.max(waited);
         }
-        (chance < BEYOND_CHANCE).then(|| Silence {
+        let chance: f64 = by_caller.values().product();
+        let named = by_caller.iter().filter(|(caller, _)| caller.is_some());
+        if let Some((&strongest, _)) = named.min_by(|a, b| f64::total_cmp(a.1, b.1)) {
+            by_caller.remove(&strongest);
+        }
+        let is_agreed = by_caller.values().product::<f64>() < UNUSUAL;
+        (chance < BEYOND_CHANCE && is_agreed).then(|| Silence {
             found: self.silence.map_or(now, |earlier| earlier.found),
             calls: self.unanswered.len(),
             longest_wait,

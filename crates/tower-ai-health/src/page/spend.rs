@@ -10,9 +10,9 @@ const ROWS_SHOWN: usize = 10;
 
 pub(super) fn tables(status: &Status, period: &str) -> Markup {
     html! {
-        @if !status.models.is_empty() {
+        @if !status.models.is_empty() || !status.tenants.is_empty() {
             section #spend .cards {
-                (table("model", &status.models, period))
+                @if !status.models.is_empty() { (table("model", &status.models, period)) }
                 @if !status.tenants.is_empty() { (table("tenant", &status.tenants, period)) }
             }
         }

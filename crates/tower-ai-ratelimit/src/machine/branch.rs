@@ -244,9 +244,8 @@ impl Branch {
         let is_spent = said.iter().flatten().any(|it| it.remaining == 0);
         let is_shut = is_throttled
             && (is_spent && hint.is_some()
-                || self
-                    .throttles
-                    .throttled(now, receipt.mark.call, self.calls + 1)
+                || !outcome.is_tentative()
+                    && (self.throttles).throttled(now, receipt.mark.call, self.calls + 1)
                 || receipt.is_scout);
         let paused_for = is_shut.then(|| hint.map_or(DEFAULT_PAUSE, |hint| hint.min(MAX_PAUSE)));
         if let Some(time) = paused_for {

@@ -72,6 +72,15 @@ impl UnitMeters {
         }
     }
 
+    pub(super) fn shrink_to_fit(&mut self) {
+        for (_, meter) in &mut self.0 {
+            if let QuotaMeter::Window(window) = meter {
+                window.shrink_to_fit();
+            }
+        }
+        self.0.shrink_to_fit();
+    }
+
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.0.is_empty()

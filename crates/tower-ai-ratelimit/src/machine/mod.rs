@@ -116,7 +116,7 @@ pub(crate) fn tokens_used(cost: &Cost, usage: &Usage) -> Tokens {
 
 impl QuotaMachine {
     pub(crate) fn new(
-        limits: Limits,
+        limits: impl Into<Arc<Limits>>,
         default_places: Option<u64>,
         finds_concurrency: bool,
         now: Instant,
@@ -130,7 +130,12 @@ impl QuotaMachine {
         machine
     }
 
-    pub(crate) fn set_limits(&mut self, now: Instant, limits: Limits) {
+    pub(crate) fn shrink_to_fit(&mut self) {
+        self.meters.iter_mut().for_each(UnitMeters::shrink_to_fit);
+    }
+
+    pub(crate) fn set_limits(&mut self, now: Instant, limits: impl Into<Arc<Limits>>) {
+        let limits = limits.into();
         let is_valid = limits.check().is_ok();
         for (unit, (_, quotas)) in limits.by_unit().into_iter().enumerate() {
             self.meters[unit].set(now, quotas);
@@ -145,7 +150,7 @@ impl QuotaMachine {
         self.places = limits.in_flight.or(self.default_places);
         self.counts_only_requests =
             is_valid && self.places.is_none() && self.meters[1..].iter().all(UnitMeters::is_empty);
-        self.limits = Arc::new(limits);
+        self.limits = limits;
     }
 
     /// Starts or stops looking for the number of calls that the service can take at once.

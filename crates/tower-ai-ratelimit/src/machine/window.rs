@@ -60,6 +60,10 @@ impl StrictWindow {
         }
     }
 
+    pub(super) fn shrink_to_fit(&mut self) {
+        self.log.shrink_to_fit();
+    }
+
     fn expiry(&self, entry: &WindowEntry) -> Instant {
         after(entry.closes, self.hold)
     }

@@ -8,7 +8,8 @@
 -- also brings the last `spent` that it saw, which puts back whatever the server has lost.
 --
 -- ARGV: the replica's id; that `spent`; the limit; the period; all that it has paid; how much of that
--- is counted already; what it has set aside; then the worst case of each waiting call.
+-- is counted already; what it has set aside; the time before which no cost counts, which is the
+-- start of a calendar month or 0; then the worst case of each waiting call.
 --
 -- Returns how many of the waiting calls may go, the time, and `spent`.
 
@@ -20,8 +21,8 @@ local key = KEYS[1]
 local own_field, seen = 'replica:' .. ARGV[1], ARGV[2] ---@type string, string
 local limit, period = tonumber(ARGV[3]), tonumber(ARGV[4]) ---@type integer, integer
 local paid, counted = tonumber(ARGV[5]), tonumber(ARGV[6]) ---@type integer, integer
-local held = tonumber(ARGV[7]) ---@type integer
-local FIRST_WANTED = 8
+local held, since = tonumber(ARGV[7]), tonumber(ARGV[8]) ---@type integer, integer
+local FIRST_WANTED = 9
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000) ---@type integer
@@ -53,6 +54,7 @@ end
 
 local slot_length = math.ceil(period / SLOTS)
 local this_close = math.ceil(now / slot_length) * slot_length
+local expired_until = math.max(now - period, since)
 local unreported = math.max(paid - counted, 0)
 
 -- Takes the larger amount of each slot that still counts, and adds what is unreported.
@@ -61,7 +63,7 @@ local function rebuild()
   local slots = {} ---@type table<integer, integer>
   for close_text, amount in string.gmatch(stored .. ' ' .. seen, '(%d+) (%d+)') do
     local close = tonumber(close_text) ---@type integer
-    if close + period > now then
+    if close > expired_until then
       slots[close] = math.max(slots[close] or 0, tonumber(amount))
     end
   end
@@ -85,7 +87,7 @@ end
 local function amend()
   local head, last = string.match(stored, '^(.* )(%d+)$') ---@type string?, string?
   local seen_head, seen_last = string.match(seen, '^(.* )(%d+)$') ---@type string?, string?
-  if not head or head ~= seen_head or tonumber(string.match(head, '%d+')) + period <= now then
+  if not head or head ~= seen_head or tonumber(string.match(head, '%d+')) <= expired_until then
     return nil
   end
   local ending = digits(this_close) .. ' '

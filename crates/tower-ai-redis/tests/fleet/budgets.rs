@@ -2,10 +2,10 @@ use std::pin::pin;
 use std::time::Duration;
 
 use futures_util::future::{join_all, poll_immediate};
-use tower_ai_budget::{Budget, BudgetSpent, Error};
+use tower_ai_budget::{Budget, BudgetSpent, Error, Period};
 use tower_ai_redis::{Fleet, WhenDown};
 
-use crate::support::{HOUR, Server, numbers, until};
+use crate::support::{HOUR, Server, hourly, numbers, take, until};
 
 const KEY: &str = "tower-ai:v1:budget:team%20a";
 
@@ -141,4 +141,54 @@ async fn an_outage_follows_the_policy_and_its_costs_are_reported_afterwards() {
         let total = f64::from(2 + calls) / 10.0;
         until("Redis has it all", || stored(&server) == total).await;
     }
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_month_s_budget_leaves_out_the_month_before_and_refuses_a_call_far_too_dear() {
+    let (server, month) = (
+        Server::new(&[]).await,
+        Budget::new("team a", 1.0, Period::Month).unwrap(),
+    );
+    let (seconds, _): (u64, u64) = server.query(&["TIME"]);
+    let spent = format!(
+        "{} 400000000 {} 250000000",
+        (seconds - 32 * 24 * 3600) * 1000,
+        (seconds + 1) * 1000
+    );
+    server.query::<()>(&["HSET", KEY, "spent", &spent]);
+    server.builder().build().unwrap().share_budget(&month);
+    let error = pay(&month, 7.6, 0.0).await.unwrap_err();
+    assert_eq!(error.downcast_ref::<BudgetSpent>().unwrap().left, 0.75);
+    pay(&month, 7.5, 0.25).await.unwrap();
+    until("it is reported", || stored(&server) == 0.5).await;
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn an_idle_tenant_sends_nothing_but_puts_its_budget_back_after_a_restart() {
+    let mut server = Server::new(&[]).await;
+    let [fleet] = server.fleets().await;
+    let (budget, quota) = (dollar(&fleet), fleet.store_on_demand("tenant"));
+    take(&quota, &hourly(5), 1).await;
+    pay(&budget, 0.5, 0.25).await.unwrap();
+    budget.flush().await.unwrap();
+
+    // Only those two scripts read a whole hash, and the roll call shows time passing.
+    let hash_reads = || {
+        let stats = server.query::<String>(&["INFO", "commandstats"]);
+        stats
+            .lines()
+            .find(|it| it.starts_with("cmdstat_hgetall"))
+            .unwrap()
+            .to_owned()
+    };
+    let heard = || server.roll("tower-ai").into_values().max().unwrap();
+    let (before, began) = (hash_reads(), heard());
+    until("a lease's renewal is due", || heard() > began + 6000).await;
+    assert_eq!(hash_reads(), before);
+
+    server.kill();
+    server.start().await;
+    until("it is put back", || stored(&server) == 0.25).await;
 }

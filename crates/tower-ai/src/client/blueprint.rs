@@ -40,6 +40,9 @@ impl Blueprint {
             SettingError::check(is_valid_cost(price), "embedding_price", problem)
                 .map_err(|error| error.within(&provider.name))?;
             endpoint = endpoint.price(Price::per_million(price, 0.0));
+        } else if provider.has_embedding_model {
+            // The price is that of the model for chat.
+            endpoint = endpoint.price(None);
         }
         let name = format!("{}/embeddings", provider.name);
         let breaker = client.preset.embeddings_breaker(&name);

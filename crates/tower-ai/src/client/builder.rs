@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ai_http_service::ChatRequest;
+use tower_ai_budget::Period;
 use tower_ai_core::{Error, SettingError};
 use tower_ai_health::Health;
 use tower_ai_retry::{HedgeDelay, RetryPolicyBuilder};
@@ -20,6 +21,8 @@ pub struct ClientBuilder {
     pub(super) providers: Vec<Provider>,
     pub(super) models: Vec<(String, Vec<String>)>,
     pub(super) tenants: Vec<Tenant>,
+    pub(super) default_tenant: Option<Tenant>,
+    pub(super) budget: Option<(f64, Period)>,
     pub(super) on_record: Option<Hook>,
     pub(super) preset: Preset,
     pub(super) deadline: Option<Duration>,
@@ -45,6 +48,8 @@ impl ClientBuilder {
             providers: Vec::new(),
             models: Vec::new(),
             tenants: Vec::new(),
+            default_tenant: None,
+            budget: None,
             on_record: None,
             preset: Preset::Default,
             deadline: None,
@@ -87,9 +92,24 @@ impl ClientBuilder {
         self
     }
 
-    /// Adds a tenant's limits. A request for a tenant that was not added has none.
+    /// Adds a tenant's limits. One that was not added has the [default](Self::default_tenant)'s, or none.
     pub fn tenant(mut self, tenant: Tenant) -> Self {
         self.tenants.push(tenant);
+        self
+    }
+
+    /// Gives each tenant that was not added its own copy of these limits, whose name is ignored.
+    ///
+    /// Requests with no tenant share one copy. So do those of further tenants, while 250,000 have
+    /// used something that must be remembered.
+    pub fn default_tenant(mut self, limits: Tenant) -> Self {
+        self.default_tenant = Some(limits);
+        self
+    }
+
+    /// Sets how many dollars all requests together may spend, as [`Tenant::budget`] does for one's.
+    pub fn budget(mut self, dollars: f64, per: impl Into<Period>) -> Self {
+        self.budget = Some((dollars, per.into()));
         self
     }
 
@@ -159,7 +179,8 @@ impl ClientBuilder {
         self
     }
 
-    /// The chat answer of last resort. It is never given for the caller's own mistake.
+    /// The chat answer of last resort. It is never given for the caller's own mistake, nor by default
+    /// for a prompt that is too long or was filtered.
     pub fn static_answer(mut self, text: impl Into<String>) -> Self {
         self.static_answer = Some(text.into());
         self

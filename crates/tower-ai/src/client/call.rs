@@ -14,6 +14,8 @@ use tower_ai_fallback::Route;
 use super::demands::Demands;
 use super::operation::Operation;
 use super::tab::{Bill, Tab};
+use super::tenant_usage::TenantLimits;
+use super::witnesses::TenantId;
 
 pub(super) type ReplyFuture<R> = BoxFuture<'static, Result<<R as Operation>::Reply, Error>>;
 
@@ -24,16 +26,43 @@ pub(super) struct RequestState<R> {
     pub(super) prompt_tokens: u64,
     pub(super) route: Route,
     pub(super) tab: Tab,
+    pub(super) tenant: TenantLimits,
+    pub(super) tenant_id: TenantId,
+    /// For the tenant's budget, which pays for no outage.
+    pub(super) tenant_purse: Option<Purse>,
+    /// For `max_cost` and the whole client's budget, which count everything.
     pub(super) purse: Option<Purse>,
     pub(super) demands: Demands,
+}
+
+impl<R> RequestState<R> {
+    /// The tenant's first, so that its flood waits in its own line and holds nobody else's money.
+    pub(super) fn purses(&self) -> impl Iterator<Item = &Purse> {
+        self.tenant_purse.iter().chain(&self.purse)
+    }
+}
+
+/// What one call to one provider is allowed.
+pub(super) struct CallTerms<R> {
+    /// The request, with the limits from which its output cap follows.
+    pub(super) request: R,
+    pub(super) worst: f64,
+    pub(super) margin: f64,
+    pub(super) bill: Bill,
 }
 
 /// Two pointers, since every layer moves it and several keep a clone.
 #[derive(Clone)]
 pub(super) struct ClientCall<R> {
     pub(super) state: Arc<RequestState<R>>,
-    /// One attempt's own, if there is a purse to pay it from.
-    pub(super) bill: Option<Bill>,
+    pub(super) terms: Option<Arc<CallTerms<R>>>,
+}
+
+impl<R> ClientCall<R> {
+    /// The request as it goes to the provider.
+    pub(super) fn to_send(&self) -> &R {
+        self.terms.as_ref().map_or(&self.request, |it| &it.request)
+    }
 }
 
 impl<R> Deref for ClientCall<R> {

@@ -7,7 +7,7 @@ use super::builder::ClientBuilder;
 use super::call::Stack;
 use super::deployment::Deployment;
 use super::stack::{ChainEntry, Stacks};
-use super::usable::or_empty;
+use super::usable::concluded;
 use super::{Provider, deployments};
 
 pub(super) struct Catalog {
@@ -79,8 +79,8 @@ impl Catalog {
 
 impl Model {
     fn new(entries: Vec<ChainEntry>, stacks: &Stacks) -> Result<Self, SettingError> {
-        let chat = or_empty(stacks.cached::<ChatRequest>(stacks.live(&entries)?));
-        let stream = or_empty(stacks.cached::<StreamRequest>(stacks.live(&entries)?));
+        let chat = concluded(stacks.cached::<ChatRequest>(stacks.live(&entries)?));
+        let stream = concluded(stacks.cached::<StreamRequest>(stacks.live(&entries)?));
         Ok(Self {
             chat: stacks.monitored(stacks.answered(chat.clone())),
             deferrable_chat: stacks.monitored(chat),
@@ -118,7 +118,7 @@ impl Space {
             Ok(Self {
                 name: name.to_owned(),
                 is_declared: best.is_some_and(|(has_embedding_model, _)| has_embedding_model),
-                stack: stacks.monitored::<EmbeddingRequest>(stacks.live(&entries)?),
+                stack: stacks.monitored::<EmbeddingRequest>(concluded(stacks.live(&entries)?)),
                 entries,
             })
         });

@@ -111,7 +111,7 @@ pub(super) fn route(
     Ok(route.only(members.into_iter().map(Deployment::provider)))
 }
 
-fn allows(options: &RequestOptions, deployment: &Deployment) -> bool {
+pub(super) fn allows(options: &RequestOptions, deployment: &Deployment) -> bool {
     let is_listed = |only: &Vec<String>| only.iter().any(|name| name == deployment.provider());
     options.only.as_ref().is_none_or(is_listed)
 }

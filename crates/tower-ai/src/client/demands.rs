@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::sync::{Arc, Mutex};
 
-use ai_http_service::ChatReply;
+use ai_http_service::{ChatReply, ContentFiltered, FinishReason};
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Attempt, BoxError, Error, Verdict};
 
@@ -22,13 +22,22 @@ pub(super) struct Demands {
     pub(super) check: Option<Check>,
     /// The first empty answer, of the request's own type of reply.
     pub(super) set_aside: Mutex<Option<Box<dyn Any + Send>>>,
+    /// For whoever answers after a content filter has refused the request.
+    pub(super) warnings: Mutex<Vec<String>>,
 }
 
 impl Demands {
     /// One provider's answer, if it will do. An empty one will, unless others are to be asked.
     pub(super) fn vet<A: AnyReply>(&self, answer: A, asks_others: bool) -> Result<A, BoxError> {
         if let (Some(check), Some(reply)) = (&self.check, answer.as_chat()) {
-            check(reply)?;
+            check(reply).map_err(|objection| match reply.finish_reason() {
+                // Asking again would buy the same cut answer.
+                Some(FinishReason::Length) => {
+                    let problem = format!("the reply was cut at its output cap: {objection}");
+                    Error::new(Verdict::Unfit, problem).into()
+                }
+                _ => objection,
+            })?;
         }
         if !answer.says_nothing() {
             return Ok(answer);
@@ -40,6 +49,13 @@ impl Demands {
         lock(&self.set_aside).get_or_insert_with(|| Box::new(answer));
         // The same provider would most likely say the same again.
         Err(Error::new(Verdict::Unfit, EMPTY).into())
+    }
+
+    pub(super) fn note_refusal(&self, provider: &str, error: &Error) {
+        if error.downcast_ref::<ContentFiltered>().is_some() {
+            let warning = format!("{provider}'s content filter refused the request: {error}");
+            lock(&self.warnings).push(warning);
+        }
     }
 
     /// The empty answer, with the attempts behind `failure`, and its own last as the success.

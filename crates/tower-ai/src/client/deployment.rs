@@ -1,17 +1,17 @@
 //! One model on an account, and its part of the stack:
-//! maintenance → validation → cap and budget → breaker → limiter → health → meter → latency → endpoint.
+//! maintenance → validation → terms → cap and budgets → breaker → limiter → health → meter → latency → endpoint.
 
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::Poll;
 
-use ai_http_service::{Ai, Api, Endpoint};
+use ai_http_service::{Ai, Api, ContentFiltered, Endpoint, ProviderError};
 use tower::util::Either;
 use tower::{Layer, Service, ServiceBuilder};
 use tower_ai_breaker::BreakerLayer;
-use tower_ai_budget::SpendLayer;
+use tower_ai_budget::{Charge, Purse, SpendLayer};
 use tower_ai_core::latency::{Latency, LatencyLayer};
-use tower_ai_core::{Classify, Deadline, Error};
+use tower_ai_core::{Classify, Deadline, Error, Usage};
 use tower_ai_fallback::{Rivals, ValidateLayer};
 use tower_ai_health::{HealthLayer, Monitor};
 use tower_ai_ratelimit::RateLimitLayer;
@@ -23,6 +23,7 @@ use super::maintenance::{InService, Maintenance};
 use super::meter::{MeterService, Tariff};
 use super::operation::Operation;
 use super::tab::Bill;
+use super::terms::Prepare;
 use super::waits::Waits;
 
 /// A chat model or an embedding model at one provider, with its circuit and all that is learned of it.
@@ -88,28 +89,30 @@ impl Deployment {
         Ai: Classify<ClientCall<R>, R::Reply> + Classify<(), R::Reply>,
     {
         let (reserve, endpoint) = (self.share.reserve.clone(), self.endpoint.clone());
-        let cost =
-            move |call: &ClientCall<R>| reserve.cost(&call.request, call.prompt_tokens, &endpoint);
-        let reserve = self.share.reserve.clone();
-        let endpoint = self.endpoint.clone();
-        let charge = move |call: &ClientCall<R>| {
-            let (purse, bill) = (call.purse.as_ref()?, call.bill.clone()?);
-            let worst = call.request.worst_case(&endpoint).cost;
-            let charge = purse.charge(worst.unwrap_or(f64::INFINITY));
-            Some(charge.billed_by(move || bill.total()))
+        let cost = move |call: &ClientCall<R>| {
+            let (request, prompt) = (call.to_send(), call.prompt_tokens);
+            reserve.cost(
+                request,
+                prompt,
+                call.tenant.likely_output(prompt),
+                &endpoint,
+            )
         };
+        let (reserve, asks_others) = (self.share.reserve.clone(), self.seeks_second_opinion);
+        let to_tenant =
+            |call: &ClientCall<R>| charge(call, call.tenant_purse.as_ref()?, Bill::tenants_part);
+        let to_client = |call: &ClientCall<R>| charge(call, call.purse.as_ref()?, Bill::total);
         let tariff = Arc::new(Tariff {
             endpoint: self.endpoint.clone(),
             model: self.model.clone(),
             typical: self.share.typical.clone(),
             latency: self.latency::<R>(),
+            witnesses: Arc::clone(&self.circuit.witnesses),
         });
         let inner = ServiceBuilder::new()
-            .map_request(|call: ClientCall<R>| ClientCall {
-                bill: call.purse.as_ref().map(|_| Bill::default()),
-                ..call
-            })
-            .layer(SpendLayer::new(charge).classifier(Ai))
+            .layer_fn(|inner| Prepare::new(self, inner))
+            .layer(SpendLayer::new(to_tenant).classifier(Ai))
+            .layer(SpendLayer::new(to_client).classifier(Ai))
             .layer(BreakerLayer::new(self.circuit.breaker.clone()).classifier(Ai))
             .layer(
                 RateLimitLayer::new(self.share.limiter.clone())
@@ -130,10 +133,16 @@ impl Deployment {
                 reserve.observe(&reply);
                 reply
             })
+            .map_err(move |error| {
+                if asks_others {
+                    error
+                } else {
+                    final_if_filtered(error)
+                }
+            })
             .map_future(blamed_at_deadline::<R>)
-            .map_request(|call: ClientCall<R>| call.request.clone())
+            .map_request(|call: ClientCall<R>| call.to_send().clone())
             .service(self.endpoint.clone());
-        let asks_others = self.seeks_second_opinion;
         let vet = ValidateLayer::new(move |call: &ClientCall<R>, reply: R::Reply| {
             call.demands.vet(reply, asks_others)
         });
@@ -151,6 +160,22 @@ impl Deployment {
             None => Either::Right(stack),
         }
     }
+}
+
+fn charge<R>(call: &ClientCall<R>, purse: &Purse, part: fn(&Bill) -> Usage) -> Option<Charge> {
+    let terms = call.terms.as_ref()?;
+    let (charge, bill) = (purse.charge(terms.worst), terms.bill.clone());
+    Some((charge.with_margin(terms.margin)).billed_by(move || part(&bill)))
+}
+
+/// Keeps what a content filter refused from any other provider.
+fn final_if_filtered(error: Error) -> Error {
+    if error.downcast_ref::<ContentFiltered>().is_none() {
+        return error;
+    }
+    let outcome = error.outcome().unsafe_to_repeat();
+    let cause = error.downcast::<ProviderError>();
+    cause.map_or_else(|error| error, |cause| Error::new(outcome, cause))
 }
 
 /// Fails `call` at the deadline, so that the layers above count the miss and do not just see a drop.

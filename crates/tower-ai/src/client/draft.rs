@@ -18,6 +18,8 @@ use super::provider::Provider;
 use super::stale::AnswerCache;
 use super::tenant::Tenant;
 
+pub(super) const PRICE_FOR_BUDGET: &str = "is needed to check a `budget` against";
+
 pub(super) struct Draft {
     /// Each account's name and quota, those of the providers that are their own included.
     pub(super) accounts: Vec<(String, LimiterBuilder)>,
@@ -39,7 +41,16 @@ impl Draft {
         check_settings(client)?;
         check_names(client)?;
         Tenant::check_all(&client.tenants)?;
-        let has_budget = client.tenants.iter().any(|it| it.budget.is_some());
+        if let Some(default) = &client.default_tenant {
+            default
+                .check()
+                .map_err(|error| error.within("default_tenant"))?;
+        }
+        if let Some((dollars, per)) = client.budget {
+            Tenant::default().budget(dollars, per).check()?;
+        }
+        let mut tenants = client.tenants.iter().chain(&client.default_tenant);
+        let has_budget = client.budget.is_some() || tenants.any(|it| it.budget.is_some());
         let mut accounts = Vec::new();
         let mut open = |account: &Account| {
             let within = |error: SettingError| error.within(&account.name);
@@ -70,7 +81,7 @@ impl Draft {
                     client.max_cost.is_some(),
                     "is needed to check `max_cost` against",
                 ),
-                (has_budget, "is needed to check a tenant's `budget` against"),
+                (has_budget, PRICE_FOR_BUDGET),
             ] {
                 let is_checkable = !is_set || chat.endpoint.price().is_some();
                 SettingError::check(is_checkable, "price", problem).map_err(within)?;

@@ -16,15 +16,16 @@ use tower_ai_retry::RetryPolicy;
 use super::maintenance::Maintenance;
 use super::reserve::Reserve;
 use super::sharing::Sharing;
-use super::tenant::Usages;
+use super::tenants::{MAX_UNLISTED, Tenants};
 use super::typical::Typical;
+use super::witnesses::Witnesses;
 
 pub(super) struct Lasting {
     pub(super) health: Health,
     pub(super) sharing: Sharing,
     /// It holds the retry budget, if one is set.
     pub(super) retry: RetryPolicy,
-    pub(super) tenants: Usages,
+    pub(super) tenants: Arc<Tenants>,
     circuits: boxcar::Vec<DeploymentCircuit>,
     shares: boxcar::Vec<AccountShare>,
 }
@@ -38,6 +39,7 @@ pub(super) struct DeploymentCircuit {
     pub(super) to_first_content: Latency,
     /// It holds what rivals have shown, for all of the provider's work.
     pub(super) rivals: Rivals,
+    pub(super) witnesses: Arc<Witnesses>,
     pub(super) maintenance: Arc<Maintenance>,
 }
 
@@ -47,6 +49,7 @@ pub(super) struct AccountShare {
     deployment: String,
     pub(super) limiter: Limiter,
     pub(super) reserve: Reserve,
+    /// It gives the rate of a provider that has no price and states its costs.
     pub(super) typical: Typical,
 }
 
@@ -54,9 +57,9 @@ impl Lasting {
     pub(super) fn new(health: Health, sharing: Sharing, retry: RetryPolicy) -> Self {
         Self {
             health,
+            tenants: Arc::new(Tenants::new(sharing.clone(), MAX_UNLISTED)),
             sharing,
             retry,
-            tenants: Usages::default(),
             circuits: boxcar::Vec::new(),
             shares: boxcar::Vec::new(),
         }
@@ -79,6 +82,8 @@ impl Lasting {
         settings: BreakerBuilder,
     ) -> Result<&DeploymentCircuit, SettingError> {
         if let Some(kept) = self.circuit(name) {
+            // The reload may have brought another key or model.
+            kept.breaker.reset_if_unusable();
             return settings.apply_to(&kept.breaker).map(|()| kept);
         }
         let (to_reply, to_first_content) = (Latency::new(), Latency::new());
@@ -93,6 +98,7 @@ impl Lasting {
             rivals: Rivals::new(to_reply.clone()),
             to_reply,
             to_first_content,
+            witnesses: Arc::default(),
             maintenance: Arc::default(),
         })])
     }

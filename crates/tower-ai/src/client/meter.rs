@@ -2,12 +2,13 @@
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
-use ai_http_service::{Endpoint, ProviderError};
+use ai_http_service::{Endpoint, OutputBounds, ProviderError};
 use futures_util::future::BoxFuture;
 use tokio::time::Instant;
 use tower::Service;
-use tower_ai_core::kit::{Loss, lock};
+use tower_ai_core::kit::Loss;
 use tower_ai_core::latency::Latency;
 use tower_ai_core::{Error, Outcome, TimedOut, Usage, Verdict};
 use tracing::Span;
@@ -16,8 +17,14 @@ use super::call::ClientCall;
 use super::operation::Operation;
 use super::record::RecordedAttempt;
 use super::reply::Metered;
-use super::tab::{Bill, Tab};
-use super::typical::{Sums, Typical};
+use super::tab::{Bill, Tab, Winner};
+use super::tenant_usage::TenantUsage;
+use super::typical::Typical;
+use super::witnesses::Witnesses;
+
+/// A caller who leaves sooner than a provider could have written the reply has met no outage.
+const TOKENS_PER_SECOND: u64 = 50;
+const SHORTEST_HANG: Duration = Duration::from_secs(5);
 
 /// What is known of the provider whose calls are metered.
 pub(super) struct Tariff {
@@ -25,6 +32,7 @@ pub(super) struct Tariff {
     pub(super) model: String,
     pub(super) typical: Typical,
     pub(super) latency: Latency,
+    pub(super) witnesses: Arc<Witnesses>,
 }
 
 #[derive(Clone)]
@@ -63,12 +71,14 @@ struct MeteredCall<R: Operation> {
     tariff: Arc<Tariff>,
     /// Let go at the answer, so that a long stream holds neither the prompt nor the purse.
     unanswered: Option<ClientCall<R>>,
+    tenant: Arc<TenantUsage>,
     prompt_tokens: u64,
+    bounds: OutputBounds,
     tab: Tab,
     bill: Option<Bill>,
     span: Span,
     sent: Instant,
-    verdict: Option<Verdict>,
+    outcome: Option<Outcome>,
     /// `None` until the call has ended.
     usage: Option<Usage>,
     model: Option<String>,
@@ -83,16 +93,18 @@ impl<R: Operation> MeteredCall<R> {
         let span = Some(Span::current())
             .filter(is_ours)
             .unwrap_or_else(Span::none);
-        span.record("tenant", call.request.standing().1);
+        span.record("tenant", call.request.options().tenant.as_deref());
         Self {
             tariff: Arc::clone(tariff),
             unanswered: Some(call.clone()),
-            prompt_tokens: call.prompt_tokens,
+            tenant: Arc::clone(&call.tenant.usage),
+            prompt_tokens: call.request.likely_prompt_tokens(),
+            bounds: call.to_send().output_bounds(&tariff.endpoint),
             tab: call.tab.clone(),
-            bill: call.bill.clone(),
+            bill: call.terms.as_ref().map(|it| it.bill.clone()),
             span,
             sent: Instant::now(),
-            verdict: None,
+            outcome: None,
             usage: None,
             model: None,
             request_id: None,
@@ -104,40 +116,60 @@ impl<R: Operation> MeteredCall<R> {
         self.span.record("gen_ai.response.model", reply.model());
         self.model = Some(reply.model().to_owned());
         self.identify(reply.request_id());
-        self.unanswered = None;
+        if let Some(call) = self.unanswered.take() {
+            self.tariff.witnesses.note_answer(call.tenant_id);
+        }
+        let usage = (reply.usage()).unwrap_or_else(|| self.estimate(reply.tokens_written()));
+        self.tab.note_winner(Winner {
+            sent: self.sent,
+            answered: Instant::now(),
+            output_tokens: usage.output_tokens,
+        });
         if R::IS_STREAM {
-            let typical = self.tariff.typical.now();
-            reply.assume(typical.prompt(self.prompt_tokens), typical.price());
+            let mut expected = self.likely_prompt();
+            expected.reasoning_tokens = self.tenant.typical.now().reasoning();
+            reply.assume(expected, self.tariff.typical.now().price());
         }
         match reply.completion() {
-            Some(stream) => stream.on_billed(move |outcome, usage| {
-                self.end(outcome.map(Outcome::verdict), usage);
-            }),
-            None => {
-                let estimate = || self.estimate(|_| reply.tokens_written());
-                let usage = reply.usage().unwrap_or_else(estimate);
-                self.end(Some(Verdict::Success), Some(usage));
+            Some(stream) => {
+                stream.on_billed(move |outcome, usage| self.end(outcome.copied(), usage))
             }
+            None => self.end(Some(Verdict::Success.into()), Some(usage)),
         }
         reply
     }
 
-    fn end(&mut self, verdict: Option<Verdict>, usage: Option<Usage>) {
-        (self.verdict, self.usage) = (verdict, usage);
-        if let Some(usage) = usage.filter(|it| verdict == Some(Verdict::Success) && !it.is_estimate)
-        {
-            self.tariff.typical.learn(self.prompt_tokens, &usage);
+    fn end(&mut self, outcome: Option<Outcome>, usage: Option<Usage>) {
+        (self.outcome, self.usage) = (outcome, usage);
+        let is_whole = outcome.is_some_and(|it| it.is_success());
+        let Some(mut usage) = usage.filter(|it| is_whole && !it.is_estimate) else {
+            return;
+        };
+        self.tariff.typical.learn(self.prompt_tokens, &usage);
+        // Embeddings have no choices, and say nothing of a tenant's chats.
+        if let Some(each) = usage.output_tokens.checked_div(self.bounds.choices) {
+            usage.output_tokens = each;
+            self.tenant.typical.learn(self.prompt_tokens, &usage);
         }
     }
 
-    fn failed(&mut self, error: Error) -> Error {
+    fn failed(&mut self, mut error: Error) -> Error {
         let (outcome, complaint) = (error.outcome(), error.downcast_ref::<ProviderError>());
         self.identify(complaint.and_then(ProviderError::request_id));
-        self.verdict = Some(outcome.verdict());
+        let status = complaint.and_then(ProviderError::status);
+        self.outcome = Some(outcome);
         self.lost_to_rival = error.downcast_ref::<Loss>().is_some();
+        if let Some(call) = &self.unanswered {
+            call.demands
+                .note_refusal(self.tariff.endpoint.name(), &error);
+            if outcome.verdict() == Verdict::Throttled
+                && self.tariff.witnesses.note_throttle(call.tenant_id)
+            {
+                error = error.tentative();
+            }
+        }
         // A gateway's timeout says nothing of the model behind it, which may have run on.
         let is_refusal = |status| status >= 400 && !matches!(status, 408 | 504 | 524);
-        let status = complaint.and_then(ProviderError::status);
         let is_free = !outcome.was_sent()
             || outcome.verdict() != Verdict::Transient
             || status.is_some_and(|status| is_refusal(status.as_u16()));
@@ -146,11 +178,12 @@ impl<R: Operation> MeteredCall<R> {
             return error;
         }
         // A call that we ended runs on without us. One that broke early was not being answered.
-        let is_ours = self.lost_to_rival || error.downcast_ref::<TimedOut>().is_some();
+        let is_cut = error.downcast_ref::<TimedOut>().is_some();
         let usual_time = self.tariff.latency.quantile(0.5);
-        let usage = match is_ours || usual_time.is_some_and(|it| self.sent.elapsed() >= it / 2) {
-            true => self.estimate_unseen(),
-            false => self.estimate(|_| 0),
+        let has_run = usual_time.is_some_and(|it| self.sent.elapsed() >= it / 2);
+        let usage = match is_cut || self.lost_to_rival || has_run {
+            true => self.estimate_unseen(is_cut),
+            false => self.estimate(0),
         };
         self.usage = Some(usage);
         error.with_usage(usage)
@@ -162,41 +195,69 @@ impl<R: Operation> MeteredCall<R> {
     }
 
     /// For a call of which nothing came. Closing a stream stops the model, unlike closing any other.
-    fn estimate_unseen(&self) -> Usage {
-        self.estimate(|typical| match &self.unanswered {
-            Some(call) if !R::IS_STREAM => {
-                (typical.output()).min(call.request.most_output(&self.tariff.endpoint))
-            }
-            _ => 0,
-        })
+    ///
+    /// Whoever cuts a reply could otherwise have long ones for the price of its usual short ones.
+    fn estimate_unseen(&self, is_cut: bool) -> Usage {
+        let (bounds, mean) = (self.bounds, self.tenant.typical.now().output());
+        let cap = bounds.cap.unwrap_or(u64::MAX);
+        self.estimate(cap.min(match self.winner() {
+            _ if R::IS_STREAM => 0,
+            Some(winner) => winner.output_tokens,
+            _ if is_cut && bounds.is_callers => bounds.most,
+            _ => mean.saturating_mul(bounds.choices),
+        }))
     }
 
-    fn estimate(&self, output: impl FnOnce(&Sums) -> u64) -> Usage {
-        let typical = self.tariff.typical.now();
-        let mut usage = typical.prompt(self.prompt_tokens);
-        (usage.output_tokens, usage.is_estimate) = (output(&typical), true);
-        let price = self.tariff.endpoint.price().or(typical.price());
+    /// The call that answered the request while this one ran.
+    fn winner(&self) -> Option<Winner> {
+        self.tab.winner().filter(|it| it.answered > self.sent)
+    }
+
+    fn likely_prompt(&self) -> Usage {
+        match self.bounds.choices {
+            0 => Usage::new(self.prompt_tokens, 0),
+            _ => self.tenant.typical.now().prompt(self.prompt_tokens),
+        }
+    }
+
+    fn estimate(&self, output_tokens: u64) -> Usage {
+        let mut usage = self.likely_prompt();
+        (usage.output_tokens, usage.is_estimate) = (output_tokens, true);
+        let price = (self.tariff.endpoint.price()).or(self.tariff.typical.now().price());
         usage.cost = price.map(|price| price.cost(&usage));
         usage
+    }
+
+    /// Whether it got nothing from a provider that answered nobody meanwhile, though it had the time.
+    fn met_outage(&self, usage: &Usage) -> bool {
+        let writing = Duration::from_secs(usage.output_tokens / TOKENS_PER_SECOND);
+        let had_time = || match (self.outcome, self.winner()) {
+            (Some(outcome), _) if outcome.verdict() != Verdict::Transient => false,
+            (Some(outcome), _) if outcome.is_fault() => true,
+            (_, Some(winner)) => self.sent < winner.sent,
+            _ => self.sent.elapsed() >= writing.max(SHORTEST_HANG),
+        };
+        self.unanswered.is_some()
+            && had_time()
+            && !self.tariff.witnesses.has_answered_since(self.sent)
     }
 }
 
 impl<R: Operation> Drop for MeteredCall<R> {
     fn drop(&mut self) {
-        let usage = self.usage.unwrap_or_else(|| self.estimate_unseen());
+        let usage = self.usage.unwrap_or_else(|| self.estimate_unseen(true));
+        let is_waived = self.met_outage(&usage);
         if let Some(bill) = &self.bill {
-            *lock(&bill.0) = usage;
+            bill.set(usage, is_waived);
         }
-        self.tab.add(RecordedAttempt {
+        let attempt = RecordedAttempt {
             provider: self.tariff.endpoint.name().to_owned(),
-            model: self
-                .model
-                .take()
-                .unwrap_or_else(|| self.tariff.model.clone()),
-            verdict: self.verdict,
+            model: (self.model.take()).unwrap_or_else(|| self.tariff.model.clone()),
+            verdict: self.outcome.map(|it| it.verdict()),
             lost_to_rival: self.lost_to_rival,
             request_id: self.request_id.take(),
             usage,
-        });
+        };
+        self.tab.add(attempt, is_waived);
     }
 }

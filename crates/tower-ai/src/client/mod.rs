@@ -1,4 +1,5 @@
 mod account;
+mod admission;
 mod affinity;
 mod blueprint;
 mod builder;
@@ -23,9 +24,13 @@ mod stack;
 mod stale;
 mod tab;
 mod tenant;
+mod tenant_usage;
+mod tenants;
+mod terms;
 mod typical;
 mod usable;
 mod waits;
+mod witnesses;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -51,7 +56,7 @@ use call::ReplyFuture;
 pub use choice::UnknownModel;
 use demands::Demands;
 use deployment::Deployment;
-use draft::Draft;
+use draft::{Draft, PRICE_FOR_BUDGET};
 use lasting::Lasting;
 pub use preset::Preset;
 pub use provider::Provider;
@@ -193,15 +198,45 @@ impl Client {
         Some(&self.0.lasting.share(account, provider)?.limiter)
     }
 
-    /// A tenant's budget, to watch or to change, if it has one.
+    /// A tenant's budget, if it has one of its own or from the default tenant.
     pub fn budget(&self, tenant: &str) -> Option<Budget> {
-        self.setup().tenants.get(tenant)?.budget.clone()
+        self.budget_of(Some(&tenant.to_owned()))
     }
 
-    /// Counts a record from before a restart against its tenant's budget. See [`Budget::restore`].
+    fn budget_of(&self, tenant: Option<&String>) -> Option<Budget> {
+        self.0.lasting.tenants.limits(tenant, true).ok()?.budget
+    }
+
+    /// The [budget](ClientBuilder::budget) of all requests together, if there is one.
+    pub fn overall_budget(&self) -> Option<Budget> {
+        self.setup().budget.clone()
+    }
+
+    /// Gives one tenant these limits in place of its own or the default's. What it has used stays used.
+    ///
+    /// It holds for this process, until a reload changes what is listed for that tenant.
+    pub fn set_tenant(&self, tenant: Tenant) -> Result<(), SettingError> {
+        Tenant::check_all(std::slice::from_ref(&tenant))?;
+        let (setup, is_priced) = (self.setup(), |it: &&Deployment| {
+            it.endpoint.price().is_some()
+        });
+        match deployments(&setup.catalog.everyone.entries).find(|it| !is_priced(it)) {
+            Some(unpriced) if tenant.budget.is_some() => {
+                Err(SettingError::new("price", PRICE_FOR_BUDGET).within(unpriced.provider()))
+            }
+            _ => self.0.lasting.tenants.set(tenant),
+        }
+    }
+
+    /// Counts a record from before a restart against its tenant's budget and the whole client's. See
+    /// [`Budget::restore`].
     pub fn restore(&self, record: &Record) {
-        if let Some(budget) = record.tenant.as_ref().and_then(|name| self.budget(name)) {
-            budget.restore(record.at, record.usage.cost.unwrap_or(0.0));
+        let cost = record.usage.cost.unwrap_or(0.0);
+        if let Some(budget) = self.budget_of(record.tenant.as_ref()) {
+            budget.restore(record.at, cost - record.waived);
+        }
+        if let Some(budget) = self.overall_budget() {
+            budget.restore(record.at, cost);
         }
     }
 

@@ -2,9 +2,8 @@
 
 use ai_http_service::{
     Api, ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, Endpoint,
-    RequestOptions, StreamRequest,
+    OutputBounds, RequestOptions, StreamRequest,
 };
-use tower_ai_core::{Priority, Usage};
 
 use super::reply::{AnyReply, Metered};
 
@@ -15,6 +14,9 @@ pub(super) trait Operation: Clone + Send + Sync + 'static {
     /// OpenTelemetry's name for it.
     const NAME: &str;
 
+    /// What a request under a cap or a budget is told if no provider has a price for it.
+    const UNPRICED: &str = "no provider has a `price` to check `max_cost` or a budget against";
+
     /// Whether it is answered at its first content.
     const IS_STREAM: bool;
 
@@ -22,20 +24,26 @@ pub(super) trait Operation: Clone + Send + Sync + 'static {
 
     fn as_chat(&self) -> Option<&ChatRequest>;
 
-    /// Its priority and its tenant.
-    fn standing(&self) -> (Priority, Option<&str>);
+    fn options(&self) -> &RequestOptions;
 
-    /// A guess at its prompt's tokens.
+    /// A guess at its prompt's tokens, for a quota.
     fn prompt_tokens(&self) -> u64;
 
-    /// The most tokens that `endpoint` should write in reply.
-    fn most_output(&self, endpoint: &Endpoint) -> u64;
+    /// One for a bill.
+    fn likely_prompt_tokens(&self) -> u64;
 
-    /// The most that it should use at `endpoint`.
-    fn worst_case(&self, endpoint: &Endpoint) -> Usage;
+    /// One for a worst case.
+    fn most_prompt_tokens(&self, endpoint: &Endpoint) -> u64;
+
+    fn output_bounds(&self, endpoint: &Endpoint) -> OutputBounds;
 
     /// Whether `endpoint` charges the worst case to its token quota up front.
     fn is_charged_in_full(&self, endpoint: &Endpoint) -> bool;
+}
+
+/// Whether a provider takes the whole of an output cap from its quota of tokens.
+pub(super) fn holds_caps_in_full(endpoint: &Endpoint) -> bool {
+    matches!(endpoint.api(), Api::OpenAi | Api::Responses)
 }
 
 macro_rules! chat_operation {
@@ -54,25 +62,28 @@ macro_rules! chat_operation {
                 Some(self)
             }
 
-            fn standing(&self) -> (Priority, Option<&str>) {
-                (self.options().priority, self.options().tenant.as_deref())
+            fn options(&self) -> &RequestOptions {
+                ChatRequest::options(self)
             }
 
             fn prompt_tokens(&self) -> u64 {
                 self.estimated_tokens()
             }
 
-            fn most_output(&self, endpoint: &Endpoint) -> u64 {
-                endpoint.most_output(self)
+            fn likely_prompt_tokens(&self) -> u64 {
+                self.likely_tokens()
             }
 
-            fn worst_case(&self, endpoint: &Endpoint) -> Usage {
-                endpoint.worst_case(self)
+            fn most_prompt_tokens(&self, endpoint: &Endpoint) -> u64 {
+                endpoint.worst_case(self).input_tokens
+            }
+
+            fn output_bounds(&self, endpoint: &Endpoint) -> OutputBounds {
+                endpoint.output_bounds(self)
             }
 
             fn is_charged_in_full(&self, endpoint: &Endpoint) -> bool {
-                matches!(endpoint.api(), Api::OpenAi | Api::Responses)
-                    && endpoint.output_cap(self).is_some()
+                holds_caps_in_full(endpoint) && endpoint.output_cap(self).is_some()
             }
         }
     };
@@ -85,6 +96,8 @@ impl Operation for EmbeddingRequest {
     type Reply = EmbeddingReply;
 
     const NAME: &str = "embeddings";
+    const UNPRICED: &str =
+        "no provider has an `embedding_price` to check `max_cost` or a budget against";
     const IS_STREAM: bool = false;
 
     fn settings(&mut self) -> &mut RequestOptions {
@@ -95,22 +108,24 @@ impl Operation for EmbeddingRequest {
         None
     }
 
-    fn standing(&self) -> (Priority, Option<&str>) {
-        (self.options().priority, self.options().tenant.as_deref())
+    fn options(&self) -> &RequestOptions {
+        Self::options(self)
     }
 
     fn prompt_tokens(&self) -> u64 {
         self.estimated_tokens()
     }
 
-    fn most_output(&self, _: &Endpoint) -> u64 {
-        0
+    fn likely_prompt_tokens(&self) -> u64 {
+        self.likely_tokens()
     }
 
-    fn worst_case(&self, endpoint: &Endpoint) -> Usage {
-        let mut usage = Usage::new(self.most_tokens(), 0);
-        usage.cost = endpoint.price().map(|it| it.most(usage.input_tokens, 0));
-        usage
+    fn most_prompt_tokens(&self, _: &Endpoint) -> u64 {
+        self.most_tokens()
+    }
+
+    fn output_bounds(&self, _: &Endpoint) -> OutputBounds {
+        OutputBounds::default()
     }
 
     fn is_charged_in_full(&self, _: &Endpoint) -> bool {

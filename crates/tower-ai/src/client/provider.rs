@@ -163,7 +163,8 @@ impl Provider {
         param(name: impl Into<String>, value: impl Into<Value>);
         /// Leaves these fields out of every chat request, with a warning on the reply.
         drop_params(names: impl IntoIterator<Item = impl Into<String>>);
-        /// Sets the output cap to send when one is needed and the request has none. The default is 4096.
+        /// Sets the output cap of a request that has none, where the API, a `max_cost` or a budget calls
+        /// for one. Unset, it [follows the money left](Endpoint::output_cap).
         max_output_tokens(tokens: u32);
         /// Names the output cap of an OpenAI-compatible provider, such as `max_completion_tokens`.
         output_cap_field(name: impl Into<String>);
@@ -232,7 +233,9 @@ impl Provider {
         self
     }
 
-    /// Sets the dollars for a million tokens of embeddings. The default is the chat input price.
+    /// Sets the dollars for a million tokens of embeddings.
+    ///
+    /// Without it they have no price, unless the model for chat makes them too.
     pub fn embedding_price(mut self, per_million: f64) -> Self {
         self.embedding_price = Some(per_million);
         self

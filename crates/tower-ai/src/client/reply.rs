@@ -68,7 +68,7 @@ pub(super) trait Metered {
     }
 
     /// Tells a stream what to go by if its provider never states its usage.
-    fn assume(&mut self, _prompt: Usage, _price: Option<Price>) {}
+    fn assume(&mut self, _expected: Usage, _price: Option<Price>) {}
 }
 
 macro_rules! metered {
@@ -106,7 +106,7 @@ metered!(ChatStream {
         Classify::<(), _>::completion(&Ai, self)
     }
 
-    fn assume(&mut self, prompt: Usage, price: Option<Price>) {
-        self.assume(prompt, price);
+    fn assume(&mut self, expected: Usage, price: Option<Price>) {
+        self.assume(expected, price);
     }
 });

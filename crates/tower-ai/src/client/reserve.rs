@@ -36,7 +36,7 @@ struct Expected {
     limiter: Limiter,
 }
 
-fn tightest(quotas: &[Quota]) -> u64 {
+pub(super) fn tightest(quotas: &[Quota]) -> u64 {
     quotas.iter().map(Quota::capacity).min().unwrap_or(u64::MAX)
 }
 
@@ -54,14 +54,21 @@ impl Reserve {
         }))
     }
 
-    pub(super) fn cost(&self, request: &impl Operation, prompt: u64, endpoint: &Endpoint) -> Cost {
-        let most_output = request.most_output(endpoint);
+    /// `tenants_guess` is the output that the tenant's own quota reserved, which is the better guess.
+    pub(super) fn cost(
+        &self,
+        request: &impl Operation,
+        prompt: u64,
+        tenants_guess: u64,
+        endpoint: &Endpoint,
+    ) -> Cost {
+        let most_output = request.output_bounds(endpoint).most;
         let limits = self.0.limiter.limits();
         let room = tightest(limits.token_quotas()).saturating_sub(prompt);
         let is_charged_in_full = request.is_charged_in_full(endpoint);
         let output = match is_charged_in_full {
             true => most_output,
-            false => most_output.min(self.likely_output(room)),
+            false => most_output.min(self.likely_output(room)).min(tenants_guess),
         };
         let mut cost = Cost::tokens(prompt.saturating_add(output)).at_least(prompt / 2);
 
@@ -76,25 +83,22 @@ impl Reserve {
             }
             _ => input.saturating_add(output),
         };
-        let output_alone =
-            most_output.min(self.likely_output(tightest(limits.output_token_quotas())));
-        let (priority, tenant) = request.standing();
+        let output_alone = most_output
+            .min(self.likely_output(tightest(limits.output_token_quotas())))
+            .min(tenants_guess);
+        let options = request.options();
         let cost = cost
             .counted_as(counted)
             .split(input, output_alone)
-            .priority(priority);
-        tenant.map_or(cost, |tenant| cost.tenant(tenant))
-    }
-
-    /// For a quota of our own, which counts input and output alike.
-    pub(super) fn tokens(&self, prompt: u64, most_output: u64) -> Cost {
-        let room = tightest(self.0.limiter.limits().token_quotas()).saturating_sub(prompt);
-        let output = most_output.min(self.likely_output(room));
-        Cost::tokens(prompt.saturating_add(output)).at_least(prompt / 2)
+            .priority(options.priority);
+        options
+            .tenant
+            .as_deref()
+            .map_or(cost, |tenant| cost.tenant(tenant))
     }
 
     /// A guess must not make a request that fits in `room` look as if it never could.
-    fn likely_output(&self, room: u64) -> u64 {
+    pub(super) fn likely_output(&self, room: u64) -> u64 {
         match self.0.output.load(Relaxed) {
             // Calls keep their guess while queued. One that needed the whole quota would wait a
             // minute behind the shortest reply. At half, they still go one at a time.

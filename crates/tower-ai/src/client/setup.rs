@@ -1,17 +1,17 @@
 //! A client as one set of settings makes it. It never changes: a reload makes the next, and the
 //! requests that began with this one end with it.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ai_http_service::{ChatReply, EmbeddingRequest};
-use tower_ai_budget::Purse;
+use tower_ai_budget::{Budget, Purse};
 use tower_ai_core::{
     BoxError, Context, Deadline, Error, OutageWait, Outcome, Priority, SettingError, Verdict,
 };
 use tower_ai_fallback::Route;
 
+use super::admission::admit;
 use super::builder::ClientBuilder;
 use super::call::{ClientCall, ReplyFuture, RequestState, Stack};
 use super::catalog::{Catalog, Model};
@@ -21,10 +21,12 @@ use super::deployment::Deployment;
 use super::draft::Draft;
 use super::lasting::Lasting;
 use super::operation::Operation;
+use super::record::check_labels;
 use super::stack::{ChainEntry, Stacks};
 use super::stale::AnswerCache;
 use super::tab::{Books, Tab};
-use super::tenant::TenantLimits;
+use super::tenants::Tenants;
+use super::witnesses::TenantId;
 use super::{affinity, deployments, is_valid_cost, named};
 
 pub(super) struct Setup {
@@ -33,7 +35,8 @@ pub(super) struct Setup {
     embedders: Vec<ChainEntry>,
     cache: Option<AnswerCache>,
     cache_settings: (u64, Option<Duration>),
-    pub(super) tenants: HashMap<String, TenantLimits>,
+    tenants: Arc<Tenants>,
+    pub(super) budget: Option<Budget>,
     books: Arc<Books>,
     deadline: Option<Duration>,
     max_cost: Option<f64>,
@@ -77,7 +80,7 @@ impl Setup {
             static_answer_if: client.static_answer_if.clone(),
             overall: lasting.health.overall(),
         };
-        let tenants = (client.tenants.iter()).map(|it| lasting.tenants.keep(it, &lasting.sharing));
+        (lasting.tenants).configure(&client.tenants, client.default_tenant.as_ref())?;
         let books = Books {
             health: lasting.health.clone(),
             hook: (client.on_record.clone()).or_else(|| previous?.books.hook.clone()),
@@ -87,7 +90,8 @@ impl Setup {
             embedders,
             cache: stacks.cache,
             cache_settings,
-            tenants: tenants.collect::<Result<_, _>>()?,
+            tenants: Arc::clone(&lasting.tenants),
+            budget: lasting.tenants.whole_budget(client.budget)?,
             books: Arc::new(books),
             deadline: client.deadline,
             max_cost: client.max_cost,
@@ -165,27 +169,33 @@ impl Setup {
         };
         let outer = Deadline::current().map(Deadline::seen_from_guard);
         let deadline = outer.map_or(deadline, |outer| deadline.min(outer));
+        let tenant = match self.tenants.of(options) {
+            Ok(tenant) => tenant,
+            Err(mistake) => return self.refuse(&request, mistake),
+        };
+        let purse = (options.max_cost.is_some() || self.budget.is_some())
+            .then(|| Purse::new(options.max_cost, self.budget.clone()));
+        let tenant_purse = (tenant.budget.clone()).map(|budget| Purse::new(None, Some(budget)));
+        let must_pay = purse.is_some() || tenant_purse.is_some();
         let mistake = match (options.max_cost, &options.prefer) {
             (Some(cap), _) if !is_valid_cost(cap) => {
                 Some("`max_cost` must be finite and not negative")
             }
-            (Some(_), _) if deployments(entries).all(|it| it.endpoint.price().is_none()) => {
-                Some("no provider has a `price` to check `max_cost` against")
+            _ if must_pay && deployments(entries).all(|it| it.endpoint.price().is_none()) => {
+                Some(R::UNPRICED)
             }
             (_, Some(name)) if named(&self.catalog.everyone.entries, name).is_none() => {
                 Some("the preferred provider is not one of this client's")
             }
-            _ => None,
+            _ => check_labels(options).err(),
         };
         let route = match mistake.map_or_else(|| choice::route(entries, options), Err) {
             Ok(route) => route,
             Err(mistake) => return self.refuse(&request, mistake),
         };
-        let terms = options.tenant.as_ref().and_then(|it| self.tenants.get(it));
-        terms.inspect(|terms| terms.apply(options));
-        let budget = terms.and_then(|terms| terms.budget.clone());
-        let has_limit = options.max_cost.is_some() || budget.is_some();
-        let purse = has_limit.then(|| Purse::new(options.max_cost, budget));
+        tenant.apply(options);
+        let tenant_id = TenantId::of(options.tenant.as_deref());
+        let has_limits = tenant.quota.is_some() || tenant.budget.is_some() || self.budget.is_some();
         let model = options.model.clone();
         let outage_wait = match options.priority {
             Priority::Background => OutageWait::Whole,
@@ -202,15 +212,16 @@ impl Setup {
             request,
             route,
             tab: tab.clone(),
+            tenant,
+            tenant_id,
+            tenant_purse,
             purse,
             demands,
         });
         let context = Context::current().with_outage_wait(outage_wait);
-        let admission = terms.map(|terms| {
-            let endpoints: Vec<_> = deployments(entries).map(|it| &it.endpoint).collect();
-            Box::pin(terms.admit(context, &state, &endpoints))
-        });
-        let reply = context.enter(|| stack.send(ClientCall { state, bill: None }));
+        let allowed = deployments(entries).filter(|it| choice::allows(state.request.options(), it));
+        let admission = has_limits.then(|| admit(context, &state, allowed));
+        let reply = context.enter(|| stack.send(ClientCall { state, terms: None }));
         Box::pin(deadline.scope(async move {
             let admitted = async {
                 if let Some(admission) = admission {

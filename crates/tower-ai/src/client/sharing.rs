@@ -20,6 +20,7 @@ pub(crate) struct FleetChoice {
 #[cfg(feature = "redis")]
 type JoinFleet = dyn Fn() -> Result<Fleet, SettingError> + Send + Sync;
 
+#[derive(Clone)]
 pub(super) struct Sharing {
     #[cfg(feature = "redis")]
     pub(super) fleet: Option<Fleet>,
@@ -62,6 +63,14 @@ impl Sharing {
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
             return limiter.store(fleet.store(name));
+        }
+        limiter
+    }
+
+    pub(super) fn tenant_limiter(&self, tenant: &str, limiter: LimiterBuilder) -> LimiterBuilder {
+        #[cfg(feature = "redis")]
+        if let Some(fleet) = &self.fleet {
+            return limiter.store(fleet.store_on_demand(&format!("tenant/{tenant}")));
         }
         limiter
     }

@@ -19,6 +19,7 @@ use super::deployment::Deployment;
 use super::operation::Operation;
 use super::reply::AnyReply;
 use super::stale::{AnswerCache, CacheAdapter};
+use super::usable::is_about_prompt;
 
 /// A deployment's place in a chain.
 #[derive(Clone)]
@@ -160,7 +161,10 @@ struct StaticAnswer {
 impl StaticAnswer {
     fn is_given<R: Operation>(&self, call: &ClientCall<R>, error: &Error) -> bool {
         let chat = call.request.as_chat();
-        chat.is_some_and(|chat| self.rule.as_ref().is_none_or(|rule| rule(chat, error)))
+        chat.is_some_and(|chat| match &self.rule {
+            Some(rule) => rule(chat, error),
+            None => !is_about_prompt(error),
+        })
     }
 }
 

@@ -13,22 +13,33 @@ use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, Outcome, Usage, Verdict};
 use tower_ai_health::Health;
 
+use super::admission::TenantPermit;
 use super::operation::Operation;
-use super::record::{Record, RecordedAttempt};
+use super::record::{Record, RecordedAttempt, check_labels};
 use super::reply::Metered;
-use super::tenant::TenantPermit;
 
 pub(super) type Hook = Arc<dyn Fn(&Record) + Send + Sync>;
 
 /// Where the meter leaves a call's cost, for the cap and the budget above it.
 #[derive(Clone, Default)]
-pub(super) struct Bill(pub(super) Arc<Mutex<Usage>>);
+pub(super) struct Bill(Arc<Mutex<(Usage, bool)>>);
 
 impl Bill {
+    pub(super) fn set(&self, usage: Usage, is_waived: bool) {
+        *lock(&self.0) = (usage, is_waived);
+    }
+
     /// A call that never reached the meter, or that the provider refused, cost nothing.
     pub(super) fn total(&self) -> Usage {
-        let mut usage = *lock(&self.0);
+        let (mut usage, _) = *lock(&self.0);
         usage.cost.get_or_insert(0.0);
+        usage
+    }
+
+    pub(super) fn tenants_part(&self) -> Usage {
+        let is_waived = lock(&self.0).1;
+        let mut usage = self.total();
+        usage.cost = if is_waived { Some(0.0) } else { usage.cost };
         usage
     }
 }
@@ -51,6 +62,15 @@ struct OpenTab {
 struct TabEntries {
     record: Record,
     admission: Option<TenantPermit>,
+    winner: Option<Winner>,
+}
+
+/// The call that answered the request.
+#[derive(Clone, Copy)]
+pub(super) struct Winner {
+    pub(super) sent: Instant,
+    pub(super) answered: Instant,
+    pub(super) output_tokens: u64,
 }
 
 impl Tab {
@@ -59,9 +79,15 @@ impl Tab {
         request: &R,
         model: Option<String>,
     ) -> Self {
+        let options = request.options();
+        let labels = Some(options).filter(|it| check_labels(it).is_ok());
         let record = Record {
+            id: labels
+                .and_then(|it| it.id.clone())
+                .unwrap_or_else(Record::new_id),
             at: SystemTime::UNIX_EPOCH,
-            tenant: request.standing().1.map(String::from),
+            tenant: options.tenant.clone(),
+            tags: labels.map(|it| it.tags.clone()).unwrap_or_default(),
             operation: R::NAME.to_owned(),
             model,
             verdict: None,
@@ -69,13 +95,18 @@ impl Tab {
             request_id: None,
             elapsed: Default::default(),
             usage: Usage::default(),
+            waived: 0.0,
             attempts: Vec::new(),
         };
-        let admission = None;
+        let (admission, winner) = (None, None);
         Self(Arc::new(OpenTab {
             books: Arc::clone(books),
             began: Instant::now(),
-            entries: Mutex::new(TabEntries { record, admission }),
+            entries: Mutex::new(TabEntries {
+                record,
+                admission,
+                winner,
+            }),
         }))
     }
 
@@ -84,8 +115,18 @@ impl Tab {
         lock(&self.0.entries).admission = admission;
     }
 
-    pub(super) fn add(&self, attempt: RecordedAttempt) {
-        lock(&self.0.entries).record.attempts.push(attempt);
+    pub(super) fn add(&self, attempt: RecordedAttempt, is_waived: bool) {
+        let record = &mut lock(&self.0.entries).record;
+        record.waived += attempt.usage.cost.filter(|_| is_waived).unwrap_or(0.0);
+        record.attempts.push(attempt);
+    }
+
+    pub(super) fn note_winner(&self, winner: Winner) {
+        lock(&self.0.entries).winner = Some(winner);
+    }
+
+    pub(super) fn winner(&self) -> Option<Winner> {
+        lock(&self.0.entries).winner
     }
 
     pub(super) fn end(&self, verdict: Option<Verdict>) {

@@ -1,9 +1,9 @@
 //! What a call probably cost, when it ended before its provider said.
 //!
 //! A provider bills for a prompt that it has read, and most go on to write and bill a whole reply
-//! even if nobody is left to take it. Neither figure reaches us. But the provider's recent replies
-//! say how its tokenizer compares with our guess, how much of a prompt its cache serves, and how
-//! long it writes. Means are used, and not bounds, so that errors cancel in a total.
+//! even if nobody is left to take it. Neither figure reaches us. But a tenant's recent replies
+//! say how real counts compare with our guess, how much of its prompts a cache serves, and how long
+//! its answers are. Means are used, and not bounds, so that errors cancel in a total.
 //!
 //! Say recent prompts that we put at 1,000 tokens were 1,200, half of them cached, and replies
 //! averaged 300. A dropped call that we put at 500 is taken for 600 in, 300 of them cached, and 300 out.
@@ -20,8 +20,9 @@ const KEPT: f64 = 0.98;
 /// Until a reply has been seen: a few paragraphs.
 const FIRST_OUTPUT: u64 = 256;
 
-/// A template adds tens of tokens to a short prompt, which must not multiply a long one.
-const MOST_TOKENS_PER_GUESSED: f64 = 2.0;
+/// A template adds tens of tokens to a short prompt, which must not multiply a long one. Nor may some
+/// prompts that are few tokens for their length make the next one cheap.
+const MOST_MISCOUNT: f64 = 2.0;
 
 #[derive(Clone, Default)]
 pub(super) struct Typical(Arc<Mutex<Sums>>);
@@ -34,6 +35,7 @@ pub(super) struct Sums {
     cached: f64,
     written: f64,
     output: f64,
+    reasoning: f64,
     cost: f64,
 }
 
@@ -48,6 +50,7 @@ impl Typical {
             (&mut sums.cached, usage.cached_tokens as f64),
             (&mut sums.written, usage.cache_write_tokens as f64),
             (&mut sums.output, usage.output_tokens as f64),
+            (&mut sums.reasoning, usage.reasoning_tokens as f64),
             (&mut sums.cost, usage.cost.unwrap_or(0.0)),
         ] {
             *sum = *sum * KEPT + seen;
@@ -64,7 +67,8 @@ impl Sums {
         if self.input <= 0.0 || self.guessed <= 0.0 {
             return Usage::new(guessed, 0);
         }
-        let input = guessed as f64 * (self.input / self.guessed).min(MOST_TOKENS_PER_GUESSED);
+        let per_guessed = (self.input / self.guessed).clamp(1.0 / MOST_MISCOUNT, MOST_MISCOUNT);
+        let input = guessed as f64 * per_guessed;
         let part = |of_input: f64| (input * of_input / self.input).round() as u64;
         let mut usage = Usage::new(part(self.input), 0);
         (usage.cached_tokens, usage.cache_write_tokens) = (part(self.cached), part(self.written));
@@ -76,6 +80,10 @@ impl Sums {
             true => (self.output / self.replies).round() as u64,
             false => FIRST_OUTPUT,
         }
+    }
+
+    pub(super) fn reasoning(&self) -> u64 {
+        (self.reasoning / self.replies.max(1.0)).round() as u64
     }
 
     /// One rate for all tokens, from the costs that the provider has stated.

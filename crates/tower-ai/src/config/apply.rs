@@ -76,7 +76,18 @@ pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> 
         client = client.model(keys.name, keys.providers);
     }
     for keys in file.tenant {
-        client = client.tenant(money::tenant(keys)?);
+        let name = keys.name.clone();
+        client = client
+            .tenant(money::tenant(keys).map_err(|error| error.within(&name).within("tenant"))?);
+    }
+    if let Some(keys) = file.default_tenant {
+        let limits = SettingError::check(keys.name.is_empty(), "name", "must be left out");
+        let limits = limits.and_then(|()| money::tenant(keys));
+        client = client.default_tenant(limits.map_err(|error| error.within("default_tenant"))?);
+    }
+    if let Some(keys) = file.budget {
+        let (dollars, per) = money::budget(keys)?;
+        client = client.budget(dollars, per);
     }
     for keys in file.provider {
         let name = keys.name.clone();

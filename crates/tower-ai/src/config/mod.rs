@@ -73,6 +73,11 @@ impl Config {
         self
     }
 
+    /// The names of the tenants that it lists.
+    pub fn tenants(&self) -> impl Iterator<Item = &str> {
+        self.0.tenant.iter().map(|tenant| &*tenant.name)
+    }
+
     /// The settings as a builder, to add to or override in code.
     pub fn builder(&self) -> Result<ClientBuilder, ConfigError> {
         Ok(apply::client(self.0.clone())?)

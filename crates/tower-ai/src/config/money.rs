@@ -1,9 +1,8 @@
 //! The keys for prices and tenants.
 
-use std::time::Duration;
-
-use humantime_serde::Serde;
+use humantime_serde::re::humantime::parse_duration;
 use serde::Deserialize;
+use tower_ai_budget::Period;
 use tower_ai_core::{Priority, SettingError};
 
 use super::apply::{Optionally, choose};
@@ -33,18 +32,19 @@ struct Tier {
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TenantTable {
-    name: String,
+    #[serde(default)]
+    pub(super) name: String,
     requests_per_minute: Option<u64>,
     tokens_per_minute: Option<u64>,
     budget: Option<BudgetTable>,
     priority: Option<String>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct BudgetTable {
+pub(super) struct BudgetTable {
     dollars: f64,
-    per: Serde<Duration>,
+    per: String,
 }
 
 /// The rates in a price's keys, or in its tier's.
@@ -63,6 +63,16 @@ pub(super) fn price(keys: PriceTable) -> crate::Price {
     })
 }
 
+pub(super) fn budget(keys: BudgetTable) -> Result<(f64, Period), SettingError> {
+    let problem =
+        |_| SettingError::new("budget.per", "must be \"month\", or a time such as \"30d\"");
+    let per = match keys.per.trim().eq_ignore_ascii_case("month") {
+        true => Period::Month,
+        false => parse_duration(&keys.per).map_err(problem)?.into(),
+    };
+    Ok((keys.dollars, per))
+}
+
 pub(super) fn tenant(keys: TenantTable) -> Result<crate::Tenant, SettingError> {
     let priorities = [
         ("background", Priority::Background),
@@ -70,11 +80,10 @@ pub(super) fn tenant(keys: TenantTable) -> Result<crate::Tenant, SettingError> {
         ("high", Priority::High),
     ];
     let priority = (keys.priority).map(|name| choose("priority", Some(&name), &priorities));
-    let priority =
-        (priority.transpose()).map_err(|error| error.within(&keys.name).within("tenant"))?;
+    let budget = keys.budget.map(budget).transpose()?;
     Ok(crate::Tenant::new(keys.name)
         .set(keys.requests_per_minute, crate::Tenant::requests_per_minute)
         .set(keys.tokens_per_minute, crate::Tenant::tokens_per_minute)
-        .set(keys.budget, |tenant, it| tenant.budget(it.dollars, *it.per))
-        .set(priority, crate::Tenant::priority))
+        .set(budget, |tenant, (dollars, per)| tenant.budget(dollars, per))
+        .set(priority.transpose()?, crate::Tenant::priority))
 }

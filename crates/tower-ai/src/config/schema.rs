@@ -7,7 +7,7 @@ use std::time::Duration;
 use humantime_serde::Serde;
 use serde::Deserialize;
 
-use super::money::{PriceTable, TenantTable};
+use super::money::{BudgetTable, PriceTable, TenantTable};
 
 /// Written as `"30s"`, `"1h 30m"` or `"250ms"`.
 pub(super) type Time = Option<Serde<Duration>>;
@@ -22,6 +22,7 @@ pub(super) struct File {
     pub(super) serve_stale_for: Time,
     pub(super) cache_bytes: Option<u64>,
     pub(super) max_cost: Option<f64>,
+    pub(super) budget: Option<BudgetTable>,
     pub(super) retry: Option<tower_ai_retry::Settings>,
     pub(super) hedge_after: Time,
     pub(super) second_opinion: Option<bool>,
@@ -33,6 +34,7 @@ pub(super) struct File {
     pub(super) provider: Vec<ProviderTable>,
     pub(super) model: Vec<ModelTable>,
     pub(super) tenant: Vec<TenantTable>,
+    pub(super) default_tenant: Option<TenantTable>,
 }
 
 /// A table with an account's keys beside its own. `serde(flatten)` would let unknown keys pass.

@@ -40,7 +40,8 @@ async fn every_route_needs_a_token() {
     for right in ["Bearer alice-token", "bearer bob-token"] {
         for request in requests() {
             let response = send(request.header("authorization", right)).await;
-            assert_eq!(response.status(), 200);
+            let is_for_operators = response.url().path() == "/metrics";
+            assert_eq!(response.status(), if is_for_operators { 403 } else { 200 });
         }
     }
 }
@@ -92,5 +93,61 @@ async fn callers_do_not_get_each_others_cached_answers() {
         refusal(send(request().bearer_auth("bob-token")).await, 502).await;
         refusal(send(request()).await, anonymous).await;
         assert_eq!(alice().await, ["cache", "Twelve."]);
+    }
+}
+
+#[tokio::test]
+async fn a_callers_token_shows_nothing_of_other_tenants_or_their_errors() {
+    let (mock, server) = mock(Reply::echo().usage(7001, 0)).await;
+    let args = ["--token-env", "alice=ALICE", "--token-env", "bobby=BOB"];
+    let gateway = Gateway::over(
+        &server,
+        NO_RETRY,
+        "price = { input = 1, output = 1 }",
+        &args,
+    )
+    .await;
+    let chat = |token| {
+        send(
+            gateway
+                .post(CHAT)
+                .bearer_auth(token)
+                .json(&ask("hi", false)),
+        )
+    };
+    answer(chat("alice-token").await).await;
+    mock.push(Reply::echo().usage(10, 0));
+    answer(chat("bob-token").await).await;
+    mock.set(Reply::raw(500, r#"{"error":{"message":"private words"}}"#));
+    refusal(chat("alice-token").await, 502).await;
+
+    for path in ["/health", "/health.json"] {
+        let text = send(gateway.get(path).bearer_auth("bob-token"))
+            .await
+            .text()
+            .await
+            .unwrap();
+        assert!(text.contains("bobby"), "{text}");
+        for hidden in ["alice", "private words", "7001", "7011", "7,011"] {
+            assert!(!text.contains(hidden), "{hidden} in {text}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn with_no_token_it_listens_beyond_loopback_only_if_told_to() {
+    // The address is kept for documentation, so no machine has it and nothing is ever bound.
+    for (args, problem) in [
+        (&[][..], "--open"),
+        (&["--open"], "cannot listen"),
+        (&TOKENS, "cannot listen"),
+    ] {
+        let (mut command, _file) = command(&provider("a", "http://127.0.0.1:1"), "192.0.2.1:0");
+        let output = command.args(args).output().await.unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains(problem),
+            "{output:?}"
+        );
     }
 }

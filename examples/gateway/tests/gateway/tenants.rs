@@ -134,9 +134,109 @@ async fn each_request_leaves_one_line_with_no_prompt_or_token() {
         [&dropped["verdict"], &unknown["verdict"]],
         ["dropped", "invalid"]
     );
+    let [malformed, stranger] = [malformed, stranger].map(|it| it.split_once(" id=").unwrap().0);
     assert_eq!(
         malformed,
         format!(r#"turned away status=400 route="{CHAT}" tenant="search""#)
     );
     assert_eq!(stranger, "turned away status=401");
+}
+
+#[tokio::test]
+async fn a_tenants_name_that_is_nearly_a_listed_one_stops_the_start_or_the_reload() {
+    let config =
+        |name| provider("a", "http://127.0.0.1:1/v1") + &format!("[[tenant]]\nname = '{name}'");
+    let gateway = Gateway::start(&config("search"), &NAMED).await;
+    for name in ["Search", "search "] {
+        let (mut command, _file) = command(&config(name), "127.0.0.1:0");
+        let output = command.args(NAMED).output().await.unwrap();
+        assert_eq!(output.status.code(), Some(2));
+        assert!(String::from_utf8_lossy(&output.stderr).contains(&format!("spells {name:?}")));
+    }
+    gateway.reload(&config("Search")).await;
+    assert!(gateway.log().contains("kept the old config"));
+}
+
+#[tokio::test]
+async fn tokens_that_nobody_checked_share_one_copy_of_the_default_tenant() {
+    for (args, second) in [(&NAMED[..], 200), (&[], 429)] {
+        let (_, server) = mock(Reply::echo()).await;
+        let top = "deadline = '5s'\ndefault_tenant = { requests_per_minute = 1 }";
+        let gateway = Gateway::over(&server, top, "", args).await;
+        for (token, status) in [("alice", 200), ("alice", 429), ("bob", second)] {
+            assert_eq!(
+                chat_as(&gateway, &format!("Bearer {token}-token"))
+                    .await
+                    .status(),
+                status
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn every_reply_has_an_id_and_the_record_has_it_with_the_callers_tags() {
+    let (_, server) = mock(Reply::echo()).await;
+    let gateway = Gateway::over(&server, "", "", &[]).await;
+    let chat = || gateway.post(CHAT).json(&ask("hi", false));
+    let labelled = chat()
+        .header("x-request-id", "order-17")
+        .header("x-ai-tags", "user=7, feature = tides");
+    assert_eq!(
+        header(&send(labelled).await, "x-request-id"),
+        Some("order-17")
+    );
+    for request in [
+        chat(),
+        chat().header("x-request-id", "x".repeat(300)),
+        gateway.get("/nowhere"),
+    ] {
+        let response = send(request).await;
+        let id = header(&response, "x-request-id").unwrap();
+        assert!(id.len() == 32 && gateway.log().contains(id), "{id}");
+    }
+    let log = gateway.log();
+    assert!(
+        log.contains(r#""id":"order-17""#)
+            && log.contains(r#""tags":{"feature":"tides","user":"7"}"#)
+    );
+    refusal(send(chat().header("x-ai-tags", "tides")).await, 400).await;
+}
+
+#[tokio::test]
+async fn a_prompt_that_is_too_long_has_openais_code_though_the_backup_is_down() {
+    let long = r#"{"error":{"type":"invalid_request_error","message":"prompt is too long"}}"#;
+    let ((_, a), (_, b)) = (
+        mock(Reply::raw(400, long)).await,
+        mock(Reply::status(503)).await,
+    );
+    let top = format!("{NO_RETRY}static_answer = 'Busy.'");
+    let gateway = Gateway::over(&a, &top, &provider("b", &b.url()), &[]).await;
+    let error = refusal(gateway.chat(&ask("hi", false)).await, 400).await;
+    assert_eq!(error["code"], "context_length_exceeded");
+}
+
+#[tokio::test]
+async fn one_tenants_bodies_leave_room_for_anothers() {
+    let (mock, server) = mock(Reply::hang()).await;
+    let args = [
+        &NAMED[..],
+        &["--max-body-bytes", "1000", "--max-buffered-bytes", "4000"],
+    ]
+    .concat();
+    let gateway = Gateway::over(&server, "", "", &args).await;
+    let large = |token| {
+        send(
+            gateway
+                .post(CHAT)
+                .bearer_auth(token)
+                .json(&ask(&"x".repeat(850), false)),
+        )
+    };
+    let held = [(); 2].map(|()| tokio::spawn(large("alice-token")));
+    until("they are sent on", async || mock.calls() == 2).await;
+    mock.set(Reply::echo());
+    refusal(large("alice-token").await, 503).await;
+    assert_eq!(large("bob-token").await.status(), 200);
+    held.iter().for_each(|it| it.abort());
 }

@@ -5,10 +5,15 @@ mod thinking;
 pub(crate) mod vertex;
 mod write;
 
+use super::effort::{THINKING_FIELDS, version};
 use super::{Chat, Dialect, Written, unfit};
 use crate::EmbeddingRequest;
+use crate::fields::{Fields, USUAL_CAP};
 use crate::read::document::Document;
 use crate::read::{Reader, ReplyFault};
+
+/// Thinking comes out of the cap, and a recent Claude may think unasked. Every Claude from 4 takes this.
+const CAP_WITH_THINKING: u32 = 32_000;
 
 pub(super) struct Anthropic;
 
@@ -25,8 +30,13 @@ impl Dialect for Anthropic {
         Some(("anthropic-version", "2023-06-01"))
     }
 
-    fn needs_cap(&self) -> bool {
-        true
+    fn default_cap(&self, model: &str, fields: [&Fields; 3]) -> Option<u32> {
+        let is_asked = |it: &Fields| THINKING_FIELDS.iter().any(|name| it.0.contains_key(*name));
+        let is_recent = version(model, "claude").map_or(model.contains("claude"), |it| it.0 >= 4);
+        Some(match is_recent || fields.into_iter().any(is_asked) {
+            true => CAP_WITH_THINKING,
+            false => USUAL_CAP,
+        })
     }
 
     fn counting(&self) -> super::Counting {

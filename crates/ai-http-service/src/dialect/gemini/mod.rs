@@ -30,7 +30,10 @@ fn resource(model: &str) -> String {
 fn configured(fields: &Fields, names: [&str; 2]) -> Option<u64> {
     let configs = CONFIG_NAMES.into_iter();
     let mut configs = configs.filter_map(|name| fields.get::<Value>(name));
-    configs.find_map(|config| names.iter().find_map(|name| config[name].as_u64()))
+    // Like any API in protobuf's JSON, it takes `"8"` and `8.0` too.
+    let number = |it: &Value| it.as_f64().or_else(|| it.as_str()?.parse().ok());
+    let found = configs.find_map(|config| names.iter().find_map(|name| number(&config[name])));
+    found.map(|number| number as u64)
 }
 
 impl Dialect for Gemini {

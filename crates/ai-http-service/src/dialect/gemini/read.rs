@@ -1,5 +1,4 @@
 use serde_json::json;
-use tower_ai_core::Verdict;
 
 use crate::Delta;
 use crate::read::document::{Candidate, Document, GeminiPart};
@@ -12,7 +11,7 @@ pub(super) fn block_reason<'a>(document: &'a Document<'_>) -> Option<&'a str> {
 
 pub(super) fn read(reader: &mut Reader, document: &Document<'_>) -> Result<(), ReplyFault> {
     if let Some(reason) = block_reason(document) {
-        return Err(ReplyFault::Stopped(Verdict::Unfit, reason.to_owned()));
+        return Err(ReplyFault::Filtered(reason.to_owned()));
     }
     document
         .candidates

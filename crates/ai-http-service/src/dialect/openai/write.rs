@@ -26,6 +26,7 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
     if !chat.stream {
         body.remove("stream_options");
     } else if !chat.params.0.contains_key("stream_options") && !chat.refuses("stream_options") {
+        chat.note_sent("stream_options");
         body.set(
             "stream_options",
             Some(object! {"include_usage": Value::Bool(true)}),

@@ -96,7 +96,7 @@ pub(super) fn is_default(name: &str, json: &str) -> bool {
 }
 
 /// Whether a value says nothing. SDKs and relays write such blanks for the fields that they lack.
-pub(super) fn is_blank(value: &Value) -> bool {
+pub(crate) fn is_blank(value: &Value) -> bool {
     match value {
         Value::Null => true,
         Value::Bool(flag) => !flag,

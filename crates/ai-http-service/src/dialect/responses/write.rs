@@ -85,6 +85,7 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
             && !chat.refuses("include")
             && plan.peek("include").is_none()
         {
+            chat.note_sent("include");
             body.set("include", Some(json!(["reasoning.encrypted_content"])));
         }
     }
