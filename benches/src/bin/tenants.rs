@@ -1,9 +1,9 @@
 //! The memory and time that tenants from the default take. It needs Linux, for its memory.
 
 use std::io;
-use std::time::Instant;
 
 use anyhow::Context;
+use tokio::time::Instant;
 use tower_ai::{ChatReply, ChatRequest, Client, Period, Price, Provider, Tenant, Usage};
 
 const ROUNDS: u32 = 10;

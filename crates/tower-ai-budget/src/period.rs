@@ -34,6 +34,17 @@ impl Period {
     }
 }
 
+/// `now`, counted from 1970.
+#[expect(
+    clippy::disallowed_types,
+    reason = "it tells how far a test has moved tokio's clock"
+)]
+pub(crate) fn date_at(now: Instant) -> Duration {
+    let (real, now) = (std::time::Instant::now(), now.into_std());
+    let date = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + (now - real);
+    date.saturating_sub(real - now)
+}
+
 /// A calendar month, in UTC.
 #[derive(Clone, Copy)]
 pub(crate) struct Month {
@@ -45,10 +56,7 @@ pub(crate) struct Month {
 
 impl Month {
     pub(crate) fn at(now: Instant) -> Self {
-        // The two clocks differ only in a test that has paused tokio's, and the date follows that one.
-        let (real, now_std) = (std::time::Instant::now(), now.into_std());
-        let date = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default() + (now_std - real);
-        Self::around(date.saturating_sub(real - now_std), now)
+        Self::around(date_at(now), now)
     }
 
     /// The month of `date`, which is `now` counted from 1970.

@@ -114,7 +114,8 @@ async fn an_old_cost_ages_out_while_new_ones_are_added() {
     for _ in 0..5 {
         pay(&budget, 0.1, 0.1).await.unwrap();
     }
-    until("only the new ones count", || stored(&server) == 0.5).await;
+    let has_aged_out = || budget.status().spent == 0.5 && stored(&server) == 0.5;
+    until("only the new ones count", has_aged_out).await;
 }
 
 #[tokio::test]
