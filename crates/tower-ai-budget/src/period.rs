@@ -25,6 +25,11 @@ impl From<Duration> for Period {
 }
 
 impl Period {
+    /// Whether it is over an hour, so that a budget needs a home that outlives its process.
+    pub fn is_long(self) -> bool {
+        self.log_length() > Duration::from_secs(3600)
+    }
+
     /// The longest that a cost is kept.
     pub(crate) fn log_length(self) -> Duration {
         match self {

@@ -12,10 +12,10 @@ use tokio::time::Instant;
 use tower_ai_core::Error;
 use tower_ai_core::kit::{after, lock};
 
-use crate::Budget;
 use crate::budget::{BudgetWaiter, WaiterReplies, affords, deliver};
 use crate::ledger::{Nanos, SpendLog};
 use crate::refusal::out_of_reach;
+use crate::{Budget, Period};
 
 /// How many waiters one report speaks for.
 const BATCH: usize = 256;
@@ -26,6 +26,8 @@ pub(crate) struct SharingState {
     pub(crate) paid: Nanos,
     acknowledged: Nanos,
     outage: Option<Outage>,
+    /// Whether the store has ever said what is spent.
+    is_informed: bool,
     /// Changes each time that the store has answered a report, or has failed to.
     rounds: watch::Sender<()>,
 }
@@ -35,6 +37,8 @@ pub(crate) struct SharingState {
 pub enum Outage {
     /// It spends as if this many processes were doing the same.
     OneOf(u32),
+    /// It spends as if it were alone, even of a budget that it knows nothing of.
+    Alone,
     /// It refuses every call.
     Refuse,
 }
@@ -48,10 +52,18 @@ impl SharingState {
         self.acknowledged == self.paid
     }
 
+    /// Whether it may spend without the store. If it could take a long budget for unspent, each restart
+    /// during an outage would bring a fresh one.
+    pub(crate) fn may_guess(&self, period: Period) -> bool {
+        self.is_informed || !period.is_long() || matches!(self.outage, Some(Outage::Alone))
+    }
+
     /// Whether there is room if every other process has paid and set aside as much as this one.
     pub(crate) fn fits_alone(&self, spent: Nanos, held: Nanos, limit: Nanos) -> bool {
-        let Some(Outage::OneOf(processes)) = self.outage else {
-            return false;
+        let processes = match self.outage {
+            Some(Outage::OneOf(processes)) => processes,
+            Some(Outage::Alone) => 1,
+            _ => return false,
         };
         let others = u128::from(processes.saturating_sub(1));
         let unreported = u128::from(self.unreported(spent));
@@ -133,6 +145,7 @@ impl SharedBudget {
                 paid: 0,
                 acknowledged: 0,
                 outage: None,
+                is_informed: false,
                 rounds: watch::Sender::new(()),
             }));
             let budget = budget.clone();
@@ -185,7 +198,7 @@ impl SharedBudget {
             sharing.outage = answer.as_ref().err().copied();
             sharing.rounds.send_replace(());
             if let Ok(StoreAnswer { granted, spent }) = answer {
-                sharing.acknowledged = report.paid;
+                (sharing.acknowledged, sharing.is_informed) = (report.paid, true);
                 state.ledger = SpendLog::new(now, state.ledger.period());
                 for (left, amount) in spent {
                     state.ledger.push(after(now, left), amount);

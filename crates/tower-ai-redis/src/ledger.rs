@@ -1,6 +1,6 @@
 //! What a replica knows of one shared limiter. It is handed `now` and does no I/O.
 //!
-//! Redis holds the fleet's count, but it can go away, and come back empty. Calls must go on meanwhile,
+//! Redis holds the fleet's count, but it can go away, and come back empty or out of date. Calls must go on meanwhile,
 //! without the fleet as a whole passing its quota. So each replica keeps three things.
 //!
 //! - What Redis last said. From that it can put back a key that Redis lost.
@@ -37,6 +37,7 @@ pub(crate) type ScriptStep = [String; 5];
 pub(crate) struct QuotaLedger {
     /// The hash as Redis last returned it.
     seen: HashMap<String, String>,
+    seen_at: Micros,
     /// How far the server's clock was ahead of ours then.
     ahead: Micros,
     local_share: HashMap<String, ShareMeter>,
@@ -76,8 +77,17 @@ pub(crate) fn duration(time: Micros) -> Duration {
 }
 
 impl QuotaLedger {
-    pub(crate) fn epoch(&self) -> String {
-        self.seen.get("epoch").cloned().unwrap_or_default()
+    /// Which copy of the key it last saw, by which Redis can tell that it has an older one.
+    pub(crate) fn version_seen(&self) -> String {
+        let writes = self.seen.get("writes").map_or("0", String::as_str);
+        (self.seen.get("epoch")).map_or_else(String::new, |epoch| format!("{epoch} {writes}"))
+    }
+
+    /// Whether what it last saw may still count, so that it should be put back if Redis has lost it.
+    pub(crate) fn has_seen_lately(&self, now: Micros) -> bool {
+        let length = |field: &String| field.rsplit(':').next()?.trim_end_matches('+').parse().ok();
+        let longest = self.seen.keys().filter_map(length).max();
+        longest.is_some_and(|longest: Micros| now - self.seen_at <= longest)
     }
 
     pub(crate) fn take_outbox(&mut self) -> Outbox {
@@ -86,7 +96,7 @@ impl QuotaLedger {
     }
 
     pub(crate) fn see(&mut self, now: Micros, hash: HashMap<String, String>, ahead: Micros) {
-        (self.seen, self.ahead, self.sent_pause) = (hash, ahead, 0);
+        (self.seen, self.seen_at, self.ahead, self.sent_pause) = (hash, now, ahead, 0);
         let is_paused = self.check_pause(now).is_err();
         self.paused_since = is_paused.then(|| self.paused_since.unwrap_or(now));
     }
@@ -161,7 +171,7 @@ impl QuotaLedger {
         let fields = self
             .seen
             .iter()
-            .filter(|(field, _)| !["epoch", "scout"].contains(&field.as_str()));
+            .filter(|(field, _)| !["epoch", "writes", "scout"].contains(&field.as_str()));
         let restore = |(field, value): (&String, &String)| {
             ["restore", field, value, "", ""].map(String::from)
         };

@@ -2,13 +2,14 @@
 
 use std::cell::Cell;
 use std::hash::{BuildHasher, RandomState};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use redis::{FromRedisValue, ScriptInvocation};
 use tokio::runtime::Handle;
 use tokio::sync::{Notify, Semaphore, oneshot, watch};
+use tokio::time::Instant;
 use tower_ai_core::kit::lock;
 
 use crate::connection::{Connection, describe};
@@ -48,8 +49,9 @@ pub(crate) struct Link {
     pub(crate) counted: AtomicU32,
     /// Tells the worker not to wait for its next round.
     pub(crate) news: Notify,
-    /// How many connections have been made.
-    pub(crate) connections: AtomicU64,
+    /// When the latest connection was made, if it was not the first.
+    pub(crate) reconnected: watch::Sender<Option<Instant>>,
+    has_connected: AtomicBool,
     /// Keeps budgets that are at rest from all talking to Redis at once.
     pub(crate) idle_turns: Semaphore,
     runtime: Handle,
@@ -70,7 +72,8 @@ impl Link {
             phase: watch::Sender::new(LinkPhase::Starting),
             counted: AtomicU32::new(0),
             news: Notify::new(),
-            connections: AtomicU64::new(0),
+            reconnected: watch::Sender::new(None),
+            has_connected: AtomicBool::new(false),
             idle_turns: Semaphore::new(BATCH),
             runtime,
             connection: Mutex::default(),
@@ -99,7 +102,8 @@ impl Link {
 
     pub(crate) fn attach(&self, connection: Connection) {
         *lock(&self.connection) = Some(Arc::new(connection));
-        self.connections.fetch_add(1, Relaxed);
+        let is_again = self.has_connected.swap(true, Relaxed);
+        self.reconnected.send_replace(is_again.then(Instant::now));
         self.has_warned.store(false, Relaxed);
     }
 

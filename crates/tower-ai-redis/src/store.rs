@@ -261,8 +261,13 @@ impl SharedQuota {
         }
     }
 
-    pub(crate) fn has_news(&self) -> bool {
+    fn has_news(&self) -> bool {
         !lock(&self.ledger).outbox.is_empty()
+    }
+
+    /// Whether it may know of something that Redis has missed or lost.
+    pub(crate) fn may_know_more(&self) -> bool {
+        self.has_news() || self.update(|ledger, now| ledger.has_seen_lately(now))
     }
 
     fn sync_soon(self: &Arc<Self>) {
@@ -285,12 +290,12 @@ impl SharedQuota {
         if !self.link.is_attached() {
             return Vec::new();
         }
-        let (outbox, steps, epoch) = self.update(|ledger, now| {
+        let (outbox, steps, version) = self.update(|ledger, now| {
             let mut outbox = ledger.take_outbox();
             let steps = [outbox.steps(now), calls].concat();
-            (outbox, steps, ledger.epoch())
+            (outbox, steps, ledger.version_seen())
         });
-        let mut reply = self.run(&epoch, &steps).await;
+        let mut reply = self.run(&version, &steps).await;
         if reply.as_ref().is_some_and(|(answer, ..)| answer == "lost") {
             let restoration = lock(&self.ledger).restoration();
             reply = self.run("", &[restoration, steps].concat()).await;
@@ -313,9 +318,9 @@ impl SharedQuota {
         })
     }
 
-    async fn run(&self, epoch: &str, steps: &[ScriptStep]) -> Option<QuotaReply> {
+    async fn run(&self, version: &str, steps: &[ScriptStep]) -> Option<QuotaReply> {
         let mut script = QUOTA.key(&self.key);
-        script.arg(epoch).arg(steps.as_flattened());
+        script.arg(version).arg(steps.as_flattened());
         self.link.run(&script).await.ok()
     }
 }

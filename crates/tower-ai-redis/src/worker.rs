@@ -151,7 +151,7 @@ async fn follow_circuits(link: &Link, followed: &Followed) {
 /// Tells Redis whatever it missed or lost.
 async fn sync_all_quotas(followed: &Followed) {
     let mut quotas: Vec<_> = lock(&followed.on_demand).values().cloned().collect();
-    quotas.retain(|quota| quota.upgrade().is_some_and(|it| it.has_news()));
+    quotas.retain(|quota| quota.upgrade().is_some_and(|it| it.may_know_more()));
     quotas.extend(lock(&followed.quotas).values().cloned());
     sync_quotas(quotas).await;
 }

@@ -1,14 +1,16 @@
 -- One limiter's quotas, in the hash KEYS[1]. Times are microseconds on the server's clock, and each
 -- value is a list of numbers with spaces between.
 --
---   epoch               when the key was made, so that a replica can tell that it was lost
+--   epoch               when the key was made, or was found to be an older copy
+--   writes              a number that grows with each change, so that an older copy shows
 --   pause               when the pause ends
 --   scout               when a call may next be let through the pause, once one has asked
 --   UNIT:window:LENGTH  a pair for each 200th of the window: when it closes, and what was spent
 --   UNIT:bucket:LENGTH  when it was updated, how much is used, the refill a microsecond; then pairs
 --                       of a recent charge's time and the least that was in use before it
 --
--- ARGV[1] is the epoch that the caller knows, or "". Steps of five arguments follow:
+-- ARGV[1] is the epoch and the writes that the caller last saw, or "". If the key has another epoch or
+-- fewer writes, the caller is told to put back what it saw. Steps of five arguments follow:
 --
 --   restore FIELD VALUE - -                what the caller last saw of a key that was lost
 --   pause   -     LENGTH - -
@@ -31,7 +33,14 @@ local time = redis.call('TIME')
 local now = time[1] * 1000000 + time[2] ---@type integer
 
 local epoch = redis.call('HGET', key, 'epoch') ---@type string|false
-if ARGV[1] ~= '' and ARGV[1] ~= epoch then
+local writes = tonumber(redis.call('HGET', key, 'writes')) ---@type integer?
+local seen_epoch, seen_writes = string.match(ARGV[1], '(%S+) (%S+)') ---@type string?, string?
+if seen_epoch and seen_epoch ~= epoch then
+  return { 'lost', {}, now, {} }
+end
+if seen_writes and writes and writes < tonumber(seen_writes) then
+  -- A snapshot, or a replica that lagged. With a new epoch every other caller learns of it too.
+  redis.call('HSET', key, 'epoch', string.format('%.16g', now))
   return { 'lost', {}, now, {} }
 end
 
@@ -312,6 +321,8 @@ if longest > 0 then
   if not epoch then
     redis.call('HSET', key, 'epoch', format({ now }))
   end
+  -- It starts from the time, so that it still grows if an earlier release has deleted it.
+  redis.call('HSET', key, 'writes', format({ (writes or now) + 1 }))
   local keep_ms = math.ceil(math.min(longest, FOREVER) / 1000) + 1000
   redis.call('PEXPIRE', key, format({ math.max(keep_ms, redis.call('PTTL', key)) }))
 end

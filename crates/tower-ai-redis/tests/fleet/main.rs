@@ -11,6 +11,7 @@ mod outages;
 mod processes;
 mod quotas;
 mod released;
+mod rollbacks;
 mod settings;
 mod shield;
 mod support;
