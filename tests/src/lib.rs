@@ -27,6 +27,7 @@ manual! {
     costs: "docs/costs.md",
     decisions: "docs/decisions.md",
     credentials: "docs/credentials.md",
+    deferring: "docs/deferring.md",
     dialects: "docs/dialects.md",
     gateway: "docs/gateway.md",
     guide: "docs/guide.md",

@@ -225,3 +225,37 @@ async fn replica(port: u16, quota: Quota) -> axum::Router {
         .route("/", axum::routing::get("Hello"))
         .layer(layer)
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn names_that_reloads_have_dropped_leave_redis_alone() {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+    let (_redis, port) = start_redis();
+    let settings = |name: &str| {
+        let config = format!(
+            "redis = 'redis://127.0.0.1:{port}'
+            account = [{{ name = 'kept', base_url = 'http://127.0.0.1:1/v1' }}]
+            provider = [
+                {{ name = '{name}', model = 'm', base_url = 'http://127.0.0.1:1/v1' }},
+                {{ name = '{name}-too', model = 'm', account = 'kept' }},
+            ]"
+        );
+        config.parse::<Config>().unwrap().builder().unwrap()
+    };
+    let ai = settings("old").build().unwrap();
+    for name in ["old-1", "old-2", "new"] {
+        ai.reload(settings(name)).unwrap();
+    }
+
+    let connect = || tokio::net::TcpStream::connect(("127.0.0.1", port));
+    until("it listens", async || connect().await.is_ok()).await;
+    let mut monitor = connect().await.unwrap();
+    monitor.write_all(b"MONITOR\r\n").await.unwrap();
+    let (mut commands, mut rounds) = (BufReader::new(monitor).lines(), 0);
+    while rounds < 4 {
+        let command = commands.next_line().await.unwrap().unwrap();
+        rounds += u32::from(command.contains("EVALSHA") && command.contains(":quota:kept"));
+        assert!(rounds < 2 || !command.contains(":old"), "{command}");
+    }
+}

@@ -28,6 +28,7 @@ async fn main() -> anyhow::Result<()> {
     let ai = Client::builder()
         .provider(Provider::from_service("model", model).price(Price::per_million(2.0, 8.0)))
         .default_tenant(limits.budget(20.0, Period::Month))
+        .spend_in_memory()
         .build()?;
     let name = |number| format!("customer-{number:027}");
     println!("| Tenants | Resident MiB | µs for a new tenant's first request |\n|---|---|---|");

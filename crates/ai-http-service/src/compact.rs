@@ -32,6 +32,11 @@ impl ValuesSeen {
         }
     }
 
+    /// About the most that the values so far take when parsed, beyond their text.
+    pub(crate) fn overhead(&self) -> usize {
+        self.objects * 640 + self.values * 128
+    }
+
     fn count<E: de::Error>(&mut self, is_object: bool) -> Result<(), E> {
         self.values += 1;
         self.objects += usize::from(is_object);

@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use crate::RequestOptions;
 use crate::fields::Fields;
 use crate::options::option_methods;
+use crate::payload::Payload;
 use crate::read::Loose;
 use crate::receipt::{Receipt, receipt_methods};
 use crate::tokens::{estimate_json_tokens, likely_json_tokens, most_json_tokens};
@@ -22,15 +23,15 @@ const MAX_INPUT_VALUES: usize = 500_000;
 /// It deserialises from an OpenAI embeddings body, and keeps the fields that it does not know.
 #[derive(Clone)]
 pub struct EmbeddingRequest {
-    pub(crate) input: Arc<Value>,
+    pub(crate) input: Payload<Value>,
     pub(crate) fields: Arc<Fields>,
     options: RequestOptions,
 }
 
 impl EmbeddingRequest {
-    fn new(input: Value, fields: Fields) -> Self {
+    fn new(input: Payload<Value>, fields: Fields) -> Self {
         Self {
-            input: input.into(),
+            input,
             fields: fields.into(),
             options: RequestOptions::default(),
         }
@@ -53,23 +54,23 @@ impl EmbeddingRequest {
 
     /// A guess at the input's tokens. See [`estimate_tokens`](crate::estimate_tokens).
     pub fn estimated_tokens(&self) -> u64 {
-        estimate_json_tokens(&self.input)
+        estimate_json_tokens(&self.input.read())
     }
 
     /// The same, but right on average in any script, where that errs high outside English.
     pub fn likely_tokens(&self) -> u64 {
-        likely_json_tokens(&self.input)
+        likely_json_tokens(&self.input.read())
     }
 
     /// A guess that errs high, for a cost cap.
     #[doc(hidden)]
     pub fn most_tokens(&self) -> u64 {
-        most_json_tokens(&self.input)
+        most_json_tokens(&self.input.read())
     }
 
     /// Each thing to be embedded. A list of numbers is one, as token ids.
     pub(crate) fn inputs(&self) -> &[Value] {
-        match &*self.input {
+        match self.input.keep() {
             Value::Array(items) if !items.first().is_some_and(Value::is_number) => items,
             one => std::slice::from_ref(one),
         }
@@ -94,22 +95,22 @@ impl From<String> for EmbeddingRequest {
 
 impl From<Vec<String>> for EmbeddingRequest {
     fn from(texts: Vec<String>) -> Self {
-        Self::new(texts.into(), Fields::default())
+        Self::new(Payload::new(texts.into()), Fields::default())
     }
 }
 
 impl<'de> Deserialize<'de> for EmbeddingRequest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Fields::split(deserializer, "input", MAX_INPUT_VALUES)? {
-            (input @ (Value::String(_) | Value::Array(_)), fields) => Ok(Self::new(input, fields)),
-            _ => Err(D::Error::custom("`input` must be a string or a list")),
-        }
+        let (input, fields) = Fields::split(deserializer, "input", MAX_INPUT_VALUES)?;
+        let input = input.parse(|input: &Value| input.is_string() || input.is_array());
+        let problem = || D::Error::custom("`input` must be a string or a list");
+        Ok(Self::new(input.ok_or_else(problem)?, fields))
     }
 }
 
 impl fmt::Debug for EmbeddingRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let inputs = self.inputs().len();
+        let inputs = self.clone().inputs().len();
         f.debug_struct("EmbeddingRequest")
             .field("inputs", &inputs)
             .finish_non_exhaustive()

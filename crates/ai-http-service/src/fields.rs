@@ -4,12 +4,13 @@
 
 use std::collections::BTreeMap;
 
-use serde::de::{Deserializer, Error as _, IgnoredAny, MapAccess, Visitor};
+use serde::de::{DeserializeOwned, Deserializer, Error as _, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
 use crate::compact::{Compact, ValuesSeen};
+use crate::payload::Payload;
 
 /// The names that an OpenAI body has for the output cap, the newer first.
 pub(crate) const CAP_NAMES: [&str; 2] = ["max_completion_tokens", "max_tokens"];
@@ -19,6 +20,9 @@ pub(crate) const USUAL_CAP: u32 = 4096;
 
 /// The field that holds, by provider name, the fields that one provider alone is to get.
 pub(crate) const PER_PROVIDER: &str = "provider_fields";
+
+/// No API has half as many, and each takes ten times the memory of a short one's text.
+const MAX_FIELDS: usize = 128;
 
 /// What an endpoint decides for itself.
 const RESERVED: [&str; 3] = ["model", "stream", "stream_options"];
@@ -52,7 +56,7 @@ impl Fields {
         CAP_NAMES.iter().find_map(|name| self.get(name))
     }
 
-    /// The fields meant for `provider` alone, or `None` if they are not an object of objects.
+    /// The fields meant for `provider` alone, or `None` if they are too many or not an object of objects.
     pub(crate) fn only_for(&self, provider: &str) -> Option<Self> {
         let Some(all) = self.0.get(PER_PROVIDER) else {
             return Some(Self::default());
@@ -64,19 +68,35 @@ impl Fields {
         );
         own.0
             .retain(|name, _| name != "messages" && !RESERVED.contains(&name.as_str()));
-        Some(own)
+        Some(own).filter(|own| own.0.len() <= MAX_FIELDS)
     }
 
-    /// Reads a body as its required field `payload` and the rest.
+    /// Reads a body as its required field `payload`, and the rest.
     pub(crate) fn split<'de, D: Deserializer<'de>>(
         deserializer: D,
         payload: &'static str,
         max_values: usize,
-    ) -> Result<(Value, Self), D::Error> {
+    ) -> Result<(PayloadText, Self), D::Error> {
         deserializer.deserialize_map(Split {
             payload,
             max_values,
         })
+    }
+}
+
+pub(crate) struct PayloadText {
+    json: String,
+    overhead: usize,
+}
+
+impl PayloadText {
+    /// The payload, if it is a `T` that `is_valid`.
+    pub(crate) fn parse<T: Clone + Default + DeserializeOwned>(
+        self,
+        is_valid: impl FnOnce(&T) -> bool,
+    ) -> Option<Payload<T>> {
+        let value = serde_json::from_str(&self.json).ok().filter(is_valid)?;
+        Some(Payload::smaller_of(value, self.json, self.overhead))
     }
 }
 
@@ -86,7 +106,7 @@ struct Split {
 }
 
 impl<'de> Visitor<'de> for Split {
-    type Value = (Value, Fields);
+    type Value = (PayloadText, Fields);
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "an object with `{}`", self.payload)
@@ -100,9 +120,17 @@ impl<'de> Visitor<'de> for Split {
                 map.next_value::<IgnoredAny>()?;
                 continue;
             }
+            let before = tally.overhead();
             let text = map.next_value_seed(Compact(&mut tally))?;
             if name == self.payload {
-                payload = Some(serde_json::from_str(&text).map_err(A::Error::custom)?);
+                payload = Some(PayloadText {
+                    json: text,
+                    overhead: tally.overhead() - before,
+                });
+            } else if fields.0.len() == MAX_FIELDS {
+                return Err(A::Error::custom(format!(
+                    "over the limit of {MAX_FIELDS} fields"
+                )));
             } else {
                 fields
                     .0

@@ -38,6 +38,7 @@ mod inspect;
 mod limits;
 mod operation;
 mod options;
+mod payload;
 mod price;
 mod quirks;
 mod read;
@@ -49,7 +50,7 @@ mod transport;
 
 pub use chat::{
     ChatReply, ChatRequest, ChatStream, Delta, FinishReason, OpenAiEvents, ReasoningEffort,
-    StreamRequest, ToolCall, ToolCallDelta, ToolChoice,
+    SavedRequest, StreamRequest, ToolCall, ToolCallDelta, ToolChoice,
 };
 pub use classify::Ai;
 pub use credentials::{Credential, Credentials, Unsigned};

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use tower_ai_core::kit::Shared;
 use tower_ai_core::latency::Latency;
+use tower_ai_core::parts::Subscription;
 use tower_ai_core::{BoxError, Classify, Context, Error, Plain, SettingError};
 
 use crate::circuit::BreakerInner;
@@ -119,6 +120,15 @@ impl Breaker {
         // Reading the state announces any transition that is due, so this listener hears only later ones.
         self.state();
         self.circuit.listeners.add(listener);
+    }
+
+    /// The same, until the subscription is dropped.
+    pub fn subscribe(
+        &self,
+        listener: impl Fn(&Transition) + Send + Sync + 'static,
+    ) -> Subscription {
+        self.state();
+        self.circuit.listeners.subscribe(listener)
     }
 
     /// Lays `settings` over those that the breaker was built with, in place of any given here before.

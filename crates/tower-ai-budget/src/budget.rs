@@ -19,6 +19,7 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Within, after, lock};
 use tower_ai_core::{Deadline, Error, Patience, SettingError};
 
+use crate::home::Home;
 use crate::ledger::{MOST_DOLLARS, Nanos, SpendLog, dollars, nanos};
 use crate::refusal::{BudgetSpent, busy, out_of_reach};
 use crate::sharing::{self, SharingState};
@@ -40,13 +41,13 @@ const SHORTEST_SLEEP: Duration = Duration::from_millis(100);
 /// Dollars over a rolling period or a calendar month. Clones share it.
 ///
 /// However many calls run at once, it is overspent by at most one call's worst case, and it refuses a
-/// call whose worst case is over ten times what is left. It lives in memory, so a restart forgets what was spent unless you [`restore`](Self::restore) it or share it
-/// through `tower-ai-redis`.
+/// call whose worst case is over ten times what is left. A restart forgets what was spent, unless a
+/// `SpendFile` keeps it or `tower-ai-redis` shares it.
 #[derive(Clone)]
 pub struct Budget(pub(crate) Arc<BudgetInner>);
 
 pub(crate) struct BudgetInner {
-    name: Arc<str>,
+    pub(crate) name: Arc<str>,
     pub(crate) state: Mutex<BudgetState>,
 }
 
@@ -57,6 +58,7 @@ pub(crate) struct BudgetState {
     pub(crate) held: Nanos,
     pub(crate) waiters: VecDeque<BudgetWaiter>,
     pub(crate) sharing: Option<Box<SharingState>>,
+    pub(crate) home: Option<Box<dyn Home>>,
 }
 
 pub(crate) struct BudgetWaiter {
@@ -97,6 +99,7 @@ impl Budget {
             held: 0,
             waiters: VecDeque::new(),
             sharing: None,
+            home: None,
         });
         let name = name.into();
         Ok(Self(Arc::new(BudgetInner { name, state })))
@@ -125,30 +128,39 @@ impl Budget {
         Self::check(dollars, per)?;
         self.update(|state, now| {
             state.limit = nanos(dollars);
-            state.ledger.set_period(now, per);
+            if state.ledger.period() != per {
+                state.ledger.set_period(now, per);
+                if let Some(home) = &state.home {
+                    home.write(&state.ledger, now, Duration::ZERO, 0);
+                }
+            }
         });
         Ok(())
     }
 
     /// Counts `dollars` that were spent `at` an earlier time, as read from your records at start-up.
     ///
-    /// Order does not matter, and a cost older than the period is ignored. So is any cost given to a
-    /// budget that is shared through Redis, which has it already.
+    /// Order does not matter, and a cost older than the period is ignored. So is what the budget's
+    /// file holds already, and any cost given to a budget that is shared through Redis.
     pub fn restore(&self, at: SystemTime, dollars: f64) {
         let age = at.elapsed().unwrap_or_default();
         self.update(|state, now| {
             if state.sharing.is_none() && dollars.is_finite() {
-                state.ledger.add(now, age, nanos(dollars));
+                state.restore(now, age, nanos(dollars));
             }
         });
     }
 
-    /// Waits until Redis has the cost of every call that has ended, or fails if it does not answer.
+    /// Waits until its file or Redis has the cost of every call that has ended, or fails if it cannot.
     ///
     /// Costs are reported in the background, so a process that exits without this may lose its last.
-    /// A budget that is not shared has nothing to wait for.
+    /// A budget in memory has nothing to wait for.
     pub async fn flush(&self) -> Result<(), Error> {
-        sharing::flush(self).await
+        let flushing = lock(&self.0.state).home.as_ref().map(|it| it.flush());
+        match flushing {
+            Some(flushing) => flushing.await,
+            None => sharing::flush(self).await,
+        }
     }
 
     /// What is spent and set aside.
@@ -263,7 +275,10 @@ impl Budget {
             // What is known here may be out of date, even as to being spent: only the store can say.
             Some(sharing) if !sharing.is_cut_off() => return None,
             _ if !is_affordable => return Some(Err(self.refusal(state, now, worst))),
-            Some(sharing) if !sharing.fits_alone(spent, 0, limit) => {
+            Some(sharing)
+                if !sharing.may_guess(state.ledger.period())
+                    || !sharing.fits_alone(spent, 0, limit) =>
+            {
                 return Some(Err(out_of_reach(self.name())));
             }
             Some(sharing) => sharing.fits_alone(spent, state.held, limit),
@@ -296,6 +311,24 @@ impl Budget {
 }
 
 impl BudgetState {
+    /// Counts `amount`, which was paid `age` ago.
+    fn pay(&mut self, now: Instant, age: Duration, amount: Nanos) {
+        self.ledger.add(now, age, amount);
+        if let Some(home) = self.home.as_ref().filter(|_| amount > 0) {
+            home.write(&self.ledger, now, age, amount);
+        }
+    }
+
+    pub(crate) fn restore(&mut self, now: Instant, age: Duration, mut amount: Nanos) {
+        self.ledger.spent(now);
+        if self.ledger.counts(now, age) {
+            if let Some(home) = &mut self.home {
+                amount = home.claim(&self.ledger, now, age, amount);
+            }
+            self.pay(now, age, amount);
+        }
+    }
+
     pub(crate) fn left(&mut self, now: Instant) -> Nanos {
         self.limit.saturating_sub(self.ledger.spent(now))
     }
@@ -339,7 +372,7 @@ impl Drop for SetAside {
     fn drop(&mut self) {
         self.budget.update(|state, now| {
             state.held -= self.worst;
-            state.ledger.add(now, Duration::ZERO, self.cost);
+            state.pay(now, Duration::ZERO, self.cost);
             if let Some(sharing) = &mut state.sharing {
                 sharing.paid = sharing.paid.saturating_add(self.cost);
             }

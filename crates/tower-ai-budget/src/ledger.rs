@@ -15,7 +15,7 @@ use tower_ai_core::kit::after;
 
 use crate::period::{Month, Period};
 
-const SLOTS: u32 = 200;
+pub(crate) const SLOTS: u32 = 200;
 
 /// Billionths of a dollar. Whole numbers, so that what is set aside and given back adds up to zero.
 pub(crate) type Nanos = u64;
@@ -71,6 +71,19 @@ impl SpendLog {
         }
     }
 
+    /// Each slot's age and amount.
+    #[cfg(feature = "file")]
+    pub(crate) fn into_costs(mut self, now: Instant) -> impl Iterator<Item = (Duration, Nanos)> {
+        self.spent(now);
+        let age = move |expiry: Instant| self.period.log_length().saturating_sub(expiry - now);
+        (self.slots.into_iter()).map(move |(expiry, amount)| (age(expiry), amount))
+    }
+
+    /// Whether a cost that was paid `age` ago still counts.
+    pub(crate) fn counts(&self, now: Instant, age: Duration) -> bool {
+        age <= self.period.log_length() && !self.is_of_earlier_month(now, age)
+    }
+
     fn is_of_earlier_month(&self, now: Instant, age: Duration) -> bool {
         self.month.is_some_and(|month| age > month.age(now))
     }
@@ -96,15 +109,12 @@ impl SpendLog {
     /// Counts `amount`, which was paid `age` ago.
     pub(crate) fn add(&mut self, now: Instant, age: Duration, amount: Nanos) {
         self.spent(now);
-        let (period, counts) = (
-            self.period.log_length(),
-            !self.is_of_earlier_month(now, age),
-        );
-        let Some(left) = period.checked_sub(age).filter(|_| counts && amount > 0) else {
+        if amount == 0 || !self.counts(now, age) {
             return;
-        };
+        }
+        let period = self.period.log_length();
         // On a grid, so that costs which are restored out of order share slots too.
-        let (earliest, length) = (after(now, left), period / SLOTS);
+        let (earliest, length) = (after(now, period - age), period / SLOTS);
         let origin = *self.origin.get_or_insert(now);
         let into_slot = (earliest - origin).as_nanos() % length.as_nanos();
         let expiry = earliest + (length - Duration::from_nanos(into_slot as u64));

@@ -26,11 +26,15 @@
 //! ```
 //!
 //! - A [`Budget`] bounds what many requests cost over a period.
+//! - A `SpendFile`, with the feature `file`, keeps budgets through restarts.
 //! - A [`Purse`] bounds what one request costs over all its attempts, and may draw on a budget.
 //! - A [`SpendLayer`] takes each call's [`Charge`] from either. Put it inside retry and fallback, so
 //!   that every attempt pays.
 
 mod budget;
+#[cfg(feature = "file")]
+mod file;
+mod home;
 mod layer;
 mod ledger;
 mod period;
@@ -40,6 +44,8 @@ mod refusal;
 pub mod sharing;
 
 pub use budget::{Budget, Status};
+#[cfg(feature = "file")]
+pub use file::SpendFile;
 pub use layer::{SpendLayer, SpendService};
 pub use period::Period;
 pub use purse::{Charge, Hold, Purse};

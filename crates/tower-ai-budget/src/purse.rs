@@ -92,13 +92,17 @@ impl Purse {
         }
     }
 
+    /// The dollars left of its cap, if it has one.
+    pub fn cap_left(&self) -> Option<f64> {
+        Some((self.0.max_cost? - lock(&self.0.balance).used).max(0.0))
+    }
+
     /// The dollars left of its cap or of its budget, whichever has less.
     ///
     /// What other requests have set aside counts as left, since most of it comes back.
     pub fn left(&self) -> f64 {
-        let of_cap = self.0.max_cost.unwrap_or(f64::INFINITY) - lock(&self.0.balance).used;
         let of_budget = self.0.budget.iter().map(|budget| dollars(budget.left()));
-        of_budget.fold(of_cap.max(0.0), f64::min)
+        of_budget.fold(self.cap_left().unwrap_or(f64::INFINITY), f64::min)
     }
 
     /// Sets money aside in the budget now, for the request's first call to use.

@@ -24,4 +24,4 @@ pub use tokio::time::Instant;
 pub use tower_service::Service;
 
 #[doc(inline)]
-pub use crate::kit::{Bounded, Judged, ReadyCall, Spare};
+pub use crate::kit::{Bounded, Judged, ReadyCall, Spare, Subscription};

@@ -18,6 +18,8 @@ pub struct Report {
     pub source: Option<Source>,
     /// A retry layer gave up, so one further out returns this result as it is.
     pub exhausted: bool,
+    /// The dollars that a failed request left of its cost cap, if it had one.
+    pub cap_left: Option<f64>,
     /// What a chain tells the retry layer above it.
     #[doc(hidden)]
     pub pass: Pass,

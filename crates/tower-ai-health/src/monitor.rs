@@ -44,7 +44,7 @@ impl Monitor {
         // Weak, since the subject holds the breaker.
         let weak = (Arc::downgrade(hub), Arc::downgrade(subject));
         let name = breaker.name().to_owned();
-        breaker.on_transition(move |change| {
+        let subscription = breaker.subscribe(move |change| {
             if let (Some(hub), Some(subject)) = (weak.0.upgrade(), weak.1.upgrade()) {
                 let news = CircuitReading {
                     id,
@@ -56,6 +56,7 @@ impl Monitor {
                 hub.sum_circuits(change.at);
             }
         });
+        subject.keep_while_watched(id, subscription);
         let now = Instant::now();
         subject.hear_circuits(now, &hub.outbox);
         hub.sum_circuits(now);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_breaker::Breaker;
-use tower_ai_core::kit::lock;
+use tower_ai_core::kit::{Subscription, lock};
 use tower_ai_ratelimit::Limiter;
 
 use crate::alert::AlertOutbox;
@@ -41,6 +41,7 @@ pub(crate) struct Subject {
 #[derive(Clone, Default)]
 struct Watched {
     breakers: Vec<(u64, Breaker)>,
+    subscriptions: Vec<(u64, Subscription)>,
     limiter: Option<Limiter>,
 }
 
@@ -138,13 +139,26 @@ impl Subject {
         id
     }
 
+    /// Keeps the listener of the circuit `id`, and lets go of those of the circuits that it replaced.
+    pub(crate) fn keep_while_watched(&self, id: u64, subscription: Subscription) {
+        let Watched {
+            breakers,
+            subscriptions,
+            ..
+        } = &mut *lock(&self.watched);
+        subscriptions.push((id, subscription));
+        subscriptions.retain(|(id, _)| breakers.iter().any(|(watched, _)| watched == id));
+    }
+
     pub(crate) fn watch_limiter(&self, limiter: &Limiter) {
         lock(&self.watched).limiter = Some(limiter.clone());
     }
 
     /// Lets go of the breakers and the limiter, and blanks the gauges that nothing will set again.
     pub(crate) fn stop_watching(&self, now: Instant, outbox: &AlertOutbox) {
-        let Watched { breakers, limiter } = std::mem::take(&mut *lock(&self.watched));
+        let Watched {
+            breakers, limiter, ..
+        } = std::mem::take(&mut *lock(&self.watched));
         for (id, breaker) in breakers {
             self.update(outbox, |ledger| ledger.remove_circuit(now, id));
             self.meters.circuit(breaker.name(), None);

@@ -30,6 +30,8 @@ use crate::{Cost, LimiterBuilder, Limits, Permit, Quota, Settings, Status};
 pub struct Limiter {
     pub(crate) core: Shared<Core>,
     pub(crate) branch: BranchId,
+    /// A branch's own store, which is let go with its last clone.
+    _pauses: Option<Arc<dyn Store>>,
 }
 
 impl Limiter {
@@ -50,6 +52,7 @@ impl Limiter {
         Self {
             core: Shared::new(core),
             branch: TRUNK,
+            _pauses: None,
         }
     }
 
@@ -62,14 +65,17 @@ impl Limiter {
         Self {
             core: self.core.clone(),
             branch: lock(&self.core.state).machine.add_branch(),
+            _pauses: None,
         }
     }
 
     /// A [`branch`](Self::branch) of a limiter that has a store. It shares its pauses through `pauses`.
     pub fn branch_with(&self, pauses: impl Store) -> Self {
-        let branch = self.branch();
-        let store = (branch.branch, Arc::new(pauses) as _);
-        lock(&self.core.state).branch_stores.push(store);
+        let (mut branch, pauses): (_, Arc<dyn Store>) = (self.branch(), Arc::new(pauses));
+        let stores = &mut lock(&self.core.state).branch_stores;
+        stores.retain(|(_, store)| store.strong_count() > 0);
+        stores.push((branch.branch, Arc::downgrade(&pauses)));
+        branch._pauses = Some(pauses);
         branch
     }
 

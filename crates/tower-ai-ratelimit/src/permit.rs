@@ -35,6 +35,11 @@ impl Permit {
     #[inline]
     pub(crate) fn new(core: Local<Core>, receipt: AdmissionRecord) -> Self {
         core.admitted.increment();
+        Self::uncounted(core, receipt)
+    }
+
+    #[inline]
+    pub(crate) fn uncounted(core: Local<Core>, receipt: AdmissionRecord) -> Self {
         Self {
             core,
             receipt,
@@ -177,7 +182,9 @@ impl Permit {
     ) -> Result<PlaceInLine, Error> {
         let (core, AdmissionRecord { branch, cost, .. }) = (self.core.clone(), self.receipt);
         drop(self);
-        PlaceInLine::take(core, branch, cost, deadline, patience)
+        let mut place = PlaceInLine::take(core, branch, cost, deadline, patience)?;
+        place.is_counted = true;
+        Ok(place)
     }
 
     #[inline(never)]

@@ -25,6 +25,8 @@ pub(crate) struct PlaceInLine {
     /// This process's share, while the store is asked for the fleet's.
     unconfirmed: Option<AdmissionRecord>,
     has_left: bool,
+    /// The call was admitted once before, and then held up until it had to queue again.
+    pub(crate) is_counted: bool,
 }
 
 impl PlaceInLine {
@@ -50,6 +52,7 @@ impl PlaceInLine {
             expiry,
             unconfirmed: None,
             has_left: false,
+            is_counted: false,
         })
     }
 
@@ -67,7 +70,7 @@ impl PlaceInLine {
                 Ok(_) => {
                     let goes =
                         (state.dispatcher(now)).confirm(self.ticket, &self.waiter, &mut receipt);
-                    state.admitted += u64::from(goes);
+                    state.admitted += u64::from(goes && !self.is_counted);
                     goes
                 }
                 Err(refusal) => {
@@ -82,7 +85,11 @@ impl PlaceInLine {
             });
             let reservation = answer.ok().flatten();
             if self.has_left {
-                return Ok(Permit::new(self.core.clone(), receipt).sharing(reservation));
+                let permit = match self.is_counted {
+                    true => Permit::uncounted(self.core.clone(), receipt),
+                    false => Permit::new(self.core.clone(), receipt),
+                };
+                return Ok(permit.sharing(reservation));
             } else if let Some(reservation) = reservation {
                 reservation.cancel();
             }

@@ -5,7 +5,7 @@
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::task::{Context, Wake, Waker};
 
 use tokio::task::coop::unconstrained;
@@ -47,7 +47,7 @@ pub(crate) struct LimiterState {
     /// Whether its settings are no longer those that it was built with.
     pub(crate) is_changed: bool,
     /// The stores that share each branch's pauses.
-    pub(crate) branch_stores: Vec<(BranchId, Arc<dyn Store>)>,
+    pub(crate) branch_stores: Vec<(BranchId, Weak<dyn Store>)>,
     alarm: Option<Alarm>,
 }
 
@@ -129,7 +129,7 @@ impl Core {
         stores
             .iter()
             .find(|(id, _)| *id == branch)
-            .map(|(_, store)| Arc::clone(store))
+            .and_then(|(_, store)| store.upgrade())
     }
 
     /// Ends each long pause that another process's scout has disproved.

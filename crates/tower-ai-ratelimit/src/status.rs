@@ -25,8 +25,7 @@ pub struct Status {
     pub longest_wait: Option<Duration>,
     /// How much longer a pause lasts.
     pub paused_for: Option<Duration>,
-    /// Calls let through since it was built, in all branches. One that a busy inner service holds
-    /// until it must queue again counts again.
+    /// Calls let through since it was built, in all branches.
     pub admitted: u64,
     /// Calls turned away since it was built, in all branches.
     pub rejected: u64,

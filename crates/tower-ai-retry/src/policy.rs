@@ -84,6 +84,11 @@ impl RetryPolicy {
         &self.0.as_built.name
     }
 
+    /// How many attempts a request has.
+    pub fn max_attempts(&self) -> u32 {
+        self.0.max_attempts.load(Relaxed)
+    }
+
     /// The counts, and what is left of the budget.
     pub fn status(&self) -> Status {
         let budget = &self.0.budget;

@@ -45,7 +45,7 @@ pub mod rig;
 
 pub use ai_http_service::{
     Api, ChatReply, ChatRequest, ChatStream, ContentFiltered, Credential, Credentials, Delta,
-    EmbeddingReply, EmbeddingRequest, FinishReason, Price, PromptTooLong, SizeLimits,
+    EmbeddingReply, EmbeddingRequest, FinishReason, Price, PromptTooLong, SavedRequest, SizeLimits,
     StreamRequest, Timeouts, ToolCall,
 };
 pub use client::{

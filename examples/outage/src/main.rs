@@ -184,7 +184,7 @@ async fn run(client: &Client, bare: &Endpoint, with: &mut Side, without: &mut Si
 
 fn circuits(client: &Client) -> String {
     let states = client.providers().filter_map(|name| {
-        let state = client.breaker(name)?.state();
+        let state = client.breaker(&name)?.state();
         Some(format!("{name} {state}"))
     });
     states.collect::<Vec<_>>().join(", ")

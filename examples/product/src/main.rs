@@ -28,6 +28,7 @@ async fn main() -> Result<(), BoxError> {
         .tenant(Tenant::new("acme").budget(200.0, Month))
         .default_tenant(Tenant::default().budget(1.0, Month))
         .tenant(Tenant::new("jobs").priority(Priority::Background))
+        .spend_file("product.spend")
         .on_record(|record| println!("{}", serde_json::json!(record)))
         .build()?;
     tokio::spawn(write_tips(ai.clone()));

@@ -12,6 +12,7 @@ async fn it_streams_logs_and_stops_a_tenant_whose_budget_is_spent() {
     // At the large model's price, one reply is a trial's whole budget.
     let mock = MockProvider::new(Reply::echo().usage(0, 125_000));
     let server = mock.listen().await.unwrap();
+    let folder = tempfile::tempdir().unwrap();
     let mut backend = Command::new(env!("CARGO_BIN_EXE_example-product"))
         .envs([("SMALL", "s"), ("MEDIUM", "m"), ("LARGE", "l")])
         .envs([
@@ -20,6 +21,7 @@ async fn it_streams_logs_and_stops_a_tenant_whose_budget_is_spent() {
             ("NO_PROXY", "*"),
         ])
         .env("BASE_URL", server.url())
+        .current_dir(&folder)
         .stdout(Stdio::piped())
         .kill_on_drop(true)
         .spawn()

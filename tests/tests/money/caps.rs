@@ -9,7 +9,7 @@ use tower_ai_testkit::{Ending, MockProvider, Reply};
 use crate::{budgeted, dear, from, millis, refusal, spent};
 
 fn client(provider: Provider, dollars: f64) -> Client {
-    let ai = Client::builder().provider(provider);
+    let ai = Client::builder().spend_in_memory().provider(provider);
     ai.tenant(budgeted("x", dollars)).build().unwrap()
 }
 
@@ -118,6 +118,7 @@ async fn a_reply_that_our_cap_cut_says_so_and_is_not_bought_again() {
 async fn a_call_that_could_cost_ten_times_what_is_left_is_refused() {
     let mock = MockProvider::new(Reply::echo());
     let ai = Client::builder()
+        .spend_in_memory()
         .provider(dear(Api::OpenAi, "a", &mock))
         .static_answer("Busy.");
     let ai = ai.tenant(budgeted("x", 1.0)).build().unwrap();

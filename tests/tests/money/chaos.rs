@@ -70,6 +70,7 @@ async fn run(seed: u64, chaos: f64) -> (f64, f64, usize) {
     let [a, b] = [0, 1].map(|n| apis[(seed as usize + n) % 3]);
     let (ai, log) = Log::of(
         Client::builder()
+            .spend_in_memory()
             .provider(billing(a, "a", seed + 100, chaos, &bill))
             .provider(billing(b, "b", seed + 200, chaos, &bill))
             .deadline(millis(12_000))

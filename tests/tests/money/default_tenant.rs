@@ -111,7 +111,8 @@ async fn the_client_s_budget_binds_everyone_until_the_month_ends() {
 
 #[test]
 fn a_file_sets_them() {
-    let file = "budget = { dollars = 5000, per = 'month' }
+    let file = "spend_in_memory = true
+        budget = { dollars = 5000, per = 'month' }
         provider = [{ name = 'a', base_url = 'http://127.0.0.1/v1', model = 'm', price = { input = 1, output = 2 } }]
         [default_tenant]
         requests_per_minute = 100

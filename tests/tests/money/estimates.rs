@@ -9,7 +9,9 @@ use tower_ai_testkit::{Ending, MockProvider, Reply};
 use crate::{DAY, Log, budgeted, dear, from, millis, spent, total};
 
 fn settings(mock: &MockProvider, dollars: f64) -> ClientBuilder {
-    let ai = Client::builder().provider(dear(Api::OpenAi, "a", mock));
+    let ai = Client::builder()
+        .spend_in_memory()
+        .provider(dear(Api::OpenAi, "a", mock));
     ai.tenant(budgeted("x", dollars))
 }
 

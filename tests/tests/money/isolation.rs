@@ -193,6 +193,7 @@ async fn run(seed: u64, budget: Option<f64>) -> (Served, Client, Vec<Record>, Bi
         .tokens_per_minute(1_000_000);
     let (ai, log) = Log::of(
         Client::builder()
+            .spend_in_memory()
             .provider(a)
             .provider(b)
             .tenant(x)

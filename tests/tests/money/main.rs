@@ -3,7 +3,9 @@
 mod caps;
 mod chaos;
 mod default_tenant;
+mod deferred;
 mod estimates;
+mod homes;
 mod isolation;
 mod neighbours;
 mod prompts;
@@ -53,7 +55,7 @@ fn refusal(status: u16, message: &str) -> Reply {
 
 fn two(a: &MockProvider, b: &MockProvider) -> ClientBuilder {
     let [a, b] = [("a", a), ("b", b)].map(|(name, mock)| priced(Api::OpenAi, name, mock));
-    Client::builder().provider(a).provider(b)
+    Client::builder().spend_in_memory().provider(a).provider(b)
 }
 
 fn from(tenant: &str) -> ChatRequest {

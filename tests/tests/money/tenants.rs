@@ -148,7 +148,7 @@ async fn a_file_sets_prices_and_tenants() {
             "prompt_tokens_details":{"cached_tokens":100000,"cache_write_tokens":100000}}}"#,
     ));
     let server = mock.listen().await.unwrap();
-    let file = PROVIDER.replace("http://127.0.0.1/v1", &server.url())
+    let file = "spend_in_memory = true\n".to_owned() + &PROVIDER.replace("http://127.0.0.1/v1", &server.url())
         + "price = { input = 2, output = 8, cache_read = 0.5, cache_write = 2.5, above = { tokens = 200000, input = 4, output = 9 } }
         [[tenant]]
         name = 'search'

@@ -22,6 +22,7 @@ mod quota;
 mod released;
 mod reload;
 mod reserve;
+mod restarts;
 mod rivals;
 mod second_opinion;
 mod secrets;

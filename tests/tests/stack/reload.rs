@@ -210,3 +210,22 @@ async fn maintenance_sends_nothing_and_raises_no_alert() {
         assert_eq!(ai.chat("x").await.unwrap().source().as_str(), source);
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_dropped_name_is_kept_until_its_quota_has_lapsed_and_no_longer() {
+    let mock = MockProvider::new(Reply::echo());
+    let settings = |name| {
+        let mut daily = tower_ai::ratelimit::Settings::default();
+        daily.requests = Some(vec![tower_ai::ratelimit::Quota::new(5, secs(86_400))]);
+        Client::builder().provider(provider(name, &mock).limiter_settings(daily))
+    };
+    let ai = settings("a").build().unwrap();
+    ai.chat("hello").await.unwrap();
+    for (away, admitted) in [(80_000, 1), (86_400, 0)] {
+        ai.reload(settings("b")).unwrap();
+        tokio::time::advance(secs(away)).await;
+        ai.reload(settings("b")).unwrap();
+        ai.reload(settings("a")).unwrap();
+        assert_eq!(ai.limiter("a").unwrap().status().admitted, admitted);
+    }
+}

@@ -4,7 +4,7 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use futures_util::Stream;
 use serde_json::{Value, json};
-use tower_ai_core::{Error, opaque_debug};
+use tower_ai_core::{Error, Verdict, opaque_debug};
 
 use super::reply::{envelope, openai_usage};
 use super::{ChatStream, Delta, FinishReason};
@@ -63,6 +63,7 @@ impl OpenAiEvents {
                 return (self.include_usage || !usage_only).then(|| event(&json));
             }
             _ if self.verbatim => return None,
+            Piece::Delta(Delta::Discard) => return None,
             Piece::State(fields) => fields.into(),
             Piece::Delta(Delta::Text(text)) => json!({"content": text}),
             Piece::Delta(Delta::Reasoning(text)) => json!({"reasoning_content": text}),
@@ -94,6 +95,12 @@ impl Stream for OpenAiEvents {
         loop {
             let written = match this.next {
                 NextChunk::Content => match ready!(this.stream.poll_piece(cx)) {
+                    // OpenAI's events cannot take anything back.
+                    Some(Ok(Piece::Delta(Delta::Discard))) => {
+                        this.next = NextChunk::Ended;
+                        let broken = Error::new(Verdict::Transient, "the answer broke off");
+                        return Poll::Ready(Some(Err(broken)));
+                    }
                     Some(Ok(piece)) => this.write(piece),
                     Some(Err(error)) => {
                         this.next = NextChunk::Ended;

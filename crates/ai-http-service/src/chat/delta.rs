@@ -15,6 +15,9 @@ pub enum Delta {
     Reasoning(String),
     /// The start of a tool call, or more of its arguments.
     ToolCall(ToolCallDelta),
+    /// The answer broke off and a new one follows, so discard all that came so far. Only a
+    /// [restarting](crate::ChatStream::restarting) stream gives this.
+    Discard,
 }
 
 impl Delta {
@@ -30,6 +33,7 @@ impl Delta {
         match self {
             Self::Text(text) | Self::Reasoning(text) => text.len(),
             Self::ToolCall(piece) => piece.call.size(),
+            Self::Discard => 0,
         }
     }
 }

@@ -215,6 +215,7 @@ impl ReplyContent {
                 }
                 merge(&mut call.extra, more.extra);
             }
+            Delta::Discard => *self = Self::default(),
         }
     }
 

@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 use crate::compact::MAX_VALUES;
 use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER, object};
 use crate::options::option_methods;
+use crate::payload::Payload;
 use crate::tokens::{json_size, likely_json_tokens, likely_tokens};
 use crate::{
     ChatReply, ReasoningEffort, RequestOptions, ToolChoice, estimate_json_tokens, estimate_tokens,
@@ -24,7 +25,7 @@ const TOKENS_PER_MESSAGE: u64 = 4;
 /// A conversation to be answered, by any provider. Clones share the prompt.
 ///
 /// It serialises as an OpenAI chat body without `model`, `stream` and `stream_options`, and keeps
-/// the fields that it does not know.
+/// the fields that it does not know. To store it with its options, use [`SavedRequest`](crate::SavedRequest).
 ///
 /// ```
 /// use ai_http_service::ChatRequest;
@@ -39,7 +40,7 @@ const TOKENS_PER_MESSAGE: u64 = 4;
 /// ```
 #[derive(Clone, Default)]
 pub struct ChatRequest {
-    pub(crate) messages: Arc<Vec<Arc<Value>>>,
+    pub(crate) messages: Payload<Vec<Arc<Value>>>,
     pub(crate) fields: Arc<Fields>,
     options: RequestOptions,
 }
@@ -57,12 +58,13 @@ impl ChatRequest {
     /// Adds a system prompt, after any others and before the turns.
     #[must_use]
     pub fn system(mut self, text: impl Into<String>) -> Self {
-        let at = self
-            .messages
-            .iter()
-            .take_while(|m| m["role"] == "system")
-            .count();
-        Arc::make_mut(&mut self.messages).insert(at, message("system", text.into()).into());
+        self.messages.edit(|messages| {
+            let at = messages
+                .iter()
+                .take_while(|m| m["role"] == "system")
+                .count();
+            messages.insert(at, message("system", text.into()).into());
+        });
         self
     }
 
@@ -111,7 +113,7 @@ impl ChatRequest {
     }
 
     fn attach(mut self, kind: &str, attachment: Value) -> Self {
-        let current = Arc::make_mut(&mut self.messages).pop_if(|last| last["role"] == "user");
+        let current = (self.messages).edit(|all| all.pop_if(|last| last["role"] == "user"));
         let mut turn = current.map_or_else(|| json!({"role": "user"}), Arc::unwrap_or_clone);
         let mut parts = match turn["content"].take() {
             Value::Array(parts) => parts,
@@ -220,9 +222,14 @@ impl ChatRequest {
 
     option_methods!();
 
+    /// Lowers its cap to what `failure` left of it, so that the cap covers a later try too.
+    pub fn deduct(&mut self, failure: &tower_ai_core::Error) {
+        self.options.max_cost = failure.report().cap_left.or(self.options.max_cost);
+    }
+
     /// The turns so far, as OpenAI's messages.
     pub fn messages(&self) -> impl DoubleEndedIterator<Item = &Value> {
-        self.messages.iter().map(Deref::deref)
+        self.messages.keep().iter().map(Deref::deref)
     }
 
     /// The `prompt_cache_key` field, by which a caller says which requests share a prompt.
@@ -241,10 +248,8 @@ impl ChatRequest {
     }
 
     pub(crate) fn tokens(&self, in_message: fn(&Value) -> u64, in_field: fn(&str) -> u64) -> u64 {
-        let messages = self
-            .messages
-            .iter()
-            .map(|m| in_message(m) + TOKENS_PER_MESSAGE);
+        let messages = self.messages.read();
+        let messages = messages.iter().map(|m| in_message(m) + TOKENS_PER_MESSAGE);
         let structured = self
             .fields
             .iter()
@@ -256,7 +261,7 @@ impl ChatRequest {
 
     pub(crate) fn json_size(&self) -> usize {
         let fields = self.fields.iter().map(|(_, value)| value.get().len());
-        self.messages
+        (self.messages.read())
             .iter()
             .map(|m| json_size(m))
             .chain(fields)
@@ -264,7 +269,7 @@ impl ChatRequest {
     }
 
     fn push(mut self, message: Value) -> Self {
-        Arc::make_mut(&mut self.messages).push(message.into());
+        self.messages.edit(|all| all.push(message.into()));
         self
     }
 
@@ -289,7 +294,7 @@ impl From<&str> for ChatRequest {
 impl Serialize for ChatRequest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut body = serializer.serialize_map(Some(self.fields.0.len() + 1))?;
-        body.serialize_entry("messages", &self.messages)?;
+        body.serialize_entry("messages", &self.messages.read())?;
         self.fields
             .iter()
             .try_for_each(|(name, value)| body.serialize_entry(name, value))?;
@@ -299,25 +304,22 @@ impl Serialize for ChatRequest {
 
 impl<'de> Deserialize<'de> for ChatRequest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        match Fields::split(deserializer, "messages", MAX_VALUES)? {
-            (Value::Array(messages), fields) if messages.iter().all(|m| m["role"].is_string()) => {
-                Ok(Self {
-                    messages: Arc::new(messages.into_iter().map(Arc::new).collect()),
-                    fields: Arc::new(fields),
-                    options: RequestOptions::default(),
-                })
-            }
-            _ => Err(D::Error::custom(
-                "`messages` must be a list of objects that have a `role`",
-            )),
-        }
+        let (messages, fields) = Fields::split(deserializer, "messages", MAX_VALUES)?;
+        let messages =
+            messages.parse(|all: &Vec<Arc<Value>>| all.iter().all(|m| m["role"].is_string()));
+        let problem = "`messages` must be a list of objects that have a `role`";
+        Ok(Self {
+            messages: messages.ok_or_else(|| D::Error::custom(problem))?,
+            fields: Arc::new(fields),
+            options: RequestOptions::default(),
+        })
     }
 }
 
 impl fmt::Debug for ChatRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("ChatRequest")
-            .field("messages", &self.messages.len())
+            .field("messages", &self.messages.read().len())
             .field("fields", &self.fields.0.keys())
             .finish_non_exhaustive()
     }

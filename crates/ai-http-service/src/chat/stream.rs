@@ -6,6 +6,7 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::Stream;
+use futures_util::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tower_ai_core::{Completion, Error, Usage, Verdict};
@@ -34,8 +35,18 @@ pub struct ChatStream {
     finish: Option<FinishReason>,
     collectors: Vec<Collector>,
     started: bool,
+    /// Whether the reader can discard what it has read.
+    restarts: bool,
+    restart: Option<Restart>,
     pub(crate) completion: Option<Completion>,
     pub(crate) receipt: Box<Receipt>,
+}
+
+type NextStream = BoxFuture<'static, Result<ChatStream, Error>>;
+
+enum Restart {
+    Possible(Box<dyn FnOnce(Error) -> NextStream + Send>),
+    UnderWay(NextStream),
 }
 
 /// The provider's stream, until it has ended.
@@ -55,7 +66,8 @@ impl Drop for Live {
 
 struct Collector {
     answer: ReplyContent,
-    room: usize,
+    size: usize,
+    max_bytes: usize,
     callback: Box<dyn FnOnce(ChatReply) + Send>,
 }
 
@@ -84,6 +96,8 @@ impl ChatStream {
             finish: None,
             collectors: Vec::new(),
             started: false,
+            restarts: false,
+            restart: None,
             completion: None,
             receipt,
         }
@@ -117,9 +131,29 @@ impl ChatStream {
         }
     }
 
+    /// Has a client's stream start again if it breaks, with [`Delta::Discard`] between the two answers.
+    ///
+    /// Call it before reading. The source, usage and finish reason are then those of the latest answer.
+    pub fn restarting(mut self) -> Self {
+        self.restarts = true;
+        self
+    }
+
+    /// Says how to get another stream after the error that breaks this one, if its reader wants that.
+    ///
+    /// The new stream is given the attempts so far. An error is passed on as it is.
+    pub fn restart_with(
+        mut self,
+        restart: impl FnOnce(Error) -> BoxFuture<'static, Result<Self, Error>> + Send + 'static,
+    ) -> Self {
+        self.restart = Some(Restart::Possible(Box::new(restart)));
+        self
+    }
+
     /// Reads the whole stream into a reply, which can go in the next request with its reasoning.
     ///
-    /// It fails if the stream does, outgrows `size_limits.reply`, or has already been read from.
+    /// A client's stream that breaks starts again, within the request's attempts, deadline and cap.
+    /// It fails if no stream ends whole, or if it outgrows `size_limits.reply`, or has already been read from.
     /// To show the deltas on the way, use [`on_complete`](Self::on_complete).
     pub async fn into_reply(mut self) -> Result<ChatReply, Error> {
         if self.started {
@@ -128,17 +162,13 @@ impl ChatStream {
                 "the stream has already been read from".into(),
             ));
         }
-        let limit = self
-            .live
-            .0
-            .as_ref()
-            .map_or(usize::MAX, |watch| watch.reply_limit());
+        self.restarts = true;
         let (mut answer, mut size) = (ReplyContent::default(), 0_usize);
         while let Some(piece) = poll_fn(|cx| self.poll_piece(cx)).await.transpose()? {
-            size = size.saturating_add(size_of_content(&piece));
+            size = size_after(size, &piece);
             answer.add(piece);
             if let Some(watch) = &self.live.0 {
-                if size > limit {
+                if size > watch.reply_limit() {
                     return Err(watch.too_long());
                 }
                 answer.conclude(&watch.reader);
@@ -164,7 +194,8 @@ impl ChatStream {
             let callback = Box::new(callback);
             self.collectors.push(Collector {
                 answer: ReplyContent::default(),
-                room: max_bytes,
+                size: 0,
+                max_bytes,
                 callback,
             });
         }
@@ -174,7 +205,8 @@ impl ChatStream {
     /// The stream as the body of an OpenAI streaming reply, for a gateway to send on.
     ///
     /// `include_usage` is the caller's `stream_options.include_usage`.
-    pub fn into_openai(self, include_usage: bool) -> OpenAiEvents {
+    pub fn into_openai(mut self, include_usage: bool) -> OpenAiEvents {
+        self.restarts = false;
         OpenAiEvents::new(self, include_usage)
     }
 
@@ -183,27 +215,50 @@ impl ChatStream {
         cx: &mut Context<'_>,
     ) -> Poll<Option<Result<Piece, Error>>> {
         self.started = true;
+        // It holds the prompt and the request's record open, so it goes as soon as it is of no use.
+        (self.restart).take_if(|it| !self.restarts && matches!(it, Restart::Possible(_)));
+        if let Some(Restart::UnderWay(next)) = &mut self.restart {
+            let next = ready!(next.as_mut().poll(cx));
+            return Poll::Ready(Some(self.go_on_with(next)));
+        }
         let next = match &mut self.live.0 {
             Some(watch) => ready!(watch.poll_piece(cx)),
             None => self.replay.pop_front().map(Ok),
         };
         Poll::Ready(match next {
-            Some(Ok(piece)) => {
-                self.collectors
-                    .retain_mut(|collector| collector.add(&piece));
-                Some(Ok(piece))
-            }
+            Some(Ok(piece)) => Some(Ok(self.collect(piece))),
             Some(Err(mut error)) => {
-                self.collectors.clear();
+                let collectors = std::mem::take(&mut self.collectors);
                 self.end(Some(&error));
                 *error.report_mut() = self.receipt.report.clone();
+                if let Some(Restart::Possible(restart)) = self.restart.take() {
+                    (self.collectors, self.restart) =
+                        (collectors, Some(Restart::UnderWay(restart(error))));
+                    return self.poll_piece(cx);
+                }
                 Some(Err(error))
             }
             None => {
+                self.restart = None;
                 self.end(None);
                 None
             }
         })
+    }
+
+    fn collect(&mut self, piece: Piece) -> Piece {
+        self.collectors.retain_mut(|it| it.add(&piece));
+        piece
+    }
+
+    fn go_on_with(&mut self, next: Result<Self, Error>) -> Result<Piece, Error> {
+        self.restart = None;
+        let mut collectors = std::mem::take(&mut self.collectors);
+        let broken = std::mem::replace(self, next?);
+        self.receipt.report.prepend(broken.receipt.report.attempts);
+        (self.started, self.restarts) = (true, broken.restarts);
+        self.collectors.append(&mut collectors);
+        Ok(self.collect(Piece::Delta(Delta::Discard)))
     }
 
     fn end(&mut self, error: Option<&Error>) {
@@ -243,21 +298,23 @@ impl ChatStream {
 impl Collector {
     /// Adds `piece`, unless it does not fit.
     fn add(&mut self, piece: &Piece) -> bool {
-        let Some(room) = self.room.checked_sub(size_of_content(piece)) else {
-            return false;
-        };
-        self.room = room;
-        self.answer.add(piece.clone());
-        true
+        self.size = size_after(self.size, piece);
+        let fits = self.size <= self.max_bytes;
+        if fits {
+            self.answer.add(piece.clone());
+        }
+        fits
     }
 }
 
-fn size_of_content(piece: &Piece) -> usize {
-    match piece {
+/// The size of an answer's content once `piece` is added.
+fn size_after(size: usize, piece: &Piece) -> usize {
+    size.saturating_add(match piece {
+        Piece::Delta(Delta::Discard) => return 0,
         Piece::Delta(delta) => delta.size(),
         Piece::State(state) => state.values().map(json_size).sum(),
         Piece::Chunk { .. } => 0,
-    }
+    })
 }
 
 impl Stream for ChatStream {

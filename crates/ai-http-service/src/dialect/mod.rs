@@ -145,9 +145,14 @@ fn quoted(name: &str) -> String {
 
 fn to_bytes(body: &impl Serialize, size: usize) -> Written {
     // Room for escapes, so that a long prompt is not moved as the buffer grows.
-    let mut json = Vec::with_capacity(size + size / 8 + 256);
+    let room = size + size / 8 + 256;
+    let mut json = Vec::with_capacity(room);
     match serde_json::to_writer(&mut json, body) {
-        Ok(()) => Ok(json.into()),
+        Ok(()) => {
+            // It is held for as long as the call, and may have doubled.
+            json.shrink_to(room.max(json.len()));
+            Ok(json.into())
+        }
         Err(error) => invalid(error.to_string()),
     }
 }
@@ -166,7 +171,7 @@ impl Api {
     }
 
     pub(crate) fn chat(self, chat: &Chat<'_>) -> Result<Bytes, Error> {
-        let written = if chat.request.messages.is_empty() {
+        let written = if chat.request.messages().next().is_none() {
             invalid("the request has no messages")
         } else {
             self.dialect().write_chat(chat)
@@ -179,6 +184,8 @@ impl Api {
         request: &EmbeddingRequest,
         model: &str,
     ) -> Result<Bytes, Error> {
+        // A clone, so that the request itself does not stay parsed while it waits.
+        let request = &request.clone();
         let written = if request.inputs().is_empty() {
             invalid("the request has no input")
         } else if request.fields.get("encoding_format") == Some("base64_binary") {

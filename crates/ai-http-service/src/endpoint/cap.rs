@@ -202,7 +202,13 @@ impl Endpoint {
     /// The dollars that `request`'s attachments may add to its [worst case](Self::worst_case), at a
     /// model that counts an image as 50,000 tokens.
     pub fn attachment_margin(&self, request: &ChatRequest) -> f64 {
-        let tokens = request.messages().map(attachments).sum::<u64>() * MOST_ATTACHMENT_TOKENS;
+        let count: u64 = request
+            .messages
+            .read()
+            .iter()
+            .map(|it| attachments(it))
+            .sum();
+        let tokens = count * MOST_ATTACHMENT_TOKENS;
         self.price().map_or(0.0, |price| price.most(tokens, 0))
     }
 

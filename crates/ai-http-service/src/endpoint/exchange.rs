@@ -174,7 +174,8 @@ impl Endpoint {
         stream: bool,
     ) -> Result<(Bytes, Notes), Error> {
         let chat = Chat {
-            request,
+            // A clone, so that the request itself does not stay parsed while it waits.
+            request: &request.clone(),
             provider: self.name(),
             model: self.model(),
             params: &self.0.params,
@@ -262,9 +263,9 @@ impl Endpoint {
 
 /// The hints in `request`'s messages and their parts, but for those that `quirks` leave out.
 fn inner_hints(request: &ChatRequest, quirks: &[Quirk]) -> Vec<&'static str> {
-    let parts = (request.messages()).flat_map(|it| it["content"].as_array().into_iter().flatten());
-    let objects = request
-        .messages()
+    let messages = request.messages.read();
+    let parts = (messages.iter()).flat_map(|it| it["content"].as_array().into_iter().flatten());
+    let objects = (messages.iter().map(|it| &**it))
         .chain(parts)
         .filter_map(|it| it.as_object());
     let names = objects.flat_map(|it| it.keys());

@@ -179,7 +179,8 @@ impl Objection {
         let is_absent = self.says(&ABSENT) && !self.says(&UNKNOWN);
         let carriers = CARRIERS.into_iter().chain([EXTRA]);
         let carriers = carriers.filter(|name| !is_absent && self.names(name));
-        let echoed: BTreeSet<_> = request.messages().flat_map(echoes).collect();
+        let messages = request.messages.read();
+        let echoed: BTreeSet<_> = messages.iter().flat_map(|it| echoes(it)).collect();
         let others = [
             (
                 Quirk::RefusesEchoes,

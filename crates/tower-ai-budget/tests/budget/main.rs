@@ -2,6 +2,8 @@
 
 mod budgets;
 mod calls;
+#[cfg(feature = "file")]
+mod files;
 mod flushing;
 mod waiting;
 

@@ -23,7 +23,7 @@ pub use body_end::BodyEnd;
 pub use bounded::Bounded;
 pub use judged::Judged;
 pub use keyed::Keyed;
-pub use listeners::Listeners;
+pub use listeners::{Listeners, Subscription};
 pub use meter::{Meter, Metric, Tally};
 pub use shared::{Counter, Local, Shared};
 pub use signs::{Loss, Signs, note_alive};

@@ -37,7 +37,11 @@ impl<Req, Res> ChainInner<Req, Res> {
             });
         }
         let preferred = route.and_then(|route| route.preferred.as_ref());
-        order.sort_by_key(|member| Some(&member.name) != preferred);
+        let last = route.map_or(&[][..], |route| &route.last);
+        order.sort_by_key(|member| {
+            let lateness = last.iter().rposition(|name| *name == member.name);
+            (lateness, Some(&member.name) != preferred)
+        });
         order
     }
 }

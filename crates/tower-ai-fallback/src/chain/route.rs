@@ -36,6 +36,7 @@ pub struct Route {
     pub(super) preferred: Option<Arc<str>>,
     pub(super) affinity: Option<u64>,
     only: Option<Arc<[Box<str>]>>,
+    pub(super) last: Vec<Arc<str>>,
     memory: Arc<Mutex<Memory>>,
 }
 
@@ -75,6 +76,13 @@ impl Route {
     #[must_use]
     pub fn only(mut self, names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         self.only = Some(names.into_iter().map(|it| it.as_ref().into()).collect());
+        self
+    }
+
+    /// Tries the member called `name` after all others, even if it is preferred.
+    #[must_use]
+    pub fn after_others(mut self, name: impl Into<Arc<str>>) -> Self {
+        self.last.push(name.into());
         self
     }
 

@@ -1,17 +1,16 @@
 //! One deferred request, and how it ends.
 
-use std::time::Duration;
-
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 use tower_ai_core::kit::{Judged, after};
 use tower_ai_core::{Attempt, Error, Repeat, Report, Verdict};
 
-use super::Ticket;
+use super::{Backend, Ticket};
 use crate::erased::DynClassifier;
 
 pub(super) struct DeferredJob<Req, Res> {
     pub(super) id: u64,
+    pub(super) group: u64,
     pub(super) request: Req,
     /// What was said of repeating it when it was submitted.
     pub(super) repeat: Repeat,
@@ -29,15 +28,16 @@ impl<Req, Res> DeferredJob<Req, Res> {
         id: u64,
         request: Req,
         repeat: Repeat,
-        max_age: Duration,
+        backend: &Backend<Req, Res>,
         place: OwnedSemaphorePermit,
     ) -> (Self, Ticket<Res>) {
         let (now, (reply, answer)) = (Instant::now(), oneshot::channel());
         let job = Self {
             id,
+            group: (backend.group_of)(&request),
             request,
             repeat,
-            expires: after(now, max_age),
+            expires: after(now, backend.max_age),
             not_before: now,
             last_failure: String::new(),
             attempts: Vec::new(),
@@ -48,11 +48,11 @@ impl<Req, Res> DeferredJob<Req, Res> {
     }
 
     /// Notes a failure after which the request is to be run again.
-    pub(super) fn put_off(
-        &mut self,
-        classifier: &DynClassifier<Req, Res>,
-        mut judged: Judged<Res>,
-    ) {
+    pub(super) fn put_off(&mut self, backend: &Backend<Req, Res>, mut judged: Judged<Res>) {
+        if let Err(error) = &judged.result {
+            (backend.between_tries)(&mut self.request, error);
+        }
+        let classifier = &*backend.classifier;
         let hint = judged.outcome.retry_after();
         self.not_before = after(Instant::now(), hint.unwrap_or_default());
         self.last_failure = judged.describe(classifier);

@@ -58,9 +58,14 @@ pub struct Queue<Req, Res> {
 
 tower_ai_core::opaque_debug!(Queue<Req, Res>);
 
+type GroupOf<Req> = Box<dyn Fn(&Req) -> u64 + Send + Sync>;
+type BetweenTries<Req> = Box<dyn Fn(&mut Req, &Error) + Send + Sync>;
+
 struct Backend<Req, Res> {
     service: Box<dyn Erased<Req, Res>>,
     classifier: Box<DynClassifier<Req, Res>>,
+    group_of: GroupOf<Req>,
+    between_tries: BetweenTries<Req>,
     /// Bounds the jobs that wait or run, and so the channel.
     room: Arc<Semaphore>,
     max_age: Duration,
@@ -135,8 +140,8 @@ impl<Req: Clone + Send + 'static, Res: Send + 'static> Queue<Req, Res> {
             return Err(context.stamp(full));
         };
         let id = backend.tickets.fetch_add(1, Relaxed);
-        let (mut job, ticket) = DeferredJob::new(id, request, repeat, backend.max_age, place);
-        job.put_off(&*backend.classifier, judged);
+        let (mut job, ticket) = DeferredJob::new(id, request, repeat, backend, place);
+        job.put_off(backend, judged);
         self.jobs.send(job).map_err(|_| ticket::shut_down())?;
         Ok(Submitted::Deferred(ticket))
     }

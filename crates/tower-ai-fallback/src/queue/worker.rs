@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::time::Instant;
 use tower_ai_core::kit::{Judged, Within};
-use tower_ai_core::{Context, Deadline, Error, Repeat, Verdict};
+use tower_ai_core::{Context, Deadline, Error, Outcome, Repeat, Verdict};
 
 use super::Backend;
 use super::backlog::Backlog;
@@ -18,32 +18,37 @@ use super::pace::DrainPace;
 
 /// Runs a [`Queue`](super::Queue)'s deferred requests. Spawn its [`run`](Self::run).
 ///
-/// After a failure it waits for the hint, or backs off from 1 s to 30 s, and tries one request.
-/// Each success lets it run one more at once. An attempt may last until `max_age`, so give the
+/// After a failure it waits for the hint, or backs off from 1 s to 30 s, and tries one request of that
+/// [group](super::QueueBuilder::group_by). Each success lets it run one more at once. An attempt may last until `max_age`, so give the
 /// service a timeout. A panic in the service fails that request's ticket alone.
 #[must_use = "deferred requests run only while the worker does"]
-pub struct Worker<Req, Res> {
+pub struct Worker<Req, Res, Back = Req> {
     pub(super) backend: Arc<Backend<Req, Res>>,
     pub(super) inbox: mpsc::UnboundedReceiver<DeferredJob<Req, Res>>,
+    pub(super) hand_back: fn(Req) -> Back,
     pub(super) concurrency: usize,
 }
 
-tower_ai_core::opaque_debug!(Worker<Req, Res>);
+tower_ai_core::opaque_debug!(Worker<Req, Res, Back>);
 
 enum WorkerEvent<Req, Res> {
     Arrived(DeferredJob<Req, Res>),
-    Ran(u64, Option<Judged<Res>>),
+    Ran {
+        id: u64,
+        group: u64,
+        judged: Option<Judged<Res>>,
+    },
     Stop,
 }
 
-impl<Req: Clone, Res> Worker<Req, Res> {
+impl<Req: Clone, Res, Back> Worker<Req, Res, Back> {
     /// Works until `shutdown` resolves, or until every `Queue` is dropped and nothing is left.
     ///
     /// It returns the unfinished requests with their tickets' ids, oldest first. Those include any
     /// that were running, which may have reached the service.
-    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Vec<(u64, Req)> {
+    pub async fn run(mut self, shutdown: impl Future<Output = ()>) -> Vec<(u64, Back)> {
         let (backend, mut shutdown) = (Arc::clone(&self.backend), pin!(shutdown));
-        let (mut backlog, mut pace) = (Backlog::<Req, Res>::new(), DrainPace::new(Instant::now()));
+        let mut backlog = Backlog::<Req, Res>::new();
         let mut running = FuturesUnordered::new();
         loop {
             let now = Instant::now();
@@ -51,22 +56,17 @@ impl<Req: Clone, Res> Worker<Req, Res> {
                 job.expire();
             }
             let mut wake = backlog.next_expiry();
-            while pace.has_room(running.len())
-                && let Some(job) = backlog.next()
-            {
-                let start = pace.resume().max(job.not_before);
-                if start > now {
-                    wake = wake.min(Some(start));
-                    break;
-                }
-                running.push(attempt(
-                    &backend,
-                    job.id,
-                    job.request.clone(),
-                    job.repeat,
-                    job.expires,
-                ));
-                backlog.advance();
+            while running.len() < self.concurrency {
+                let job = match backlog.start_next(now) {
+                    Ok(job) => job,
+                    Err(start) => {
+                        wake = wake.into_iter().chain(start).min();
+                        break;
+                    }
+                };
+                let (id, group) = (job.id, job.group);
+                let call = attempt(&backend, job.request.clone(), job.repeat, job.expires);
+                running.push(call.map(move |judged| WorkerEvent::Ran { id, group, judged }));
             }
 
             let is_idle = backlog.is_empty();
@@ -74,8 +74,8 @@ impl<Req: Clone, Res> Worker<Req, Res> {
                 if shutdown.as_mut().poll(cx).is_ready() {
                     return Poll::Ready(WorkerEvent::Stop);
                 }
-                if let Poll::Ready(Some((id, judged))) = running.poll_next_unpin(cx) {
-                    return Poll::Ready(WorkerEvent::Ran(id, judged));
+                if let Poll::Ready(Some(ran)) = running.poll_next_unpin(cx) {
+                    return Poll::Ready(ran);
                 }
                 match self.inbox.poll_recv(cx) {
                     Poll::Ready(Some(job)) => Poll::Ready(WorkerEvent::Arrived(job)),
@@ -85,53 +85,49 @@ impl<Req: Clone, Res> Worker<Req, Res> {
             });
             match Within::new(wake, event).await {
                 Some(WorkerEvent::Stop) => break,
-                Some(WorkerEvent::Arrived(job)) => {
-                    // Later arrivals leave the pace alone, or a stream of them would stall it.
-                    if is_idle {
-                        let now = Instant::now();
-                        pace = DrainPace::new(now);
-                        pace.slow_down(now, job.not_before.checked_duration_since(now));
+                Some(WorkerEvent::Arrived(job)) => backlog.push_back(job),
+                Some(WorkerEvent::Ran { id, group, judged }) => {
+                    let pace = backlog.stop_running(group);
+                    if let Some((pace, judged)) = pace.zip(judged) {
+                        self.adjust(pace, &judged.outcome);
+                        self.settle(&mut backlog, id, judged);
                     }
-                    backlog.push_back(job);
                 }
-                Some(WorkerEvent::Ran(id, Some(judged))) => {
-                    self.settle(&mut backlog, &mut pace, id, judged);
-                }
-                Some(WorkerEvent::Ran(_, None)) | None => {}
+                None => {}
             }
         }
         self.inbox.close();
         while let Some(job) = self.inbox.recv().await {
             backlog.push_back(job);
         }
-        backlog.into_requests()
+        let hand_back = |(id, request)| (id, (self.hand_back)(request));
+        backlog.into_requests().map(hand_back).collect()
+    }
+
+    fn adjust(&self, pace: &mut DrainPace, outcome: &Outcome) {
+        if super::may_pass(outcome) {
+            // A hint that no request could outlast would stop the group for good.
+            let hint = outcome
+                .retry_after()
+                .filter(|&hint| hint < self.backend.max_age);
+            pace.slow_down(Instant::now(), hint);
+        } else {
+            pace.speed_up(self.concurrency);
+        }
     }
 
     /// Answers a job that has run, or has it wait again.
-    fn settle(
-        &self,
-        backlog: &mut Backlog<Req, Res>,
-        pace: &mut DrainPace,
-        id: u64,
-        judged: Judged<Res>,
-    ) {
+    fn settle(&self, backlog: &mut Backlog<Req, Res>, id: u64, judged: Judged<Res>) {
         let Some((turn, mut job)) = backlog.remove(id) else {
             return;
         };
         let (backend, outcome, now) = (&*self.backend, judged.outcome, Instant::now());
-        if super::may_pass(&outcome) {
-            // A hint that no request could outlast would stop the queue for good.
-            let hint = outcome.retry_after();
-            pace.slow_down(now, hint.filter(|&hint| hint < backend.max_age));
-        } else {
-            pace.speed_up(self.concurrency);
-        }
         let context = Context::new().with_repeat(job.repeat);
         let repeat = context.repeat(&*backend.classifier, &job.request);
         if !backend.may_defer(repeat, &outcome, job.expires - now) {
             return job.finish(&*backend.classifier, judged);
         }
-        job.put_off(&*backend.classifier, judged);
+        job.put_off(backend, judged);
         match outcome.verdict() {
             // A request that always fails must not hold up those behind it.
             Verdict::Transient => backlog.push_back(job),
@@ -140,14 +136,13 @@ impl<Req: Clone, Res> Worker<Req, Res> {
     }
 }
 
-/// Runs the request of the job `id` once. It has no result if the job expires first.
+/// Runs a job's request once. It has no result if the job expires first.
 async fn attempt<Req, Res>(
     backend: &Backend<Req, Res>,
-    id: u64,
     request: Req,
     repeat: Repeat,
     expires: Instant,
-) -> (u64, Option<Judged<Res>>) {
+) -> Option<Judged<Res>> {
     let deadline = Deadline::after(expires - Instant::now());
     let call = backend.run(request, Context::new().with_repeat(repeat), Some(deadline));
     let call = AssertUnwindSafe(call).catch_unwind().map(|judged| {
@@ -156,5 +151,5 @@ async fn attempt<Req, Res>(
             Judged::new(&*backend.classifier, Err(error))
         })
     });
-    (id, Within::new(Some(expires), call).await)
+    Within::new(Some(expires), call).await
 }

@@ -147,6 +147,8 @@ async fn calls_held_up_by_the_service_do_not_leave_together() {
         assert_ready_ok!(held.remove(0).poll());
         advance(HELD).await;
     }
+    // The one that drained the quota, and each of the three once.
+    assert_eq!(limiter.status().admitted, 4);
 }
 
 #[tokio::test(start_paused = true)]

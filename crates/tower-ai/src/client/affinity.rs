@@ -14,6 +14,8 @@ pub(super) fn key(request: &ChatRequest, prompt_tokens: u64) -> Option<u64> {
         None if prompt_tokens < FEWEST_CACHED => return None,
         // Many conversations share a system prompt, and would all go to one peer.
         None => {
+            // A clone, so that the request itself does not stay parsed while it waits.
+            let request = request.clone();
             let first_turn = request.messages().position(|it| it["role"] == "user");
             let opening = request.messages().take(first_turn.unwrap_or(0) + 1);
             serde_json::to_vec(&(tenant, Vec::from_iter(opening.map(text_of))))

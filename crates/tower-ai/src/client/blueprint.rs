@@ -89,9 +89,9 @@ impl Blueprint {
         Ok(Deployment {
             model: model.to_owned(),
             monitor: lasting.health.provider(shown_as),
-            circuit: lasting.keep_circuit(&self.name, self.breaker)?.clone(),
+            circuit: lasting.keep_circuit(&self.name, self.breaker)?,
             chat_circuit: chat.map(|chat| chat.circuit.clone()),
-            share: lasting.keep_share(account, &self.name).clone(),
+            share: lasting.keep_share(account, &self.name),
             endpoint: self.endpoint,
             retry: self.retry,
             seeks_second_opinion: client.seeks_second_opinion,

@@ -1,3 +1,4 @@
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,6 +10,7 @@ use tower_ai_retry::{HedgeDelay, RetryPolicyBuilder};
 
 use super::preset::Tune;
 use super::sharing::FleetChoice;
+use super::spend_home::SpendHome;
 use super::stack::Covers;
 use super::tab::Hook;
 use super::{Account, Client, Preset, Provider, Record, Tenant};
@@ -23,6 +25,7 @@ pub struct ClientBuilder {
     pub(super) tenants: Vec<Tenant>,
     pub(super) default_tenant: Option<Tenant>,
     pub(super) budget: Option<(f64, Period)>,
+    pub(crate) spend_home: SpendHome,
     pub(super) on_record: Option<Hook>,
     pub(super) preset: Preset,
     pub(super) deadline: Option<Duration>,
@@ -50,6 +53,7 @@ impl ClientBuilder {
             tenants: Vec::new(),
             default_tenant: None,
             budget: None,
+            spend_home: SpendHome::Unset,
             on_record: None,
             preset: Preset::Default,
             deadline: None,
@@ -111,6 +115,25 @@ impl ClientBuilder {
     pub fn budget(mut self, dollars: f64, per: impl Into<Period>) -> Self {
         self.budget = Some((dollars, per.into()));
         self
+    }
+
+    /// Keeps budgets in this [file](crate::budget::SpendFile) through restarts, unless there is Redis.
+    ///
+    /// A budget of over an hour needs one of the two. The file is opened only if there is such a budget.
+    pub fn spend_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.spend_home = SpendHome::File(path.into());
+        self
+    }
+
+    /// Keeps budgets in memory unless there is Redis, so that a restart forgets what was spent.
+    pub fn spend_in_memory(mut self) -> Self {
+        self.spend_home = SpendHome::Memory;
+        self
+    }
+
+    pub(super) fn has_long_budget(&self) -> bool {
+        let mut tenants = self.tenants.iter().chain(&self.default_tenant);
+        self.budget.is_some_and(|(_, per)| per.is_long()) || tenants.any(Tenant::has_long_budget)
     }
 
     /// Gives `hook` one [`Record`] for each request, when it has ended or been dropped.

@@ -80,7 +80,7 @@ impl Catalog {
 impl Model {
     fn new(entries: Vec<ChainEntry>, stacks: &Stacks) -> Result<Self, SettingError> {
         let chat = concluded(stacks.cached::<ChatRequest>(stacks.live(&entries)?));
-        let stream = concluded(stacks.cached::<StreamRequest>(stacks.live(&entries)?));
+        let stream = concluded(stacks.cached(stacks.live_stream(&entries)?));
         Ok(Self {
             chat: stacks.monitored(stacks.answered(chat.clone())),
             deferrable_chat: stacks.monitored(chat),

@@ -18,8 +18,10 @@ mod provider;
 mod record;
 mod reply;
 mod reserve;
+mod restart;
 mod setup;
 mod sharing;
+mod spend_home;
 mod stack;
 mod stale;
 mod tab;
@@ -37,7 +39,8 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use ai_http_service::{
-    Ai, ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, StreamRequest,
+    Ai, ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, SavedRequest,
+    StreamRequest,
 };
 use futures_util::future::{BoxFuture, join_all};
 use tower::{Service, service_fn};
@@ -63,6 +66,7 @@ pub use provider::Provider;
 pub use record::{Record, RecordedAttempt};
 use setup::Setup;
 use sharing::Sharing;
+pub(crate) use spend_home::SpendHome;
 use stack::ChainEntry;
 pub use tenant::Tenant;
 
@@ -123,7 +127,8 @@ impl Client {
         let (lasting, _changing) = (&self.0.lasting, lock(&self.0.changing));
         lasting.sharing.check_unchanged(&settings.fleet)?;
         let (draft, previous) = (Draft::new(&settings)?, self.setup());
-        let setup = Setup::assemble(&settings, draft, lasting, Some(&previous))?;
+        let setup =
+            lasting.reload(|| Setup::assemble(&settings, draft, lasting, Some(&previous)))?;
         *lock(&self.0.setup) = Arc::new(setup);
         Ok(())
     }
@@ -139,8 +144,9 @@ impl Client {
 
     /// Answers as a stream, once its first content has come.
     ///
-    /// Until then it is retried and failed over. After that a failure is the stream's last item, and
-    /// no second answer is ever spliced on.
+    /// Until then it is retried and failed over. After that a failure is the stream's last item, unless
+    /// it is read [whole](ChatStream::into_reply) or is [restarting](ChatStream::restarting). No second
+    /// answer is ever spliced on.
     pub async fn stream(&self, request: impl Into<ChatRequest>) -> Result<ChatStream, Error> {
         self.send_stream(request.into().into()).await
     }
@@ -155,11 +161,19 @@ impl Client {
 
     /// A queue that defers the chat requests that neither a provider nor the cache can serve now.
     ///
-    /// Its tickets take the place of the static answer.
-    pub fn queue(&self) -> QueueBuilder<ChatRequest, ChatReply> {
+    /// Its tickets take the place of the static answer. One tenant's wait holds up no other's, and a
+    /// request's cap covers all its tries.
+    pub fn queue(&self) -> QueueBuilder<ChatRequest, ChatReply, SavedRequest> {
         let client = self.clone();
         let chat = move |request| client.send_deferrable(request, Demands::default());
-        Queue::builder(service_fn(chat)).classifier(Ai)
+        Queue::builder(service_fn(chat))
+            .classifier(Ai)
+            .group_by(|request: &ChatRequest| {
+                let options = request.options().clone();
+                (options.tenant, options.model, options.only)
+            })
+            .between_tries(ChatRequest::deduct)
+            .handing_back()
     }
 
     /// Statistics, alerts and the status page.
@@ -168,13 +182,10 @@ impl Client {
     }
 
     /// The providers' names, in order.
-    pub fn providers(&self) -> impl Iterator<Item = &str> {
+    pub fn providers(&self) -> impl Iterator<Item = String> + use<> {
         let setup = self.setup();
-        let kept = |it: &Deployment| Some(&*self.0.lasting.circuit(it.name())?.name);
-        let names: Vec<_> = deployments(&setup.catalog.everyone.entries)
-            .filter_map(kept)
-            .collect();
-        names.into_iter()
+        let names = deployments(&setup.catalog.everyone.entries).map(|it| it.provider().to_owned());
+        Vec::from_iter(names).into_iter()
     }
 
     /// The names that a request can [ask for](ChatRequest::model): those of the models, then of the
@@ -186,16 +197,13 @@ impl Client {
     /// A provider's circuit for chat, to watch or to force. That for embeddings is `NAME/embeddings`.
     ///
     /// Forcing the first open stops embeddings too.
-    pub fn breaker(&self, provider: &str) -> Option<&Breaker> {
-        self.setup().deployment(provider)?;
-        Some(&self.0.lasting.circuit(provider)?.breaker)
+    pub fn breaker(&self, provider: &str) -> Option<Breaker> {
+        Some(self.setup().deployment(provider)?.circuit.breaker.clone())
     }
 
     /// A provider's limiter, to watch or to change. Its limits are those of its whole account.
-    pub fn limiter(&self, provider: &str) -> Option<&Limiter> {
-        let setup = self.setup();
-        let account = setup.deployment(provider)?.share.limiter.name();
-        Some(&self.0.lasting.share(account, provider)?.limiter)
+    pub fn limiter(&self, provider: &str) -> Option<Limiter> {
+        Some(self.setup().deployment(provider)?.share.limiter.clone())
     }
 
     /// A tenant's budget, if it has one of its own or from the default tenant.
@@ -224,7 +232,11 @@ impl Client {
             Some(unpriced) if tenant.budget.is_some() => {
                 Err(SettingError::new("price", PRICE_FOR_BUDGET).within(unpriced.provider()))
             }
-            _ => self.0.lasting.tenants.set(tenant),
+            _ => {
+                let (lasting, _changing) = (&self.0.lasting, lock(&self.0.changing));
+                (lasting.sharing).prepare(&setup.spend_home, tenant.has_long_budget())?;
+                lasting.tenants.set(tenant)
+            }
         }
     }
 
@@ -240,7 +252,7 @@ impl Client {
         }
     }
 
-    /// Waits until Redis has what every tenant has spent. Call it before the process exits.
+    /// Waits until the spend file or Redis has what every tenant has spent. Call it before the process exits.
     ///
     /// See [`Budget::flush`].
     pub async fn flush(&self) -> Result<(), Error> {

@@ -22,6 +22,7 @@ use super::draft::Draft;
 use super::lasting::Lasting;
 use super::operation::Operation;
 use super::record::check_labels;
+use super::spend_home::SpendHome;
 use super::stack::{ChainEntry, Stacks};
 use super::stale::AnswerCache;
 use super::tab::{Books, Tab};
@@ -37,6 +38,7 @@ pub(super) struct Setup {
     cache_settings: (u64, Option<Duration>),
     tenants: Arc<Tenants>,
     pub(super) budget: Option<Budget>,
+    pub(super) spend_home: SpendHome,
     books: Arc<Books>,
     deadline: Option<Duration>,
     max_cost: Option<f64>,
@@ -51,13 +53,14 @@ impl Setup {
         lasting: &Lasting,
         previous: Option<&Self>,
     ) -> Result<Self, SettingError> {
+        (lasting.sharing).prepare(&client.spend_home, client.has_long_budget())?;
         lasting.retry.adopt(&draft.retry);
         let accounts = draft.accounts.into_iter();
         let accounts = accounts.map(|(name, settings)| lasting.keep_account(&name, settings));
         let accounts = accounts.collect::<Result<Vec<_>, _>>()?;
         let (mut entries, mut embedders) = (Vec::new(), Vec::new());
         for (provider, draft) in client.providers.iter().zip(draft.providers) {
-            let account = accounts[draft.account];
+            let account = &accounts[draft.account];
             let chat = (draft.chat).deploy(provider, account, None, client, lasting)?;
             let embeddings =
                 (draft.embeddings).deploy(provider, account, Some(&chat), client, lasting)?;
@@ -92,6 +95,7 @@ impl Setup {
             cache_settings,
             tenants: Arc::clone(&lasting.tenants),
             budget: lasting.tenants.whole_budget(client.budget)?,
+            spend_home: client.spend_home.clone(),
             books: Arc::new(books),
             deadline: client.deadline,
             max_cost: client.max_cost,
@@ -207,6 +211,7 @@ impl Setup {
         let chat = request.as_chat().filter(|_| has_peers);
         let affinity = chat.and_then(|chat| affinity::key(chat, prompt_tokens));
         let route = affinity.into_iter().fold(route, Route::affinity);
+        let capped = purse.clone().filter(|it| it.cap_left().is_some());
         let state = Arc::new(RequestState {
             prompt_tokens,
             request,
@@ -229,7 +234,10 @@ impl Setup {
                 }
                 reply.await
             };
-            let result = admitted.await;
+            let mut result = admitted.await;
+            if let (Err(error), Some(purse)) = (&mut result, capped) {
+                error.report_mut().cap_left = purse.cap_left();
+            }
             tab.conclude(&result);
             result
         }))

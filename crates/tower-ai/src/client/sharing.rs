@@ -1,18 +1,22 @@
-//! A client's part in a fleet of replicas. Without the `redis` feature it has none.
+//! What a client keeps outside its process: in a fleet's Redis, or else its budgets in a file.
+
+use std::sync::{Arc, OnceLock};
 
 use tower_ai_breaker::Breaker;
-use tower_ai_budget::Budget;
+use tower_ai_budget::{Budget, SpendFile};
 use tower_ai_core::SettingError;
 use tower_ai_ratelimit::{Limiter, LimiterBuilder};
 #[cfg(feature = "redis")]
 use tower_ai_redis::Fleet;
+
+use super::spend_home::SpendHome;
 
 /// The fleet that a builder was given.
 #[derive(Clone, Default)]
 pub(crate) struct FleetChoice {
     /// Joining waits for the build, or each reload of a config would count as one more replica.
     #[cfg(feature = "redis")]
-    pub(crate) join: Option<std::sync::Arc<JoinFleet>>,
+    pub(crate) join: Option<Arc<JoinFleet>>,
     /// What a config said of it, to tell whether a later one says the same.
     pub(crate) keys: Vec<Option<String>>,
 }
@@ -25,6 +29,7 @@ pub(super) struct Sharing {
     #[cfg(feature = "redis")]
     pub(super) fleet: Option<Fleet>,
     keys: Vec<Option<String>>,
+    file: Arc<OnceLock<SpendFile>>,
 }
 
 #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
@@ -34,6 +39,7 @@ impl Sharing {
             #[cfg(feature = "redis")]
             fleet: choice.join.as_ref().map(|join| join()).transpose()?,
             keys: choice.keys.clone(),
+            file: Arc::default(),
         })
     }
 
@@ -43,6 +49,23 @@ impl Sharing {
         #[cfg(feature = "redis")]
         let is_same = is_same && self.fleet.is_some() == choice.join.is_some();
         SettingError::check(is_same, "redis", "cannot change without a restart")
+    }
+
+    pub(super) fn has_fleet(&self) -> bool {
+        #[cfg(feature = "redis")]
+        if self.fleet.is_some() {
+            return true;
+        }
+        false
+    }
+
+    /// Makes sure that a budget of over an hour, if there is one, will outlive the process.
+    pub(super) fn prepare(
+        &self,
+        home: &SpendHome,
+        has_long_budget: bool,
+    ) -> Result<(), SettingError> {
+        home.prepare(&self.file, has_long_budget && !self.has_fleet())
     }
 
     pub(super) fn breaker(&self, breaker: &Breaker) {
@@ -56,6 +79,9 @@ impl Sharing {
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
             fleet.share_budget(budget);
+        }
+        if let Some(file) = self.file.get() {
+            file.keep(budget);
         }
     }
 

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use ai_http_service::{Ai, ChatReply, ChatRequest, Endpoint};
+use ai_http_service::{Ai, ChatReply, ChatRequest, Endpoint, StreamRequest};
 use tower::util::Either;
 use tower::{Layer, Service, ServiceExt};
 use tower_ai_core::{Classify, Context, Deadline, Error, Rejection, SettingError, Verdict};
@@ -14,10 +14,11 @@ use tower_ai_fallback::{AnswerLayer, CacheLayer, Chain, answer};
 use tower_ai_health::{HealthLayer, Monitor};
 use tower_ai_retry::{HedgeDelay, HedgeLayer, RetryLayer, RetryPolicy};
 
-use super::call::{ClientCall, ReplyFuture, Stack};
+use super::call::{ClientCall, Layers, ReplyFuture, Stack};
 use super::deployment::Deployment;
 use super::operation::Operation;
 use super::reply::AnyReply;
+use super::restart::{StreamChain, restartable};
 use super::stale::{AnswerCache, CacheAdapter};
 use super::usable::is_about_prompt;
 
@@ -52,6 +53,31 @@ impl Stacks {
         Endpoint: Service<R, Response = R::Reply, Error = Error, Future = ReplyFuture<R>>,
         Ai: Classify<ClientCall<R>, R::Reply> + Classify<(), R::Reply>,
     {
+        Ok(self.retried(self.chain(entries)?, entries))
+    }
+
+    pub(super) fn live_stream(
+        &self,
+        entries: &[ChainEntry],
+    ) -> Result<Stack<StreamRequest>, SettingError> {
+        let chain = Stack::new(self.chain(entries)?);
+        let providers = super::deployments(entries).map(|it| it.provider().to_owned());
+        let again = StreamChain {
+            chain: chain.clone(),
+            providers: providers.collect(),
+            retry: self.retry.clone(),
+        };
+        Ok(restartable(self.retried(chain, entries), again))
+    }
+
+    fn chain<R: Operation>(
+        &self,
+        entries: &[ChainEntry],
+    ) -> Result<impl Layers<R> + use<R>, SettingError>
+    where
+        Endpoint: Service<R, Response = R::Reply, Error = Error, Future = ReplyFuture<R>>,
+        Ai: Classify<ClientCall<R>, R::Reply> + Classify<(), R::Reply>,
+    {
         let mut chain = Chain::builder()
             .classifier(Ai)
             .second_opinion(self.seeks_second_opinion)
@@ -76,7 +102,7 @@ impl Stacks {
                 chain = chain.rivals(deployment.rivals::<R>());
             }
         }
-        let stack = match &self.hedge {
+        Ok(match &self.hedge {
             Some(delay) => {
                 let hedge = HedgeLayer::new(delay.apart())
                     .policy(self.retry.clone())
@@ -84,7 +110,13 @@ impl Stacks {
                 Either::Left(Stack::new(hedge.layer(chain.build()?)))
             }
             None => Either::Right(chain.build()?),
-        };
+        })
+    }
+
+    fn retried<R: Operation>(&self, stack: impl Layers<R>, entries: &[ChainEntry]) -> Stack<R>
+    where
+        Ai: Classify<ClientCall<R>, R::Reply>,
+    {
         let stack = RetryLayer::new()
             .policy(self.retry.clone())
             .classifier(Ai)
@@ -93,7 +125,7 @@ impl Stacks {
             .map(|it| (it.endpoint.name().to_owned(), it.monitor.clone()))
             .collect();
         let stack = stack.map_response(move |reply| note_overruled(reply, &monitors));
-        Ok(Stack::new(stack))
+        Stack::new(stack)
     }
 
     pub(super) fn cached<R: Operation>(&self, stack: Stack<R>) -> Stack<R>

@@ -57,7 +57,8 @@ impl Tenant {
     }
 
     /// Sets how many dollars it may spend in any stretch of time as long as `per`, or in each
-    /// [`Period::Month`]. Every provider needs a price. See [`Budget`].
+    /// [`Period::Month`]. Every provider needs a price, and a budget of over an hour needs a
+    /// [home](crate::ClientBuilder::spend_file). See [`Budget`].
     pub fn budget(mut self, dollars: f64, per: impl Into<Period>) -> Self {
         self.budget = Some((dollars, per.into()));
         self
@@ -103,6 +104,10 @@ impl Tenant {
             .transpose()
             .map(drop)
             .map_err(|error| error.within("budget"))
+    }
+
+    pub(super) fn has_long_budget(&self) -> bool {
+        self.budget.is_some_and(|(_, per)| per.is_long())
     }
 
     pub(super) fn has_quota(&self) -> bool {

@@ -35,6 +35,7 @@ struct Counters {
 }
 
 /// A tenant's limits, as one request finds them.
+#[derive(Clone)]
 pub(super) struct TenantLimits {
     pub(super) usage: Arc<TenantUsage>,
     settings: Option<Arc<Tenant>>,
@@ -114,10 +115,12 @@ impl Counters {
         match (settings.budget, &self.budget) {
             (Some((dollars, per)), Some(budget)) => budget.set_limit(dollars, per)?,
             (Some((dollars, per)), None) => {
-                sharing.budget(self.budget.insert(Budget::new(name, dollars, per)?));
+                self.budget = Some(Budget::new(name, dollars, per)?);
             }
             (None, _) => {}
         }
+        // Each time, since a file may have been opened since the last.
+        self.budget.iter().for_each(|it| sharing.budget(it));
         self.settings = Some(Arc::clone(settings));
         Ok(())
     }

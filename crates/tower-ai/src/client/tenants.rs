@@ -1,6 +1,6 @@
 //! Every tenant of a client, by name. It outlives reloads.
 //!
-//! Tenants that have settings of their own are kept for good. Any other gets a place in a bounded
+//! Tenants are kept for as long as they have settings of their own. Any other gets a place in a bounded
 //! table, which gives it away only when the tenant has nothing to be remembered for. One that finds no
 //! place shares its limits with the requests that have no tenant.
 
@@ -38,6 +38,8 @@ struct TenantSettings {
 
 struct Named {
     usage: Arc<TenantUsage>,
+    /// Whether the table holds it too, and so will remember what it has used.
+    has_place: bool,
     /// From the last build or reload.
     listed: Option<Arc<Tenant>>,
     /// From `set` since, which wins.
@@ -76,6 +78,9 @@ impl Tenants {
             named.set.take_if(|_| named.listed != new);
             named.listed = new;
         }
+        (settings.named).retain(|_, it| {
+            it.listed.is_some() || it.set.is_some() || !(it.has_place || it.usage.is_idle())
+        });
         drop(settings);
         // Now, so that those who wait for a limit that was raised need no further request to go.
         (listed.keys()).try_for_each(|name| self.limits(Some(name), true).map(drop))
@@ -87,12 +92,16 @@ impl Tenants {
         self.limits(Some(&name), true).map(drop)
     }
 
-    /// Keeps a tenant for good, with what it has used as a copy of the default.
+    /// Keeps a tenant by name, with what it has used as a copy of the default.
     fn name<'a>(&self, settings: &'a mut TenantSettings, name: &String) -> &'a mut Named {
-        settings.named.entry(name.clone()).or_insert_with(|| Named {
-            usage: self.place(name).unwrap_or_else(|unkept| unkept),
-            listed: None,
-            set: None,
+        settings.named.entry(name.clone()).or_insert_with(|| {
+            let place = self.place(name);
+            Named {
+                has_place: place.is_ok(),
+                usage: place.unwrap_or_else(|unkept| unkept),
+                listed: None,
+                set: None,
+            }
         })
     }
 

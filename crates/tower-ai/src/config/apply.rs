@@ -8,7 +8,7 @@ use tower_ai_retry::RetryPolicyBuilder;
 
 use super::money;
 use super::schema::{self, Time};
-use crate::client::BELONGS_ON_ACCOUNT;
+use crate::client::{BELONGS_ON_ACCOUNT, SpendHome};
 use crate::{Account, Client, ClientBuilder, Preset, Provider};
 
 pub(super) trait Optionally: Sized {
@@ -64,6 +64,19 @@ pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> 
         .set(file.retry.map(retry), ClientBuilder::retry)
         .set(file.rivals, ClientBuilder::rivals)
         .set_time(file.hedge_after, ClientBuilder::hedge_after);
+    client.spend_home = match (file.spend_file, file.spend_in_memory) {
+        (Some(_), true) => {
+            return Err(SettingError::new(
+                "spend_file",
+                "cannot be beside `spend_in_memory`",
+            ));
+        }
+        (Some(path), false) => SpendHome::File(path),
+        (None, true) => SpendHome::Memory,
+        (None, false) => file
+            .spend_beside_config
+            .map_or(SpendHome::Unset, SpendHome::BesideConfig),
+    };
     if let Some(names) = file.static_answer_for {
         let covered = verdicts(&names)?;
         client = client.static_answer_if(move |_, error| covered.contains(&error.verdict()));

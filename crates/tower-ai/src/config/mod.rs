@@ -3,6 +3,7 @@ mod mistake;
 mod money;
 mod schema;
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::str::FromStr;
 use std::{fmt, fs, io};
@@ -40,6 +41,8 @@ tower_ai_core::opaque_debug!(Config);
 
 impl Config {
     /// Reads a TOML file. Paths in it are relative to its folder.
+    ///
+    /// Unless it says otherwise, long budgets are kept in a file of its own name with `.spend` added.
     pub fn load(path: impl AsRef<Path>) -> Result<Self, ConfigError> {
         let path = path.as_ref();
         let in_file = |problem| ConfigError {
@@ -50,8 +53,13 @@ impl Config {
         let mut config: Self = text
             .parse()
             .map_err(|error: ConfigError| in_file(error.problem))?;
+        let beside = OsString::from_iter([path.as_os_str(), ".spend".as_ref()]);
+        config.0.spend_beside_config = Some(beside.into());
         let schema::File {
-            account, provider, ..
+            account,
+            provider,
+            spend_file,
+            ..
         } = &mut config.0;
         let of_accounts = account
             .iter_mut()
@@ -59,7 +67,11 @@ impl Config {
         let of_providers = provider
             .iter_mut()
             .map(|it| [&mut it.extra_ca, &mut it.api_key_file]);
-        for file in of_accounts.chain(of_providers).flatten().flatten() {
+        let files = of_accounts
+            .chain(of_providers)
+            .flatten()
+            .chain([spend_file]);
+        for file in files.flatten() {
             *file = path.with_file_name("").join(&file);
         }
         Ok(config)

@@ -23,6 +23,11 @@ pub(super) struct File {
     pub(super) cache_bytes: Option<u64>,
     pub(super) max_cost: Option<f64>,
     pub(super) budget: Option<BudgetTable>,
+    pub(super) spend_file: Option<PathBuf>,
+    pub(super) spend_in_memory: bool,
+    /// The spend file if no key names one. Only a config that was loaded from a file has it.
+    #[serde(skip)]
+    pub(super) spend_beside_config: Option<PathBuf>,
     pub(super) retry: Option<tower_ai_retry::Settings>,
     pub(super) hedge_after: Time,
     pub(super) second_opinion: Option<bool>,

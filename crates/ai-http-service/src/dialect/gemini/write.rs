@@ -313,6 +313,8 @@ fn tool(tool: Tool<'_>) -> Json<'_> {
     written
 }
 
+const MAX_INPUTS: usize = 100;
+
 pub(super) fn embeddings(request: &EmbeddingRequest, model: &str) -> Written {
     let mut settings = Vec::new();
     for (name, value) in request.fields.iter() {
@@ -322,6 +324,9 @@ pub(super) fn embeddings(request: &EmbeddingRequest, model: &str) -> Written {
             "taskType" | "title" => settings.push((name, value)),
             _ => return unfit(format!("the field {}", quoted(name))),
         }
+    }
+    if request.inputs().len() > MAX_INPUTS {
+        return unfit(format!("over {MAX_INPUTS} inputs in one request"));
     }
     let model = resource(model);
     let requests = request.inputs().iter().map(|input| {
@@ -337,6 +342,6 @@ pub(super) fn embeddings(request: &EmbeddingRequest, model: &str) -> Written {
     });
     to_bytes(
         &object! {"requests": requests.collect::<Written<Json<'_>>>()?},
-        json_size(&request.input),
+        json_size(request.input.keep()),
     )
 }

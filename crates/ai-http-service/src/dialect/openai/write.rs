@@ -124,6 +124,6 @@ pub(super) fn embeddings(request: &EmbeddingRequest, model: &str) -> Written {
         body.remove("encoding_format");
     }
     body.set("model", Some(model));
-    body.set("input", Some(&*request.input));
-    to_bytes(&body, json_size(&request.input))
+    body.set("input", Some(request.input.keep()));
+    to_bytes(&body, json_size(request.input.keep()))
 }
