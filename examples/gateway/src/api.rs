@@ -47,7 +47,7 @@ struct StreamOptions {
 
 pub(crate) fn routes(client: Client) -> anyhow::Result<Router> {
     for name in client.providers() {
-        let fits = HeaderValue::from_str(name).is_ok();
+        let fits = HeaderValue::from_str(&name).is_ok();
         anyhow::ensure!(fits, "the provider name {name:?} cannot go in a header");
     }
     Ok(Router::new()

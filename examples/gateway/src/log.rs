@@ -1,9 +1,12 @@
 //! One line for each request, with nothing of its body or its query.
 
+use std::io;
+
 use axum::extract::{MatchedPath, Request};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use tower_ai::Record;
+use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
 use crate::caller::Tenant;
 use crate::error::TurnedAway;
@@ -12,6 +15,22 @@ const REQUEST_ID: &str = "x-request-id";
 
 /// The most that a record takes.
 const MAX_ID_BYTES: usize = 256;
+
+/// How many lines may wait for a reader that has fallen behind. Further ones are lost.
+const MAX_WAITING_LINES: usize = 10_000;
+
+/// Logs to standard error from a thread of its own, so that a full disk or a stuck pipe stops no request.
+pub(crate) fn start() -> (NonBlocking, WorkerGuard) {
+    let (log, guard) = NonBlockingBuilder::default()
+        .buffered_lines_limit(MAX_WAITING_LINES)
+        .finish(io::stderr());
+    let writer = log.clone();
+    tracing_subscriber::fmt()
+        .with_ansi(false)
+        .with_writer(writer)
+        .init();
+    (log, guard)
+}
 
 #[derive(Clone)]
 pub(crate) struct RequestId(pub(crate) String);

@@ -10,6 +10,7 @@ mod options;
 mod server;
 mod settings;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -56,8 +57,9 @@ struct Args {
     /// The largest request body.
     #[arg(long, value_name = "BYTES", default_value_t = 16 << 20)]
     max_body_bytes: usize,
-    /// The most that all request bodies may take together. It is at least the largest.
-    #[arg(long, value_name = "BYTES", default_value_t = 256 << 20)]
+    /// The most that all request bodies may take together. It is at least the largest. They need up to
+    /// ten times as much memory.
+    #[arg(long, value_name = "BYTES", default_value_t = 64 << 20)]
     max_buffered_bytes: usize,
     /// The most connections from callers. Others wait to be accepted.
     #[arg(long, value_name = "COUNT", default_value_t = 10_000, value_parser = value_parser!(u32).range(1..1 << 28))]
@@ -73,10 +75,7 @@ struct Args {
 #[tokio::main]
 async fn main() -> ExitCode {
     let args = Args::parse();
-    tracing_subscriber::fmt()
-        .with_ansi(false)
-        .with_writer(std::io::stderr)
-        .init();
+    let (mut log, _written_on_drop) = log::start();
 
     let patience = Duration::from_secs(args.caller_timeout_seconds.into());
     let (code, error) = match start(&args, patience).await {
@@ -93,7 +92,7 @@ async fn main() -> ExitCode {
         }
         Err(error) => (2, error),
     };
-    eprintln!("error: {error:#}");
+    _ = log.write_all(format!("error: {error:#}\n").as_bytes());
     ExitCode::from(code)
 }
 

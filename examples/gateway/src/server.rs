@@ -1,6 +1,6 @@
 //! Listening, bounds on connections, and draining on a signal.
 
-use std::io;
+use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +16,7 @@ use hyper_util::server::graceful::GracefulShutdown;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_io_timeout::TimeoutStream;
 
@@ -33,7 +34,11 @@ impl Server {
     pub(crate) async fn bind(addresses: &[SocketAddr], app: Router) -> io::Result<Self> {
         let listener = TcpListener::bind(addresses).await?;
         let stop = stop_signal()?.boxed();
-        println!("listening on http://{}", listener.local_addr()?);
+        _ = writeln!(
+            io::stdout(),
+            "listening on http://{}",
+            listener.local_addr()?
+        );
         Ok(Self {
             listener,
             app,
@@ -51,7 +56,7 @@ impl Server {
         drain: Duration,
     ) -> anyhow::Result<()> {
         let places = Arc::new(Semaphore::new(max_connections));
-        let connections = GracefulShutdown::new();
+        let (connections, mut tasks) = (GracefulShutdown::new(), JoinSet::new());
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
             .header_read_timeout(patience)
@@ -68,10 +73,13 @@ impl Server {
             };
             let service = TowerToHyperService::new(self.app.clone());
             let connection = http.serve_connection(io(socket, patience), service);
-            tokio::spawn(connections.watch(connection).map(|_| drop(place)));
+            tasks.spawn(connections.watch(connection).map(|_| drop(place)));
+            while tasks.try_join_next().is_some() {}
         }
         drop(self.listener);
         let drained = timeout(drain, connections.shutdown()).await.ok();
+        // A request that is cut off is charged as it is dropped, which must be before costs are flushed.
+        tasks.shutdown().await;
         drained
             .with_context(|| format!("requests were cut off after {drain:?}: see --drain-seconds"))
     }

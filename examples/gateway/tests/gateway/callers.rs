@@ -72,8 +72,7 @@ async fn a_callers_credentials_reach_no_provider_and_no_log() {
         let all = values.collect::<String>() + &request.body.to_string();
         assert!(!all.contains("secret") && request.query.is_none());
     }
-    let log = gateway.log();
-    assert!(log.contains("call failed"), "{log}");
+    let log = gateway.log_with("call failed").await;
     for hidden in ["secret", "provider-key", "private words"] {
         assert!(!log.contains(hidden), "{log}");
     }

@@ -6,6 +6,7 @@ mod bounds;
 mod callers;
 mod errors;
 mod lifecycle;
+mod losses;
 mod models;
 mod operator;
 mod python;

@@ -28,7 +28,8 @@ pub(crate) fn provider(name: &str, url: &str) -> String {
 
 /// The gateway's command, and the config file that must outlive its start.
 pub(crate) fn command(config: &str, listen: &str) -> (Command, NamedTempFile) {
-    let file = NamedTempFile::new().unwrap();
+    // A spend file may be left beside it.
+    let file = NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     std::fs::write(&file, config).unwrap();
     let mut command = Command::new(env!("CARGO_BIN_EXE_example-gateway"));
     command
@@ -58,9 +59,18 @@ pub(crate) struct Gateway {
 
 impl Gateway {
     pub(crate) async fn start(config: &str, args: &[&str]) -> Self {
+        Self::logging_to(None, config, args).await
+    }
+
+    pub(crate) async fn logging_to(
+        to: impl Into<Option<Stdio>>,
+        config: &str,
+        args: &[&str],
+    ) -> Self {
         let (mut command, config) = command(config, "127.0.0.1:0");
         let log = NamedTempFile::new().unwrap();
-        command.stdout(Stdio::piped()).stderr(log.reopen().unwrap());
+        let to = to.into().unwrap_or(log.reopen().unwrap().into());
+        command.stdout(Stdio::piped()).stderr(to);
         let mut process = command.args(args).spawn().unwrap();
         let mut lines = BufReader::new(process.stdout.take().unwrap()).lines();
         let Some(line) = lines.next_line().await.unwrap() else {
@@ -105,6 +115,12 @@ impl Gateway {
         std::fs::read_to_string(&self.log).unwrap()
     }
 
+    /// The log, once it has `text`.
+    pub(crate) async fn log_with(&self, text: &str) -> String {
+        until(text, async || self.log().contains(text)).await;
+        self.log()
+    }
+
     pub(crate) fn id(&self) -> u32 {
         self.process.id().unwrap()
     }
@@ -114,12 +130,16 @@ impl Gateway {
         kill_process(id, signal).unwrap();
     }
 
+    pub(crate) fn rewrite(&self, config: &str) {
+        std::fs::write(&self.config, config).unwrap();
+        self.signal(Signal::HUP);
+    }
+
     /// Rewrites the config, and waits until the gateway has taken or refused it.
     pub(crate) async fn reload(&self, config: &str) {
         let reloads = || self.log().matches(" config").count();
         let before = reloads();
-        std::fs::write(&self.config, config).unwrap();
-        self.signal(Signal::HUP);
+        self.rewrite(config);
         until("it reloads", async || reloads() > before).await;
     }
 

@@ -43,7 +43,7 @@ async fn a_gateway_that_stops_with_costs_that_redis_lacks_says_so() {
     let mute = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let redis = format!("redis://{}", mute.local_addr().unwrap());
     let provider = provider("a", &server.url());
-    let budget = "budget = { dollars = 50, per = '30d' }";
+    let budget = "budget = { dollars = 50, per = '1h' }";
     let config = format!("{provider}{PRICE}[[tenant]]\nname = 'search'\n{budget}");
     let args = [&NAMED[..], &["--redis", &redis]].concat();
     for (token, has_spent) in [("Bearer alice-token", true), ("Bearer bob-token", false)] {
@@ -106,14 +106,14 @@ async fn each_request_leaves_one_line_with_no_prompt_or_token() {
     answer(post(ask("private words", false)).await).await;
     mock.push(Reply::echo().break_after(1, Ending::Silent));
     drop(post(ask("private words", true)).await);
-    until("it is logged", async || gateway.log().contains("dropped")).await;
+    gateway.log_with("dropped").await;
     let mut unknown = ask("private words", false);
     unknown["model"] = "private".into();
     refusal(post(unknown).await, 404).await;
     refusal(post(json!({"messages": "private words"})).await, 400).await;
     refusal(send(gateway.get("/private?private")).await, 401).await;
 
-    let log = gateway.log();
+    let log = gateway.log_with("status=401").await;
     assert!(
         !log.contains("private") && !log.contains("alice-token"),
         "{log}"
@@ -193,7 +193,8 @@ async fn every_reply_has_an_id_and_the_record_has_it_with_the_callers_tags() {
     ] {
         let response = send(request).await;
         let id = header(&response, "x-request-id").unwrap();
-        assert!(id.len() == 32 && gateway.log().contains(id), "{id}");
+        assert_eq!(id.len(), 32);
+        gateway.log_with(id).await;
     }
     let log = gateway.log();
     assert!(
