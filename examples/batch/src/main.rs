@@ -16,7 +16,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use tower_ai::{Config, Usage};
 
 use input::Line;
-use output::Output;
+use output::{Output, why_incomplete};
 use patience::{Patience, READ_AHEAD};
 
 /// Sends each prompt in a file to the first provider that answers it.
@@ -45,6 +45,7 @@ struct Args {
 #[derive(Default)]
 struct Counts {
     answered: u64,
+    incomplete: u64,
     failed: u64,
     usage: Usage,
 }
@@ -67,7 +68,7 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let bar = progress_bar(input::count(&args.input).with_context(in_input)?)?;
     let lines = input::read(&args.input).with_context(in_input)?;
     let concurrency = args.concurrency.get();
-    let patience = Patience::new(client, concurrency, args.outage_wait, bar.clone());
+    let patience = Patience::new(client.clone(), concurrency, args.outage_wait, bar.clone());
     if let (Ok(input), Ok(output)) = (args.input.canonicalize(), args.output.canonicalize()) {
         ensure!(
             input != output || !input.is_file(),
@@ -103,16 +104,22 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
             bar.suspend(|| eprintln!("the first failure, for the id {}: {error}", id.written));
         }
         counts.answered += u64::from(result.is_ok());
+        counts.incomplete +=
+            u64::from(result.as_ref().is_ok_and(|it| why_incomplete(it).is_some()));
         counts.failed += u64::from(result.is_err());
         counts.usage = counts.usage + usage;
         bar.set_message(cost(counts.usage));
         bar.inc(1);
     }
     drop(results);
+    if let Err(error) = client.flush().await {
+        bar.suspend(|| eprintln!("the last costs were not recorded: {error}"));
+    }
 
     let (
         Counts {
             answered,
+            incomplete,
             failed,
             usage,
         },
@@ -125,6 +132,9 @@ async fn run(args: Args) -> anyhow::Result<ExitCode> {
         usage.total_tokens(),
         cost(usage),
     );
+    if incomplete > 0 {
+        eprintln!("{incomplete} of the answers were cut off, filtered or empty: see `incomplete`");
+    }
     read_error.map_or(Ok(()), Err).with_context(in_input)?;
     Ok(ExitCode::from(u8::from(failed + bad > 0)))
 }

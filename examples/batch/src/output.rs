@@ -2,12 +2,13 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::path::Path;
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 #[cfg(unix)]
 use rustix::{fs::FlockOperation, fs::flock, io::Errno};
 use serde::Serialize;
+use serde::de::IgnoredAny;
 use serde_json::value::RawValue;
-use tower_ai::{ChatReply, Error};
+use tower_ai::{ChatReply, Error, FinishReason};
 
 use crate::record::{Id, Ids, Record, trim};
 
@@ -21,6 +22,8 @@ enum Line<'a> {
         id: &'a RawValue,
         text: &'a str,
         source: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        incomplete: Option<&'a str>,
     },
     Failed {
         id: &'a RawValue,
@@ -51,6 +54,7 @@ impl Output {
                 id,
                 text: reply.text(),
                 source: reply.source().as_str(),
+                incomplete: why_incomplete(reply),
             },
             Err(error) => Line::Failed {
                 id,
@@ -60,6 +64,23 @@ impl Output {
         line.push(b'\n');
         Ok(self.0.write_all(&line)?)
     }
+}
+
+/// What is wrong with an answer that was cut off, filtered or empty.
+pub(crate) fn why_incomplete(reply: &ChatReply) -> Option<&str> {
+    match reply.finish_reason() {
+        Some(reason @ (FinishReason::Length | FinishReason::ContentFilter)) => {
+            Some(reason.as_str())
+        }
+        _ => reply.text().trim().is_empty().then_some("empty"),
+    }
+}
+
+/// Whether `line` is only the start of one of ours, before any of the zeros that a power cut leaves.
+fn is_torn(line: &[u8]) -> bool {
+    let start = line.split(|&byte| byte == 0).next().unwrap_or_default();
+    let is_cut = serde_json::from_slice::<IgnoredAny>(start).is_err_and(|error| error.is_eof());
+    is_cut && matches!(start, [] | [b'{'] | [b'{', b'"', ..])
 }
 
 /// Rewrites the file without its torn and failed lines. Killed halfway, it leaves the old file whole.
@@ -84,8 +105,10 @@ fn keep_answers(path: &Path) -> anyhow::Result<(File, Ids)> {
                 }
                 (id, _) => id.is_some() && record.field("error").is_some(),
             },
-            // A torn line is the start of one of ours, or the zeros that a power cut leaves.
-            Err(_) => matches!(line, [] | [b'{'] | [b'{', b'"', ..] | [0, ..]),
+            Err(_) if is_torn(line) => true,
+            Err(problem) => {
+                bail!("line {number} is not a result, so this file was left as it is ({problem})")
+            }
         };
         ensure!(
             is_ours,

@@ -109,7 +109,7 @@ impl Patience {
         let mut limiters = self
             .client
             .providers()
-            .filter_map(|name| self.client.limiter(name));
+            .filter_map(|name| self.client.limiter(&name));
         limiters.any(|limiter| limiter.status().queued > 0)
     }
 
@@ -133,12 +133,12 @@ impl Patience {
 
     /// A failure at a provider whose circuit is still closed is the prompt's own: waiting will not help.
     fn can_wait_out(&self, error: &Error, wait: Duration) -> bool {
-        let is_down = |name| {
+        let is_down = |name: &str| {
             self.client
                 .breaker(name)
                 .is_some_and(|b| b.state() != State::Closed)
         };
-        let cannot_take_it = |name| {
+        let cannot_take_it = |name: &str| {
             let mut failures = error.failures();
             failures.any(|(said, error)| said == name && error.verdict() == Verdict::Unfit)
         };
@@ -147,7 +147,7 @@ impl Patience {
             Verdict::Transient => self
                 .client
                 .providers()
-                .all(|name| is_down(name) || cannot_take_it(name)),
+                .all(|name| is_down(&name) || cannot_take_it(&name)),
             _ => false,
         };
         is_outage && {

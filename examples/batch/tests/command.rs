@@ -298,3 +298,37 @@ async fn the_releases_output_is_resumed_with_every_answer_kept() {
     );
     assert_eq!(job.texts()["\"failed\""], "too long");
 }
+
+#[tokio::test]
+async fn a_damaged_result_is_never_dropped_but_one_torn_within_a_character_is() {
+    let job = Job::new(Reply::echo(), prompts(2, 0)).await;
+    let path = job.folder.path().join("out.jsonl");
+    for (line, problem) in [
+        (&b"{\"id\":0,\"text\":\"caf\xe9\"}\n"[..], "not UTF-8"),
+        (b"{\"id\":0,\"text\":\"a \"quote\"\"}\n", "not valid JSON"),
+    ] {
+        fs::write(&path, line).unwrap();
+        let (code, report) = job.run().await;
+        assert_eq!((code, &*fs::read(&path).unwrap()), (2, line));
+        assert!(report.contains(problem), "{report}");
+    }
+    fs::write(&path, b"{\"id\":0,\"text\":\"caf\xc3\0\0").unwrap();
+    assert_eq!((job.run().await.0, job.mock.calls()), (0, 2));
+}
+
+#[tokio::test]
+async fn an_answer_that_is_cut_off_filtered_or_empty_is_marked() {
+    for (text, reason, mark) in [
+        ("Whole", "stop", Value::Null),
+        ("Hal", "length", json!("length")),
+        ("Hal", "content_filter", json!("content_filter")),
+        ("", "stop", json!("empty")),
+    ] {
+        let body = json!({"choices": [{"message": {"content": text}, "finish_reason": reason}]});
+        let job = Job::new(Reply::raw(200, body.to_string()), prompts(1, 0)).await;
+        let (_, report) = job.run().await;
+        let line: Value = serde_json::from_str(&job.read("out.jsonl")).unwrap();
+        assert_eq!((&line["text"], &line["incomplete"]), (&json!(text), &mark));
+        assert_eq!(report.contains("incomplete"), !mark.is_null());
+    }
+}

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use clap::Parser;
 use futures_util::StreamExt;
 use serde_json::json;
-use tower_ai::{Client, Config, Error, Report};
+use tower_ai::{Client, Config, Error, FinishReason, Report};
 
 /// Sends a prompt to the first provider that answers it.
 ///
@@ -46,8 +46,14 @@ async fn main() -> ExitCode {
         }
     })
     .await;
+    if let Err(error) = client.flush().await {
+        eprintln!("the cost was not recorded: {error}");
+    }
 
-    let report = result.as_ref().unwrap_or_else(|error| error.report());
+    let (report, finish) = match &result {
+        Ok((report, finish)) => (report, finish.as_ref()),
+        Err(error) => (error.report(), None),
+    };
     if args.json {
         let attempts = report.attempts.iter().map(|attempt| {
             json!({
@@ -60,6 +66,7 @@ async fn main() -> ExitCode {
         let object = json!({
             "text": text,
             "source": report.source.as_ref().map(|source| source.as_str()),
+            "finish_reason": finish.map(FinishReason::as_str),
             "attempts": attempts.collect::<Vec<_>>(),
             "tokens": report.usage().total_tokens(),
             "cost": report.usage().cost,
@@ -80,17 +87,21 @@ async fn main() -> ExitCode {
 }
 
 /// Hands the answer's text to `deliver`, whole or piece by piece.
-async fn ask(client: &Client, args: &Args, mut deliver: impl FnMut(&str)) -> Result<Report, Error> {
+async fn ask(
+    client: &Client,
+    args: &Args,
+    mut deliver: impl FnMut(&str),
+) -> Result<(Report, Option<FinishReason>), Error> {
     if !args.stream {
         let reply = client.chat(args.prompt.as_str()).await?;
         deliver(reply.text());
-        return Ok(reply.report().clone());
+        return Ok((reply.report().clone(), reply.finish_reason().cloned()));
     }
     let mut stream = client.stream(args.prompt.as_str()).await?;
     while let Some(delta) = stream.next().await {
         deliver(delta?.text().unwrap_or_default());
     }
-    Ok(stream.report().clone())
+    Ok((stream.report().clone(), stream.finish_reason().cloned()))
 }
 
 fn summary(report: &Report) -> String {

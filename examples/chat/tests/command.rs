@@ -62,6 +62,7 @@ async fn the_second_provider_answers() {
             json!([["a", "transient"], ["b", "success"]])
         );
         assert_eq!(out["error"], Value::Null);
+        assert_eq!(out["finish_reason"], "stop");
     }
 }
 
