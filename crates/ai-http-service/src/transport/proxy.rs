@@ -36,7 +36,7 @@ impl Proxies {
                 .http(http.unwrap_or_default())
                 .https(https.unwrap_or_default())
                 .no(no_proxy)
-                .build()
+                .build_lossy()
         })))
     }
 
@@ -73,10 +73,7 @@ fn variable(name: &str) -> Option<Named> {
 /// SOCKS passes here and is refused on connecting, so that hosts in `NO_PROXY` still work.
 fn checked((name, url): Named) -> Result<String, SettingError> {
     let url = url.trim();
-    let matcher = Matcher::builder().all(url).build();
-    let understood = matcher
-        .intercept(&Uri::from_static("http://any/"))
-        .is_some();
+    let understood = !url.is_empty() && Matcher::builder().all(url).build_strict().is_ok();
     // An unescaped `/`, `?` or `#` in a password would turn the user's name into the host.
     let address = url.split_once("://").map_or(url, |(_, rest)| rest);
     let whole = !address.trim_end_matches('/').contains(['/', '?', '#']);
