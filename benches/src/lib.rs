@@ -1,6 +1,7 @@
 //! What the `compare` and `outages` binaries share. `docs/performance.md` has the figures.
 
 pub mod allocations;
+pub mod compare;
 pub mod layers;
 pub mod report;
 pub mod simulation;

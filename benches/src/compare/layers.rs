@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use backon::{ExponentialBuilder, Retryable};
-use benches::layers::{self as ours, AMPLE, Leaf, Stack, work};
-use benches::{OURS, RESILIENCE};
+use crate::layers::{self as ours, AMPLE, Leaf, Stack, work};
+use crate::{OURS, RESILIENCE};
 use failsafe::CircuitBreaker;
 use failsafe::backoff::Constant;
 use failsafe::failure_policy::{
@@ -25,7 +25,7 @@ use tower_resilience::fallback::FallbackLayer;
 use tower_resilience::ratelimiter::RateLimiterLayer;
 use tower_resilience::retry::{RetryBudgetBuilder, RetryLayer};
 
-use crate::timing::{Subject, runtime, two_workers};
+use super::timing::{Subject, runtime, two_workers};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -36,7 +36,8 @@ async fn call(service: &mut impl Service<u64>, request: u64) -> bool {
     }
 }
 
-fn succeeding(name: &'static str, mut service: impl Service<u64> + 'static) -> Subject {
+/// Calls to `service`, one after another.
+pub fn succeeding(name: &'static str, mut service: impl Service<u64> + 'static) -> Subject {
     Subject::new(name, async move |request| {
         assert!(call(&mut service, request).await)
     })
@@ -48,7 +49,8 @@ fn failing(name: &'static str, mut service: impl Stack) -> Subject {
     })
 }
 
-fn contending(name: &'static str, service: impl Stack) -> Subject {
+/// Calls to clones of `service`, on two threads at once.
+pub fn contending(name: &'static str, service: impl Stack) -> Subject {
     Subject::on_two_threads(two_workers(), name, move |calls| {
         let mut service = service.clone();
         async move {

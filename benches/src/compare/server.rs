@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
 /// Answers every request with these chunks, on the client's own runtime. Gives the base URL.
-pub(crate) fn serve(
+pub fn serve(
     runtime: &Runtime,
     content_type: &'static str,
     chunks: &[String],

@@ -1,12 +1,12 @@
 //! Times subjects in short rounds that take turns, so that noise falls on all of them alike.
 
-use std::hint;
+use std::{fmt, hint};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
-use benches::allocations;
-use benches::report::Report;
+use crate::allocations;
+use crate::report::Report;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::Instant;
 
@@ -18,21 +18,30 @@ struct Round {
     allocations: usize,
 }
 
-pub(crate) struct Subject {
-    name: &'static str,
+/// One crate's way of making the call that a case times.
+pub struct Subject {
+    pub(super) name: &'static str,
     /// How many of the units that figures are given for make up one call.
     units: u32,
     run: Box<dyn FnMut(u64) -> Round>,
 }
 
-pub(crate) fn runtime() -> Runtime {
+impl fmt::Debug for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// A runtime on the calling thread.
+pub fn runtime() -> Runtime {
     Builder::new_current_thread()
         .enable_all()
         .build()
         .expect("a runtime")
 }
 
-pub(crate) fn two_workers() -> Runtime {
+/// A runtime with two threads of its own.
+pub fn two_workers() -> Runtime {
     let mut builder = Builder::new_multi_thread();
     builder
         .worker_threads(2)
@@ -55,11 +64,13 @@ fn round(runtime: &Runtime, calls: u64, call: &mut impl AsyncFnMut(u64)) -> Roun
 }
 
 impl Subject {
-    pub(crate) fn new(name: &'static str, call: impl AsyncFnMut(u64) + 'static) -> Self {
+    /// Calls made one after another.
+    pub fn new(name: &'static str, call: impl AsyncFnMut(u64) + 'static) -> Self {
         Self::on(runtime(), name, call)
     }
 
-    pub(crate) fn on(
+    /// The same, on a runtime that may also be running their server.
+    pub fn on(
         runtime: Runtime,
         name: &'static str,
         mut call: impl AsyncFnMut(u64) + 'static,
@@ -75,7 +86,7 @@ impl Subject {
     /// Two tasks that start together on tokio's two workers. A round is the mean of theirs.
     ///
     /// `calls` makes as many calls as it is asked for, on state that the tasks share.
-    pub(crate) fn on_two_threads<F>(
+    pub fn on_two_threads<F>(
         runtime: Runtime,
         name: &'static str,
         calls: impl Fn(u64) -> F + 'static,

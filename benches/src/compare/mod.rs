@@ -1,14 +1,14 @@
 //! The cost of a call, beside other crates that do the same work.
 
-mod clients;
-mod layers;
-mod server;
-mod timing;
+pub mod clients;
+pub mod layers;
+pub mod server;
+pub mod timing;
 
 use anyhow::Result;
-use benches::report::Bound::{self, AtLeast, AtMost, Over};
-use benches::report::{Report, Selection};
-use benches::{OURS, RESILIENCE};
+use crate::report::Bound::{self, AtLeast, AtMost, Over};
+use crate::report::{Report, Selection};
+use crate::{OURS, RESILIENCE};
 use clap::Parser;
 
 use Target::{NoAllocations, Speed, Time};
@@ -61,13 +61,17 @@ struct Args {
     rounds: u32,
 }
 
-fn main() -> Result<()> {
+/// Runs the cases that the arguments name. `more_peers` adds to a case, by its name, those that we should beat.
+pub fn run(more_peers: impl Fn(&str) -> Result<Vec<Subject>>) -> Result<()> {
     let Args { selection, rounds } = Args::parse();
     for Case(name, subjects, targets) in selection.choose(CASES, |case| case.0)? {
         let mut report = Report::new(name);
-        timing::measure(subjects()?, rounds, &mut report);
+        let (mut subjects, more) = (subjects()?, more_peers(name)?);
+        let beat_them = Vec::from_iter(more.iter().map(|it| Speed(it.name, Over(1.0))));
+        subjects.extend(more);
+        timing::measure(subjects, rounds, &mut report);
         let ours = report.get(OURS, "ns");
-        for target in *targets {
+        for target in targets.iter().chain(&beat_them) {
             match *target {
                 Speed(peer, bound) => {
                     let ratio = report.get(peer, "ns") / ours;

@@ -7,7 +7,7 @@ use async_openai::config::OpenAIConfig;
 use async_openai::types::chat::{
     ChatCompletionRequestUserMessage, CreateChatCompletionRequestArgs,
 };
-use benches::OURS;
+use crate::OURS;
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,11 +16,13 @@ use tower::Service;
 use tower_ai::ai::Endpoint;
 use tower_ai::{Api, ChatRequest, Client, Provider};
 
-use crate::server::serve;
-use crate::timing::{Subject, runtime, two_workers};
+use super::server::serve;
+use super::timing::{Subject, runtime, two_workers};
 
-const MODEL: &str = "bench-1";
-const KEY: &str = "bench-key";
+/// The model that every client asks for.
+pub const MODEL: &str = "bench-1";
+/// The key that it sends.
+pub const KEY: &str = "bench-key";
 const SENTENCE: &str =
     "The tenant shall pay the rent on the first day of each month, \"without set-off\".\n";
 const WORD: &str = " word";
@@ -69,7 +71,7 @@ fn document(object: &str, choice: Value) -> Value {
 }
 
 /// A prompt of this size, an answer, and the reply that holds it.
-fn exchange(prompt_bytes: usize) -> (&'static str, &'static str, [String; 1]) {
+pub fn exchange(prompt_bytes: usize) -> (&'static str, &'static str, [String; 1]) {
     let prompt: &str = SENTENCE
         .chars()
         .cycle()
