@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use crate::OURS;
 use anyhow::Result;
 use async_openai::config::OpenAIConfig;
 use async_openai::types::chat::{
     ChatCompletionRequestUserMessage, CreateChatCompletionRequestArgs,
 };
-use crate::OURS;
 use futures_util::StreamExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};

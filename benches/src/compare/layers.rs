@@ -7,10 +7,10 @@ use std::num::NonZeroU32;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Result;
-use backon::{ExponentialBuilder, Retryable};
 use crate::layers::{self as ours, AMPLE, Leaf, Stack, work};
 use crate::{OURS, RESILIENCE};
+use anyhow::Result;
+use backon::{ExponentialBuilder, Retryable};
 use failsafe::CircuitBreaker;
 use failsafe::backoff::Constant;
 use failsafe::failure_policy::{

@@ -5,10 +5,10 @@ pub mod layers;
 pub mod server;
 pub mod timing;
 
-use anyhow::Result;
 use crate::report::Bound::{self, AtLeast, AtMost, Over};
 use crate::report::{Report, Selection};
 use crate::{OURS, RESILIENCE};
+use anyhow::Result;
 use clap::Parser;
 
 use Target::{NoAllocations, Speed, Time};

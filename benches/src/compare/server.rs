@@ -14,11 +14,7 @@ use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 
 /// Answers every request with these chunks, on the client's own runtime. Gives the base URL.
-pub fn serve(
-    runtime: &Runtime,
-    content_type: &'static str,
-    chunks: &[String],
-) -> Result<String> {
+pub fn serve(runtime: &Runtime, content_type: &'static str, chunks: &[String]) -> Result<String> {
     let chunks: &[String] = chunks.to_vec().leak();
     let answer = move |mut request: http::Request<Incoming>| async move {
         while request.frame().await.is_some() {}

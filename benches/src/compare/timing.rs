@@ -1,9 +1,9 @@
 //! Times subjects in short rounds that take turns, so that noise falls on all of them alike.
 
-use std::{fmt, hint};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
+use std::{fmt, hint};
 
 use crate::allocations;
 use crate::report::Report;

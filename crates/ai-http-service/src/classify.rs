@@ -2,7 +2,8 @@ use http::{Request, Response};
 use tower_ai_core::http::Http;
 use tower_ai_core::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report};
 
-use crate::operation::creates_nothing;
+use crate::error::transport_outcome;
+use crate::operation::{apart_from_chat, creates_nothing};
 use crate::read::by_status;
 use crate::{ChatReply, ChatStream, EmbeddingReply, ProviderError};
 
@@ -19,8 +20,11 @@ pub struct Ai;
 const HTTP: Http = Http::new();
 
 impl Ai {
-    pub(crate) fn transport_error(error: &DynError) -> Outcome {
-        Classify::<Request<()>, Response<()>>::error(&HTTP, error)
+    /// The kind of work that `request` asks for, such as `images`, if it is known not to be chat.
+    ///
+    /// A provider can be down for one kind alone, so give each a circuit.
+    pub fn operation<B>(request: &Request<B>) -> Option<&'static str> {
+        apart_from_chat(request)
     }
 }
 
@@ -65,7 +69,7 @@ impl<A, B> Classify<Request<A>, Response<B>> for Ai {
     }
 
     fn error(&self, error: &DynError) -> Outcome {
-        Self::transport_error(error)
+        transport_outcome(error)
     }
 
     fn repeat(&self, request: &Request<A>) -> Repeat {

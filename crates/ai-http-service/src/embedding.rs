@@ -63,7 +63,6 @@ impl EmbeddingRequest {
     }
 
     /// A guess that errs high, for a cost cap.
-    #[doc(hidden)]
     pub fn most_tokens(&self) -> u64 {
         most_json_tokens(&self.input.read())
     }

@@ -1,7 +1,8 @@
 use std::fmt;
 
-use http::StatusCode;
-use tower_ai_core::{Error, Outcome, Verdict};
+use http::{Request, Response, StatusCode};
+use tower_ai_core::http::Http;
+use tower_ai_core::{Classify, DynError, Error, Outcome, Verdict};
 
 /// Why a provider gave no answer. Find it with [`Error::downcast_ref`].
 ///
@@ -108,3 +109,8 @@ impl fmt::Display for ContentFiltered {
 }
 
 impl std::error::Error for ContentFiltered {}
+
+/// What an HTTP client's failure comes to.
+pub(crate) fn transport_outcome(error: &DynError) -> Outcome {
+    Classify::<Request<()>, Response<()>>::error(&Http::new(), error)
+}

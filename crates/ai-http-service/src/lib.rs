@@ -25,6 +25,7 @@
 //! # }
 //! ```
 
+mod api;
 mod chat;
 mod classify;
 mod compact;
@@ -48,23 +49,29 @@ mod secrets;
 mod tokens;
 mod transport;
 
+#[doc(no_inline)]
+pub use ::http::StatusCode;
+pub use api::{Api, Counting};
+#[doc(no_inline)]
+pub use bytes::Bytes;
 pub use chat::{
     ChatReply, ChatRequest, ChatStream, Delta, FinishReason, OpenAiEvents, ReasoningEffort,
     SavedRequest, StreamRequest, ToolCall, ToolCallDelta, ToolChoice,
 };
 pub use classify::Ai;
 pub use credentials::{Credential, Credentials, Unsigned};
-pub use dialect::{Api, Counting};
 pub use embedding::{EmbeddingReply, EmbeddingRequest};
 pub use endpoint::{CallLimits, Endpoint, EndpointBuilder, OutputBounds};
 pub use error::{ContentFiltered, PromptTooLong, ProviderError};
+#[doc(no_inline)]
+pub use http_body_util::Full;
 pub use inspect::{InspectBody, InspectLayer, InspectService};
 pub use limits::{SizeLimits, Timeouts};
 pub use options::RequestOptions;
 pub use price::Price;
+#[doc(no_inline)]
+pub use serde_json::Value;
 pub use tokens::{estimate_json_tokens, estimate_tokens};
 pub use transport::{Transport, TransportBody, TransportBuilder};
-#[doc(no_inline)]
-pub use {::http::StatusCode, bytes::Bytes, http_body_util::Full, serde_json::Value};
 
 tower_ai_core::reexport!();

@@ -2,8 +2,6 @@
 
 use http::Request;
 
-use crate::Ai;
-
 /// The last words of the paths that only compute an answer, in any provider's API.
 const CREATES_NOTHING: [&str; 22] = [
     // With no path, the inner service knows where to go.
@@ -62,20 +60,16 @@ pub(crate) fn creates_nothing<B>(request: &Request<B>) -> bool {
     CREATES_NOTHING.contains(&last) && !words.any(|word| word == "threads")
 }
 
-impl Ai {
-    /// The kind of work that `request` asks for, such as `images`, if it is known not to be chat.
-    ///
-    /// A provider can be down for one kind alone, so give each a circuit.
-    pub fn operation<B>(request: &Request<B>) -> Option<&'static str> {
-        // Before `completions` or `embeddings`, a word may be the name of a model or a deployment.
-        let telling = if creates_nothing(request) {
-            1
-        } else {
-            usize::MAX
-        };
-        words(request).take(telling).find_map(|word| {
-            let kind = APART_FROM_CHAT.iter().find(|it| it.1.contains(&word))?;
-            Some(kind.0)
-        })
-    }
+/// The kind of work that `request` asks for, if it is known not to be chat.
+pub(crate) fn apart_from_chat<B>(request: &Request<B>) -> Option<&'static str> {
+    // Before `completions` or `embeddings`, a word may be the name of a model or a deployment.
+    let telling = if creates_nothing(request) {
+        1
+    } else {
+        usize::MAX
+    };
+    words(request).take(telling).find_map(|word| {
+        let kind = APART_FROM_CHAT.iter().find(|it| it.1.contains(&word))?;
+        Some(kind.0)
+    })
 }

@@ -3,8 +3,6 @@ use std::time::Duration;
 
 use tower_ai_core::Priority;
 
-use crate::CallLimits;
-
 /// Settings for one request, which a client acts on. They are never sent to a provider.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -114,3 +112,15 @@ macro_rules! option_methods {
     };
 }
 pub(crate) use option_methods;
+
+/// What a client allows one call.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct CallLimits {
+    /// The money left for its output, under a cap or a budget.
+    pub dollars: Option<f64>,
+    /// The provider's tightest quota of tokens.
+    pub provider_quota: Option<u64>,
+    /// The most output that its tenant's quota can take.
+    pub tenant_quota: Option<u64>,
+}

@@ -4,7 +4,8 @@ use http::{HeaderMap, Uri};
 use tower_ai_core::kit::causes;
 use tower_ai_core::{BoxError, Error};
 
-use crate::{Ai, ProviderError};
+use crate::ProviderError;
+use crate::error::transport_outcome;
 
 /// How many characters of a provider's text an error keeps.
 const EXCERPT: usize = 500;
@@ -132,13 +133,13 @@ impl Secrets {
     pub(crate) fn clean(&self, error: BoxError) -> Error {
         match error.downcast::<Error>() {
             Ok(ours) => self.hide(ours),
-            Err(foreign) => self.hide(Error::new(Ai::transport_error(&*foreign), foreign).into()),
+            Err(foreign) => self.hide(Error::new(transport_outcome(&*foreign), foreign).into()),
         }
     }
 
     /// `error` as it is, unless it shows a secret, as one that quotes a URL does. Then, its text.
     pub(crate) fn hide(&self, error: BoxError) -> Error {
-        let judged = (!error.is::<Error>()).then(|| Ai::transport_error(&*error));
+        let judged = (!error.is::<Error>()).then(|| transport_outcome(&*error));
         let mut error = Error::wrap(error);
         let shown: String = causes(&error)
             .map(|error| format!("{error} {error:?} "))

@@ -3,13 +3,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tower_ai_core::kit::Shared;
-use tower_ai_core::latency::Latency;
 use tower_ai_core::parts::Subscription;
 use tower_ai_core::{BoxError, Classify, Context, Error, Plain, SettingError};
 
-use crate::circuit::BreakerInner;
-use crate::tuning::BreakerTuning;
-use crate::{BreakerBuilder, Cause, Permit, ResponseFuture, Settings, State, Status, Transition};
+use crate::circuit::Circuit;
+use crate::{Cause, Permit, ResponseFuture, Settings, State, Status, Transition};
 
 /// One circuit. Clones share it, and it works with or without tower.
 ///
@@ -29,39 +27,25 @@ use crate::{BreakerBuilder, Cause, Permit, ResponseFuture, Settings, State, Stat
 /// ```
 #[derive(Clone)]
 pub struct Breaker {
-    pub(crate) circuit: Shared<BreakerInner>,
+    pub(crate) circuit: Shared<Circuit>,
 }
 
 impl Breaker {
     /// A breaker that opens on a run of failures too long for chance, which at first is 5, or when
-    /// nine calls in ten fail. It [probes early](BreakerBuilder::probe_early), from half a second
+    /// nine calls in ten fail. It [probes early](crate::BreakerBuilder::probe_early), from half a second
     /// on, and closes after 2 good probes.
     ///
     /// The name appears in its rejections and log events.
     pub fn new(name: impl Into<Arc<str>>) -> Self {
-        Self::builder(name).build_unchecked()
-    }
-
-    /// Starts from the defaults of [`new`](Self::new).
-    pub fn builder(name: impl Into<Arc<str>>) -> BreakerBuilder {
-        BreakerBuilder::new(name.into())
-    }
-
-    pub(crate) fn from_settings(
-        name: Arc<str>,
-        settings: BreakerTuning,
-        latencies: Vec<Latency>,
-    ) -> Self {
-        Self {
-            circuit: Shared::new(BreakerInner::new(name, settings, latencies)),
-        }
+        let circuit = Circuit::new(name.into(), Settings::default(), None, Vec::new());
+        Self { circuit }
     }
 
     /// A circuit of its own with this one's settings, for another kind of call to the same service.
-    #[doc(hidden)]
     pub fn sibling(&self, name: impl Into<Arc<str>>) -> Self {
-        let settings = (self.circuit).update(|guarded, _| *guarded.machine.settings());
-        Self::from_settings(name.into(), settings, Vec::new())
+        let settings = (self.circuit).update(|state, _| state.machine.settings().clone());
+        let circuit = Circuit::new(name.into(), settings, None, Vec::new());
+        Self { circuit }
     }
 
     /// The circuit's name.
@@ -104,7 +88,7 @@ impl Breaker {
 
     /// The state now.
     pub fn state(&self) -> State {
-        self.circuit.update(|guarded, _| guarded.machine.state())
+        self.circuit.update(|state, _| state.machine.state())
     }
 
     /// The state, counts and recent transitions.
@@ -136,21 +120,20 @@ impl Breaker {
     /// The state, counts and listeners stay. An open time under way is served out, and a window that
     /// changes starts empty. On an error nothing changes.
     pub fn configure(&self, settings: &Settings) -> Result<(), SettingError> {
-        self.circuit.update(|guarded, now| {
-            let tuning = settings.over(guarded.as_built);
-            tuning.check().map(|()| guarded.machine.retune(now, tuning))
+        self.circuit.update(|state, now| {
+            let new = settings.over(&state.as_built);
+            new.check().map(|()| state.machine.retune(now, new))
         })
     }
 
     /// Says whether [`configure`](Self::configure) would take `settings`, and changes nothing.
     pub fn check(&self, settings: &Settings) -> Result<(), SettingError> {
         self.circuit
-            .update(|guarded, _| settings.over(guarded.as_built).check())
+            .update(|state, _| settings.over(&state.as_built).check())
     }
 
     /// A function that gives this breaker until its last clone is dropped, for listeners and
     /// background tasks that must not keep it alive.
-    #[doc(hidden)]
     pub fn downgrade(&self) -> impl Fn() -> Option<Self> + Send + Sync + use<> {
         let upgrade = self.circuit.downgrade();
         move || upgrade().map(|circuit| Self { circuit })
@@ -159,22 +142,20 @@ impl Breaker {
     /// Keeps the circuit open for at least `time`; it then recovers as usual. A forced one ignores this.
     pub fn trip(&self, time: Duration) {
         self.circuit
-            .update(|guarded, now| guarded.machine.trip(now, time, None));
+            .update(|state, now| state.machine.trip(now, time, None));
     }
 
     /// Keeps the circuit open for at least `time`, since another replica opened its own for `gap`.
-    #[doc(hidden)]
     pub fn follow_opening(&self, time: Duration, gap: Duration) {
         self.circuit
-            .update(|guarded, now| guarded.machine.trip(now, time, Some(gap)));
+            .update(|state, now| state.machine.trip(now, time, Some(gap)));
     }
 
     /// Closes a circuit that is not forced, since another replica found the service well.
-    #[doc(hidden)]
     pub fn follow_closing(&self) {
-        self.circuit.update(|guarded, now| {
-            if guarded.machine.state() != State::Closed && !guarded.machine.is_forced() {
-                guarded.machine.close(now, Cause::Manual);
+        self.circuit.update(|state, now| {
+            if state.machine.state() != State::Closed && !state.machine.is_forced() {
+                state.machine.close(now, Cause::Manual);
             }
         });
     }
@@ -182,9 +163,9 @@ impl Breaker {
     /// Closes a circuit that is open for [`Unusable`](crate::Verdict::Unusable), and no other. Call it
     /// when the key has changed.
     pub fn reset_if_unusable(&self) {
-        self.circuit.update(|guarded, now| {
-            if guarded.machine.is_unusable() {
-                guarded.machine.close(now, Cause::Manual);
+        self.circuit.update(|state, now| {
+            if state.machine.is_unusable() {
+                state.machine.close(now, Cause::Manual);
             }
         });
     }
@@ -192,20 +173,20 @@ impl Breaker {
     /// Rejects every call until [`reset`](Self::reset).
     pub fn force_open(&self) {
         self.circuit
-            .update(|guarded, now| guarded.machine.force_open(now));
+            .update(|state, now| state.machine.force_open(now));
     }
 
     /// Admits every call, whatever fails, until [`reset`](Self::reset).
     pub fn force_closed(&self) {
         self.circuit
-            .update(|guarded, now| guarded.machine.force_closed(now));
+            .update(|state, now| state.machine.force_closed(now));
     }
 
     /// Closes the circuit, ends any forcing and forgets recent failures. Totals and history stay.
     pub fn reset(&self) {
-        self.circuit.update(|guarded, now| {
-            guarded.failures_in_last_run = 0;
-            guarded.machine.reset(now);
+        self.circuit.update(|state, now| {
+            state.failures_in_last_run = 0;
+            state.machine.reset(now);
         });
     }
 }

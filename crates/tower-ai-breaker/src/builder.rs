@@ -4,8 +4,7 @@ use std::time::Duration;
 use tower_ai_core::SettingError;
 use tower_ai_core::latency::Latency;
 
-use crate::rules::TripRules;
-use crate::tuning::BreakerTuning;
+use crate::circuit::Circuit;
 use crate::{Breaker, Settings, Window};
 
 /// The settings of a [`Breaker`].
@@ -34,47 +33,39 @@ use crate::{Breaker, Settings, Window};
 #[must_use]
 pub struct BreakerBuilder {
     name: Arc<str>,
-    settings: BreakerTuning,
+    settings: Settings,
+    seed: Option<u64>,
     latencies: Vec<Latency>,
 }
 
-impl BreakerBuilder {
-    pub(crate) fn new(name: Arc<str>) -> Self {
-        let settings = BreakerTuning {
-            rules: TripRules::default(),
-            open_on_unusable: false,
-            open_for: None,
-            max_open_for: None,
-            longest_gap: None,
-            probes: None,
-            probe_timeout: Duration::from_secs(30),
-            successes_to_close: None,
-            default_probes: 3,
-            default_successes_to_close: 2,
+impl Breaker {
+    /// Starts from the defaults of [`new`](Self::new).
+    pub fn builder(name: impl Into<Arc<str>>) -> BreakerBuilder {
+        BreakerBuilder {
+            name: name.into(),
+            settings: Settings::default(),
             seed: None,
-        };
-        Self {
-            name,
-            settings,
             latencies: Vec::new(),
         }
     }
+}
 
+impl BreakerBuilder {
     /// Takes each of `settings` that is set, as if its own method had been called.
     pub fn settings(mut self, settings: &Settings) -> Self {
-        self.settings = settings.over(self.settings);
+        self.settings = settings.over(&self.settings);
         self
     }
 
     /// Opens at this many failures in a row, however often the service fails. Each retry counts.
     pub fn consecutive_failures(mut self, failures: u32) -> Self {
-        self.settings.rules.consecutive_failures = Some(failures);
+        self.settings.consecutive_failures = Some(failures);
         self
     }
 
     /// Opens when this share of the calls in the window failed: above 0, and at most 1.
     pub fn failure_rate(mut self, rate: f64) -> Self {
-        self.settings.rules.failure_rate = Some(rate);
+        self.settings.failure_rate = Some(rate);
         self
     }
 
@@ -83,15 +74,15 @@ impl BreakerBuilder {
     /// A call dropped after that long is slow too, so hangs are seen even when the timeout sits
     /// outside the breaker. The time includes any wait in layers beneath the breaker.
     pub fn slow_call_rate(mut self, rate: f64, slow_after: Duration) -> Self {
-        self.settings.rules.slow_call_rate = Some(rate);
-        self.settings.rules.slow_after = Some(slow_after);
+        self.settings.slow_call_rate = Some(rate);
+        self.settings.slow_after = Some(slow_after);
         self
     }
 
     /// What the rates are measured over. The default is the last 100 calls, or as many as are in
     /// flight if that is more, up to 1,000.
     pub fn window(mut self, window: Window) -> Self {
-        self.settings.rules.window = Some(window);
+        self.settings.window = Some(window);
         self
     }
 
@@ -99,7 +90,7 @@ impl BreakerBuilder {
     ///
     /// The default is 20, or the whole window if that is smaller.
     pub fn min_calls(mut self, calls: u32) -> Self {
-        self.settings.rules.min_calls = Some(calls);
+        self.settings.min_calls = Some(calls);
         self
     }
 
@@ -109,7 +100,7 @@ impl BreakerBuilder {
     /// out the rest. A [tentative](crate::Outcome::tentative) one, such as a bare 404, counts as an
     /// ordinary failure.
     pub fn open_on_unusable(mut self) -> Self {
-        self.settings.open_on_unusable = true;
+        self.settings.open_on_unusable = Some(true);
         self
     }
 
@@ -124,22 +115,21 @@ impl BreakerBuilder {
 
     /// Sets the longest gap between probes. The default is 30 s.
     ///
-    /// Probing early makes a wrong opening cheap. The first probe goes after half a second, and later ones after a tenth of the outage's age,
-    /// up to `longest_gap`. For the first ten seconds a retry layer above waits for the circuit.
+    /// Probing early makes a wrong opening cheap. The first probe goes after half a second, and later
+    /// ones after a tenth of the outage's age, up to `longest_gap`. For the first ten seconds a retry layer above waits for the circuit.
     /// Unless `probes` is set, a caller with nobody else to ask is let through while a probe has
     /// outlasted the failures, or while the only evidence is silence.
     ///
     /// Setting `open_for` or `max_open_for` turns all this off.
     pub fn probe_early(mut self, longest_gap: Duration) -> Self {
-        self.settings.longest_gap = Some(longest_gap);
+        self.settings.probe_early = Some(longest_gap);
         self
     }
 
-    /// Changes the defaults of `probes` and `successes_to_close`, for a preset.
+    /// Changes the default of `probes`, for a preset. Unlike setting it, that still lets last resorts through.
     #[doc(hidden)]
-    pub fn default_probes(mut self, probes: u32, successes_to_close: u32) -> Self {
-        self.settings.default_probes = probes;
-        self.settings.default_successes_to_close = successes_to_close;
+    pub fn default_probes(mut self, probes: u32) -> Self {
+        self.settings.default_probes = Some(probes);
         self
     }
 
@@ -167,7 +157,7 @@ impl BreakerBuilder {
     ///
     /// The call is not cancelled, and its result still counts if the circuit is still half-open.
     pub fn probe_timeout(mut self, timeout: Duration) -> Self {
-        self.settings.probe_timeout = timeout;
+        self.settings.probe_timeout = Some(timeout);
         self
     }
 
@@ -179,34 +169,29 @@ impl BreakerBuilder {
 
     /// Makes the jitter repeatable.
     pub fn seed(mut self, seed: u64) -> Self {
-        self.settings.seed = Some(seed);
+        self.seed = Some(seed);
         self
     }
 
     /// Builds the breaker, or names the setting that cannot work.
     pub fn build(self) -> Result<Breaker, SettingError> {
-        self.settings.check()?;
-        Ok(self.build_unchecked())
+        self.check()?;
+        let circuit = Circuit::new(self.name, self.settings, self.seed, self.latencies);
+        Ok(Breaker { circuit })
     }
 
     /// Says whether [`build`](Self::build) would succeed.
-    #[doc(hidden)]
     pub fn check(&self) -> Result<(), SettingError> {
         self.settings.check()
     }
 
     /// Gives a running breaker these settings, as if it had been built with them. Its state stays.
-    #[doc(hidden)]
     pub fn apply_to(self, breaker: &Breaker) -> Result<(), SettingError> {
         self.check()?;
-        breaker.circuit.update(|guarded, now| {
-            guarded.as_built = self.settings;
-            guarded.machine.retune(now, self.settings);
+        breaker.circuit.update(|state, now| {
+            state.as_built = self.settings.clone();
+            state.machine.retune(now, self.settings);
         });
         Ok(())
-    }
-
-    pub(crate) fn build_unchecked(self) -> Breaker {
-        Breaker::from_settings(self.name, self.settings, self.latencies)
     }
 }

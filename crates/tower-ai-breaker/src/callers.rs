@@ -10,8 +10,8 @@
 use std::mem::replace;
 use std::num::NonZeroU16;
 
+use crate::Settings;
 use crate::call::{CallEnd, Ended, FailureKind};
-use crate::rules::TripRules;
 
 #[derive(Debug, Default)]
 pub(crate) struct FailedCallers {
@@ -25,7 +25,7 @@ pub(crate) struct FailedCallers {
 
 impl FailedCallers {
     /// What a call's end counts as, after so many `successes` in all.
-    pub(crate) fn weigh(&mut self, call: &Ended, successes: u64, rules: &TripRules) -> CallEnd {
+    pub(crate) fn weigh(&mut self, call: &Ended, successes: u64, rules: &Settings) -> CallEnd {
         let (CallEnd::Failed(mut failure, past), Some(caller)) = (call.ending, call.caller) else {
             return call.ending;
         };
@@ -41,7 +41,7 @@ impl FailedCallers {
             failure = FailureKind::MaybeUnusable;
         }
         // A rule that the user set counts every failure.
-        match is_repeat && !self.are_several && rules.are_unset() {
+        match is_repeat && !self.are_several && rules.has_no_rule() {
             true => CallEnd::Neutral,
             false => CallEnd::Failed(failure, past),
         }

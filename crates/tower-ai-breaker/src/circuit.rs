@@ -4,17 +4,16 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use tokio::time::Instant;
-use tower_ai_core::kit::{Counter, Listeners, Signs};
+use tower_ai_core::kit::{Counter, Listeners, Shared, Signs};
 use tower_ai_core::latency::Latency;
 use tower_ai_core::{Context, Error, OutageWait, Patience, Rejection};
 
 use crate::call::{CallEnd, Ended};
-use crate::machine::{Admission, Applicant, BreakerMachine, Denial, Moment};
+use crate::machine::{Admission, BreakerMachine, Candidate, Denial, Moment};
 use crate::meters::BreakerMeters;
 use crate::rules::Successes;
 use crate::sync::{AtomicU64, Mutex, lock};
-use crate::tuning::BreakerTuning;
-use crate::{State, Status, Transition};
+use crate::{Settings, State, Status, Transition};
 
 /// Flags for what may skip the lock.
 const ADMITS_FREELY: u64 = 0b001;
@@ -24,7 +23,7 @@ const OPENS_ON_UNUSABLE: u64 = 0b100;
 /// So many calls after a failure are timed, to learn how long this service takes to fail.
 const TIMED_AFTER_FAILURE: u64 = 64;
 
-pub(crate) struct BreakerInner {
+pub(crate) struct Circuit {
     pub(crate) name: Arc<str>,
     pub(crate) listeners: Listeners<Transition>,
     meters: BreakerMeters,
@@ -36,7 +35,7 @@ pub(crate) struct BreakerInner {
     order: Order,
     succeeded: Counter,
     rejected: std::sync::atomic::AtomicU64,
-    guarded: Mutex<Guarded>,
+    state: Mutex<CircuitState>,
 }
 
 /// The order of calls. It is all that healthy calls on different threads both write, so it has its
@@ -51,9 +50,9 @@ struct Order {
     at_end_of_stream: std::sync::atomic::AtomicU64,
 }
 
-pub(crate) struct Guarded {
+pub(crate) struct CircuitState {
     pub(crate) machine: BreakerMachine,
-    pub(crate) as_built: BreakerTuning,
+    pub(crate) as_built: Settings,
     failed: u64,
     neutral: u64,
     last_failure: Option<Instant>,
@@ -64,10 +63,15 @@ pub(crate) struct Guarded {
     pub(crate) failures_in_last_run: u64,
 }
 
-impl BreakerInner {
-    pub(crate) fn new(name: Arc<str>, settings: BreakerTuning, latencies: Vec<Latency>) -> Self {
-        let guarded = Guarded {
-            machine: BreakerMachine::new(settings),
+impl Circuit {
+    pub(crate) fn new(
+        name: Arc<str>,
+        settings: Settings,
+        seed: Option<u64>,
+        latencies: Vec<Latency>,
+    ) -> Shared<Self> {
+        let state = CircuitState {
+            machine: BreakerMachine::new(settings.clone(), seed),
             as_built: settings,
             failed: 0,
             neutral: 0,
@@ -76,18 +80,18 @@ impl BreakerInner {
             succeeded_at_last_failure: 0,
             failures_in_last_run: 0,
         };
-        Self {
+        Shared::new(Self {
             meters: BreakerMeters::new(&name),
             name,
             listeners: Listeners::default(),
             latencies: latencies.into(),
-            summary: AtomicU64::new(guarded.summary()),
-            first_untimed: guarded.first_untimed().into(),
+            summary: AtomicU64::new(state.summary()),
+            first_untimed: state.first_untimed().into(),
             order: Order::default(),
             succeeded: Counter::default(),
             rejected: Default::default(),
-            guarded: Mutex::new(guarded),
-        }
+            state: Mutex::new(state),
+        })
     }
 
     fn now(&self) -> Moment {
@@ -98,30 +102,30 @@ impl BreakerInner {
     }
 
     /// Runs `change` under the lock, then announces any transitions outside it.
-    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut Guarded, Moment) -> T) -> T {
-        let mut guarded = lock(&self.guarded);
+    pub(crate) fn update<T>(&self, change: impl FnOnce(&mut CircuitState, Moment) -> T) -> T {
+        let mut state = lock(&self.state);
         let now = self.now();
-        guarded.machine.advance(now);
-        let was_closed = guarded.machine.state() == State::Closed;
-        let silence = (was_closed && !guarded.machine.is_forced())
+        state.machine.advance(now);
+        let was_closed = state.machine.state() == State::Closed;
+        let silence = (was_closed && !state.machine.is_forced())
             .then(|| self.latencies.iter().find_map(Latency::silence))
             .flatten();
         if let Some(silence) = silence {
-            guarded.machine.open_for_silence(now, silence.longest_wait);
+            state.machine.open_for_silence(now, silence.longest_wait);
         }
-        let output = change(&mut guarded, now);
-        if guarded.machine.state() == State::Closed && (!was_closed || silence.is_some()) {
+        let output = change(&mut state, now);
+        if state.machine.state() == State::Closed && (!was_closed || silence.is_some()) {
             self.latencies.iter().for_each(Latency::forget_silence);
         }
-        self.summary.store(guarded.summary(), Release);
-        self.first_untimed.store(guarded.first_untimed(), Relaxed);
-        let transitions = guarded.machine.take_unannounced();
+        self.summary.store(state.summary(), Release);
+        self.first_untimed.store(state.first_untimed(), Relaxed);
+        let transitions = state.machine.take_unannounced();
         if transitions.is_empty() {
             return output;
         }
         // Under the lock, or two threads could leave the gauge at the earlier of their states.
-        self.meters.show(guarded.machine.state());
-        drop(guarded);
+        self.meters.show(state.machine.state());
+        drop(state);
         if let Some(silence) = silence {
             tracing::warn!(
                 circuit = &*self.name,
@@ -190,18 +194,14 @@ impl BreakerInner {
 
     #[cold]
     fn denial_locked(&self) -> Option<Denial> {
-        let (now, caller) = (Instant::now(), applicant(&Context::current()));
-        let guarded = lock(&self.guarded);
+        let (now, caller) = (Instant::now(), candidate(&Context::current()));
+        let state = lock(&self.state);
         // Until the open time is over, time changes nothing and there is nothing to announce.
-        if guarded
-            .machine
-            .open_for(now)
-            .is_some_and(|it| !it.is_zero())
-        {
-            return guarded.machine.check(now, caller).err();
+        if state.machine.open_for(now).is_some_and(|it| !it.is_zero()) {
+            return state.machine.check(now, caller).err();
         }
-        drop(guarded);
-        self.update(|guarded, now| guarded.machine.check(now.at, caller).err())
+        drop(state);
+        self.update(|state, now| state.machine.check(now.at, caller).err())
     }
 
     /// Gives a call its number.
@@ -215,11 +215,11 @@ impl BreakerInner {
 
     #[cold]
     fn admit_locked(&self, context: Context) -> Result<u64, Error> {
-        let admitted = self.update(|guarded, now| {
-            let admission = guarded.machine.check(now.at, applicant(&context))?;
+        let admitted = self.update(|state, now| {
+            let admission = state.machine.check(now.at, candidate(&context))?;
             let number = self.order.begun.fetch_add(1, Relaxed);
             if admission == Admission::Probe {
-                guarded.machine.begin_probe(now.at, number);
+                state.machine.begin_probe(now.at, number);
             }
             Signs::with(|signs| signs.is_probe = admission != Admission::Ordinary);
             Ok(number)
@@ -270,7 +270,7 @@ impl BreakerInner {
     pub(crate) fn record_first_content(&self, call: Ended) -> bool {
         self.mark(&self.order.at_first_content);
         !self.has(ADMITS_FREELY)
-            && self.update(|guarded, now| guarded.machine.record_first_content(now, &call))
+            && self.update(|state, now| state.machine.record_first_content(now, &call))
     }
 
     pub(crate) fn record_end_of_stream(&self, call: Ended) {
@@ -300,7 +300,7 @@ impl BreakerInner {
                 self.meters.neutral.increment()
             }
         }
-        self.update(|guarded, now| {
+        self.update(|state, now| {
             // A success is part of no run, and adding up the count reads every thread's memory.
             let successes = match call.ending {
                 CallEnd::Succeeded => Successes::default(),
@@ -308,17 +308,16 @@ impl BreakerInner {
             };
             match call.ending {
                 CallEnd::Succeeded => {}
-                CallEnd::Refused | CallEnd::Dropped | CallEnd::Neutral => guarded.neutral += 1,
+                CallEnd::Refused | CallEnd::Dropped | CallEnd::Neutral => state.neutral += 1,
                 CallEnd::Failed(..) => {
-                    guarded.failures_in_last_run =
-                        guarded.consecutive_failures(successes.count) + 1;
-                    guarded.succeeded_at_last_failure = successes.count;
-                    guarded.failed += 1;
-                    guarded.last_failure = Some(now.at);
-                    guarded.call_after_failure = Some(now.next_call);
+                    state.failures_in_last_run = state.consecutive_failures(successes.count) + 1;
+                    state.succeeded_at_last_failure = successes.count;
+                    state.failed += 1;
+                    state.last_failure = Some(now.at);
+                    state.call_after_failure = Some(now.next_call);
                 }
             }
-            guarded.machine.record(now, &call, successes);
+            state.machine.record(now, &call, successes);
         });
     }
 
@@ -332,48 +331,48 @@ impl BreakerInner {
     }
 
     pub(crate) fn status(&self) -> Status {
-        self.update(|guarded, now| {
+        self.update(|state, now| {
             let (succeeded, rejected) = (self.succeeded.get(), self.rejected.load(Acquire));
             Status {
-                state: guarded.machine.state(),
-                forced: guarded.machine.is_forced(),
-                open_for: guarded.machine.open_for(now.at),
-                total: succeeded + rejected + guarded.failed + guarded.neutral,
+                state: state.machine.state(),
+                forced: state.machine.is_forced(),
+                open_for: state.machine.open_for(now.at),
+                total: succeeded + rejected + state.failed + state.neutral,
                 succeeded,
-                failed: guarded.failed,
+                failed: state.failed,
                 rejected,
-                consecutive_successes: succeeded - guarded.succeeded_at_last_failure,
-                consecutive_failures: guarded.consecutive_failures(succeeded),
-                last_failure: guarded.last_failure,
-                history: guarded.machine.history(),
+                consecutive_successes: succeeded - state.succeeded_at_last_failure,
+                consecutive_failures: state.consecutive_failures(succeeded),
+                last_failure: state.last_failure,
+                history: state.machine.history(),
             }
         })
     }
 
     /// Unlike [`Self::update`] it announces nothing, so it may run under a table's lock.
     pub(crate) fn is_idle(&self) -> bool {
-        let mut guarded = lock(&self.guarded);
+        let mut state = lock(&self.state);
         let now = self.now();
-        guarded.machine.advance(now);
-        guarded.machine.is_idle(now.at)
+        state.machine.advance(now);
+        state.machine.is_idle(now.at)
     }
 }
 
-fn applicant(context: &Context) -> Applicant {
-    Applicant {
+fn candidate(context: &Context) -> Candidate {
+    Candidate {
         past: context.past(),
         is_last_resort: context.patience() == Patience::Full && !context.has_stand_in(),
         is_patient: context.outage_wait() != OutageWait::Young,
     }
 }
 
-impl Guarded {
+impl CircuitState {
     fn summary(&self) -> u64 {
         let settings = self.machine.settings();
         let flags = [
             (ADMITS_FREELY, self.machine.state() == State::Closed),
             (IGNORES_SUCCESS, self.machine.ignores_success()),
-            (OPENS_ON_UNUSABLE, settings.open_on_unusable),
+            (OPENS_ON_UNUSABLE, settings.open_on_unusable == Some(true)),
         ];
         flags.iter().filter(|flag| flag.1).map(|flag| flag.0).sum()
     }

@@ -55,7 +55,6 @@ mod service;
 mod settings;
 mod status;
 mod sync;
-mod tuning;
 mod window;
 
 pub use breaker::Breaker;
@@ -73,4 +72,8 @@ pub use tower_ai_core::grpc;
 pub use tower_ai_core::http;
 pub use window::Window;
 
-tower_ai_core::reexport!();
+#[doc(no_inline)]
+pub use tower_ai_core::{
+    BoxError, Classify, DynError, Error, OnError, Outcome, Rejection, SettingError, Verdict,
+    latency, on_error, on_result,
+};

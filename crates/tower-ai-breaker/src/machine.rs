@@ -9,10 +9,9 @@ use tower_ai_core::kit::{after, scale};
 
 use crate::call::{CallEnd, Ended, FailureKind};
 use crate::callers::FailedCallers;
-use crate::outage::{Ground, LEAST_OUTLASTING, MERIT_OF_SUCCESS, OpenCircuit};
+use crate::outage::{LEAST_OUTLASTING, OpenCircuit, OpenReason, REFUSALS_PER_SUCCESS};
 use crate::rules::{Evidence, Successes};
-use crate::tuning::BreakerTuning;
-use crate::{Cause, State, Transition};
+use crate::{Cause, Settings, State, Transition};
 
 const HISTORY: usize = 64;
 
@@ -29,7 +28,7 @@ pub(crate) struct Moment {
 
 /// Who asks to make a call.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Applicant {
+pub(crate) struct Candidate {
     pub(crate) past: Past,
     /// It has no other service to ask, and no cached or static answer.
     pub(crate) is_last_resort: bool,
@@ -68,7 +67,7 @@ enum Phase {
 
 #[derive(Debug)]
 pub(crate) struct BreakerMachine {
-    settings: BreakerTuning,
+    settings: Settings,
     phase: Phase,
     announced_state: State,
     evidence: Evidence,
@@ -79,29 +78,27 @@ pub(crate) struct BreakerMachine {
 }
 
 impl BreakerMachine {
-    pub(crate) fn new(settings: BreakerTuning) -> Self {
+    pub(crate) fn new(settings: Settings, seed: Option<u64>) -> Self {
         Self {
-            settings,
             phase: Phase::Closed { first_call: 0 },
             announced_state: State::Closed,
-            evidence: Evidence::new(&settings.rules),
+            evidence: Evidence::new(&settings),
             callers: FailedCallers::default(),
-            jitter: settings
-                .seed
-                .map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
+            jitter: seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
             history: VecDeque::new(),
             unannounced: Vec::new(),
+            settings,
         }
     }
 
-    pub(crate) fn settings(&self) -> &BreakerTuning {
+    pub(crate) fn settings(&self) -> &Settings {
         &self.settings
     }
 
-    pub(crate) fn retune(&mut self, now: Moment, settings: BreakerTuning) {
+    pub(crate) fn retune(&mut self, now: Moment, settings: Settings) {
         let old = std::mem::replace(&mut self.settings, settings);
         self.evidence
-            .change_rules(&old.rules, &settings.rules, now.next_call);
+            .change_rules(&old, &self.settings, now.next_call);
     }
 
     /// Applies what time alone changes. Call it before anything else.
@@ -110,7 +107,7 @@ impl BreakerMachine {
             && let Some(until) = open_until.take_if(|until| now.at >= *until)
         {
             // Answers are slower than errors, so with short gaps a good probe outlives its round.
-            if !self.settings.probes_early() || outage.ground == Ground::Manual {
+            if !self.settings.probes_early() || outage.reason == OpenReason::Manual {
                 outage.start_over(now.next_call);
             }
             self.note_transition(until, Cause::OpenTimeOver);
@@ -118,7 +115,7 @@ impl BreakerMachine {
     }
 
     /// Whether a call would be admitted now.
-    pub(crate) fn check(&self, now: Instant, caller: Applicant) -> Result<Admission, Denial> {
+    pub(crate) fn check(&self, now: Instant, caller: Candidate) -> Result<Admission, Denial> {
         let settings = &self.settings;
         let (outage, open_until) = match &self.phase {
             Phase::Closed { .. } | Phase::ForcedClosed => return Ok(Admission::Ordinary),
@@ -130,22 +127,23 @@ impl BreakerMachine {
             }
             Phase::Down { outage, open_until } => (outage, *open_until),
         };
-        let (early, is_poor) = (settings.probes_early(), self.is_poor(caller.past));
-        let held_back =
-            (is_poor && now < outage.poor_probes_after).then_some(outage.poor_probes_after);
-        let mut slots = outage.slots(now, settings.probe_timeout);
+        let (early, has_failed_before) =
+            (settings.probes_early(), self.has_failed_before(caller.past));
+        let held_back = (has_failed_before && now < outage.repeat_probes_after)
+            .then_some(outage.repeat_probes_after);
+        let mut slots = outage.slots(now, settings.probe_timeout());
         let free_at = slots
             .next()
             .filter(|_| 1 + slots.count() >= settings.probes() as usize)
             .map(|oldest| {
                 let soon = if early { LEAST_OUTLASTING } else { PROBE_WAIT };
-                after(oldest, settings.probe_timeout).min(now + soon)
+                after(oldest, settings.probe_timeout()).min(now + soon)
             });
-        let can_heal = early && outage.can_heal();
-        let is_paced = can_heal && settings.has_loose_probes();
+        let may_end_by_itself = early && outage.may_end_by_itself();
+        let is_paced = may_end_by_itself && settings.has_loose_probes();
         let soonest = outage.soonest_probe(settings.open_for());
         // Several at once serve to close a circuit quickly, which an old outage is unlikely to allow.
-        let is_old = is_paced && outage.merit == 0 && !outage.is_young(now, false);
+        let is_old = is_paced && outage.answers == 0 && !outage.is_young(now, false);
         let too_soon = (is_old && now < soonest).then_some(soonest);
         let Some(mut come_back) = open_until.or(held_back).or(free_at).or(too_soon) else {
             return Ok(Admission::Probe);
@@ -161,30 +159,30 @@ impl BreakerMachine {
                 return Ok(Admission::Probe);
             }
         }
-        if can_heal && caller.is_last_resort && caller.is_patient {
+        if may_end_by_itself && caller.is_last_resort && caller.is_patient {
             // Another caller's probe may end the outage sooner.
             come_back = come_back.min(now + PROBE_WAIT);
         }
-        let is_worth_waiting = caller.is_patient || outage.is_young(now, is_poor);
+        let is_worth_waiting = caller.is_patient || outage.is_young(now, has_failed_before);
         Err(Denial {
             wait: come_back - now,
-            is_tentative: is_in_doubt || can_heal && is_worth_waiting,
+            is_tentative: is_in_doubt || may_end_by_itself && is_worth_waiting,
         })
     }
 
     pub(crate) fn begin_probe(&mut self, now: Instant, number: u64) {
         if let Phase::Down { outage, .. } = &mut self.phase {
-            outage.begin_probe(now, number, self.settings.probe_timeout);
+            outage.begin_probe(now, number, self.settings.probe_timeout());
         }
     }
 
-    fn is_poor(&self, past: Past) -> bool {
-        past != Past::Clean && self.settings.rules.are_unset()
+    fn has_failed_before(&self, past: Past) -> bool {
+        past != Past::Clean && self.settings.has_no_rule()
     }
 
     pub(crate) fn record(&mut self, now: Moment, call: &Ended, successes: Successes) {
         let call = &Ended {
-            ending: (self.callers).weigh(call, successes.count, &self.settings.rules),
+            ending: (self.callers).weigh(call, successes.count, &self.settings),
             ..*call
         };
         match &self.phase {
@@ -194,7 +192,7 @@ impl BreakerMachine {
             Phase::Down { outage, open_until }
                 if call.number >= outage.first_call
                     && (open_until.is_none()
-                        || self.settings.probes_early() && outage.ground != Ground::Manual) =>
+                        || self.settings.probes_early() && outage.reason != OpenReason::Manual) =>
             {
                 self.record_probe(now, call);
             }
@@ -209,7 +207,7 @@ impl BreakerMachine {
         let Phase::Down { outage, .. } = &self.phase else {
             return false;
         };
-        let counts = outage.ground != Ground::Failed(FailureKind::Break);
+        let counts = outage.reason != OpenReason::Failed(FailureKind::Break);
         if counts {
             self.record(now, call, Successes::default());
         }
@@ -221,26 +219,27 @@ impl BreakerMachine {
             CallEnd::Failed(failure, _) => failure,
             _ => FailureKind::Fault,
         };
-        let rules = &self.settings.rules;
+        let rules = &self.settings;
         let cause = match self.evidence.record(rules, now.at, call, successes) {
             _ if failure == FailureKind::Unusable => Cause::Unusable,
             Some(_) if failure == FailureKind::MaybeUnusable => Cause::Unusable,
             Some(cause) => cause,
             None => return,
         };
-        self.open(now, Ground::Failed(failure), call.took, cause);
+        self.open(now, OpenReason::Failed(failure), call.took, cause);
     }
 
     fn record_probe(&mut self, now: Moment, call: &Ended) {
         let (failure, past) = match call.ending {
             CallEnd::Failed(failure, past) => (Some(failure), past),
-            _ if self.settings.rules.is_slow(call) && !call.was_credited => {
+            _ if self.settings.is_slow(call) && !call.was_credited => {
                 (Some(FailureKind::Fault), Past::Clean)
             }
             _ => (None, Past::Clean),
         };
-        let is_poor = self.is_poor(past) && failure != Some(FailureKind::Unusable);
-        let (settings, early) = (self.settings, self.settings.probes_early());
+        let has_failed_before =
+            self.has_failed_before(past) && failure != Some(FailureKind::Unusable);
+        let (settings, early) = (&self.settings, self.settings.probes_early());
         let Phase::Down { outage, open_until } = &mut self.phase else {
             return;
         };
@@ -248,19 +247,19 @@ impl BreakerMachine {
         let Some(failure) = failure else {
             match call.ending {
                 CallEnd::Succeeded if !call.was_credited => {
-                    outage.note_life(now.at, MERIT_OF_SUCCESS);
+                    outage.note_answer(now.at, REFUSALS_PER_SUCCESS);
                     if settings.has_loose_probes() {
                         outage.overtake(call.number);
                     }
                     // The wait for a probe grew with the outage's age, which has just been reset.
                     *open_until = open_until.map(|_| now.at);
                 }
-                CallEnd::Refused if settings.rules.consecutive_failures.is_none() => {
-                    outage.note_life(now.at, 1);
+                CallEnd::Refused if settings.consecutive_failures.is_none() => {
+                    outage.note_answer(now.at, 1);
                 }
                 _ => {}
             }
-            if outage.merit / MERIT_OF_SUCCESS >= settings.successes_to_close() {
+            if outage.answers / REFUSALS_PER_SUCCESS >= settings.successes_to_close() {
                 self.close(now, Cause::Recovered);
             }
             return self.advance(now);
@@ -271,13 +270,13 @@ impl BreakerMachine {
         if failure != FailureKind::Unusable && (open_until.is_some() || early && is_outdated) {
             return;
         }
-        if is_poor {
-            outage.note_poor_failure(now.at);
+        if has_failed_before {
+            outage.note_repeat_failure(now.at);
             let gap = match early {
                 true => outage.gap(true, settings.open_for()),
                 false => settings.open_for(),
             };
-            outage.poor_probes_after = after(now.at, gap);
+            outage.repeat_probes_after = after(now.at, gap);
             return;
         }
         outage.note_failure(now.at, failure, took);
@@ -289,16 +288,16 @@ impl BreakerMachine {
     pub(crate) fn open_for_silence(&mut self, now: Moment, silent_for: Duration) {
         self.open(
             now,
-            Ground::Silent(silent_for),
+            OpenReason::Silent(silent_for),
             Some(silent_for),
             Cause::Silent,
         );
         self.advance(now);
     }
 
-    fn open(&mut self, now: Moment, ground: Ground, took: Option<Duration>, cause: Cause) {
+    fn open(&mut self, now: Moment, reason: OpenReason, took: Option<Duration>, cause: Cause) {
         self.phase = Phase::Down {
-            outage: Box::new(OpenCircuit::new(now.at, now.next_call, ground, took)),
+            outage: Box::new(OpenCircuit::new(now.at, now.next_call, reason, took)),
             open_until: None,
         };
         self.stay_open(now.at, cause);
@@ -328,12 +327,12 @@ impl BreakerMachine {
     /// its own for `gap`.
     pub(crate) fn trip(&mut self, now: Moment, time: Duration, gap: Option<Duration>) {
         if let Phase::Closed { .. } = self.phase {
-            let ground = Ground::Failed(FailureKind::Fault);
+            let reason = OpenReason::Failed(FailureKind::Fault);
             self.phase = Phase::Down {
                 outage: Box::new(OpenCircuit::new(
                     now.at,
                     now.next_call,
-                    ground,
+                    reason,
                     Some(Duration::ZERO),
                 )),
                 open_until: None,
@@ -343,7 +342,7 @@ impl BreakerMachine {
             *open_until = (*open_until).max(Some(after(now.at, time)));
             match gap {
                 Some(gap) => outage.adopt_age(now.at, gap),
-                None => outage.ground = Ground::Manual,
+                None => outage.reason = OpenReason::Manual,
             }
             self.note_transition(now.at, Cause::Manual);
         }
@@ -379,10 +378,10 @@ impl BreakerMachine {
             return;
         }
         let may_be_local = match &self.phase {
-            Phase::Down { outage, .. } => match outage.ground {
-                Ground::Failed(failure) => failure.may_be_local(),
-                Ground::Silent(_) => true,
-                Ground::Manual => false,
+            Phase::Down { outage, .. } => match outage.reason {
+                OpenReason::Failed(failure) => failure.may_be_local(),
+                OpenReason::Silent(_) => true,
+                OpenReason::Manual => false,
             },
             _ => false,
         };
@@ -419,7 +418,7 @@ impl BreakerMachine {
         use FailureKind::{MaybeUnusable, Unusable};
 
         matches!(&self.phase, Phase::Down { outage, .. }
-            if matches!(outage.ground, Ground::Failed(Unusable | MaybeUnusable)))
+            if matches!(outage.reason, OpenReason::Failed(Unusable | MaybeUnusable)))
     }
 
     pub(crate) fn open_for(&self, now: Instant) -> Option<Duration> {
@@ -431,7 +430,7 @@ impl BreakerMachine {
 
     /// Whether a success would change nothing here.
     pub(crate) fn ignores_success(&self) -> bool {
-        self.state() == State::Closed && !self.settings.rules.has_rate()
+        self.state() == State::Closed && !self.settings.has_rate()
     }
 
     /// Whether forgetting this circuit would expose no service that it now protects.
@@ -444,7 +443,7 @@ impl BreakerMachine {
                 open_until: None,
             } => {
                 let unused_for = self.history.back().map(|since| now - since.at);
-                let mut slots = outage.slots(now, self.settings.probe_timeout);
+                let mut slots = outage.slots(now, self.settings.probe_timeout());
                 slots.next().is_none() && unused_for >= Some(self.settings.open_for())
             }
             _ => false,

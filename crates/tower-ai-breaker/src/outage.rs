@@ -15,7 +15,7 @@
 //! A good probe makes the outage young again, but two bad rounds in a row undo it. So a service that
 //! answers one call in twenty stays shut out, with no crowd of callers waiting to fall on it.
 //!
-//! A request that has already failed is a poor probe, since it may fail everywhere and always. Its
+//! A request that has already failed says little as a probe, since it may fail everywhere and always. Its
 //! failure holds back only other such requests, and does not age the outage for the rest.
 
 use std::collections::VecDeque;
@@ -35,11 +35,11 @@ const OUTLASTS_BY: u32 = 4;
 pub(crate) const LEAST_OUTLASTING: Duration = Duration::from_millis(250);
 
 /// A success is worth this many refusals, which a gateway can give while the service is dead.
-pub(crate) const MERIT_OF_SUCCESS: u32 = 4;
+pub(crate) const REFUSALS_PER_SUCCESS: u32 = 4;
 
 /// Why the service is held to be down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Ground {
+pub(crate) enum OpenReason {
     Failed(FailureKind),
     /// Calls have gone unanswered for this long, and none has failed yet. They may all be answered.
     Silent(Duration),
@@ -55,15 +55,15 @@ struct Probe {
 
 #[derive(Debug)]
 pub(crate) struct OpenCircuit {
-    pub(crate) ground: Ground,
+    pub(crate) reason: OpenReason,
     /// Calls with lower numbers began too early to say whether the service has recovered.
     pub(crate) first_call: u64,
-    /// What probes have earned toward closing the circuit.
-    pub(crate) merit: u32,
+    /// The answers that count toward closing the circuit, in refusals.
+    pub(crate) answers: u32,
     /// The newest probe that was answered. Failures of older ones are out of date.
     pub(crate) newest_answered: u64,
     pub(crate) failed_recoveries: u32,
-    pub(crate) poor_probes_after: Instant,
+    pub(crate) repeat_probes_after: Instant,
     /// Rounds of probes that have failed since the last sign of life.
     bad_rounds: u32,
     opened: Instant,
@@ -71,7 +71,7 @@ pub(crate) struct OpenCircuit {
     since: Instant,
     age: Duration,
     /// The outage's age, counting also the failures of requests that had failed before.
-    poor_age: Duration,
+    age_with_repeats: Duration,
     /// Unknown until a failure has been timed.
     slowest_failure: Option<Duration>,
     /// Those still running, oldest first.
@@ -82,22 +82,22 @@ impl OpenCircuit {
     pub(crate) fn new(
         now: Instant,
         first_call: u64,
-        ground: Ground,
+        reason: OpenReason,
         took: Option<Duration>,
     ) -> Self {
         Self {
-            ground,
+            reason,
             first_call,
-            merit: 0,
+            answers: 0,
             newest_answered: 0,
             failed_recoveries: 0,
-            poor_probes_after: now,
+            repeat_probes_after: now,
             bad_rounds: 0,
             opened: now,
             last_probe: now,
             since: now,
             age: Duration::ZERO,
-            poor_age: Duration::ZERO,
+            age_with_repeats: Duration::ZERO,
             slowest_failure: took,
             probes: VecDeque::new(),
         }
@@ -105,7 +105,7 @@ impl OpenCircuit {
 
     /// Lets only calls from `first_call` on count toward closing.
     pub(crate) fn start_over(&mut self, first_call: u64) {
-        (self.first_call, self.merit) = (first_call, 0);
+        (self.first_call, self.answers) = (first_call, 0);
         self.probes.clear();
     }
 
@@ -134,22 +134,24 @@ impl OpenCircuit {
     }
 
     pub(crate) fn note_failure(&mut self, now: Instant, failure: FailureKind, took: Duration) {
-        self.ground = match self.ground {
+        self.reason = match self.reason {
             // A quick error says nothing of the calls that are taking long.
-            Ground::Silent(silent_for) if took < silent_for && failure != FailureKind::Unusable => {
-                self.ground
+            OpenReason::Silent(silent_for)
+                if took < silent_for && failure != FailureKind::Unusable =>
+            {
+                self.reason
             }
-            _ => Ground::Failed(failure),
+            _ => OpenReason::Failed(failure),
         };
         self.bad_rounds = self.bad_rounds.saturating_add(1);
         if self.bad_rounds > 1 {
-            (self.merit, self.since) = (0, self.since.min(self.opened));
+            (self.answers, self.since) = (0, self.since.min(self.opened));
         }
         self.age = self.age.max(now - self.since);
     }
 
-    pub(crate) fn note_poor_failure(&mut self, now: Instant) {
-        self.poor_age = now - self.since;
+    pub(crate) fn note_repeat_failure(&mut self, now: Instant) {
+        self.age_with_repeats = now - self.since;
     }
 
     /// Gives up on the probes that began before one that was answered.
@@ -158,11 +160,11 @@ impl OpenCircuit {
         self.probes.retain(|probe| probe.number > answered);
     }
 
-    pub(crate) fn note_life(&mut self, now: Instant, merit: u32) {
-        (self.merit, self.bad_rounds) = (self.merit.saturating_add(merit), 0);
-        if merit == MERIT_OF_SUCCESS {
-            (self.since, self.poor_probes_after) = (now, now);
-            (self.age, self.poor_age) = (Duration::ZERO, Duration::ZERO);
+    pub(crate) fn note_answer(&mut self, now: Instant, weight: u32) {
+        (self.answers, self.bad_rounds) = (self.answers.saturating_add(weight), 0);
+        if weight == REFUSALS_PER_SUCCESS {
+            (self.since, self.repeat_probes_after) = (now, now);
+            (self.age, self.age_with_repeats) = (Duration::ZERO, Duration::ZERO);
         }
     }
 
@@ -180,19 +182,19 @@ impl OpenCircuit {
         }
     }
 
-    fn age(&self, is_poor: bool) -> Duration {
-        if is_poor {
-            self.age.max(self.poor_age)
+    fn age(&self, has_failed_before: bool) -> Duration {
+        if has_failed_before {
+            self.age.max(self.age_with_repeats)
         } else {
             self.age
         }
     }
 
     /// The time to the next probe, up to `longest`.
-    pub(crate) fn gap(&self, is_poor: bool, longest: Duration) -> Duration {
-        match self.ground {
-            Ground::Failed(FailureKind::Unusable) => longest,
-            _ => (self.age(is_poor) / AGE_PER_GAP)
+    pub(crate) fn gap(&self, has_failed_before: bool, longest: Duration) -> Duration {
+        match self.reason {
+            OpenReason::Failed(FailureKind::Unusable) => longest,
+            _ => (self.age(has_failed_before) / AGE_PER_GAP)
                 .max(SHORTEST_GAP)
                 .min(longest),
         }
@@ -204,10 +206,11 @@ impl OpenCircuit {
     }
 
     /// Whether it is the kind of outage that ends by itself.
-    pub(crate) fn can_heal(&self) -> bool {
+    pub(crate) fn may_end_by_itself(&self) -> bool {
         !matches!(
-            self.ground,
-            Ground::Manual | Ground::Failed(FailureKind::Unusable | FailureKind::MaybeUnusable)
+            self.reason,
+            OpenReason::Manual
+                | OpenReason::Failed(FailureKind::Unusable | FailureKind::MaybeUnusable)
         )
     }
 
@@ -221,8 +224,8 @@ impl OpenCircuit {
         self.last_probe + PROBE_PACE
     }
 
-    pub(crate) fn is_young(&self, now: Instant, is_poor: bool) -> bool {
-        self.age(is_poor).max(self.oldest_probe_for(now)) < OutageWait::YOUNG
+    pub(crate) fn is_young(&self, now: Instant, has_failed_before: bool) -> bool {
+        self.age(has_failed_before).max(self.oldest_probe_for(now)) < OutageWait::YOUNG
     }
 
     /// Whether a probe has been running for longer than any failure took.
@@ -230,11 +233,11 @@ impl OpenCircuit {
         let outlasts = |failure: Duration| {
             self.oldest_probe_for(now) >= failure.saturating_mul(OUTLASTS_BY).max(LEAST_OUTLASTING)
         };
-        matches!(self.ground, Ground::Failed(_)) && self.slowest_failure.is_some_and(outlasts)
+        matches!(self.reason, OpenReason::Failed(_)) && self.slowest_failure.is_some_and(outlasts)
     }
 
     /// Whether a call might well be answered, though the circuit is not closed.
     pub(crate) fn is_in_doubt(&self, now: Instant) -> bool {
-        matches!(self.ground, Ground::Silent(_)) || self.looks_over(now)
+        matches!(self.reason, OpenReason::Silent(_)) || self.looks_over(now)
     }
 }

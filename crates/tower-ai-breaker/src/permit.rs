@@ -6,13 +6,13 @@ use tower_ai_core::kit::Local;
 use tower_ai_core::{Completion, Context, Outcome, Past, Verdict};
 
 use crate::call::{CallEnd, Ended, FailureKind};
-use crate::circuit::BreakerInner;
+use crate::circuit::Circuit;
 
 /// Leave for one call. Dropping it unrecorded is neutral, and frees a probe's slot.
 #[must_use = "record how the call went"]
 pub struct Permit {
     /// Taken when the call is recorded.
-    circuit: Option<Local<BreakerInner>>,
+    circuit: Option<Local<Circuit>>,
     number: u64,
     past: Past,
     caller: Option<NonZeroU16>,
@@ -24,7 +24,7 @@ tower_ai_core::opaque_debug!(Permit);
 
 impl Permit {
     #[inline]
-    pub(crate) fn new(circuit: Local<BreakerInner>, number: u64, context: &Context) -> Self {
+    pub(crate) fn new(circuit: Local<Circuit>, number: u64, context: &Context) -> Self {
         Self {
             started: circuit.is_timed(number).then(Instant::now),
             circuit: Some(circuit),
@@ -102,7 +102,7 @@ impl Permit {
 }
 
 #[inline(always)]
-fn ending(circuit: &BreakerInner, outcome: &Outcome, past: Past) -> CallEnd {
+fn ending(circuit: &Circuit, outcome: &Outcome, past: Past) -> CallEnd {
     let failure = match outcome.verdict() {
         Verdict::Success => return CallEnd::Succeeded,
         Verdict::Transient if !outcome.is_fault() => return CallEnd::Dropped,

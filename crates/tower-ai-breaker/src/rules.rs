@@ -1,7 +1,5 @@
 //! When a closed circuit opens.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 use tower_ai_core::Past;
 
@@ -9,25 +7,15 @@ use crate::batches::Batches;
 use crate::call::{CallEnd, Ended, FailureKind};
 use crate::run::{FailureRate, Run, Runs};
 use crate::window::{CallCounts, RecentCalls};
-use crate::{Cause, Window};
+use crate::{Cause, Settings, Window};
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct TripRules {
-    pub(crate) consecutive_failures: Option<u32>,
-    pub(crate) failure_rate: Option<f64>,
-    pub(crate) slow_call_rate: Option<f64>,
-    pub(crate) slow_after: Option<Duration>,
-    pub(crate) window: Option<Window>,
-    pub(crate) min_calls: Option<u32>,
-}
-
-impl TripRules {
+impl Settings {
     pub(crate) fn has_rate(&self) -> bool {
         self.failure_rate.or(self.slow_call_rate).is_some()
     }
 
     /// With no rule set, failures are weighed as evidence and not merely counted.
-    pub(crate) fn are_unset(&self) -> bool {
+    pub(crate) fn has_no_rule(&self) -> bool {
         self.consecutive_failures.is_none() && !self.has_rate()
     }
 
@@ -77,7 +65,7 @@ pub(crate) struct Evidence {
 }
 
 impl Evidence {
-    pub(crate) fn new(rules: &TripRules) -> Self {
+    pub(crate) fn new(rules: &Settings) -> Self {
         Self {
             rate: FailureRate::default(),
             unanswered: Runs::default(),
@@ -90,19 +78,19 @@ impl Evidence {
     /// Counts a call, and names the rule that it breaks, if any.
     pub(crate) fn record(
         &mut self,
-        rules: &TripRules,
+        rules: &Settings,
         now: Instant,
         call: &Ended,
         successes: Successes,
     ) -> Option<Cause> {
         let is_run = match rules.consecutive_failures {
             Some(limit) => self.count_run(call, successes) >= limit,
-            None => rules.are_unset() && self.weigh_run(call, successes),
+            None => rules.has_no_rule() && self.weigh_run(call, successes),
         };
         if is_run {
             return Some(Cause::ConsecutiveFailures);
         }
-        if rules.are_unset() && self.batches.add(call) {
+        if rules.has_no_rule() && self.batches.add(call) {
             return Some(Cause::FailureRate);
         }
         let slow = rules.is_slow(call);
@@ -146,13 +134,13 @@ impl Evidence {
     }
 
     /// Keeps what the new rules can still read. `next` numbers the next call.
-    pub(crate) fn change_rules(&mut self, old: &TripRules, new: &TripRules, next: u64) {
+    pub(crate) fn change_rules(&mut self, old: &Settings, new: &Settings, next: u64) {
         if (old.has_rate(), old.window) != (new.has_rate(), new.window) {
             self.recent = new.has_rate().then(|| RecentCalls::new(new.window));
             self.recent.iter_mut().for_each(|it| it.clear(next));
         }
         // Counted runs and weighed runs are ended by different things.
-        let kind = |rules: &TripRules| (rules.are_unset(), rules.consecutive_failures.is_some());
+        let kind = |rules: &Settings| (rules.has_no_rule(), rules.consecutive_failures.is_some());
         if kind(old) != kind(new) {
             self.unanswered.clear();
             self.unfinished.clear();

@@ -19,11 +19,11 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Within, after, lock};
 use tower_ai_core::{Deadline, Error, Patience, SettingError};
 
+use crate::Period;
 use crate::home::Home;
 use crate::ledger::{MOST_DOLLARS, Nanos, SpendLog, dollars, nanos};
 use crate::refusal::{BudgetSpent, busy, out_of_reach};
-use crate::sharing::{self, SharingState};
-use crate::{Charge, Period, Purse};
+use crate::store_state::SharingState;
 
 const MAX_WAITERS: usize = 10_000;
 
@@ -117,11 +117,6 @@ impl Budget {
         &self.0.name
     }
 
-    /// The charge for a call that may cost up to `worst` dollars.
-    pub fn charge(&self, worst: f64) -> Charge {
-        Purse::new(None, Some(self.clone())).charge(worst)
-    }
-
     /// Changes the limit and the period. What was spent stays spent.
     pub fn set_limit(&self, dollars: f64, per: impl Into<Period>) -> Result<(), SettingError> {
         let per = per.into();
@@ -159,7 +154,7 @@ impl Budget {
         let flushing = lock(&self.0.state).home.as_ref().map(|it| it.flush());
         match flushing {
             Some(flushing) => flushing.await,
-            None => sharing::flush(self).await,
+            None => flush(self).await,
         }
     }
 
@@ -378,4 +373,21 @@ impl Drop for SetAside {
             }
         });
     }
+}
+
+/// Waits until the store has all that `budget` has paid so far, or fails to answer.
+pub(crate) async fn flush(budget: &Budget) -> Result<(), Error> {
+    let (paid, mut rounds) = match &lock(&budget.0.state).sharing {
+        Some(it) if it.acknowledged < it.paid => (it.paid, it.rounds.subscribe()),
+        _ => return Ok(()),
+    };
+    // A report that is on its way may be older than the last cost, so this can take two rounds.
+    while rounds.changed().await.is_ok() {
+        match &lock(&budget.0.state).sharing {
+            Some(sharing) if sharing.acknowledged >= paid => return Ok(()),
+            Some(sharing) if !sharing.is_cut_off() => {}
+            _ => break,
+        }
+    }
+    Err(out_of_reach(budget.name()))
 }

@@ -42,6 +42,7 @@ mod purse;
 mod refusal;
 #[doc(hidden)]
 pub mod sharing;
+mod store_state;
 
 pub use budget::{Budget, Status};
 #[cfg(feature = "file")]

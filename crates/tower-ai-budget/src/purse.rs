@@ -246,3 +246,10 @@ impl Drop for Hold {
         }
     }
 }
+
+impl Budget {
+    /// The charge for a call that may cost up to `worst` dollars.
+    pub fn charge(&self, worst: f64) -> Charge {
+        Purse::new(None, Some(self.clone())).charge(worst)
+    }
+}

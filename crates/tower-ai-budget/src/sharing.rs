@@ -9,89 +9,16 @@ use std::time::Duration;
 
 use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
-use tower_ai_core::Error;
 use tower_ai_core::kit::{after, lock};
 
+use crate::Budget;
 use crate::budget::{BudgetWaiter, WaiterReplies, affords, deliver};
-use crate::ledger::{Nanos, SpendLog};
-use crate::refusal::out_of_reach;
-use crate::{Budget, Period};
+use crate::ledger::SpendLog;
+pub use crate::store_state::Outage;
+use crate::store_state::SharingState;
 
 /// How many waiters one report speaks for.
 const BATCH: usize = 256;
-
-pub(crate) struct SharingState {
-    pub(crate) news: Arc<Notify>,
-    /// All that this process has ever paid, and how much of that the store is known to have.
-    pub(crate) paid: Nanos,
-    acknowledged: Nanos,
-    outage: Option<Outage>,
-    /// Whether the store has ever said what is spent.
-    is_informed: bool,
-    /// Changes each time that the store has answered a report, or has failed to.
-    rounds: watch::Sender<()>,
-}
-
-/// What a process does while the store does not answer.
-#[derive(Clone, Copy, Debug)]
-pub enum Outage {
-    /// It spends as if this many processes were doing the same.
-    OneOf(u32),
-    /// It spends as if it were alone, even of a budget that it knows nothing of.
-    Alone,
-    /// It refuses every call.
-    Refuse,
-}
-
-impl SharingState {
-    pub(crate) fn is_cut_off(&self) -> bool {
-        self.outage.is_some()
-    }
-
-    pub(crate) fn is_reported(&self) -> bool {
-        self.acknowledged == self.paid
-    }
-
-    /// Whether it may spend without the store. If it could take a long budget for unspent, each restart
-    /// during an outage would bring a fresh one.
-    pub(crate) fn may_guess(&self, period: Period) -> bool {
-        self.is_informed || !period.is_long() || matches!(self.outage, Some(Outage::Alone))
-    }
-
-    /// Whether there is room if every other process has paid and set aside as much as this one.
-    pub(crate) fn fits_alone(&self, spent: Nanos, held: Nanos, limit: Nanos) -> bool {
-        let processes = match self.outage {
-            Some(Outage::OneOf(processes)) => processes,
-            Some(Outage::Alone) => 1,
-            _ => return false,
-        };
-        let others = u128::from(processes.saturating_sub(1));
-        let unreported = u128::from(self.unreported(spent));
-        u128::from(spent) + unreported * others + u128::from(held) * (others + 1) < limit.into()
-    }
-
-    /// In a long outage, some of it has aged out of `spent`.
-    fn unreported(&self, spent: Nanos) -> Nanos {
-        (self.paid - self.acknowledged).min(spent)
-    }
-}
-
-/// Waits until the store has all that `budget` has paid so far, or fails to answer.
-pub(crate) async fn flush(budget: &Budget) -> Result<(), Error> {
-    let (paid, mut rounds) = match &lock(&budget.0.state).sharing {
-        Some(it) if it.acknowledged < it.paid => (it.paid, it.rounds.subscribe()),
-        _ => return Ok(()),
-    };
-    // A report that is on its way may be older than the last cost, so this can take two rounds.
-    while rounds.changed().await.is_ok() {
-        match &lock(&budget.0.state).sharing {
-            Some(sharing) if sharing.acknowledged >= paid => return Ok(()),
-            Some(sharing) if !sharing.is_cut_off() => {}
-            _ => break,
-        }
-    }
-    Err(out_of_reach(budget.name()))
-}
 
 /// The store's end of a budget.
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use crate::error::find_cause;
+use crate::kit::find_cause;
 use crate::{BoxError, Completion, Deadline, DynError, Outcome, Repeat, Report, Verdict};
 
 /// Tells the layers what a service's replies and errors mean. Give one value to all of them.
@@ -75,7 +75,6 @@ pub trait Classify<Req, Res> {
     }
 
     /// Whether this only stands in for a classifier that was not given.
-    #[doc(hidden)]
     fn is_default(&self) -> bool {
         false
     }

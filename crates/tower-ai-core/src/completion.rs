@@ -69,7 +69,6 @@ impl Completion {
     }
 
     /// Calls `callback` at the body's first content, or now if that has come and the body runs on.
-    #[doc(hidden)]
     pub fn on_content(&self, callback: impl FnOnce() + Send + 'static) {
         match &mut *lock(&self.0) {
             CompletionState::Running {

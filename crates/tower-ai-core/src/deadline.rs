@@ -5,7 +5,6 @@ use std::time::Duration;
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
 
-use crate::context::thread::{THREAD, with_set};
 use crate::kit::after;
 use crate::{Error, Outcome, TimedOut, Verdict};
 
@@ -100,12 +99,6 @@ impl Deadline {
         self
     }
 
-    /// The deadline in scope, if any.
-    #[inline]
-    pub fn current() -> Option<Self> {
-        THREAD.with(|thread| thread.deadline.get())
-    }
-
     /// The deadline that applies to a request: the sooner of the one it carries and the one in scope.
     pub fn effective(carried: Option<Self>) -> Option<Self> {
         let current = Self::current();
@@ -149,7 +142,6 @@ impl Deadline {
 
     /// The same, for a call that is sent now. If it gets at least half of a configured deadline and
     /// still overruns, its service is at fault.
-    #[doc(hidden)]
     pub fn for_call(mut self) -> Self {
         if self.origin == Origin::Configured && self.remaining() >= self.length / 2 {
             self.origin = Origin::ShareOfConfigured;
@@ -158,14 +150,12 @@ impl Deadline {
     }
 
     /// The same, for a request that has `waited` this long before it was made.
-    #[doc(hidden)]
     pub fn after_waiting(mut self, waited: Duration) -> Self {
         self.at = self.at.checked_sub(waited).unwrap_or(self.at);
         self
     }
 
     /// The same, as a guard sees one that was set further out: not its service's to keep.
-    #[doc(hidden)]
     pub fn seen_from_guard(mut self) -> Self {
         if self.origin == Origin::Configured {
             self.origin = Origin::Caller;
@@ -174,7 +164,6 @@ impl Deadline {
     }
 
     /// Whether it is a caller's own, so that no service is to blame for missing it.
-    #[doc(hidden)]
     pub fn is_callers_own(&self) -> bool {
         self.origin == Origin::Caller
     }
@@ -193,11 +182,6 @@ impl Deadline {
     pub fn scope<F: Future>(self, future: F) -> Scoped<F> {
         Scoped::new(Some(self), future)
     }
-
-    /// Runs `call` with this deadline in scope, or with a sooner one that already is.
-    pub fn enter<T>(self, call: impl FnOnce() -> T) -> T {
-        with_set(|thread| &thread.deadline, Self::effective(Some(self)), call)
-    }
 }
 
 pin_project! {
@@ -213,7 +197,6 @@ pin_project! {
 
 impl<F> Scoped<F> {
     /// As [`Deadline::scope`], for a layer that has one type of future with or without a deadline.
-    #[doc(hidden)]
     pub const fn new(deadline: Option<Deadline>, future: F) -> Self {
         Self { deadline, future }
     }

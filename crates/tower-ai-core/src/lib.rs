@@ -23,6 +23,7 @@
 //! - `hyper-util`: that classifier also knows hyper-util's connect errors as never sent.
 //! - `grpc`: the `grpc` module, with a classifier for gRPC and a layer that reads trailers.
 //! - `metrics`: the layers built on this crate report to the `metrics` facade.
+//! - `serde`: [`Usage`] can be written and read.
 
 mod classify;
 mod completion;
@@ -42,6 +43,7 @@ mod priority;
 mod repeat;
 mod report;
 mod setting;
+mod stamp;
 mod timeout;
 mod usage;
 mod verdict;

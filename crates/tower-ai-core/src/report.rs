@@ -2,7 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::context::Stamp;
+use crate::stamp::Stamp;
 use crate::{Outcome, Usage, Verdict};
 
 /// What happened on the way to a result: each attempt, and who answered.

@@ -4,6 +4,11 @@ use std::time::Duration;
 
 /// What a call really consumed. A token is whatever unit the service meters besides requests.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(
+    feature = "serde",
+    derive(serde::Serialize, serde::Deserialize),
+    serde(default)
+)]
 #[non_exhaustive]
 pub struct Usage {
     /// Tokens in the request, cached ones included.

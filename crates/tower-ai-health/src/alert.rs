@@ -103,7 +103,7 @@ impl AlertOutbox {
         while let Some(alert) = mail.undelivered.pop_front() {
             let listeners = mail.listeners.clone();
             drop(mail);
-            crate::trace::alert(&alert);
+            log(&alert);
             for listener in listeners {
                 // The panic hook has reported it, and the call that raised the alert is not to blame.
                 let _ = catch_unwind(AssertUnwindSafe(|| listener(&alert)));
@@ -111,5 +111,15 @@ impl AlertOutbox {
             mail = lock(&self.0);
         }
         mail.delivering = false;
+    }
+}
+
+fn log(alert: &Alert) {
+    let provider = alert.provider.as_deref().unwrap_or("overall");
+    let (kind, detail) = (alert.kind.as_str(), alert.detail.as_str());
+    if alert.resolved {
+        tracing::info!(provider, kind, detail, "alert resolved");
+    } else {
+        tracing::warn!(provider, kind, detail, "alert fired");
     }
 }

@@ -3,6 +3,7 @@ use std::time::Duration;
 use tower_ai_core::SettingError;
 
 use crate::Health;
+use crate::settings::HealthSettings;
 
 const MAX_WINDOW: usize = 10_000;
 
@@ -10,27 +11,6 @@ const MAX_WINDOW: usize = 10_000;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct HealthBuilder(pub(crate) HealthSettings);
-
-#[derive(Clone, Debug)]
-pub(crate) struct HealthSettings {
-    pub(crate) max_error_rate: f64,
-    pub(crate) max_p95: Duration,
-    pub(crate) max_open: Duration,
-    pub(crate) window: usize,
-    pub(crate) min_calls: usize,
-}
-
-impl Default for HealthSettings {
-    fn default() -> Self {
-        Self {
-            max_error_rate: 0.1,
-            max_p95: Duration::from_secs(5),
-            max_open: Duration::from_secs(60),
-            window: 100,
-            min_calls: 20,
-        }
-    }
-}
 
 impl HealthBuilder {
     /// Alerts when more than this share of the recent calls failed. The default is 0.1; 1 is never.
@@ -75,5 +55,12 @@ impl HealthBuilder {
         SettingError::check(settings.min_calls > 0, "min_calls", "must be at least 1")?;
         settings.min_calls = settings.min_calls.min(settings.window);
         Ok(Health::from_settings(settings))
+    }
+}
+
+impl Health {
+    /// Starts from the defaults of [`new`](Self::new).
+    pub fn builder() -> HealthBuilder {
+        HealthBuilder(HealthSettings::default())
     }
 }

@@ -133,3 +133,7 @@ pub(crate) fn with_real_cost(mut usage: Usage) -> Usage {
         .filter(|cost| (0.0..f64::INFINITY).contains(cost));
     usage
 }
+
+pub(crate) fn is_unpriced(usage: &Usage) -> bool {
+    usage.cost.is_none() && usage.total_tokens() > 0
+}

@@ -4,9 +4,9 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use tower_ai_core::{Usage, opaque_debug};
 
-use crate::builder::HealthSettings;
 use crate::hub::Hub;
-use crate::{Alert, HealthBuilder, Monitor, Status, page};
+use crate::settings::HealthSettings;
+use crate::{Alert, Monitor, Status, page};
 
 /// The health of some providers, and of the whole. Clones share their figures.
 #[derive(Clone)]
@@ -18,11 +18,6 @@ impl Health {
     /// Alerts on errors over 10% or a p95 over 5 s in the last 100 calls, and a circuit open over 60 s.
     pub fn new() -> Self {
         Self::from_settings(HealthSettings::default())
-    }
-
-    /// Starts from the defaults of [`new`](Self::new).
-    pub fn builder() -> HealthBuilder {
-        HealthBuilder(HealthSettings::default())
     }
 
     pub(crate) fn from_settings(settings: HealthSettings) -> Self {

@@ -1,7 +1,8 @@
 //! What a [`Health`](crate::Health) and its monitors share.
 
 use std::cmp::Reverse;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use tokio::time::Instant;
@@ -9,9 +10,9 @@ use tower_ai_core::Usage;
 use tower_ai_core::kit::lock;
 
 use crate::alert::AlertOutbox;
-use crate::builder::HealthSettings;
 use crate::epoch::Epoch;
-use crate::spend::{Consumed, SpendBook};
+use crate::settings::HealthSettings;
+use crate::spend::{Consumed, OVERFLOW_NAME, SpendBook};
 use crate::subject::Subject;
 use crate::timeline::Timeline;
 use crate::waiting::Census;
@@ -19,7 +20,6 @@ use crate::{Condition, Headline, Incident, Status, meters};
 
 const MAX_PROVIDERS: usize = 256;
 const MAX_CLOSED_INCIDENTS: usize = 50;
-pub(crate) const OVERFLOW_NAME: &str = "(other)";
 
 pub(crate) struct Hub {
     settings: HealthSettings,

@@ -32,6 +32,7 @@ mod builder;
 mod call;
 mod circuits;
 mod epoch;
+mod figures;
 mod future;
 mod headline;
 mod health;
@@ -45,9 +46,11 @@ mod now;
 mod page;
 mod present;
 mod recent;
+mod settings;
 mod spend;
 mod status;
 mod subject;
+mod summary;
 mod timeline;
 mod trace;
 mod trouble;
@@ -57,6 +60,7 @@ mod words;
 
 pub use alert::{Alert, AlertKind};
 pub use builder::HealthBuilder;
+pub use figures::{Calls, Circuit, CircuitChange, Condition, Failure, Latency, QuotaLeft};
 pub use future::ResponseFuture;
 pub use headline::Headline;
 pub use health::Health;
@@ -65,11 +69,9 @@ pub use layer::{HealthLayer, HealthService};
 pub use monitor::Monitor;
 pub use now::Now;
 pub use spend::Spend;
-pub use status::{
-    Calls, Circuit, CircuitChange, Condition, Failure, Latency, QuotaLeft, Status, Summary,
-};
+pub use status::Status;
+pub use summary::Summary;
 pub use trouble::Trouble;
+pub use {tower_ai_breaker as breaker, tower_ai_ratelimit as ratelimit};
 
 tower_ai_core::reexport!();
-pub use tower_ai_breaker as breaker;
-pub use tower_ai_ratelimit as ratelimit;

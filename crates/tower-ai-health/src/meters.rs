@@ -8,9 +8,8 @@ use metrics::{Key, Label, Level, Metadata, Unit, with_recorder};
 use tower_ai_breaker::State;
 use tower_ai_core::Usage;
 
-use crate::call::EndedCall;
+use crate::call::{EndedCall, is_unpriced};
 use crate::ledger::Findings;
-use crate::spend::is_unpriced;
 use crate::{AlertKind, Condition, QuotaLeft};
 
 static METADATA: Metadata<'static> = Metadata::new(module_path!(), Level::INFO, None);

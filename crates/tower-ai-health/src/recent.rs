@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use crate::Latency;
-use crate::builder::HealthSettings;
 use crate::call::EndedCall;
+use crate::settings::HealthSettings;
 
 #[derive(Clone, Copy)]
 struct Sample {

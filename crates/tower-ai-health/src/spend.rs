@@ -11,8 +11,7 @@ use serde::Serialize;
 use tower_ai_core::Usage;
 
 use crate::Summary;
-use crate::call::with_real_cost;
-use crate::hub::OVERFLOW_NAME;
+use crate::call::{is_unpriced, with_real_cost};
 use crate::meters::SpendMeters;
 
 const MAX_NAMES: usize = 100;
@@ -137,6 +136,4 @@ pub(crate) fn microdollars(cost: Option<f64>) -> u64 {
     (cost.unwrap_or(0.0) * 1e6).round() as u64
 }
 
-pub(crate) fn is_unpriced(usage: &Usage) -> bool {
-    usage.cost.is_none() && usage.total_tokens() > 0
-}
+pub(crate) const OVERFLOW_NAME: &str = "(other)";

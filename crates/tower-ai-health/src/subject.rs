@@ -13,12 +13,12 @@ use tower_ai_core::kit::{Subscription, lock};
 use tower_ai_ratelimit::Limiter;
 
 use crate::alert::AlertOutbox;
-use crate::builder::HealthSettings;
 use crate::call::EndedCall;
 use crate::circuits::CircuitReading;
 use crate::epoch::Epoch;
 use crate::ledger::{Findings, Ledger, OverallView, Surroundings};
 use crate::meters::HealthMeters;
+use crate::settings::HealthSettings;
 use crate::spend::{Consumed, microdollars};
 use crate::timeline::Timeline;
 use crate::waiting::{Census, Waiting};

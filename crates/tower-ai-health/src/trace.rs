@@ -3,7 +3,6 @@
 use tracing::Span;
 use tracing::field::Empty;
 
-use crate::Alert;
 use crate::call::{CountedAs, EndedCall};
 
 /// The fields that OpenTelemetry's conventions for generative AI want when a span starts.
@@ -108,15 +107,5 @@ fn fill(span: &Span, call: &EndedCall, failed: bool) {
         };
         span.record("error.type", kind);
         span.record("otel.status_code", "ERROR");
-    }
-}
-
-pub(crate) fn alert(alert: &Alert) {
-    let provider = alert.provider.as_deref().unwrap_or("overall");
-    let (kind, detail) = (alert.kind.as_str(), alert.detail.as_str());
-    if alert.resolved {
-        tracing::info!(provider, kind, detail, "alert resolved");
-    } else {
-        tracing::warn!(provider, kind, detail, "alert fired");
     }
 }

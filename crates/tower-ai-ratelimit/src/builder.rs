@@ -1,14 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
 use tower_ai_core::SettingError;
 use tower_ai_core::kit::lock;
 
-use crate::machine::QuotaMachine;
-use crate::state::{Core, LimiterState};
+use crate::rules::Rules;
 use crate::store::Store;
-use crate::tuning::Tuning;
 use crate::{Limiter, Limits, Settings};
 
 /// The settings of a [`Limiter`].
@@ -16,26 +13,27 @@ use crate::{Limiter, Limits, Settings};
 #[must_use]
 pub struct LimiterBuilder {
     name: Arc<str>,
-    tuning: Tuning,
-    default_in_flight: Option<u64>,
+    rules: Rules,
     store: Option<Arc<dyn Store>>,
 }
 
 tower_ai_core::opaque_debug!(LimiterBuilder);
 
-impl LimiterBuilder {
-    pub(crate) fn new(name: Arc<str>, limits: Limits) -> Self {
-        Self {
-            name,
-            tuning: Tuning::new(limits),
-            default_in_flight: None,
+impl Limiter {
+    /// Starts from the defaults of [`new`](Self::new).
+    pub fn builder(name: impl Into<Arc<str>>, limits: impl Into<Limits>) -> LimiterBuilder {
+        LimiterBuilder {
+            name: name.into(),
+            rules: Rules::new(limits.into()),
             store: None,
         }
     }
+}
 
+impl LimiterBuilder {
     /// Takes each of `settings` that is set, as if its own method had been called.
     pub fn settings(mut self, settings: &Settings) -> Self {
-        settings.apply(&mut self.tuning);
+        self.rules = self.rules.with(settings);
         self
     }
 
@@ -44,7 +42,7 @@ impl LimiterBuilder {
     /// In a full queue a newcomer takes the place of a waiter of a lower priority, or of one whose
     /// tenant has more waiting.
     pub fn max_queue(mut self, callers: usize) -> Self {
-        self.tuning.rules.max_queue = callers;
+        self.rules.max_queue = callers;
         self
     }
 
@@ -52,13 +50,13 @@ impl LimiterBuilder {
     ///
     /// A caller who cannot be served within this time or its deadline is told at once.
     pub fn max_wait(mut self, wait: Duration) -> Self {
-        self.tuning.rules.max_wait = wait;
+        self.rules.max_wait = wait;
         self
     }
 
     /// How long a caller may wait for nothing but a place in flight. The default is `max_wait`.
     pub fn max_in_flight_wait(mut self, wait: Duration) -> Self {
-        self.tuning.rules.max_in_flight_wait = wait;
+        self.rules.max_in_flight_wait = wait;
         self
     }
 
@@ -67,13 +65,13 @@ impl LimiterBuilder {
     /// Unlike [`max_in_flight_wait`](Self::max_in_flight_wait), it lets a caller wait for as long as
     /// the line moves. The default is `max_wait`.
     pub fn max_in_flight_stall(mut self, time: Duration) -> Self {
-        self.tuning.rules.max_in_flight_stall = time;
+        self.rules.max_in_flight_stall = time;
         self
     }
 
     /// Caps the calls in flight whenever the limits, now or [later](Limiter::set_limits), do not.
     pub fn default_in_flight(mut self, calls: u64) -> Self {
-        self.default_in_flight = Some(calls);
+        self.rules.default_in_flight = Some(calls);
         self
     }
 
@@ -86,7 +84,7 @@ impl LimiterBuilder {
     /// A caller who drops its call just after admission is lost too. So of the permits that you hold
     /// yourself, [`record`](crate::Permit::record) all or none.
     pub fn shed_overload(mut self, sheds: bool) -> Self {
-        self.tuning.sheds = Some(sheds);
+        self.rules.sheds = Some(sheds);
         self
     }
 
@@ -95,7 +93,7 @@ impl LimiterBuilder {
     /// It sets no limit until calls slow down and fewer in flight prove to be quicker. It times each
     /// call to its success, so [`record`](crate::Permit::record) a permit that you hold yourself.
     pub fn adaptive_concurrency(mut self, adapts: bool) -> Self {
-        self.tuning.finds_concurrency = adapts;
+        self.rules.finds_concurrency = adapts;
         self
     }
 
@@ -103,53 +101,34 @@ impl LimiterBuilder {
     ///
     /// Use it in a server, where one handler's 429 must not stop every other caller.
     pub fn ignore_hints(mut self) -> Self {
-        self.tuning.ignores_hints = true;
+        self.rules.ignores_hints = true;
         self
     }
 
     /// Shares the request and token quotas, and pauses, with other processes.
     pub fn store(mut self, store: impl Store) -> Self {
         self.store = Some(Arc::new(store));
-        self.tuning.rules.asks_store = true;
+        self.rules.asks_store = true;
         self
     }
 
     /// Builds the limiter, or names the setting that cannot work.
     pub fn build(self) -> Result<Limiter, SettingError> {
         self.check()?;
-        Ok(self.build_unchecked())
+        Ok(Limiter::from_rules(self.name, self.rules, self.store))
     }
 
-    /// Makes a running limiter as if this builder had built it, but for its name and store. What was
-    /// spent or learned stays, and waiters keep their places.
-    #[doc(hidden)]
+    /// Gives a running limiter these settings, as if it had been built with them. Its name and store
+    /// stay, as does what was spent or learned, and waiters keep their places.
     pub fn apply_to(mut self, limiter: &Limiter) -> Result<(), SettingError> {
         self.check()?;
-        self.tuning.rules.asks_store = limiter.core.store.is_some();
-        let mut state = lock(&limiter.core.state);
-        state.machine.default_places = self.default_in_flight;
-        state.as_built = self.tuning;
-        drop(state);
+        self.rules.asks_store = limiter.core.store.is_some();
+        lock(&limiter.core.state).as_built = Arc::new(self.rules);
         limiter.configure(&Settings::default())
     }
 
     /// Says whether [`build`](Self::build) would succeed.
-    #[doc(hidden)]
     pub fn check(&self) -> Result<(), SettingError> {
-        self.tuning.check()?;
-        let is_valid = self.default_in_flight != Some(0);
-        SettingError::check(is_valid, "default_in_flight", "must be at least 1")
-    }
-
-    pub(crate) fn build_unchecked(self) -> Limiter {
-        let tuning = self.tuning;
-        let machine = QuotaMachine::new(
-            tuning.limits.clone(),
-            self.default_in_flight,
-            tuning.finds_concurrency,
-            Instant::now(),
-        );
-        let state = LimiterState::new(machine, tuning);
-        Limiter::from_core(Core::new(self.name, self.store, state))
+        self.rules.check()
     }
 }

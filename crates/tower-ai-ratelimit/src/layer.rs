@@ -8,9 +8,9 @@ use crate::{ByKey, Cost, Limiter, Limiters, NoTokens, RateLimitService};
 /// The inner service must be `Clone`, since a caller who has to wait gives its readiness back.
 #[derive(Clone)]
 pub struct RateLimitLayer<C = Plain, W = NoTokens, L = Limiter> {
-    pub(crate) limiter: L,
-    pub(crate) classifier: C,
-    pub(crate) cost: W,
+    limiter: L,
+    classifier: C,
+    cost: W,
 }
 
 tower_ai_core::opaque_debug!(RateLimitLayer<C, W, L>);
@@ -86,7 +86,9 @@ impl<S, C: Clone, W: Clone, L: Clone> Layer<S> for RateLimitLayer<C, W, L> {
     fn layer(&self, inner: S) -> Self::Service {
         RateLimitService {
             inner,
-            layer: self.clone(),
+            limiter: self.limiter.clone(),
+            classifier: self.classifier.clone(),
+            cost: self.cost.clone(),
         }
     }
 }

@@ -39,18 +39,22 @@
 //! `server` a module that limits a server's own callers. The `serde` feature reads [`Settings`] from
 //! a file, and `metrics` reports to that facade.
 
+mod admission;
 mod builder;
+mod concurrency;
 mod cost;
 mod future;
 mod keyed;
 mod layer;
+mod learned;
 mod limiter;
-mod line;
 mod machine;
 mod permit;
+mod place;
 mod queue;
 mod quota;
 mod refusal;
+mod rules;
 #[cfg(feature = "server")]
 pub mod server;
 mod service;
@@ -58,7 +62,6 @@ mod settings;
 mod state;
 mod status;
 pub mod store;
-mod tuning;
 mod unsent;
 
 pub use builder::LimiterBuilder;

@@ -7,11 +7,12 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Shared, lock};
 use tower_ai_core::{Context, Deadline, Error, SettingError};
 
-use crate::machine::{AdmissionRecord, BranchId, TRUNK};
-use crate::queue::PlaceInLine;
-use crate::state::{Core, LimiterState, update};
+use crate::admission::{AdmissionRecord, BranchId, TRUNK};
+use crate::place::PlaceInLine;
+use crate::rules::Rules;
+use crate::state::{LimiterInner, LimiterState, update};
 use crate::store::Store;
-use crate::{Cost, LimiterBuilder, Limits, Permit, Quota, Settings, Status};
+use crate::{Cost, Limits, Permit, Quota, Settings, Status};
 
 /// One set of quotas and its queue. Clones share them, and it works with or without tower.
 ///
@@ -28,7 +29,7 @@ use crate::{Cost, LimiterBuilder, Limits, Permit, Quota, Settings, Status};
 /// ```
 #[derive(Clone)]
 pub struct Limiter {
-    pub(crate) core: Shared<Core>,
+    pub(crate) core: Shared<LimiterInner>,
     pub(crate) branch: BranchId,
     /// A branch's own store, which is let go with its last clone.
     _pauses: Option<Arc<dyn Store>>,
@@ -40,17 +41,13 @@ impl Limiter {
     /// A limit of zero refuses every call. [`builder`](Self::builder) reports it as a mistake, so
     /// prefer that for numbers read at run time.
     pub fn new(name: impl Into<Arc<str>>, limits: impl Into<Limits>) -> Self {
-        Self::builder(name, limits).build_unchecked()
+        Self::from_rules(name.into(), Rules::new(limits.into()), None)
     }
 
-    /// Starts from the defaults of [`new`](Self::new).
-    pub fn builder(name: impl Into<Arc<str>>, limits: impl Into<Limits>) -> LimiterBuilder {
-        LimiterBuilder::new(name.into(), limits.into())
-    }
-
-    pub(crate) fn from_core(core: Core) -> Self {
+    pub(crate) fn from_rules(name: Arc<str>, rules: Rules, store: Option<Arc<dyn Store>>) -> Self {
+        let state = LimiterState::new(Arc::new(rules));
         Self {
-            core: Shared::new(core),
+            core: Shared::new(LimiterInner::new(name, store, state)),
             branch: TRUNK,
             _pauses: None,
         }
@@ -131,6 +128,8 @@ impl Limiter {
     }
 
     /// Admits a call that need not join the line. With a store to ask, every call must.
+    ///
+    /// The permit goes to `then`, since returning it would copy it.
     #[inline(always)]
     pub(crate) fn admit<T>(&self, cost: Cost, then: impl FnOnce(Option<Permit>) -> T) -> T {
         if self.core.store.is_some() {
@@ -164,7 +163,7 @@ impl Limiter {
 
     /// The limits that were set.
     pub fn limits(&self) -> Arc<Limits> {
-        Arc::clone(lock(&self.core.state).machine.limits())
+        Arc::clone(&lock(&self.core.state).rules.limits)
     }
 
     /// Changes the limits. What was spent stays spent, and waiters keep their places.
@@ -172,8 +171,9 @@ impl Limiter {
         let limits = limits.into();
         limits.check()?;
         update(&self.core.local(), |state, now| {
-            state.is_changed = true;
-            state.machine.set_limits(now, limits);
+            let mut rules = Rules::clone(&state.rules);
+            (rules.limits, state.is_changed) = (Arc::new(limits), true);
+            state.set_rules(now, rules);
         });
         Ok(())
     }
@@ -197,15 +197,9 @@ impl Limiter {
     pub(crate) fn retune(&self, settings: &Settings, should: impl FnOnce(&LimiterState) -> bool) {
         update(&self.core.local(), |state, now| {
             if should(state) {
-                let mut tuning = state.as_built.clone();
-                settings.apply(&mut tuning);
-                self.core.ignores_hints.store(tuning.ignores_hints, Relaxed);
-                state.rules = tuning.line_rules();
-                if let Some(line) = state.line.as_mut().filter(|_| !state.rules.sheds) {
-                    line.end_floods();
-                }
-                state.machine.find_concurrency(tuning.finds_concurrency);
-                state.machine.set_limits(now, tuning.limits);
+                let rules = Rules::clone(&state.as_built).with(settings);
+                self.core.ignores_hints.store(rules.ignores_hints, Relaxed);
+                state.set_rules(now, rules);
             }
         });
     }

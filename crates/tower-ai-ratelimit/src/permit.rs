@@ -1,17 +1,17 @@
 use tokio::time::Instant;
 use tower_ai_core::kit::Local;
-use tower_ai_core::{Allowances, Completion, Deadline, Error, Outcome, Patience, Verdict};
+use tower_ai_core::{Allowances, Completion, Outcome, Verdict};
 
-use crate::machine::{AdmissionRecord, Ending, QuotaMachine, Settlement, tokens_used};
-use crate::queue::PlaceInLine;
-use crate::state::{Core, update};
+use crate::admission::{AdmissionRecord, Ending, Settlement, tokens_used};
+use crate::machine::QuotaMachine;
+use crate::state::{LimiterInner, update};
 use crate::store::{Reservation, Tokens};
 
 /// One call's share of the quotas. Dropping it frees the place in flight and keeps the charge.
 #[must_use = "the place in flight is freed when this is dropped"]
 pub struct Permit {
-    core: Local<Core>,
-    receipt: AdmissionRecord,
+    pub(crate) core: Local<LimiterInner>,
+    pub(crate) receipt: AdmissionRecord,
     /// Boxed again to be one word. A permit of over 128 bytes takes a call to `memcpy` to move.
     share: Option<Box<FleetShare>>,
     stage: Stage,
@@ -33,13 +33,13 @@ tower_ai_core::opaque_debug!(Permit);
 
 impl Permit {
     #[inline]
-    pub(crate) fn new(core: Local<Core>, receipt: AdmissionRecord) -> Self {
+    pub(crate) fn new(core: Local<LimiterInner>, receipt: AdmissionRecord) -> Self {
         core.admitted.increment();
         Self::uncounted(core, receipt)
     }
 
     #[inline]
-    pub(crate) fn uncounted(core: Local<Core>, receipt: AdmissionRecord) -> Self {
+    pub(crate) fn uncounted(core: Local<LimiterInner>, receipt: AdmissionRecord) -> Self {
         Self {
             core,
             receipt,
@@ -70,7 +70,7 @@ impl Permit {
             return self.close(Settlement::Keep, None);
         }
         // First, or the place that this call frees would go to a call that the pause should stop.
-        self.heed(outcome);
+        self.update_pause(outcome);
         self.close(self.settlement(outcome), Some(outcome));
     }
 
@@ -89,7 +89,7 @@ impl Permit {
         completion.on_end(move |outcome| {
             if let Some(outcome) = outcome {
                 if outcome.verdict() == Verdict::Throttled {
-                    self.heed(outcome);
+                    self.update_pause(outcome);
                 }
                 self.close(self.settlement(outcome), None);
             }
@@ -115,7 +115,7 @@ impl Permit {
             });
         }
         if head.is_success() {
-            self.heed(head);
+            self.update_pause(head);
         }
     }
 
@@ -134,7 +134,7 @@ impl Permit {
 
     /// Starts or ends a pause, if the outcome calls for it.
     #[inline]
-    fn heed(&self, outcome: &Outcome) {
+    fn update_pause(&self, outcome: &Outcome) {
         if (self.receipt.is_scout || outcome.verdict() == Verdict::Throttled) && self.core.learns()
         {
             self.change_pause(outcome);
@@ -144,19 +144,19 @@ impl Permit {
     #[cold]
     fn change_pause(&self, outcome: &Outcome) {
         let receipt = &self.receipt;
-        let news = update(&self.core, |state, now| {
+        let change = update(&self.core, |state, now| {
             state
                 .machine
                 .branch(receipt.branch)
-                .heed(now, receipt, outcome)
+                .update_pause(now, receipt, outcome)
         });
         let store = self.core.pause_store(receipt.branch);
         let (limiter, store) = (&*self.core.name, store.as_ref());
-        if news.resumed {
+        if change.resumed {
             tracing::info!(limiter, "a scout has ended the pause");
             store.inspect(|store| store.resume());
         }
-        if let Some(time) = news.paused_for {
+        if let Some(time) = change.paused_for {
             tracing::warn!(limiter, ?time, "throttled; pausing all callers");
             store.inspect(|store| store.pause(time));
         }
@@ -174,19 +174,6 @@ impl Permit {
         })
     }
 
-    /// Gives the share back and takes a new place in the queue.
-    pub(crate) fn requeue(
-        self,
-        deadline: Option<Deadline>,
-        patience: Patience,
-    ) -> Result<PlaceInLine, Error> {
-        let (core, AdmissionRecord { branch, cost, .. }) = (self.core.clone(), self.receipt);
-        drop(self);
-        let mut place = PlaceInLine::take(core, branch, cost, deadline, patience)?;
-        place.is_counted = true;
-        Ok(place)
-    }
-
     #[inline(never)]
     fn close_unrecorded(&mut self) {
         match self.stage {
@@ -198,7 +185,7 @@ impl Permit {
     fn close(&mut self, settlement: Settlement, outcome: Option<&Outcome>) {
         let stage = std::mem::replace(&mut self.stage, Stage::Closed);
         match (self.share.take(), settlement) {
-            (Some(share), Settlement::Used(used)) => share.0.settle_each(used),
+            (Some(share), Settlement::Used(used)) => share.0.settle(used),
             (Some(share), Settlement::Cancel) => share.0.cancel(),
             _ => {}
         }
@@ -228,7 +215,7 @@ fn states_figures(outcome: &Outcome) -> bool {
 
 #[inline]
 fn learn(
-    core: &Core,
+    core: &LimiterInner,
     machine: &mut QuotaMachine,
     now: Instant,
     receipt: &mut AdmissionRecord,

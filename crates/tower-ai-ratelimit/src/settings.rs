@@ -1,10 +1,6 @@
-use std::sync::Arc;
 use std::time::Duration;
 
-use tower_ai_core::SettingError;
-
 use crate::Quota;
-use crate::tuning::Tuning;
 
 /// A limiter's settings as data, to read from a file with the `serde` feature or to change while running.
 ///
@@ -46,36 +42,6 @@ pub struct Settings {
     pub max_in_flight_stall: Option<Duration>,
     /// Whether to learn no pause and no quota from replies.
     pub ignore_hints: Option<bool>,
-}
-
-impl Settings {
-    /// Lays what is set over `tuning`.
-    pub(crate) fn apply(&self, tuning: &mut Tuning) {
-        fn set<T: Clone>(target: &mut T, value: &Option<T>) {
-            value.iter().for_each(|value| target.clone_from(value));
-        }
-
-        let (limits, rules) = (Arc::make_mut(&mut tuning.limits), &mut tuning.rules);
-        set(&mut limits.requests, &self.requests);
-        set(&mut limits.tokens, &self.tokens);
-        set(&mut limits.input_tokens, &self.input_tokens);
-        set(&mut limits.output_tokens, &self.output_tokens);
-        limits.in_flight = self.in_flight.or(limits.in_flight);
-        set(&mut rules.max_queue, &self.max_queue);
-        set(&mut rules.max_wait, &self.max_wait);
-        set(&mut rules.max_in_flight_wait, &self.max_in_flight_wait);
-        set(&mut rules.max_in_flight_stall, &self.max_in_flight_stall);
-        set(&mut tuning.finds_concurrency, &self.adaptive_concurrency);
-        set(&mut tuning.ignores_hints, &self.ignore_hints);
-        tuning.sheds = self.shed_overload.or(tuning.sheds);
-    }
-
-    /// No setting depends on another, so these can be checked without a limiter.
-    pub(crate) fn check(&self) -> Result<(), SettingError> {
-        let mut tuning = Tuning::new(crate::Limits::new());
-        self.apply(&mut tuning);
-        tuning.check()
-    }
 }
 
 #[cfg(feature = "serde")]

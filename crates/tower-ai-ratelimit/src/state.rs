@@ -4,7 +4,8 @@
 //! must not wait for it. So the alarm is a timer whose waker serves the line itself.
 
 use std::pin::Pin;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::task::{Context, Wake, Waker};
 
@@ -13,18 +14,21 @@ use tokio::time::{Instant, Sleep, sleep_until};
 use tower_ai_core::Error;
 use tower_ai_core::kit::{Local, Meter, Metric, Tally, lock};
 
-use crate::line::{Dispatcher, Line, NextLook, WaitRules, WaiterId};
-use crate::machine::{BranchId, QuotaMachine, SCOUT_EVERY, TRUNK};
+use crate::admission::{BranchId, TRUNK};
+use crate::learned::stated::SCOUT_EVERY;
+use crate::machine::QuotaMachine;
+use crate::queue::waiter::WaiterId;
+use crate::queue::{Dispatcher, Line, NextLook};
 use crate::refusal::TurnedAway;
+use crate::rules::Rules;
 use crate::store::Store;
-use crate::tuning::Tuning;
 
 const CALLS: Metric = (
     "tower_ai_limiter_calls_total",
     "Calls admitted and rejected.",
 );
 
-pub(crate) struct Core {
+pub(crate) struct LimiterInner {
     pub(crate) name: Arc<str>,
     pub(crate) store: Option<Arc<dyn Store>>,
     pub(crate) ignores_hints: AtomicBool,
@@ -37,8 +41,8 @@ pub(crate) struct Core {
 
 pub(crate) struct LimiterState {
     pub(crate) machine: QuotaMachine,
-    pub(crate) rules: WaitRules,
-    pub(crate) as_built: Tuning,
+    pub(crate) rules: Arc<Rules>,
+    pub(crate) as_built: Arc<Rules>,
     pub(crate) admitted: u64,
     /// Made when the first caller has to wait.
     pub(crate) line: Option<Box<Line>>,
@@ -59,11 +63,11 @@ struct Alarm {
 }
 
 impl LimiterState {
-    pub(crate) fn new(machine: QuotaMachine, as_built: Tuning) -> Self {
+    pub(crate) fn new(rules: Arc<Rules>) -> Self {
         Self {
-            machine,
-            rules: as_built.line_rules(),
-            as_built,
+            machine: QuotaMachine::new(Instant::now(), &rules),
+            as_built: Arc::clone(&rules),
+            rules,
             admitted: 0,
             line: None,
             is_clear: true,
@@ -71,6 +75,15 @@ impl LimiterState {
             branch_stores: Vec::new(),
             alarm: None,
         }
+    }
+
+    /// Takes new rules that are known to be good.
+    pub(crate) fn set_rules(&mut self, now: Instant, rules: Rules) {
+        if let Some(line) = self.line.as_mut().filter(|_| !rules.sheds()) {
+            line.end_floods();
+        }
+        self.machine.follow(now, &rules);
+        self.rules = Arc::new(rules);
     }
 
     pub(crate) fn dispatcher(&mut self, now: Instant) -> Dispatcher<'_> {
@@ -89,12 +102,7 @@ impl LimiterState {
     }
 }
 
-impl Core {
-    pub(crate) fn count_rejection(&self) {
-        let new = || Box::new(Tally::new(CALLS, &self.name, &[("result", "rejected")]));
-        self.rejected.get_or_init(new).increment();
-    }
-
+impl LimiterInner {
     pub(crate) fn rejections(&self) -> u64 {
         self.rejected.get().map_or(0, |tally| tally.get())
     }
@@ -116,7 +124,8 @@ impl Core {
 
     /// Counts a refusal, and gives the error that tells the caller.
     pub(crate) fn refuse(&self, refused: TurnedAway) -> Error {
-        self.count_rejection();
+        let new = || Box::new(Tally::new(CALLS, &self.name, &[("result", "rejected")]));
+        self.rejected.get_or_init(new).increment();
         refused.into_error(&self.name)
     }
 
@@ -156,7 +165,7 @@ impl Core {
 /// Runs `change` under the lock, and then serves whoever need wait no longer.
 #[inline]
 pub(crate) fn update<T>(
-    core: &Local<Core>,
+    core: &Local<LimiterInner>,
     change: impl FnOnce(&mut LimiterState, Instant) -> T,
 ) -> T {
     let mut state = lock(&core.state);
@@ -169,7 +178,11 @@ pub(crate) fn update<T>(
 }
 
 /// Wakers and timers are only touched outside the lock, since either may call back into it.
-fn serve<'a>(core: &'a Local<Core>, mut state: MutexGuard<'a, LimiterState>, mut now: Instant) {
+fn serve<'a>(
+    core: &'a Local<LimiterInner>,
+    mut state: MutexGuard<'a, LimiterState>,
+    mut now: Instant,
+) {
     loop {
         let mut dispatcher = state.dispatcher(now);
         let (look, woken) = (
@@ -199,7 +212,7 @@ fn serve<'a>(core: &'a Local<Core>, mut state: MutexGuard<'a, LimiterState>, mut
 }
 
 /// Starts the alarm's timer. False if its time has already come, so the line must be served again.
-fn set_alarm(core: &Local<Core>, look: NextLook) -> bool {
+fn set_alarm(core: &Local<LimiterInner>, look: NextLook) -> bool {
     let NextLook {
         at,
         ticket,
@@ -236,7 +249,7 @@ fn set_alarm(core: &Local<Core>, look: NextLook) -> bool {
 }
 
 struct AlarmWaker {
-    core: Local<Core>,
+    core: Local<LimiterInner>,
     at: Instant,
     ticket: WaiterId,
 }

@@ -64,20 +64,14 @@ pub struct Claim {
 
 /// Quotas kept outside this process.
 pub trait Store: Send + Sync + 'static {
-    /// Takes one request and `tokens` tokens from all of `limits`, or from none.
+    /// Takes one request and the claim's tokens from all of `limits`, or from none.
     ///
-    /// It must answer within a second or so, even when whatever is behind it does not.
-    fn reserve<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a>;
+    /// Many callers ask at once. It must answer within a second or so, even when whatever is behind it
+    /// does not.
+    fn claim<'a>(&'a self, limits: &'a Limits, claim: Claim) -> Reserving<'a>;
 
     /// Stops all processes from sending for `time`. It must not block.
     fn pause(&self, time: Duration);
-
-    /// As [`reserve`](Self::reserve), with all that the limiter knows of the call.
-    ///
-    /// This is what the limiter calls, for many callers at once. By default it calls `reserve`.
-    fn claim<'a>(&'a self, limits: &'a Limits, claim: Claim) -> Reserving<'a> {
-        self.reserve(limits, claim.tokens.total)
-    }
 
     /// Ends the pause for all processes, since a scout has disproved it. It must not block.
     fn resume(&self) {}
@@ -98,12 +92,7 @@ pub trait Store: Send + Sync + 'static {
 /// A share taken from a [`Store`]. Dropping it keeps the charge. Its methods must not block.
 pub trait Reservation: Send {
     /// Changes the tokens charged to what the call really used.
-    fn settle(self: Box<Self>, tokens: u64);
-
-    /// As [`settle`](Self::settle), with input and output apart. By default it calls `settle`.
-    fn settle_each(self: Box<Self>, tokens: Tokens) {
-        self.settle(tokens.total);
-    }
+    fn settle(self: Box<Self>, tokens: Tokens);
 
     /// Gives back the request and its tokens, since nothing was sent.
     fn cancel(self: Box<Self>);

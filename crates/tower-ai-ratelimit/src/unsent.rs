@@ -3,9 +3,11 @@
 use std::pin::Pin;
 use std::task::{self, Poll, ready};
 
-use tower_ai_core::{BoxError, Classify, Context, Deadline, Error};
+use tower_ai_core::{BoxError, Classify, Context, Deadline, Error, Patience};
 use tower_service::Service;
 
+use crate::admission::AdmissionRecord;
+use crate::place::PlaceInLine;
 use crate::{Cost, Limiter, Permit};
 
 pub(crate) struct Unsent<S, Req> {
@@ -75,5 +77,20 @@ impl<S: Service<Req, Error: Into<BoxError>> + Clone, Req> Unsent<S, Req> {
             let deadline = Deadline::effective(classifier.deadline(&self.request));
             self.line = Box::pin(permit.requeue(deadline, self.context.patience())?.wait());
         }
+    }
+}
+
+impl Permit {
+    /// Gives the share back and takes a new place in the queue.
+    pub(crate) fn requeue(
+        self,
+        deadline: Option<Deadline>,
+        patience: Patience,
+    ) -> Result<PlaceInLine, Error> {
+        let (core, AdmissionRecord { branch, cost, .. }) = (self.core.clone(), self.receipt);
+        drop(self);
+        let mut place = PlaceInLine::take(core, branch, cost, deadline, patience)?;
+        place.is_counted = true;
+        Ok(place)
     }
 }

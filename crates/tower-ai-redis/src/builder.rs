@@ -77,3 +77,10 @@ impl FleetBuilder {
         Fleet::start(connection::client(&url)?, settings)
     }
 }
+
+impl Fleet {
+    /// Starts from the defaults of [`new`](Self::new).
+    pub fn builder(url: impl Into<String>) -> FleetBuilder {
+        FleetBuilder::new(url.into())
+    }
+}

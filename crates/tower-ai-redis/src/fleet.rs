@@ -9,8 +9,8 @@ use tower_ai_ratelimit::store::Store;
 use crate::link::LiveLink;
 use crate::settings::FleetSettings;
 use crate::store::FleetStore;
-use crate::worker::{self, Followed};
-use crate::{FleetBuilder, circuit, spending};
+use crate::worker::Followed;
+use crate::{circuit, spending, worker};
 
 /// This replica's membership of a fleet. Clones share it; make one for each process.
 ///
@@ -38,11 +38,6 @@ impl Fleet {
     /// It fails on a malformed URL, and not because Redis is down.
     pub fn new(url: impl Into<String>) -> Result<Self, SettingError> {
         Self::builder(url).build()
-    }
-
-    /// Starts from the defaults of [`new`](Self::new).
-    pub fn builder(url: impl Into<String>) -> FleetBuilder {
-        FleetBuilder::new(url.into())
     }
 
     pub(crate) fn start(

@@ -83,12 +83,6 @@ impl FleetStore {
 }
 
 impl Store for FleetStore {
-    fn reserve<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
-        let mut claim = Claim::default();
-        claim.tokens = tokens.into();
-        self.claim(limits, claim)
-    }
-
     fn claim<'a>(&'a self, limits: &'a Limits, claim: Claim) -> Reserving<'a> {
         Box::pin(async move {
             let link = &self.quota.link;
@@ -362,11 +356,7 @@ impl FleetReservation {
 }
 
 impl Reservation for FleetReservation {
-    fn settle(self: Box<Self>, tokens: u64) {
-        self.settle_each(tokens.into());
-    }
-
-    fn settle_each(self: Box<Self>, tokens: Tokens) {
+    fn settle(self: Box<Self>, tokens: Tokens) {
         self.change(|charge| (charge.amount_of)(tokens));
     }
 

@@ -1,69 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tower_ai_core::{Error, OutageWait, Outcome, SettingError};
+use tower_ai_core::kit::lock;
+use tower_ai_core::{Error, Outcome, SettingError};
 
-use crate::backoff::DEFAULT_DELAYS;
+use crate::rules::RetryRules;
 use crate::{Backoff, Budget, Jitter, RetryPolicy, Settings};
-
-type RetryIf = Arc<dyn Fn(&Outcome, Option<&Error>) -> bool + Send + Sync>;
-
-#[derive(Clone)]
-pub(crate) struct RetryRules {
-    pub(crate) name: Arc<str>,
-    /// `None` is kept apart from the default, which gives way to an outage that is worth waiting out.
-    pub(crate) max_attempts: Option<u32>,
-    pub(crate) backoff: Backoff,
-    pub(crate) jitter: Jitter,
-    pub(crate) max_wait: Option<Duration>,
-    pub(crate) budget: Budget,
-    pub(crate) wait_for_open_circuit: bool,
-    pub(crate) retry_if: Option<RetryIf>,
-    pub(crate) seed: Option<u64>,
-}
-
-impl Default for RetryRules {
-    fn default() -> Self {
-        Self {
-            name: "retry".into(),
-            max_attempts: None,
-            backoff: Backoff::exponential(DEFAULT_DELAYS.0, DEFAULT_DELAYS.1),
-            jitter: Jitter::Proportional,
-            max_wait: None,
-            budget: Budget::Default,
-            wait_for_open_circuit: false,
-            retry_if: None,
-            seed: None,
-        }
-    }
-}
-
-impl RetryRules {
-    pub(crate) fn max_attempts(&self) -> u32 {
-        self.max_attempts.unwrap_or(3)
-    }
-
-    pub(crate) fn max_wait(&self, outage_wait: OutageWait) -> Duration {
-        self.max_wait.unwrap_or(match outage_wait {
-            OutageWait::Whole => Duration::MAX,
-            _ => Duration::from_secs(60),
-        })
-    }
-
-    pub(crate) fn check(&self) -> Result<(), SettingError> {
-        SettingError::check(
-            self.max_attempts() > 0,
-            "max_attempts",
-            "must be at least 1",
-        )?;
-        self.backoff.check()?;
-        if let Budget::Fixed { ratio, .. } = self.budget {
-            let valid = (0.0..=1000.0).contains(&ratio);
-            SettingError::check(valid, "budget", "must have a ratio from 0 to 1000")?;
-        }
-        Ok(())
-    }
-}
 
 /// The settings of a [`RetryPolicy`].
 #[derive(Clone)]
@@ -160,5 +102,20 @@ impl RetryPolicyBuilder {
     pub fn build(self) -> Result<RetryPolicy, SettingError> {
         self.0.check()?;
         Ok(RetryPolicy::from_rules(self.0))
+    }
+
+    /// Gives a running policy these settings, as if it had been built with them. Its name, counts and
+    /// what was spent of its budget stay.
+    pub fn apply_to(self, policy: &RetryPolicy) -> Result<(), SettingError> {
+        self.0.check()?;
+        *lock(&policy.0.as_built) = self.0;
+        policy.configure(&Settings::default())
+    }
+}
+
+impl RetryPolicy {
+    /// Starts from the defaults of [`new`](Self::new).
+    pub fn builder() -> RetryPolicyBuilder {
+        RetryPolicyBuilder(RetryRules::default())
     }
 }

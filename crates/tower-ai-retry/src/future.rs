@@ -3,12 +3,12 @@ use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tokio::time::{Sleep, sleep};
-use tower_ai_core::kit::{Bounded, Local, ReadyCall};
+use tower_ai_core::kit::{Bounded, Local, ReadyCall, Spare};
 use tower_ai_core::{BoxError, Classify, Context, Error};
 use tower_service::Service;
 
+use crate::RetryPolicy;
 use crate::progress::{Next, Progress};
-use crate::service::RetryParts;
 
 pin_project! {
     /// The response future of [`RetryService`](crate::RetryService).
@@ -136,4 +136,10 @@ where
             };
         }
     }
+}
+
+/// What a call needs only if its first attempt fails.
+pub(crate) struct RetryParts<S> {
+    pub(crate) policy: RetryPolicy,
+    pub(crate) spare: Spare<S>,
 }

@@ -40,6 +40,8 @@ mod layer;
 mod policy;
 mod progress;
 mod release;
+mod rules;
+mod run;
 mod service;
 mod settings;
 mod status;

@@ -1,18 +1,16 @@
-use std::future::poll_fn;
 use std::num::NonZeroU32;
-use std::pin::pin;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use tokio::time::{Instant, sleep};
+use tokio::time::Instant;
 use tower_ai_core::kit::lock;
-use tower_ai_core::{BoxError, Classify, Context, Error, Plain, SettingError};
+use tower_ai_core::{Context, Error, SettingError};
 
 use crate::budget::BudgetBalance;
-use crate::builder::RetryRules;
-use crate::progress::{Next, Progress};
+use crate::rules::RetryRules;
 use crate::status::RetryJournal;
-use crate::{Event, RetryPolicyBuilder, Settings, Status};
+use crate::{Event, Settings, Status};
 
 /// Retry's settings and budget. Clones share the budget, and it works with or without tower.
 ///
@@ -33,14 +31,15 @@ use crate::{Event, RetryPolicyBuilder, Settings, Status};
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
-pub struct RetryPolicy(Arc<PolicyInner>);
+pub struct RetryPolicy(pub(crate) Arc<PolicyInner>);
 
 tower_ai_core::opaque_debug!(RetryPolicy);
 
-struct PolicyInner {
+pub(crate) struct PolicyInner {
     /// Tells its budget from the others that a request meets.
     number: NonZeroU32,
-    as_built: RetryRules,
+    name: Arc<str>,
+    pub(crate) as_built: Mutex<RetryRules>,
     rules: Mutex<Arc<RetryRules>>,
     /// A copy of the one rule that healthy calls read.
     max_attempts: AtomicU32,
@@ -53,11 +52,6 @@ impl RetryPolicy {
     /// 3 attempts, 1 s doubling to 30 s with jitter, and a budget of 10% of requests plus 10.
     pub fn new() -> Self {
         Self::from_rules(RetryRules::default())
-    }
-
-    /// Starts from the defaults of [`new`](Self::new).
-    pub fn builder() -> RetryPolicyBuilder {
-        RetryPolicyBuilder(RetryRules::default())
     }
 
     pub(crate) fn from_rules(rules: RetryRules) -> Self {
@@ -75,13 +69,14 @@ impl RetryPolicy {
             journal: RetryJournal::new(&rules.name),
             jitter: Mutex::new(jitter),
             rules: Mutex::new(Arc::new(rules.clone())),
-            as_built: rules,
+            name: Arc::clone(&rules.name),
+            as_built: Mutex::new(rules),
         }))
     }
 
     /// The policy's name.
     pub fn name(&self) -> &str {
-        &self.0.as_built.name
+        &self.0.name
     }
 
     /// How many attempts a request has.
@@ -107,24 +102,14 @@ impl RetryPolicy {
     /// The counts stay, and so does what was spent of the budget. A request under way follows the new
     /// settings from its next failure. On an error nothing changes.
     pub fn configure(&self, settings: &Settings) -> Result<(), SettingError> {
-        self.rules_with(settings)
-            .map(|rules| self.set_rules(Arc::new(rules)))
-    }
-
-    /// Takes all of `other`'s settings, and keeps its own budget, counts and listeners.
-    #[doc(hidden)]
-    pub fn adopt(&self, other: &Self) {
-        let rules = Arc::clone(&lock(&other.0.rules));
-        self.set_rules(rules);
-    }
-
-    fn set_rules(&self, new: Arc<RetryRules>) {
+        let new = Arc::new(self.rules_with(settings)?);
         let mut rules = lock(&self.0.rules);
         self.0.max_attempts.store(new.max_attempts(), Relaxed);
         if new.budget != rules.budget {
             self.0.budget.set_terms(new.budget);
         }
         *rules = new;
+        Ok(())
     }
 
     /// Says whether [`configure`](Self::configure) would take `settings`, and changes nothing.
@@ -133,95 +118,9 @@ impl RetryPolicy {
     }
 
     fn rules_with(&self, settings: &Settings) -> Result<RetryRules, SettingError> {
-        let mut rules = self.0.as_built.clone();
+        let mut rules = lock(&self.0.as_built).clone();
         settings.apply(&mut rules);
         rules.check().map(|()| rules)
-    }
-
-    /// Calls `attempt` until it succeeds or the policy gives up. Any `Err` is retried.
-    ///
-    /// `attempt` is a [boundary](Context): a rejection by a guard inside it is final.
-    pub async fn run<T, E, F>(&self, attempt: impl FnMut() -> F) -> Result<T, Error>
-    where
-        F: Future<Output = Result<T, E>>,
-        E: Into<BoxError>,
-    {
-        self.run_with(Plain, attempt).await
-    }
-
-    /// Calls `attempt` until it succeeds or the policy gives up, as `classifier` judges it.
-    pub async fn run_with<T, E, F>(
-        &self,
-        classifier: impl Classify<(), T>,
-        mut attempt: impl FnMut() -> F,
-    ) -> Result<T, Error>
-    where
-        F: Future<Output = Result<T, E>>,
-        E: Into<BoxError>,
-    {
-        self.run_in(Context::new(), classifier, |_| attempt()).await
-    }
-
-    /// As [`run_with`](Self::run_with), for a guard whose attempts belong to this stack.
-    #[doc(hidden)]
-    pub async fn run_in<T, E, F>(
-        &self,
-        mut context: Context,
-        classifier: impl Classify<(), T>,
-        mut attempt: impl FnMut(Context) -> F,
-    ) -> Result<T, Error>
-    where
-        F: Future<Output = Result<T, E>>,
-        E: Into<BoxError>,
-    {
-        let is_new = self.start_request(&mut context);
-        let mut judged = {
-            let mut first = pin!(attempt(context));
-            let result = poll_fn(|cx| context.watch(|| first.as_mut().poll(cx))).await;
-            context.judge(&classifier, result)
-        };
-        self.first_attempt_ended(is_new);
-        if judged.outcome.is_success() {
-            return judged.result;
-        }
-        let mut progress = Progress::new(context, &classifier, &());
-        loop {
-            match progress.advance(self, &classifier, &(), judged) {
-                Next::Return(result) => return result,
-                Next::Sleep(wait) => sleep(wait).await,
-            }
-            if let Some(result) = progress.stop_if_spent(&classifier, &()) {
-                return result;
-            }
-            let call = attempt(progress.start_attempt(self));
-            let mut call = pin!(progress.bound(call));
-            judged = poll_fn(|cx| progress.poll_attempt(&classifier, call.as_mut(), cx)).await;
-        }
-    }
-
-    /// As [`run_with`](Self::run_with), for an async closure that borrows mutably.
-    ///
-    /// rustc cannot yet prove such a call `Send`. In a spawned task, lend the value to `run_with`
-    /// through a `tokio::sync::Mutex`.
-    ///
-    /// ```
-    /// # struct Connection;
-    /// # impl Connection { async fn query(&mut self) -> std::io::Result<u32> { Ok(7) } }
-    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), tower_ai_retry::Error> {
-    /// use tower_ai_retry::{Plain, RetryPolicy};
-    ///
-    /// let (policy, mut connection) = (RetryPolicy::new(), Connection);
-    /// let rows = policy.run_mut(Plain, async || connection.query().await).await?;
-    /// # Ok(()) }
-    /// ```
-    pub async fn run_mut<T, E: Into<BoxError>>(
-        &self,
-        classifier: impl Classify<(), T>,
-        attempt: impl AsyncFnMut() -> Result<T, E>,
-    ) -> Result<T, Error> {
-        let attempt = tokio::sync::Mutex::new(attempt);
-        let in_turn = || async { (attempt.lock().await)().await };
-        self.run_with(classifier, in_turn).await
     }
 
     pub(crate) fn rules(&self) -> Arc<RetryRules> {

@@ -10,8 +10,8 @@ use tower_ai_core::{
     Repeat, Report,
 };
 
-use crate::builder::RetryRules;
 use crate::release::release_reply;
+use crate::rules::RetryRules;
 use crate::{Event, Jitter, OutOf, RetryPolicy};
 
 /// The most that spreading adds to a hint.

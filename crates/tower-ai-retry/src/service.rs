@@ -4,6 +4,7 @@ use tower_ai_core::kit::{Shared, Spare};
 use tower_ai_core::{BoxError, Classify, Context, Error, Plain};
 use tower_service::Service;
 
+use crate::future::RetryParts;
 use crate::{ResponseFuture, RetryPolicy};
 
 /// The service that [`RetryLayer`](crate::RetryLayer) makes.
@@ -15,12 +16,6 @@ pub struct RetryService<S, C = Plain> {
 }
 
 tower_ai_core::opaque_debug!(RetryService<S, C>);
-
-/// What a call needs only if its first attempt fails.
-pub(crate) struct RetryParts<S> {
-    pub(crate) policy: RetryPolicy,
-    pub(crate) spare: Spare<S>,
-}
 
 impl<S: Clone, C> RetryService<S, C> {
     pub(crate) fn new(inner: S, policy: RetryPolicy, classifier: C) -> Self {

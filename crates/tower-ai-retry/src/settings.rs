@@ -1,7 +1,6 @@
 use std::time::Duration;
 
 use crate::Jitter;
-use crate::builder::RetryRules;
 
 /// A policy's settings as data, to read from a file with the `serde` feature or to change while running.
 ///
@@ -49,19 +48,6 @@ pub enum Budget {
     },
     /// Every request may use all its attempts.
     Unlimited,
-}
-
-impl Settings {
-    /// Lays what is set over `rules`.
-    pub(crate) fn apply(&self, rules: &mut RetryRules) {
-        rules.max_attempts = self.max_attempts.or(rules.max_attempts);
-        rules.backoff.set_delays(self.base_delay, self.max_delay);
-        rules.jitter = self.jitter.unwrap_or(rules.jitter);
-        rules.max_wait = self.max_wait.or(rules.max_wait);
-        let waits = self.wait_for_open_circuit;
-        rules.wait_for_open_circuit = waits.unwrap_or(rules.wait_for_open_circuit);
-        rules.budget = self.budget.unwrap_or(rules.budget);
-    }
 }
 
 /// In any letter case, as the rest of a config file's choices are.

@@ -45,7 +45,7 @@ impl<C> Shield<C> {
         };
         let context = Context::new().with_repeat(self.repeat);
         let attempts = pin!(self.retry.run_in(context, self.classifier.clone(), attempt));
-        let mut deadline = DeadlineLayer::of_guard(self.deadline.if_set()).layer(Awaiting);
+        let mut deadline = DeadlineLayer::of_guard(self.deadline.if_set(), false).layer(Awaiting);
         let result = context.enter(|| deadline.call(attempts)).await;
         result.map_err(Failure::of)
     }

@@ -32,7 +32,7 @@ impl<S: Clone, C: Clone> Layer<S> for Shield<C> {
     fn layer(&self, inner: S) -> Self::Service {
         let classifier = || self.classifier.clone();
         let layers = (
-            DeadlineLayer::of_guard(None).classifier(classifier()),
+            DeadlineLayer::of_guard(None, false).classifier(classifier()),
             RetryLayer::new()
                 .policy(self.retry.clone())
                 .classifier(classifier()),

@@ -8,7 +8,7 @@ use tower_ai_core::{Error, Verdict, opaque_debug};
 
 use super::reply::{envelope, openai_usage};
 use super::{ChatStream, Delta, FinishReason};
-use crate::read::Piece;
+use crate::read::reader::Piece;
 
 /// A [`ChatStream`] as OpenAI's server-sent events, each with its `data:` and its blank line.
 ///
@@ -135,5 +135,15 @@ impl Stream for OpenAiEvents {
                 return Poll::Ready(Some(Ok(event)));
             }
         }
+    }
+}
+
+impl ChatStream {
+    /// The stream as the body of an OpenAI streaming reply, for a gateway to send on.
+    ///
+    /// `include_usage` is the caller's `stream_options.include_usage`.
+    pub fn into_openai(mut self, include_usage: bool) -> OpenAiEvents {
+        self.restarts = false;
+        OpenAiEvents::new(self, include_usage)
     }
 }

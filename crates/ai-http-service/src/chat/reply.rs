@@ -6,7 +6,7 @@ use serde_json::{Map, Value, json};
 use tower_ai_core::{Source, Usage};
 
 use super::{Delta, FinishReason, ToolCall, ToolCallDelta};
-use crate::read::{Piece, Reader};
+use crate::read::reader::{Piece, Reader};
 use crate::reasoning::{EXTRA, ReasoningKeeper, maker, merge};
 use crate::receipt::{Receipt, receipt_methods};
 use crate::tokens::json_size;
@@ -38,7 +38,6 @@ receipt_methods!(ChatReply);
 
 impl ChatReply {
     /// A guess at the tokens in its text, reasoning and calls, for when no usage was stated.
-    #[doc(hidden)]
     pub fn estimated_output_tokens(&self) -> u64 {
         let calls = self
             .tool_calls()

@@ -11,12 +11,12 @@ use tokio::runtime::Handle;
 use tokio::time::timeout;
 use tower_ai_core::{Completion, Error, Usage, Verdict};
 
-use super::{ChatReply, Delta, FinishReason, OpenAiEvents, ReplyContent};
+use super::{ChatReply, Delta, FinishReason, ReplyContent};
 use crate::Price;
 use crate::endpoint::ReplyBody;
 use crate::error::unsent;
 use crate::inspect::Watch;
-use crate::read::Piece;
+use crate::read::reader::Piece;
 use crate::receipt::{Receipt, receipt_methods};
 use crate::tokens::json_size;
 
@@ -36,7 +36,7 @@ pub struct ChatStream {
     collectors: Vec<Collector>,
     started: bool,
     /// Whether the reader can discard what it has read.
-    restarts: bool,
+    pub(super) restarts: bool,
     restart: Option<Restart>,
     pub(crate) completion: Option<Completion>,
     pub(crate) receipt: Box<Receipt>,
@@ -200,14 +200,6 @@ impl ChatStream {
             });
         }
         self
-    }
-
-    /// The stream as the body of an OpenAI streaming reply, for a gateway to send on.
-    ///
-    /// `include_usage` is the caller's `stream_options.include_usage`.
-    pub fn into_openai(mut self, include_usage: bool) -> OpenAiEvents {
-        self.restarts = false;
-        OpenAiEvents::new(self, include_usage)
     }
 
     pub(super) fn poll_piece(

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::quoted;
+use super::written::quoted;
 use crate::ChatRequest;
 use crate::fields::{Fields, PER_PROVIDER};
 use crate::quirks::{HINTS, Quirk};

@@ -118,3 +118,15 @@ impl FromIterator<Self> for Json<'_> {
         Self::List(items.into_iter().collect())
     }
 }
+
+/// Whether a value says nothing. SDKs and relays write such blanks for the fields that they lack.
+pub(crate) fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(flag) => !flag,
+        Value::Number(number) => number.as_f64() == Some(0.0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(is_blank),
+    }
+}

@@ -2,7 +2,7 @@ use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, Uri};
+use http::{HeaderMap, HeaderValue, Request, Response, Uri};
 use http_body::Body;
 use http_body_util::Full;
 use serde_json::Value;
@@ -13,7 +13,7 @@ use super::answerer::{Answerer, answerer};
 use super::key::{KeySetting, OpenedKey, header_value};
 use super::key_file::KeyFile;
 use super::sender::{SendFn, sender};
-use super::signing::Signer;
+use super::signer::{Signer, secret_header};
 use super::{Endpoint, EndpointInner};
 use crate::dialect::vertex;
 use crate::fields::{CAP_NAMES, Fields};
@@ -99,14 +99,12 @@ impl EndpointBuilder {
     }
 
     /// Changes the API that it speaks.
-    #[doc(hidden)]
     pub fn api(mut self, api: Api) -> Self {
         self.api = api;
         self
     }
 
     /// Takes the API, address, key and transport of `account`, and adds to its headers and query.
-    #[doc(hidden)]
     pub fn on_account(self, account: &Self) -> Self {
         let account = account.clone();
         Self {
@@ -450,18 +448,27 @@ impl EndpointBuilder {
     }
 }
 
-pub(super) fn secret_header(
-    setting: &str,
-    name: &str,
-    value: &str,
-) -> Result<(HeaderName, HeaderValue), SettingError> {
-    let name: HeaderName = name
-        .parse()
-        .map_err(|_| SettingError::new(setting, "has a name that no header can have"))?;
-    let problem = || format!("has a value for `{name}` that no header can have");
-    let mut value: HeaderValue = value
-        .parse()
-        .map_err(|_| SettingError::new(setting, problem()))?;
-    value.set_sensitive(true);
-    Ok((name, value))
+impl Endpoint {
+    /// Starts an endpoint. `base_url` includes the version, as in `https://api.openai.com/v1`.
+    pub fn builder(
+        name: impl Into<String>,
+        api: Api,
+        base_url: impl Into<String>,
+        model: impl Into<String>,
+    ) -> EndpointBuilder {
+        EndpointBuilder::new(name.into(), api, base_url.into(), model.into())
+    }
+
+    /// Starts an endpoint that `service` answers, such as a model in this process.
+    ///
+    /// Its price and its `reply` and `first_token` timeouts apply, and settings for HTTP do not. A
+    /// stream is the whole reply at once, and embeddings are `Unfit`. The service's errors are
+    /// `Transient`, unless they are an [`Error`](crate::Error) with another verdict.
+    pub fn from_service<S>(name: impl Into<String>, service: S) -> EndpointBuilder
+    where
+        S: Service<ChatRequest, Response = ChatReply, Error: Into<BoxError>, Future: Send>,
+        S: Clone + Send + Sync + 'static,
+    {
+        EndpointBuilder::of_service(name.into(), service)
+    }
 }

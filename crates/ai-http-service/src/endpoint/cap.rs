@@ -24,21 +24,9 @@ const LEAST_CAP: u32 = 100;
 /// A provider may take the whole cap from its quota, so ours leaves room for this many calls.
 const CALLS_IN_QUOTA: u64 = 8;
 
-/// What a client allows one call.
-#[doc(hidden)]
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct CallLimits {
-    /// The money left for its output, under a cap or a budget.
-    pub dollars: Option<f64>,
-    /// The provider's tightest quota of tokens.
-    pub provider_quota: Option<u64>,
-    /// The most output that its tenant's quota can take.
-    pub tenant_quota: Option<u64>,
-}
-
 /// How much a call may write.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
 pub struct OutputBounds {
     /// What to set aside, for all choices.
     pub most: u64,
@@ -213,7 +201,6 @@ impl Endpoint {
     }
 
     /// What `request` may write, without reading its prompt.
-    #[doc(hidden)]
     pub fn output_bounds(&self, request: &ChatRequest) -> OutputBounds {
         let own = self.own_fields(request);
         let (cap, choices) = (self.cap(request, &own), self.choices(request, &own));

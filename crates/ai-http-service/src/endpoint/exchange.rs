@@ -16,7 +16,7 @@ use crate::error::unsent;
 use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER};
 use crate::inspect::{BodyReader, Clock, Judge};
 use crate::quirks::{ADDED, INNER_HINTS, Objection, Quirk};
-use crate::read::Reader;
+use crate::read::reader::Reader;
 use crate::reasoning::ReasoningKeeper;
 use crate::secrets::Secrets;
 use crate::{ChatRequest, EmbeddingRequest, ProviderError};

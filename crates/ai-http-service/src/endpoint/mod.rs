@@ -6,6 +6,7 @@ mod key;
 mod key_file;
 mod sender;
 mod service;
+pub(crate) mod signer;
 mod signing;
 mod unpriced;
 
@@ -13,25 +14,24 @@ use std::fmt;
 use std::sync::{Arc, Mutex};
 
 use http::{HeaderMap, Uri};
-use tower_ai_core::BoxError;
-use tower_service::Service;
 
 use crate::fields::Fields;
 use crate::inspect::InspectRules;
+pub use crate::options::CallLimits;
 use crate::quirks::Memory;
 use crate::secrets::Secrets;
-use crate::{Api, ChatReply, ChatRequest, Counting, Price};
+use crate::{Api, Counting, Price};
 use answerer::Answerer;
 pub use builder::EndpointBuilder;
-pub use cap::{CallLimits, OutputBounds};
+pub use cap::OutputBounds;
 use key_file::KeyFile;
 pub(crate) use sender::ReplyBody;
 use sender::SendFn;
-use signing::Signer;
+use signer::Signer;
 
 /// One provider as a service, with no resilience of its own. Clones share its connections.
 ///
-/// It is a `Service` for [`ChatRequest`], [`StreamRequest`](crate::StreamRequest) and
+/// It is a `Service` for [`ChatRequest`](crate::ChatRequest), [`StreamRequest`](crate::StreamRequest) and
 /// [`EmbeddingRequest`](crate::EmbeddingRequest). A stream's future resolves at its first content.
 /// Every error has a fixed verdict, and one that the provider sent holds a
 /// [`ProviderError`](crate::ProviderError).
@@ -66,29 +66,6 @@ struct EndpointInner {
 }
 
 impl Endpoint {
-    /// Starts an endpoint. `base_url` includes the version, as in `https://api.openai.com/v1`.
-    pub fn builder(
-        name: impl Into<String>,
-        api: Api,
-        base_url: impl Into<String>,
-        model: impl Into<String>,
-    ) -> EndpointBuilder {
-        EndpointBuilder::new(name.into(), api, base_url.into(), model.into())
-    }
-
-    /// Starts an endpoint that `service` answers, such as a model in this process.
-    ///
-    /// Its price and its `reply` and `first_token` timeouts apply, and settings for HTTP do not. A
-    /// stream is the whole reply at once, and embeddings are `Unfit`. The service's errors are
-    /// `Transient`, unless they are an [`Error`](crate::Error) with another verdict.
-    pub fn from_service<S>(name: impl Into<String>, service: S) -> EndpointBuilder
-    where
-        S: Service<ChatRequest, Response = ChatReply, Error: Into<BoxError>, Future: Send>,
-        S: Clone + Send + Sync + 'static,
-    {
-        EndpointBuilder::of_service(name.into(), service)
-    }
-
     /// The name that replies give as their source.
     pub fn name(&self) -> &str {
         &self.0.name
@@ -115,7 +92,6 @@ impl Endpoint {
     }
 
     /// How the provider's own token limits count a call.
-    #[doc(hidden)]
     pub fn counting(&self) -> Counting {
         match self.api().dialect().counting() {
             // Others who speak OpenAI's API do not count as it does.
@@ -132,7 +108,6 @@ impl Endpoint {
     }
 
     /// A number that changes when its key file does. It reads the file at most once a second.
-    #[doc(hidden)]
     pub fn key_version(&self) -> u64 {
         self.0.key_file.as_ref().map_or(0, KeyFile::version)
     }

@@ -8,12 +8,14 @@ use tower_ai_core::{Deadline, Error, Outcome, Report, Usage, Verdict};
 use tower_service::Service;
 
 use super::Endpoint;
+use super::answerer::Answerer;
 use super::cap::Cap;
 use super::exchange::OpenResponse;
 use crate::chat::ReplyContent;
 use crate::error::unsent;
 use crate::inspect::{Clock, Watch};
-use crate::read::DocumentKind;
+use crate::price::priced;
+use crate::read::reader::DocumentKind;
 use crate::receipt::Receipt;
 use crate::{
     ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, FinishReason,
@@ -205,5 +207,30 @@ impl Endpoint {
             report,
             warnings: Vec::new(),
         })
+    }
+}
+
+impl Endpoint {
+    pub(super) async fn ask_service(
+        &self,
+        answerer: &Answerer,
+        mut request: ChatRequest,
+        clock: Clock,
+    ) -> Result<ChatReply, Error> {
+        // A cost cap was checked against this cap, so the service must be told of it.
+        let cap = self.cap(&request, &self.own_fields(&request));
+        if let Some(cap) = cap.filter(|cap| Some(cap.tokens) != request.fields.cap()) {
+            request = request.max_output_tokens(cap.tokens);
+        }
+        let mut reply = clock.run(answerer(request)).await??;
+        let usage = reply.usage().map(|usage| priced(usage, self.price()));
+        let model = Some(&reply.receipt.model).filter(|model| !model.is_empty());
+        let outcome = Outcome::new(Verdict::Success).with_usage(usage);
+        let mut receipt = self.receipt(model.unwrap_or(&self.0.model), outcome, clock);
+        let reached = cap.filter(|_| reply.finish_reason() == Some(&FinishReason::Length));
+        receipt.warnings = reply.receipt.warnings;
+        receipt.warnings.extend(reached.and_then(Cap::warning));
+        reply.receipt = receipt;
+        Ok(reply)
     }
 }

@@ -3,49 +3,16 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use http::header::AUTHORIZATION;
-use http::{HeaderName, Request};
+use http::Request;
 use tower_ai_core::{Error, Verdict};
 
 use super::Endpoint;
-use super::builder::secret_header;
 use super::exchange::{FailedExchange, Sent};
-use super::key::header_value;
+use super::signer::{Signer, no_credential};
+use crate::ProviderError;
 use crate::credentials::Proof;
-use crate::error::unsent;
 use crate::inspect::Clock;
 use crate::secrets::Secrets;
-use crate::{Credentials, ProviderError};
-
-pub(super) struct Signer {
-    pub(super) credentials: Credentials,
-    pub(super) key_header: HeaderName,
-}
-
-impl Signer {
-    fn sign(&self, unsigned: &Request<Bytes>, proof: &Proof) -> Result<Request<Bytes>, Error> {
-        let mut request = unsigned.clone();
-        let (name, secret) = match proof {
-            Proof::Key(key) => (&self.key_header, key),
-            Proof::Bearer(token) => (&AUTHORIZATION, token),
-            Proof::Headers(headers) => {
-                let mut headers = headers.clone();
-                headers.values_mut().for_each(|it| it.set_sensitive(true));
-                request.headers_mut().extend(headers);
-                return Ok(request);
-            }
-        };
-        let value = header_value(name.as_str(), secret);
-        let (name, value) =
-            secret_header("credentials", name.as_str(), &value).map_err(no_credential)?;
-        request.headers_mut().insert(name, value);
-        Ok(request)
-    }
-}
-
-fn no_credential(reason: impl std::fmt::Display) -> Error {
-    unsent(Verdict::Transient, format!("no credential: {reason}"))
-}
 
 /// Whether the provider may have refused the credential. Most use a 401, AWS a 403 and Gemini a 400.
 fn is_about_credential(error: &Error) -> bool {

@@ -14,7 +14,8 @@ use tower_service::Service;
 
 use super::body::BodyKind;
 use super::{BodyReader, InspectBody, InspectRules, Judge, Watch};
-use crate::read::{Reader, by_status};
+use crate::read::by_status;
+use crate::read::reader::Reader;
 use crate::secrets::Secrets;
 use crate::{Price, ProviderError, SizeLimits, Timeouts};
 

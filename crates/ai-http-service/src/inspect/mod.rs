@@ -19,7 +19,8 @@ use tower_ai_core::{BoxError, Error, Outcome, TimedOut, Usage, Verdict};
 
 use crate::error::PromptFault;
 use crate::price::priced;
-use crate::read::{ErrorBody, Reader, ReplyFault};
+use crate::read::ErrorBody;
+use crate::read::reader::{Reader, ReplyFault};
 use crate::secrets::Secrets;
 use crate::{Price, ProviderError, SizeLimits, Timeouts};
 pub use body::InspectBody;

@@ -16,7 +16,8 @@ use tower_ai_core::{
 
 use super::sse::{Oversize, Splitter, SseEvent};
 use super::{BodyReader, Judge};
-use crate::read::{ErrorBody, Piece, Reader, ReplyFault};
+use crate::read::ErrorBody;
+use crate::read::reader::{Piece, Reader, ReplyFault};
 
 /// How long the body's end is awaited after the last event, so that the connection can be reused.
 const LINGER: Duration = Duration::from_millis(100);

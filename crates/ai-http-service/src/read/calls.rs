@@ -14,26 +14,14 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use tower_ai_core::Verdict;
 
-use super::{Piece, Reader, ReplyFault};
+use super::open_call::OpenCall;
+use super::reader::{Piece, Reader, ReplyFault};
 use crate::{Delta, ToolCall, ToolCallDelta};
 
 const MAX_TOOL_CALLS: usize = 4096;
 
 /// Starts the id that we give to a tool call that came without one.
 pub(crate) const INVENTED_ID: &str = "call_local_";
-
-pub(crate) struct OpenCall {
-    /// The provider's latest index for it.
-    slot: Option<u64>,
-    /// Ids and names are kept as hashes, so that long ones cost no memory.
-    id_hash: u64,
-    /// `None` until a name has come.
-    name_hash: Option<u64>,
-    pub(crate) has_arguments: bool,
-    /// Its arguments end in a brace, so they may be whole.
-    looks_closed: bool,
-    has_label: bool,
-}
 
 fn hash(text: &str) -> Option<u64> {
     (!text.is_empty()).then(|| BuildHasherDefault::<DefaultHasher>::new().hash_one(text))

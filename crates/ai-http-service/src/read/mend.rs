@@ -6,7 +6,7 @@
 use bytes::Bytes;
 use serde_json::{Map, Value, json};
 
-use super::{Piece, Reader};
+use super::reader::{Piece, Reader, is_unset};
 use crate::compact::parsed;
 use crate::reasoning::EXTRA;
 use crate::{Delta, FinishReason, ToolCallDelta};
@@ -72,7 +72,7 @@ impl Reader {
         let reason = choice["finish_reason"].take();
         choice["finish_reason"] = match reason.as_str() {
             Some(name) if FinishReason::is_openai(name) => reason,
-            Some(name) if !super::is_unset(name) => {
+            Some(name) if !is_unset(name) => {
                 let known = FinishReason::from_wire(&name.to_ascii_lowercase());
                 let finish = self.finish.clone().filter(|_| is_first).or(known);
                 choice["native_finish_reason"] = reason;

@@ -2,8 +2,9 @@
 
 use serde_json::value::RawValue;
 
+use super::Loose;
 use super::document::{Document, Embedding, Function, Part};
-use super::{DocumentKind, Loose, Reader, ReplyFault};
+use super::reader::{DocumentKind, Reader, ReplyFault};
 use crate::{Delta, ToolCall};
 
 impl Reader {

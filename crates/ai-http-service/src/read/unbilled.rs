@@ -11,15 +11,13 @@
 
 use tower_ai_core::Usage;
 
-use super::Reader;
 use crate::Price;
-use crate::price::priced;
 use crate::tokens::tokens_written;
 
 #[derive(Default)]
 pub(crate) struct Unbilled {
     bytes: u64,
-    pieces: u64,
+    pub(super) pieces: u64,
     pub(super) shows_reasoning: bool,
     /// What to take the prompt and the reasoning for, if the provider never says.
     pub(crate) expected: Usage,
@@ -37,31 +35,7 @@ impl Unbilled {
         (self.bytes, self.pieces) = (0, 0);
     }
 
-    fn tokens(&self) -> u64 {
+    pub(super) fn tokens(&self) -> u64 {
         tokens_written(self.bytes).max(self.pieces)
-    }
-}
-
-impl Reader {
-    /// Whether content has come that no stated usage covers.
-    pub(crate) fn has_unbilled_content(&self) -> bool {
-        self.unbilled.pieces > 0
-    }
-
-    /// The stated usage, with a guess at what it leaves out.
-    pub(crate) fn estimate(&self, price: Option<Price>) -> Usage {
-        let stated = self.usage.unwrap_or_default();
-        let mut usage = match stated.input_tokens {
-            0 => self.unbilled.expected,
-            _ => stated,
-        };
-        let is_hidden =
-            self.has_content && !self.unbilled.shows_reasoning && stated.reasoning_tokens == 0;
-        let hidden = self.unbilled.expected.reasoning_tokens * u64::from(is_hidden);
-        usage.reasoning_tokens = stated.reasoning_tokens.max(hidden);
-        usage.output_tokens =
-            (stated.output_tokens.max(hidden)).saturating_add(self.unbilled.tokens());
-        usage.is_estimate = true;
-        priced(usage, price.or(self.unbilled.price))
     }
 }

@@ -137,3 +137,10 @@ impl TransportBuilder {
         })))
     }
 }
+
+impl Transport {
+    /// Starts from the defaults.
+    pub fn builder() -> TransportBuilder {
+        TransportBuilder::default()
+    }
+}

@@ -69,13 +69,6 @@ struct TransportInner {
 
 tower_ai_core::opaque_debug!(Transport);
 
-impl Transport {
-    /// Starts from the defaults.
-    pub fn builder() -> TransportBuilder {
-        TransportBuilder::default()
-    }
-}
-
 impl Service<Request<Full<Bytes>>> for Transport {
     type Response = Response<TransportBody>;
     type Error = Error;

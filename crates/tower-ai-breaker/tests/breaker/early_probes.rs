@@ -10,9 +10,8 @@ use tower::load::{CompleteOnResponse, PendingRequestsDiscover};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
 use tower_ai_breaker::Verdict::{Success, Transient, Unusable};
 use tower_ai_breaker::latency::{Latency, LatencyLayer};
-use tower_ai_breaker::{
-    Breaker, BreakerBuilder, BreakerLayer, Cause, Context, OutageWait, Past, Patience, State,
-};
+use tower_ai_breaker::{Breaker, BreakerBuilder, BreakerLayer, Cause, State};
+use tower_ai_core::{Context, OutageWait, Past, Patience};
 
 use crate::{MS, record, secs};
 

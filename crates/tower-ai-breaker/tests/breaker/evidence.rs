@@ -8,8 +8,9 @@ use tokio::time::{Instant, advance, sleep};
 use tower::{ServiceBuilder, ServiceExt};
 use tower_ai_breaker::Verdict::{self, Invalid, Success, Transient, Unfit, Unusable};
 use tower_ai_breaker::{
-    Breaker, BreakerBuilder, BreakerLayer, Cause, Completion, Error, Outcome, Permit, State, Window,
+    Breaker, BreakerBuilder, BreakerLayer, Cause, Error, Outcome, Permit, State, Window,
 };
+use tower_ai_core::{Completer, Completion};
 use tower_ai_core::{Context, Past};
 
 use crate::service::Streams;
@@ -189,7 +190,7 @@ async fn a_shortage_in_this_process_is_not_the_services_fault() {
     assert_eq!((breaker.status().total, breaker.status().failed), (30, 0));
 }
 
-async fn first_content(breaker: &Breaker) -> tower_ai_breaker::Completer {
+async fn first_content(breaker: &Breaker) -> Completer {
     let (completer, completion) = Completion::channel();
     let call = breaker.run_with(Streams, async { io::Result::Ok(completion) });
     call.await.unwrap();

@@ -13,61 +13,10 @@
 //! that are polling it at that moment take note.
 
 use super::Context;
-use super::facts::Fact;
-use super::thread::THREAD;
+use super::facts::{Fact, InnerFailure};
+use super::thread::{Ending, THREAD};
 use crate::kit::Judged;
-use crate::{BoxError, Classify, Error, Outcome, Report};
-
-/// What layers have marked on a failure. It outlasts each classifier's verdict.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Stamp {
-    /// The request whose layers last returned it, or zero.
-    request: u64,
-    is_relayed: bool,
-    pub(crate) is_cut: bool,
-}
-
-/// Reports that list the same attempts are equal, whichever requests they belong to.
-impl PartialEq for Stamp {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Stamp {
-    pub(crate) const fn apply(self, outcome: Outcome) -> Outcome {
-        let outcome = if self.is_cut { outcome.cut() } else { outcome };
-        match self.is_relayed {
-            true => outcome.relayed(),
-            false => outcome,
-        }
-    }
-}
-
-/// A failure that a retry returned.
-#[derive(Clone, Copy)]
-pub(super) struct Ending {
-    /// Counts those on this thread, so that a new one is noticed with no write on the way in.
-    number: u64,
-    request: u64,
-    failure: InnerFailure,
-}
-
-impl Ending {
-    pub(super) const NONE: Self = Self {
-        number: 0,
-        request: 0,
-        failure: InnerFailure::None,
-    };
-}
-
-/// The worst that another request's retry has returned during one call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum InnerFailure {
-    None,
-    Failed,
-    RanOut,
-}
+use crate::{BoxError, Classify, Error, Report};
 
 impl Context {
     /// Runs `poll`, which polls the inner response, and notes any guard inside it that gives up.
@@ -95,7 +44,8 @@ impl Context {
     }
 
     /// Tells the layers that [watch](Self::watch) this poll that the request has failed.
-    #[doc(hidden)]
+    ///
+    /// A layer that retries calls it as it gives up, so that a guard further out adds no attempts.
     pub fn announce_failure(&self, has_run_out: bool) {
         let failure = match has_run_out {
             true => InnerFailure::RanOut,
@@ -154,8 +104,7 @@ impl Context {
     }
 
     /// As [`stamp`](Self::stamp), for a reply that stands for a failure.
-    #[doc(hidden)]
-    pub fn stamp_report(&self, report: &mut Report) {
+    fn stamp_report(&self, report: &mut Report) {
         let earlier = std::mem::replace(&mut report.stamp.request, self.request);
         if earlier != self.request {
             report.stamp.is_relayed |= earlier != 0 || self.inner_failure() != InnerFailure::None;

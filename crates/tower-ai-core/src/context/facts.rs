@@ -6,8 +6,7 @@
 
 use std::ops::Range;
 
-use super::boundary::InnerFailure;
-use super::{OutageWait, Past, Patience};
+use super::standing::{OutageWait, Past, Patience};
 use crate::Repeat;
 
 /// Each fact is zero for a new request.
@@ -115,4 +114,12 @@ impl Facts {
         let placed = |number: u32| u64::from(number) << fact.bits().start;
         self.0 = self.0 & !placed(fact.largest()) | placed(number.min(fact.largest()));
     }
+}
+
+/// The worst that another request's retry has returned during one call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum InnerFailure {
+    None,
+    Failed,
+    RanOut,
 }

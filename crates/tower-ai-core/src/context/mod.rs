@@ -2,16 +2,14 @@
 
 mod boundary;
 mod facts;
-pub(crate) mod thread;
+pub(crate) mod standing;
+mod thread;
 
 use std::num::{NonZeroU16, NonZeroU32};
-use std::time::Duration;
 
 use crate::{Classify, Repeat};
-use boundary::InnerFailure;
-pub(crate) use boundary::Stamp;
-use facts::{Fact, Facts, Listed};
-use thread::{THREAD, with_set};
+use facts::{Fact, Facts, InnerFailure, Listed};
+pub use standing::{OutageWait, Past, Patience};
 
 /// What the layers above a call know of its request, for the layers beneath.
 ///
@@ -35,80 +33,12 @@ pub struct Context {
     facts: Facts,
 }
 
-/// How a request has fared before this call.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Past {
-    /// It has not failed.
-    Clean,
-    /// Another service failed it, so the fault may be the request's.
-    FailedElsewhere,
-    /// This is a retry, and its first failure has been counted.
-    Retried,
-}
-
-/// How willing a request is to wait, given what else could serve it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Patience {
-    /// Nothing waits or sleeps: the request can be deferred instead.
-    None,
-    /// Another service could answer, so a limiter queues the request only briefly.
-    Brief,
-    /// Waits may last until the deadline.
-    Full,
-}
-
-/// How much of an outage a request waits out, when it has nobody else to ask.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum OutageWait {
-    /// Only its [first seconds](Self::YOUNG). This is the default.
-    Young,
-    /// Also a few seconds of an older one, which is time for the next probe to show that it is over.
-    NextProbe,
-    /// All of it, up to the deadline.
-    Whole,
-}
-
-impl OutageWait {
-    /// How long an outage is young. Restarts and failovers are mostly over within it.
-    pub const YOUNG: Duration = Duration::from_secs(10);
-}
-
 impl Context {
     /// What a thread holds while no layer has entered one. No request's id is zero.
     const NONE: Self = Self {
         request: 0,
         facts: Facts::NEW,
     };
-
-    /// That of a new request, whatever is current.
-    #[inline]
-    #[expect(clippy::new_without_default, reason = "no two are the same")]
-    pub fn new() -> Self {
-        Self {
-            request: thread::new_id(),
-            facts: Facts::NEW,
-        }
-    }
-
-    /// The one that the layer above has entered, or else that of a new request.
-    #[inline]
-    pub fn current() -> Self {
-        match THREAD.with(|thread| thread.context.get()) {
-            Self { request: 0, .. } => Self::new(),
-            entered => entered,
-        }
-    }
-
-    /// Runs `call`, which calls the inner service, with this context current.
-    ///
-    /// Never poll a response in it, or the guards inside a user's function would join this stack.
-    #[inline(always)]
-    pub fn enter<T>(self, call: impl FnOnce() -> T) -> T {
-        with_set(|thread| &thread.context, self.for_another_call(), call)
-    }
 
     /// The same, without what it has [watched](Self::watch) of an earlier call.
     #[inline(always)]

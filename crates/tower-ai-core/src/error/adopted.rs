@@ -9,7 +9,7 @@ use std::error::Error as StdError;
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::{Error, ErrorCause};
+use super::repr::{Error, ErrorCause};
 use crate::DynError;
 
 /// What a guarded function may fail with: any `std::error::Error`; `anyhow::Error`, `eyre::Report` or

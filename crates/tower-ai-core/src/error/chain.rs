@@ -4,16 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Error, ErrorCause};
+use super::repr::{Error, ErrorCause, MemberFailure};
 use crate::{Outcome, Rejection, Verdict};
-
-#[derive(Debug)]
-pub(super) struct MemberFailure {
-    pub(super) name: Arc<str>,
-    pub(super) error: Error,
-    /// How long before the chain gave up this failure came. Its hint is that much shorter.
-    age: Duration,
-}
 
 impl Error {
     /// The failure of a whole chain, from each member's name, error and the time since it came.
@@ -29,7 +21,6 @@ impl Error {
     }
 
     /// Marks its verdict as [tentative](Outcome::tentative).
-    #[doc(hidden)]
     #[must_use]
     pub fn tentative(mut self) -> Self {
         self.0.outcome = self.0.outcome.tentative();
@@ -37,7 +28,6 @@ impl Error {
     }
 
     /// Gives a member's failure the verdict that it has in the light of the others'.
-    #[doc(hidden)]
     pub fn overrule(&mut self, verdict: Verdict) {
         self.0.outcome = Outcome::new(verdict).with_usage(self.0.outcome.usage());
         // No classifier further out may judge it afresh.

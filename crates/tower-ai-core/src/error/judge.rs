@@ -6,17 +6,10 @@
 
 use std::sync::Once;
 
-use super::{Error, ErrorCause, ErrorInner, adopted, chain, find_cause, shortage};
+use super::repr::{Error, ErrorCause, ErrorInner, JudgedBy};
+use super::{adopted, chain, shortage};
+use crate::kit::find_cause;
 use crate::{DynError, Outcome, TimedOut};
-
-/// Who has judged a service's error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum JudgedBy {
-    Nobody,
-    /// A layer that was given no classifier.
-    Default,
-    Chosen,
-}
 
 impl Error {
     /// Lets `classify` decide what the services' own errors mean.

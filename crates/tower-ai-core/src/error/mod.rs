@@ -1,6 +1,7 @@
 mod adopted;
 mod chain;
 mod judge;
+pub(crate) mod repr;
 mod shortage;
 
 use std::error::Error as StdError;
@@ -8,45 +9,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::kit::causes;
+use crate::kit::find_cause;
 use crate::{Attempt, BoxError, Outcome, Rejection, Report, Verdict};
 pub use adopted::ServiceError;
-use chain::MemberFailure;
-pub(crate) use judge::JudgedBy;
+pub use repr::Error;
+pub(crate) use repr::JudgedBy;
+use repr::{ErrorCause, ErrorInner};
 #[cfg(feature = "http")]
 pub(crate) use shortage::{is_shed, is_timeout};
-
-/// The error of every layer, in any order.
-///
-/// Layers pass it on instead of wrapping it, so the service's own error is always one
-/// [`downcast_ref`](Self::downcast_ref) or `source()` away.
-///
-/// ```
-/// use std::io;
-/// use tower_ai_core::{Error, Verdict};
-///
-/// let error = Error::wrap(io::Error::from(io::ErrorKind::ConnectionReset));
-/// assert_eq!(error.verdict(), Verdict::Transient);
-/// assert!(error.downcast_ref::<io::Error>().is_some());
-/// ```
-pub struct Error(Box<ErrorInner>);
-
-struct ErrorInner {
-    outcome: Outcome,
-    cause: ErrorCause,
-    report: Report,
-    judged_by: JudgedBy,
-}
-
-#[derive(Debug)]
-enum ErrorCause {
-    /// The innermost service's error, which each layer's classifier judges afresh.
-    Leaf(BoxError),
-    /// An error with a fixed verdict.
-    Fixed(BoxError),
-    Rejected(Arc<str>, Rejection),
-    Chain(Vec<MemberFailure>),
-}
 
 impl Error {
     /// An error with a fixed verdict, which no classifier changes.
@@ -188,7 +158,6 @@ impl Error {
     }
 
     /// Marks a call that a guard stopped waiting for, and that may yet take effect.
-    #[doc(hidden)]
     #[must_use]
     pub fn cut(mut self) -> Self {
         self.0.report.stamp.is_cut = true;
@@ -198,13 +167,6 @@ impl Error {
     pub(crate) fn outcome_mut(&mut self) -> &mut Outcome {
         &mut self.0.outcome
     }
-}
-
-/// The first `E` among `error` and its sources.
-pub(crate) fn find_cause<'a, E: StdError + 'static>(
-    error: &'a (dyn StdError + 'static),
-) -> Option<&'a E> {
-    causes(error).find_map(|e| e.downcast_ref())
 }
 
 impl fmt::Display for Error {

@@ -34,7 +34,7 @@ pub(crate) fn is_shed(error: &DynError) -> bool {
 /// Whether a timeout ended the call: one of ours, tower's or tokio's.
 #[cfg(feature = "http")]
 pub(crate) fn is_timeout(error: &DynError) -> bool {
-    super::find_cause::<crate::TimedOut>(error).is_some()
+    crate::kit::find_cause::<crate::TimedOut>(error).is_some()
         || root(error).is::<tokio::time::error::Elapsed>()
         || is_from_tower(error, "request timed out", "Elapsed(())")
 }

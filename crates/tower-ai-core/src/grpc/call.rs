@@ -8,8 +8,8 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{FailedReply, status, timeout};
-use crate::error::find_cause;
 use crate::http::empty_response;
+use crate::kit::find_cause;
 use crate::{BoxError, Error};
 
 /// Turns the other layers' rejections and timeouts into statuses. It goes outermost.

@@ -30,8 +30,8 @@ use std::time::Duration;
 
 use http::{HeaderMap, Request, Response};
 
-use crate::error::find_cause;
 use crate::http::Http;
+use crate::kit::find_cause;
 use crate::{
     BoxError, Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, TimedOut, Verdict,
 };

@@ -29,7 +29,7 @@ pub use bytes::Bytes;
 #[doc(no_inline)]
 pub use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 
-use crate::error::find_cause;
+use crate::kit::find_cause;
 use crate::{Classify, Completion, Deadline, DynError, Outcome, Repeat, Report, Verdict};
 #[cfg(feature = "grpc")]
 pub(crate) use replay::Upload;

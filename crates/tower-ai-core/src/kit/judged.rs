@@ -76,7 +76,6 @@ impl<Res> Judged<Res> {
     }
 
     /// Takes the attempts that inner layers listed, or else describes the result as one attempt.
-    #[doc(hidden)]
     pub fn take_attempts<Req>(
         &mut self,
         classifier: &(impl Classify<Req, Res> + ?Sized),
@@ -102,13 +101,11 @@ impl<Res> Judged<Res> {
     }
 
     /// Records in an error that one of the attempts behind it reached a service.
-    #[doc(hidden)]
     pub fn mark_sent(&mut self) {
         self.amend(|outcome| outcome.with_sent(true));
     }
 
     /// Replaces an error's wait hint with a later word on when to ask again.
-    #[doc(hidden)]
     pub fn set_retry_after(&mut self, wait: Option<Duration>) {
         self.amend(|outcome| outcome.with_retry_after(wait));
     }

@@ -3,6 +3,7 @@
 
 mod body_end;
 mod bounded;
+pub(crate) mod histogram;
 mod judged;
 mod keyed;
 mod listeners;
@@ -21,6 +22,7 @@ use tokio::time::Instant;
 pub use crate::report::Pass;
 pub use body_end::BodyEnd;
 pub use bounded::Bounded;
+pub use histogram::Histogram;
 pub use judged::Judged;
 pub use keyed::Keyed;
 pub use listeners::{Listeners, Subscription};
@@ -83,4 +85,11 @@ macro_rules! opaque_debug {
             }
         }
     };
+}
+
+/// The first `E` among `error` and its sources.
+pub(crate) fn find_cause<'a, E: StdError + 'static>(
+    error: &'a (dyn StdError + 'static),
+) -> Option<&'a E> {
+    causes(error).find_map(|e| e.downcast_ref())
 }

@@ -9,7 +9,6 @@ use std::fmt;
 use tokio::time::Instant;
 
 use crate::Verdict;
-use crate::context::thread::{THREAD, with_set};
 
 /// What is known of a call that is still running.
 #[derive(Clone, Copy, Debug)]
@@ -41,22 +40,6 @@ impl Signs {
         is_probe: false,
         lost: None,
     };
-
-    /// Runs `poll`, and gathers the signs that it leaves.
-    pub fn watch<T>(&mut self, poll: impl FnOnce() -> T) -> T {
-        let watched = || (poll(), THREAD.with(|thread| thread.signs.get()));
-        let (polled, signs) = with_set(|thread| &thread.signs, *self, watched);
-        *self = signs;
-        polled
-    }
-
-    /// Reads or changes the signs of the call being polled. With no watcher, nobody sees a change.
-    pub fn with<T>(change: impl FnOnce(&mut Self) -> T) -> T {
-        let mut signs = THREAD.with(|thread| thread.signs.get());
-        let output = change(&mut signs);
-        THREAD.with(|thread| thread.signs.set(signs));
-        output
-    }
 }
 
 impl Loss {

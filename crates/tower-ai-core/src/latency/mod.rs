@@ -1,6 +1,5 @@
 //! How long a service takes, and whether it has fallen silent.
 
-mod histogram;
 mod layer;
 mod silence;
 
@@ -63,7 +62,6 @@ impl Latency {
     }
 
     /// Forgets the calls that went unanswered, once the service is known to be back.
-    #[doc(hidden)]
     pub fn forget_silence(&self) {
         lock(&self.0).forget_silence();
     }

@@ -24,7 +24,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::histogram::Histogram;
+use crate::kit::histogram::Histogram;
 
 const BEYOND_CHANCE: f64 = 1e-6;
 /// One call can be this unusual, so a second caller need not have many.
@@ -141,12 +141,12 @@ impl Tracker {
 
     fn weigh(&self, now: Instant) -> Option<Silence> {
         let oldest = self.unanswered.front()?;
-        if self.samples.len() < LEAST_SAMPLES || now - oldest.began < LEAST_SILENCE {
+        if self.samples.count() < LEAST_SAMPLES || now - oldest.began < LEAST_SILENCE {
             return None;
         }
         let is_running = |call: &&Unanswered| call.given_up_after.is_none();
         let other_running = self.running - self.unanswered.iter().filter(is_running).count();
-        let all = (self.samples.len() + other_running) as f64;
+        let all = (self.samples.count() + other_running) as f64;
         let (mut by_caller, mut longest_wait) = (BTreeMap::new(), Duration::ZERO);
         for call in &self.unanswered {
             let waited = call.given_up_after.unwrap_or(now - call.began);

@@ -5,7 +5,8 @@ use tower_ai_core::latency::Latency;
 use tower_ai_core::{BoxError, Classify, Error, Plain, SettingError};
 use tower_service::Service;
 
-use super::{Chain, ChainInner, ChainJournal, ChainMember, Repeats, Rivals, Route};
+use super::member::{ChainInner, ChainMember};
+use super::{Chain, ChainJournal, Repeats, Rivals, Route};
 
 /// The members and settings of a [`Chain`].
 ///
@@ -25,7 +26,7 @@ pub struct ChainBuilder<Req, Res>(ChainInner<Req, Res>);
 tower_ai_core::opaque_debug!(ChainBuilder<Req, Res>);
 
 impl<Req, Res> ChainBuilder<Req, Res> {
-    pub(super) fn new() -> Self {
+    fn new() -> Self {
         let rng = Mutex::default();
         let name = "chain".into();
         Self(ChainInner {
@@ -158,5 +159,12 @@ impl<Req, Res> ChainBuilder<Req, Res> {
         }
         self.0.journal = ChainJournal::new(&self.0.name, members.iter().map(|it| &it.name));
         Ok(Chain(Arc::new(self.0)))
+    }
+}
+
+impl<Req, Res> Chain<Req, Res> {
+    /// A chain with no members yet.
+    pub fn builder() -> ChainBuilder<Req, Res> {
+        ChainBuilder::new()
     }
 }

@@ -1,26 +1,27 @@
 mod builder;
+mod call;
+pub(crate) mod member;
 mod moving;
 mod order;
+pub(crate) mod passes;
 mod race;
 mod repeats;
 mod rivals;
 mod route;
-mod runner;
 mod status;
 mod walk;
 
 use std::fmt;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll};
 
 use futures_util::future::BoxFuture;
 use tower_ai_core::{Context, Deadline, Error, SettingError};
 use tower_service::Service;
 
-use crate::erased::{DynClassifier, Erased};
 pub use builder::ChainBuilder;
-use repeats::Repeats;
+use member::{ChainInner, Repeats};
 pub use rivals::Rivals;
 pub use route::Route;
 use status::ChainJournal;
@@ -40,36 +41,7 @@ pub use status::{ChainEvent, ChainStatus, MemberStatus};
 /// The chain itself is always ready: its members' backpressure is met in the response future.
 pub struct Chain<Req, Res>(Arc<ChainInner<Req, Res>>);
 
-type RouteOf<Req> = Box<dyn Fn(&Req) -> Option<Route> + Send + Sync>;
-
-struct ChainInner<Req, Res> {
-    name: Arc<str>,
-    journal: ChainJournal,
-    members: Vec<ChainMember<Req, Res>>,
-    classifier: Box<DynClassifier<Req, Res>>,
-    route: Option<RouteOf<Req>>,
-    seeks_second_opinion: bool,
-    rng: Mutex<fastrand::Rng>,
-}
-
-struct ChainMember<Req, Res> {
-    name: Arc<str>,
-    /// Members of one rank are equals, and share traffic by weight.
-    rank: usize,
-    weight: AtomicU32,
-    /// Its calls in flight, which are counted only if it has equals.
-    calls: Option<AtomicU64>,
-    rivals: Option<Rivals>,
-    repeats: Option<Repeats>,
-    service: Box<dyn Erased<Req, Res>>,
-}
-
 impl<Req, Res> Chain<Req, Res> {
-    /// A chain with no members yet.
-    pub fn builder() -> ChainBuilder<Req, Res> {
-        ChainBuilder::new()
-    }
-
     /// The chain's name.
     pub fn name(&self) -> &str {
         &self.0.name
@@ -113,7 +85,7 @@ where
         let (chain, context) = (Arc::clone(&self.0), Context::current());
         let deadline = Deadline::effective(chain.classifier.deadline(&request));
         Box::pin(async move {
-            walk::walk(&chain, request, context, Deadline::effective(deadline)).await
+            passes::walk(&chain, request, context, Deadline::effective(deadline)).await
         })
     }
 }

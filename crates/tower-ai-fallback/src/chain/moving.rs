@@ -12,16 +12,16 @@ use std::task::Poll;
 use tokio::time::{Instant, sleep};
 use tower_ai_core::{Error, Past};
 
-use super::ChainMember;
-use super::runner::Runner;
-use super::walk::{BENCH_TIME, Walk, WalkStep};
+use super::call::MemberCall;
+use super::member::ChainMember;
+use super::walk::{ASK_AGAIN_AFTER, Walk, WalkStep};
 
 /// How a wait in a member's queue ended.
 pub(super) enum Waited<'a, Req, Res> {
     /// The call was sent, or has waited long enough to be overdue.
-    Stayed(Runner<'a, Req, Res>),
+    Stayed(MemberCall<'a, Req, Res>),
     /// Another member took the call.
-    Moved(Runner<'a, Req, Res>),
+    Moved(MemberCall<'a, Req, Res>),
     Ended(WalkStep<Res>),
 }
 
@@ -36,14 +36,14 @@ enum QueueEvent<Res> {
 impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     pub(super) async fn wait_or_move(
         &mut self,
-        mut queued: Runner<'a, Req, Res>,
+        mut queued: MemberCall<'a, Req, Res>,
     ) -> Waited<'a, Req, Res> {
-        let mut other = None::<Runner<'a, Req, Res>>;
+        let mut other = None::<MemberCall<'a, Req, Res>>;
         while queued
             .half_of_deadline()
             .is_none_or(|it| Instant::now() < it)
         {
-            let mut timer = pin!(sleep(BENCH_TIME / 2));
+            let mut timer = pin!(sleep(ASK_AGAIN_AFTER / 2));
             let event = poll_fn(|cx| match (queued.poll(cx), &mut other) {
                 (Poll::Ready(result), _) => Poll::Ready(QueueEvent::Ended(result)),
                 _ if queued.signs.sent.is_some() => Poll::Ready(QueueEvent::Sent),
@@ -56,17 +56,19 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                 (_, None) => timer.as_mut().poll(cx).map(|()| QueueEvent::TimeToLook),
             });
             match (event.await, other.take()) {
-                (QueueEvent::Ended(result), _) => return Waited::Ended(self.land(queued, result)),
+                (QueueEvent::Ended(result), _) => {
+                    return Waited::Ended(self.take_result(queued, result));
+                }
                 (QueueEvent::Sent, _) => break,
                 (QueueEvent::OtherSent, Some(other)) => return Waited::Moved(other),
                 // Listing a refusal each second would bury the real attempts.
                 (QueueEvent::OtherEnded(Err(error)), Some(other))
                     if !error.outcome().was_sent() =>
                 {
-                    self.bench(other.member, error.retry_after(), false);
+                    self.note_unanswered(other.member, error.retry_after(), false);
                 }
                 (QueueEvent::OtherEnded(result), Some(other)) => {
-                    if let step @ ControlFlow::Break(_) = self.land(other, result) {
+                    if let step @ ControlFlow::Break(_) = self.take_result(other, result) {
                         return Waited::Ended(step);
                     }
                 }
@@ -78,17 +80,17 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
 
     /// Asks a member that refused the call and whose wait is over, or that failed it and has
     /// answered someone else since.
-    fn start_recovered(&mut self, own: &ChainMember<Req, Res>) -> Option<Runner<'a, Req, Res>> {
+    fn start_recovered(&mut self, own: &ChainMember<Req, Res>) -> Option<MemberCall<'a, Req, Res>> {
         let now = Instant::now();
-        let at = self.benched.iter().position(|it| {
+        let at = self.unanswered.iter().position(|it| {
             let is_back = it.failed.is_none_or(|at| it.member.has_answered_since(at));
             it.member.name != own.name && it.until <= now && is_back
         })?;
-        let benched = self.benched.remove(at);
-        let past = match benched.failed {
+        let unanswered = self.unanswered.remove(at);
+        let past = match unanswered.failed {
             None => self.past,
-            Some(_) => (self.pay_for_repeat(benched.member)).then_some(Past::Retried)?,
+            Some(_) => (self.pay_for_repeat(unanswered.member)).then_some(Past::Retried)?,
         };
-        Some(self.start(benched.member, true, past))
+        Some(self.start(unanswered.member, true, past))
     }
 }

@@ -13,7 +13,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use tower_ai_core::kit::lock;
 
-use super::{ChainInner, ChainMember, Route};
+use super::Route;
+use super::member::{ChainInner, ChainMember};
 
 /// With fewer calls in flight, chance alone often gives one member twice its share.
 const FEWEST_CROWDING: u64 = 8;

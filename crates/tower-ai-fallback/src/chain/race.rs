@@ -10,10 +10,11 @@ use tokio::time::{Instant, sleep_until};
 use tower_ai_core::kit::{Judged, Loss};
 use tower_ai_core::{Error, Past};
 
+use super::Rivals;
+use super::call::MemberCall;
+use super::member::ChainMember;
 use super::rivals::{Overdue, RivalPermit};
-use super::runner::Runner;
 use super::walk::{Walk, WalkStep};
-use super::{ChainMember, Rivals};
 use crate::outcomes::attempts_of;
 
 /// Nothing announces silence, so a waiting call looks for it this often, or for a slow member this
@@ -34,7 +35,7 @@ const USUAL_SPREAD: u32 = 3;
 const LOOKS_BEFORE_DEADLINE: u32 = 10;
 
 struct Rival<'a, Req, Res> {
-    runner: Runner<'a, Req, Res>,
+    call: MemberCall<'a, Req, Res>,
     /// The settings of the member that it races, which allowed it.
     source: &'a Rivals,
     reason: Overdue,
@@ -51,7 +52,7 @@ enum RaceEvent<Res> {
 
 impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     /// Runs `leader` until it or a rival settles the request, or until all of them have failed.
-    pub(super) async fn race(&mut self, mut leader: Runner<'a, Req, Res>) -> WalkStep<Res> {
+    pub(super) async fn race(&mut self, mut leader: MemberCall<'a, Req, Res>) -> WalkStep<Res> {
         let mut rival = None::<Rival<'a, Req, Res>>;
         let first_look = leader.began + LOOK_AGAIN;
         let first_look = leader
@@ -63,7 +64,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                 if let Poll::Ready(result) = leader.poll(cx) {
                     return Poll::Ready(RaceEvent::LeaderEnded(result));
                 }
-                if let Some(Poll::Ready(result)) = rival.as_mut().map(|it| it.runner.poll(cx)) {
+                if let Some(Poll::Ready(result)) = rival.as_mut().map(|it| it.call.poll(cx)) {
                     return Poll::Ready(RaceEvent::RivalEnded(result));
                 }
                 // A call in a limiter's queue cannot become overdue until it is sent.
@@ -73,24 +74,25 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                 timer.as_mut().poll(cx).map(|()| RaceEvent::TimeToLook)
             });
             match (event.await, rival.take()) {
-                (RaceEvent::LeaderEnded(result), None) => return self.land(leader, result),
-                (RaceEvent::LeaderEnded(result), Some(rival)) => match self.land(leader, result) {
-                    ControlFlow::Break(result) => {
-                        rival.source.note_race(rival.runner.began, false);
-                        return self.beat(result, rival.runner, Loss::Blameless);
-                    }
-                    ControlFlow::Continue(()) => leader = rival.runner,
-                },
-                (RaceEvent::RivalEnded(result), Some(rival)) => {
-                    let (began, is_proof) =
-                        (rival.runner.began, rival.would_be_proof(leader.began));
-                    let loss = self.loss(rival.reason);
-                    if let ControlFlow::Break(result) = self.land(rival.runner, result) {
-                        rival.source.note_race(began, is_proof);
-                        return self.beat(result, leader, loss);
+                (RaceEvent::LeaderEnded(result), None) => return self.take_result(leader, result),
+                (RaceEvent::LeaderEnded(result), Some(rival)) => {
+                    match self.take_result(leader, result) {
+                        ControlFlow::Break(result) => {
+                            rival.source.note_race(rival.call.began, false);
+                            return self.cancel_loser(result, rival.call, Loss::Blameless);
+                        }
+                        ControlFlow::Continue(()) => leader = rival.call,
                     }
                 }
-                (_, running) => rival = running.and_then(|rival| self.keep(rival)),
+                (RaceEvent::RivalEnded(result), Some(rival)) => {
+                    let (began, is_proof) = (rival.call.began, rival.would_be_proof(leader.began));
+                    let loss = self.loss(rival.reason);
+                    if let ControlFlow::Break(result) = self.take_result(rival.call, result) {
+                        rival.source.note_race(began, is_proof);
+                        return self.cancel_loser(result, leader, loss);
+                    }
+                }
+                (_, running) => rival = running.and_then(|rival| self.drop_if_hung(rival)),
             }
             let rivals = leader.member.rivals.as_ref();
             let usual = rivals.and_then(|it| it.latency.quantile(0.5));
@@ -99,7 +101,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             if let (None, Some(source)) = (&rival, rivals) {
                 match source.judge(&leader.signs, leader.half_of_deadline(), self.deadline) {
                     Ok(reason) => {
-                        rival = self.challenge(&leader, source, reason);
+                        rival = self.start_rival(&leader, source, reason);
                         let soon = self.deadline.map(|it| it.length() / LOOKS_BEFORE_DEADLINE);
                         next_look = Instant::now() + soon.map_or(gap, |soon| soon.min(gap));
                     }
@@ -111,9 +113,9 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     }
 
     /// Starts a rival for `leader`, if one is allowed and there is anyone to ask.
-    fn challenge(
+    fn start_rival(
         &mut self,
-        leader: &Runner<'a, Req, Res>,
+        leader: &MemberCall<'a, Req, Res>,
         source: &'a Rivals,
         reason: Overdue,
     ) -> Option<Rival<'a, Req, Res>> {
@@ -124,12 +126,12 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             return None;
         }
         let permit = source.permit(leader.began)?;
-        let (member, past) = self.challenger(leader.member, reason, source)?;
+        let (member, past) = self.choose_rival(leader.member, reason, source)?;
         let (overdue, rival) = (&*leader.member.name, &*member.name);
         tracing::info!(overdue, rival, ?reason, waited = ?leader.began.elapsed(), "sending a rival");
         self.chain.journal.rival_sent(&member.name);
         Some(Rival {
-            runner: self.start(member, true, past),
+            call: self.start(member, true, past),
             source,
             reason,
             answered_before: source.latency.last_answered(),
@@ -138,7 +140,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     }
 
     /// The next untried member, else one that may be asked again, else the leader's own.
-    fn challenger(
+    fn choose_rival(
         &mut self,
         own: &'a ChainMember<Req, Res>,
         reason: Overdue,
@@ -148,18 +150,18 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
             return Some((member, self.past));
         }
         let now = Instant::now();
-        self.benched.retain(|it| it.member.name != own.name);
-        if let Some(at) = self.benched.iter().position(|it| it.until <= now) {
-            let benched = self.benched.remove(at);
-            if benched.failed.is_none() {
-                return Some((benched.member, self.past));
+        self.unanswered.retain(|it| it.member.name != own.name);
+        if let Some(at) = self.unanswered.iter().position(|it| it.until <= now) {
+            let unanswered = self.unanswered.remove(at);
+            if unanswered.failed.is_none() {
+                return Some((unanswered.member, self.past));
             }
-            if self.pay_for_repeat(benched.member) {
-                return Some((benched.member, Past::Retried));
+            if self.pay_for_repeat(unanswered.member) {
+                return Some((unanswered.member, Past::Retried));
             }
         }
         // A silent member's reason is `Silent`, never `TooLong`, so it is not sent a second call.
-        let is_alone = self.benched.iter().all(|it| it.until > now + SOON);
+        let is_alone = self.unanswered.iter().all(|it| it.until > now + SOON);
         // With nothing learned, the call may be no slower than any other, and so would the second be.
         let is_unusual = reason == Overdue::TooLong && source.latency.quantile(0.5).is_some();
         let route = self.route.filter(|route| !route.has_been_own_rival())?;
@@ -170,17 +172,17 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     }
 
     /// Gives a rival's place up if it seems hung too and another member is untried.
-    fn keep(&mut self, rival: Rival<'a, Req, Res>) -> Option<Rival<'a, Req, Res>> {
-        let Runner { member, signs, .. } = &rival.runner;
+    fn drop_if_hung(&mut self, rival: Rival<'a, Req, Res>) -> Option<Rival<'a, Req, Res>> {
+        let MemberCall { member, signs, .. } = &rival.call;
         let overdue = |it: &Rivals| it.judge(signs, None, self.deadline).ok();
         let reason = member.rivals.as_ref().and_then(overdue);
         if self.untried.is_empty() || reason.is_none() {
             return Some(rival);
         }
-        let mut runner = rival.runner;
-        let error = runner.cancel(Loss::Overdue);
+        let mut call = rival.call;
+        let error = call.cancel(Loss::Overdue);
         // A cancelled call of a request that is safe to repeat never ends the walk.
-        let _ = self.land(runner, Err(error));
+        let _ = self.take_result(call, Err(error));
         None
     }
 
@@ -194,10 +196,10 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     }
 
     /// Cancels `loser`, and lists it just before the attempt that settled the request.
-    fn beat(
+    fn cancel_loser(
         &mut self,
         mut result: Result<Res, Error>,
-        mut loser: Runner<'a, Req, Res>,
+        mut loser: MemberCall<'a, Req, Res>,
         loss: Loss,
     ) -> WalkStep<Res> {
         let classifier = &*self.chain.classifier;
@@ -218,7 +220,7 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
 impl<Req, Res> Rival<'_, Req, Res> {
     /// Whether a win now would show that the member is at fault, and not that the rival was lucky.
     fn would_be_proof(&self, leader_began: Instant) -> bool {
-        let (latency, took) = (&self.source.latency, self.runner.began.elapsed());
+        let (latency, took) = (&self.source.latency, self.call.began.elapsed());
         // By the median, since a few long answers raise a high quantile while the rest still look late.
         let is_quick = latency.quantile(0.5) >= Some(took / USUAL_SPREAD);
         // A member that has only a probe or two answers nobody in most races, however well it is.

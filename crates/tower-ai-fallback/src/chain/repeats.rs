@@ -8,34 +8,17 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_core::kit::Pass;
-use tower_ai_core::latency::Latency;
-use tower_ai_core::{Error, OutageWait, Outcome, Patience, Verdict};
+use tower_ai_core::{OutageWait, Outcome, Patience, Verdict};
 
-use super::ChainMember;
-use super::runner::Runner;
-use super::walk::{BENCH_TIME, Walk};
+use super::call::MemberCall;
+use super::member::ChainMember;
+use super::walk::{ASK_AGAIN_AFTER, Walk};
 
 /// A failure that took longer has cost the caller too much to risk another.
 const QUICK: Duration = Duration::from_secs(2);
 
 /// About as long as providers keep a prompt cached.
 const LATELY: Duration = Duration::from_secs(300);
-
-/// Pays for an attempt, after this failure if there was one.
-pub(super) type Pay = Box<dyn Fn(Option<&Error>) -> bool + Send + Sync>;
-
-/// What lets a member be asked again.
-pub(super) struct Repeats {
-    pub(super) latency: Latency,
-    pub(super) pay: Pay,
-}
-
-impl<Req, Res> ChainMember<Req, Res> {
-    /// Whether it is known to have answered a call that was sent after `time`.
-    pub(super) fn has_answered_since(&self, time: Instant) -> bool {
-        (self.repeats.as_ref()).is_some_and(|it| it.latency.last_answered() > Some(time))
-    }
-}
 
 impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     /// Spends an attempt on a member that has had the request, if one is left and can be paid for.
@@ -60,11 +43,11 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     /// How soon a member that has just failed should be tried again before any other, if at all.
     pub(super) fn second_try_after(
         &self,
-        runner: &Runner<'a, Req, Res>,
+        call: &MemberCall<'a, Req, Res>,
         outcome: &Outcome,
         is_first: bool,
     ) -> Option<Duration> {
-        let answered = runner.member.repeats.as_ref()?.latency.last_answered();
+        let answered = call.member.repeats.as_ref()?.latency.last_answered();
         let is_unhurried = self.context.outage_wait() == OutageWait::Whole
             && self.context.patience() == Patience::Full;
         match (outcome.verdict(), outcome.retry_after()) {
@@ -74,10 +57,10 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
                 let allowed = self
                     .deadline
                     .map(|it| it.longest_wait().min(it.remaining() / 2));
-                Some(hint.unwrap_or(BENCH_TIME)).filter(|wait| Some(*wait) <= allowed)
+                Some(hint.unwrap_or(ASK_AGAIN_AFTER)).filter(|wait| Some(*wait) <= allowed)
             }
-            (_, None) if is_first && outcome.is_fault() && !runner.signs.is_probe => {
-                (runner.began.elapsed() < QUICK && answered?.elapsed() < LATELY)
+            (_, None) if is_first && outcome.is_fault() && !call.signs.is_probe => {
+                (call.began.elapsed() < QUICK && answered?.elapsed() < LATELY)
                     .then_some(Duration::ZERO)
             }
             _ => None,
@@ -91,15 +74,15 @@ impl<'a, Req: Clone + Send, Res: Send> Walk<'a, Req, Res> {
     /// on such terms.
     pub(super) fn outage_left_after(
         &self,
-        runner: &Runner<'a, Req, Res>,
+        call: &MemberCall<'a, Req, Res>,
         outcome: &Outcome,
         first_failed: Instant,
     ) -> Option<Duration> {
         let is_free = outcome.is_fault() && outcome.usage().is_none();
         match self.context.outage_wait() {
-            _ if !is_free || self.context.has_stand_in() || runner.member.repeats.is_none() => None,
-            OutageWait::Whole if runner.signs.is_probe => Some(Duration::MAX),
-            _ if runner.member.has_answered_since(first_failed) => None,
+            _ if !is_free || self.context.has_stand_in() || call.member.repeats.is_none() => None,
+            OutageWait::Whole if call.signs.is_probe => Some(Duration::MAX),
+            _ if call.member.has_answered_since(first_failed) => None,
             _ => (OutageWait::YOUNG.checked_sub(first_failed.elapsed())).filter(|it| !it.is_zero()),
         }
     }

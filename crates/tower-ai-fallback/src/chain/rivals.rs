@@ -118,7 +118,6 @@ impl Rivals {
     }
 
     /// Stretches [`after`](Self::after) to this share of a deadline that was set, if that is longer.
-    #[doc(hidden)]
     pub fn or_share_of_deadline(mut self, share: f64) -> Self {
         self.share_of_deadline = share;
         self

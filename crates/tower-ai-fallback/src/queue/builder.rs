@@ -3,54 +3,34 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{Semaphore, mpsc};
+use tower_ai_core::kit::Spare;
 use tower_ai_core::{Classify, Error, Plain, SettingError};
+use tower_service::Service;
 
-use super::{Backend, BetweenTries, GroupOf, Queue, Worker};
-use crate::erased::{DynClassifier, Erased};
+use super::backend::Backend;
+use super::{Queue, Worker};
 
 /// The settings of a [`Queue`].
 ///
 /// Its worker hands unfinished requests back as `Back`.
 #[must_use]
 pub struct QueueBuilder<Req, Res, Back = Req> {
-    service: Box<dyn Erased<Req, Res>>,
-    classifier: Box<DynClassifier<Req, Res>>,
-    group_of: GroupOf<Req>,
-    between_tries: BetweenTries<Req>,
+    backend: Backend<Req, Res>,
     hand_back: fn(Req) -> Back,
     capacity: usize,
     concurrency: usize,
-    max_age: Duration,
 }
 
 tower_ai_core::opaque_debug!(QueueBuilder<Req, Res, Back>);
 
 impl<Req, Res> QueueBuilder<Req, Res> {
-    pub(super) fn new(service: Box<dyn Erased<Req, Res>>) -> Self {
-        let max_age = Duration::from_secs(3600);
-        Self {
-            service,
-            classifier: Box::new(Plain),
-            group_of: Box::new(|_| 0),
-            between_tries: Box::new(|_, _| ()),
-            hand_back: |request| request,
-            capacity: 1000,
-            concurrency: 16,
-            max_age,
-        }
-    }
-
     /// Has the worker hand unfinished requests back as another type, such as one that can be stored.
     pub fn handing_back<Back: From<Req>>(self) -> QueueBuilder<Req, Res, Back> {
         QueueBuilder {
-            service: self.service,
-            classifier: self.classifier,
-            group_of: self.group_of,
-            between_tries: self.between_tries,
+            backend: self.backend,
             hand_back: Back::from,
             capacity: self.capacity,
             concurrency: self.concurrency,
-            max_age: self.max_age,
         }
     }
 }
@@ -59,7 +39,7 @@ impl<Req, Res, Back> QueueBuilder<Req, Res, Back> {
     /// Paces the requests of each `key`, such as a tenant, apart. One's failures then delay no other's.
     pub fn group_by<K: Hash>(mut self, key: impl Fn(&Req) -> K + Send + Sync + 'static) -> Self {
         let hasher = BuildHasherDefault::<DefaultHasher>::new();
-        self.group_of = Box::new(move |request| hasher.hash_one(key(request)));
+        self.backend.group_of = Box::new(move |request| hasher.hash_one(key(request)));
         self
     }
 
@@ -68,7 +48,7 @@ impl<Req, Res, Back> QueueBuilder<Req, Res, Back> {
         mut self,
         change: impl Fn(&mut Req, &Error) + Send + Sync + 'static,
     ) -> Self {
-        self.between_tries = Box::new(change);
+        self.backend.between_tries = Box::new(change);
         self
     }
 
@@ -77,7 +57,7 @@ impl<Req, Res, Back> QueueBuilder<Req, Res, Back> {
         mut self,
         classifier: impl Classify<Req, Res> + Send + Sync + 'static,
     ) -> Self {
-        self.classifier = Box::new(classifier);
+        self.backend.classifier = Box::new(classifier);
         self
     }
 
@@ -95,48 +75,57 @@ impl<Req, Res, Back> QueueBuilder<Req, Res, Back> {
 
     /// How long a request may stay deferred before its ticket fails. The default is an hour.
     pub fn max_age(mut self, age: Duration) -> Self {
-        self.max_age = age;
+        self.backend.max_age = age;
         self
     }
 
     /// Builds the queue and the worker to spawn for it, or names the setting that cannot work.
     #[allow(clippy::type_complexity)]
     pub fn build(self) -> Result<(Queue<Req, Res>, Worker<Req, Res, Back>), SettingError> {
-        let Self {
-            service,
-            classifier,
-            group_of,
-            between_tries,
-            hand_back,
-            capacity,
-            concurrency,
-            max_age,
-        } = self;
-        SettingError::check(capacity > 0, "capacity", "must be at least 1")?;
-        SettingError::check(concurrency > 0, "concurrency", "must be at least 1")?;
-        SettingError::check(!max_age.is_zero(), "max_age", "must be longer than zero")?;
-        let room = Arc::new(Semaphore::new(capacity.min(Semaphore::MAX_PERMITS)));
-        let backend = Arc::new(Backend {
-            service,
-            classifier,
-            group_of,
-            between_tries,
-            room,
-            max_age,
-            tickets: 1.into(),
-        });
-        let (jobs, inbox) = mpsc::unbounded_channel();
+        let check = SettingError::check;
+        check(self.capacity > 0, "capacity", "must be at least 1")?;
+        check(self.concurrency > 0, "concurrency", "must be at least 1")?;
+        let has_age = !self.backend.max_age.is_zero();
+        check(has_age, "max_age", "must be longer than zero")?;
+        let room = Arc::new(Semaphore::new(self.capacity.min(Semaphore::MAX_PERMITS)));
+        let (backend, (jobs, inbox)) = (Arc::new(self.backend), mpsc::unbounded_channel());
+        let worker = Worker {
+            backend: Arc::clone(&backend),
+            inbox,
+            hand_back: self.hand_back,
+            concurrency: self.concurrency,
+        };
         Ok((
             Queue {
-                backend: Arc::clone(&backend),
+                backend,
+                room,
                 jobs,
             },
-            Worker {
-                backend,
-                inbox,
-                hand_back,
-                concurrency,
-            },
+            worker,
         ))
+    }
+}
+
+impl<Req: Clone + Send + 'static, Res: Send + 'static> Queue<Req, Res> {
+    /// A queue in front of `service`.
+    pub fn builder<S>(service: S) -> QueueBuilder<Req, Res>
+    where
+        S: Service<Req, Response = Res, Error: Into<crate::BoxError>, Future: Send>,
+        S: Clone + Send + 'static,
+    {
+        let backend = Backend {
+            service: Box::new(Spare::new(service)),
+            classifier: Box::new(Plain),
+            group_of: Box::new(|_| 0),
+            between_tries: Box::new(|_, _| ()),
+            max_age: Duration::from_secs(3600),
+            tickets: 1.into(),
+        };
+        QueueBuilder {
+            backend,
+            hand_back: |request| request,
+            capacity: 1000,
+            concurrency: 16,
+        }
     }
 }

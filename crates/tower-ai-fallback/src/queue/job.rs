@@ -5,7 +5,8 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Judged, after};
 use tower_ai_core::{Attempt, Error, Repeat, Report, Verdict};
 
-use super::{Backend, Ticket};
+use super::Ticket;
+use super::backend::Backend;
 use crate::erased::DynClassifier;
 
 pub(super) struct DeferredJob<Req, Res> {

@@ -1,5 +1,6 @@
 //! A ticket now, and the answer when capacity returns.
 
+pub(crate) mod backend;
 mod backlog;
 mod builder;
 mod job;
@@ -7,22 +8,16 @@ mod pace;
 mod ticket;
 mod worker;
 
-use std::future::poll_fn;
-use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{self, Poll};
-use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::sync::{Semaphore, mpsc};
-use tower_ai_core::kit::Judged;
-use tower_ai_core::{
-    Context, Deadline, Error, Outcome, Patience, Rejection, Repeat, Scoped, Verdict,
-};
+use tower_ai_core::{Context, Error, Patience, Rejection};
 use tower_service::Service;
 
-use crate::erased::{DynClassifier, Erased};
+use backend::Backend;
 pub use builder::QueueBuilder;
 use job::DeferredJob;
 pub use ticket::{Submitted, Ticket};
@@ -53,71 +48,14 @@ pub use worker::Worker;
 /// ```
 pub struct Queue<Req, Res> {
     backend: Arc<Backend<Req, Res>>,
+    /// Bounds the jobs that wait or run, and so the channel.
+    room: Arc<Semaphore>,
     jobs: mpsc::UnboundedSender<DeferredJob<Req, Res>>,
 }
 
 tower_ai_core::opaque_debug!(Queue<Req, Res>);
 
-type GroupOf<Req> = Box<dyn Fn(&Req) -> u64 + Send + Sync>;
-type BetweenTries<Req> = Box<dyn Fn(&mut Req, &Error) + Send + Sync>;
-
-struct Backend<Req, Res> {
-    service: Box<dyn Erased<Req, Res>>,
-    classifier: Box<DynClassifier<Req, Res>>,
-    group_of: GroupOf<Req>,
-    between_tries: BetweenTries<Req>,
-    /// Bounds the jobs that wait or run, and so the channel.
-    room: Arc<Semaphore>,
-    max_age: Duration,
-    tickets: AtomicU64,
-}
-
-impl<Req, Res> Backend<Req, Res> {
-    async fn run(
-        &self,
-        mut request: Req,
-        mut context: Context,
-        deadline: Option<Deadline>,
-    ) -> Judged<Res> {
-        if let Some(deadline) = deadline {
-            self.classifier.set_deadline(&mut request, deadline);
-        }
-        let mut call = pin!(Scoped::new(deadline, self.service.call(request, context)));
-        let result = poll_fn(|cx| context.watch(|| call.as_mut().poll(cx))).await;
-        let unready = || Error::rejected("service".into(), Rejection::QueueFull, None);
-        context.judge(
-            &*self.classifier,
-            result.and_then(|reply| reply.ok_or_else(unready)),
-        )
-    }
-
-    fn may_defer(&self, repeat: Repeat, outcome: &Outcome, time_left: Duration) -> bool {
-        let is_final = outcome.is_relayed() && outcome.verdict() == Verdict::Rejected;
-        may_pass(outcome)
-            && !is_final
-            && outcome.retry_after() < Some(time_left)
-            && repeat.allows_retry(outcome)
-    }
-}
-
-/// Whether this is a failure that time may cure.
-fn may_pass(outcome: &Outcome) -> bool {
-    matches!(
-        outcome.verdict(),
-        Verdict::Transient | Verdict::Throttled | Verdict::Rejected
-    )
-}
-
 impl<Req: Clone + Send + 'static, Res: Send + 'static> Queue<Req, Res> {
-    /// A queue in front of `service`.
-    pub fn builder<S>(service: S) -> QueueBuilder<Req, Res>
-    where
-        S: Service<Req, Response = Res, Error: Into<crate::BoxError>, Future: Send>,
-        S: Clone + Send + 'static,
-    {
-        QueueBuilder::new(Box::new(tower_ai_core::kit::Spare::new(service)))
-    }
-
     /// Answers `request` now or defers it.
     ///
     /// It fails if the queue is full, if waiting cannot help, or if the worker is gone.
@@ -134,7 +72,7 @@ impl<Req: Clone + Send + 'static, Res: Send + 'static> Queue<Req, Res> {
             return judged.result.map(Submitted::Answered);
         }
         let hint = judged.outcome.retry_after();
-        let Ok(place) = Arc::clone(&backend.room).try_acquire_owned() else {
+        let Ok(place) = Arc::clone(&self.room).try_acquire_owned() else {
             let mut full = Error::rejected("deferred".into(), Rejection::QueueFull, hint);
             full.report_mut().attempts = judged.take_attempts(&*backend.classifier);
             return Err(context.stamp(full));
@@ -151,6 +89,7 @@ impl<Req, Res> Clone for Queue<Req, Res> {
     fn clone(&self) -> Self {
         Self {
             backend: Arc::clone(&self.backend),
+            room: Arc::clone(&self.room),
             jobs: self.jobs.clone(),
         }
     }

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use tower_ai_core::kit::{Judged, Within};
 use tower_ai_core::{Context, Deadline, Error, Outcome, Repeat, Verdict};
 
-use super::Backend;
+use super::backend::{Backend, may_pass};
 use super::backlog::Backlog;
 use super::job::DeferredJob;
 use super::pace::DrainPace;
@@ -105,7 +105,7 @@ impl<Req: Clone, Res, Back> Worker<Req, Res, Back> {
     }
 
     fn adjust(&self, pace: &mut DrainPace, outcome: &Outcome) {
-        if super::may_pass(outcome) {
+        if may_pass(outcome) {
             // A hint that no request could outlast would stop the group for good.
             let hint = outcome
                 .retry_after()

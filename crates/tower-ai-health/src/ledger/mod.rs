@@ -1,23 +1,24 @@
 //! One monitor's figures: a plain state machine that is handed the time.
 
 mod alerts;
+pub(crate) mod findings;
 mod review;
 
 use tokio::time::Instant;
 use tower_ai_core::{Usage, Verdict};
 
-use crate::builder::HealthSettings;
-use crate::call::{CountedAs, EndedCall, Got};
+use crate::call::{CountedAs, EndedCall, Got, is_unpriced};
 use crate::circuits::{CircuitReading, WatchedCircuits};
 use crate::epoch::Epoch;
 use crate::incident::Incidents;
 use crate::present::{Present, RecentEnding};
 use crate::recent::Recent;
-use crate::spend::is_unpriced;
+use crate::settings::HealthSettings;
 use crate::timeline::Timeline;
 use crate::{Alert, Calls, Failure, Summary};
-use review::IDLE;
-pub(crate) use review::{Findings, OverallView, Surroundings};
+pub(crate) use findings::Findings;
+use findings::IDLE;
+pub(crate) use review::{OverallView, Surroundings};
 
 #[derive(Clone)]
 pub(crate) struct Ledger {

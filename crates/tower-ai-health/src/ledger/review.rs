@@ -6,15 +6,13 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::Ledger;
+use super::findings::{Findings, IDLE};
 use crate::call::Got;
 use crate::incident::{Sighting, Standing};
 use crate::present::{RecentEnding, ServedCounts};
 use crate::trouble::{Diagnosis, Extent, TroubleSigns};
 use crate::waiting::Census;
 use crate::{Condition, Now, Trouble};
-
-/// With no calls for this long, the last ones say nothing of the present.
-pub(super) const IDLE: Duration = Duration::from_secs(60);
 
 /// The same for a failing backup, once callers are being answered without it.
 const PASSED_OVER: Duration = Duration::from_secs(10);
@@ -54,26 +52,6 @@ pub(crate) struct OverallView {
     /// Whether over a fifth of the callers leave with no answer. A few always do, so less is no sign.
     are_giving_up: bool,
     last_answer: Option<Instant>,
-}
-
-/// What a review found.
-#[derive(Clone, Copy)]
-pub(crate) struct Findings {
-    pub(crate) condition: Condition,
-    pub(crate) trouble: Option<Trouble>,
-    pub(crate) now: Now,
-    pub(crate) queued: (u64, Duration),
-}
-
-impl Default for Findings {
-    fn default() -> Self {
-        Self {
-            condition: Condition::Unknown,
-            trouble: None,
-            now: Now::default(),
-            queued: (0, Duration::ZERO),
-        }
-    }
 }
 
 impl Ledger {

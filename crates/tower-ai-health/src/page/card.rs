@@ -6,7 +6,6 @@ use maud::{Markup, html};
 use tower_ai_breaker::State;
 
 use super::chart::{Plot, chart};
-use super::list;
 use crate::words::{ago, clock, count, count_of, dollars, percent, rough_length, time};
 use crate::{AlertKind, Calls, Circuit, Condition, Latency, Now, QuotaLeft, Summary, Trouble};
 
@@ -261,4 +260,9 @@ fn circuit(circuit: &Circuit, provider: &str, now: SystemTime) -> Markup {
             @if let Some(change) = closed { " " (ago(change.at, now)) }
         }
     }
+}
+
+/// Short phrases that wrap between each other rather than within.
+pub(super) fn list(items: impl IntoIterator<Item = String>) -> Markup {
+    html! { @for item in items { span.item { (item) } " " } }
 }

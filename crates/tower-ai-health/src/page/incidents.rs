@@ -4,8 +4,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use maud::{Markup, html};
 
-use super::card::class_and_label;
-use super::list;
+use super::card::{class_and_label, list};
 use crate::words::{ago, clock, count_of, length};
 use crate::{Incident, Status};
 

@@ -155,8 +155,3 @@ fn urgency(summary: &Summary) -> u8 {
         _ => 3,
     }
 }
-
-/// Short phrases that wrap between each other rather than within.
-fn list(items: impl IntoIterator<Item = String>) -> Markup {
-    html! { @for item in items { span.item { (item) } " " } }
-}

@@ -44,7 +44,7 @@ pub(super) fn append(headers: &mut HeaderMap, limiter: &Limiter) {
 /// but is stale while the store is down, so the lower of the two counts.
 fn standing(limiter: &Limiter) -> Vec<(Quota, Allowance)> {
     let mut state = lock(&limiter.core.state);
-    let limits = state.machine.limits().clone();
+    let limits = state.rules.limits.clone();
     let own = state
         .machine
         .request_allowances(tokio::time::Instant::now());

@@ -12,7 +12,9 @@ use tower_layer::Layer;
 use tower_service::Service;
 
 use super::{Caller, Callers, headers};
-use crate::{Cost, Limiter, Limiters, Limits};
+use crate::rules::Rules;
+use crate::service::LimiterFor;
+use crate::{Limiter, Limiters, Limits, NoTokens, RateLimitService};
 
 /// A busy caller's limiter takes a few kilobytes.
 const MAX_CALLERS: usize = 10_000;
@@ -33,11 +35,11 @@ impl CallerLimitLayer {
     /// Gives each caller a `Quota` or `Limits`, and no wait. While 10,000 callers have something
     /// spent, all further ones share one such quota.
     pub fn new(callers: Callers, limits: impl Into<Limits>) -> Result<Self, SettingError> {
-        let each = Limiter::builder("callers", limits)
-            .max_wait(Duration::ZERO)
-            .ignore_hints();
-        let overflow = each.clone().build()?;
-        let limiters = Limiters::new(MAX_CALLERS, move |_| each.clone().build_unchecked())?;
+        let mut rules = Rules::new(limits.into());
+        (rules.max_wait, rules.ignores_hints) = (Duration::ZERO, true);
+        rules.check()?;
+        let new = move || Limiter::from_rules("callers".into(), rules.clone(), None);
+        let (overflow, limiters) = (new(), Limiters::new(MAX_CALLERS, move |_| new())?);
         Ok(Self::with_limiters(callers, limiters.overflow(overflow)))
     }
 
@@ -70,9 +72,11 @@ impl<S> Layer<S> for CallerLimitLayer {
 
     fn layer(&self, inner: S) -> Self::Service {
         CallerLimitService {
-            inner: RespondLayer::new().layer(Limited {
+            inner: RespondLayer::new().layer(RateLimitService {
                 inner,
-                limiters: self.limiters.clone(),
+                limiter: self.limiters.clone(),
+                classifier: Http::new(),
+                cost: NoTokens,
             }),
             layer: self.clone(),
         }
@@ -82,7 +86,7 @@ impl<S> Layer<S> for CallerLimitLayer {
 /// The service that [`CallerLimitLayer`] makes.
 #[derive(Clone, Debug)]
 pub struct CallerLimitService<S> {
-    inner: RespondService<Limited<S>>,
+    inner: RespondService<RateLimitService<S, Http, NoTokens, Limiters<Caller>>>,
     layer: CallerLimitLayer,
 }
 
@@ -110,32 +114,12 @@ where
     }
 }
 
-/// Each call under the limiter of the [`Caller`] in its extensions.
-#[derive(Clone, Debug)]
-struct Limited<S> {
-    inner: S,
-    limiters: Limiters<Caller>,
-}
+impl<A> LimiterFor<Request<A>> for Limiters<Caller> {
+    type Found<'a> = Limiter;
 
-impl<S, A, B> Service<Request<A>> for Limited<S>
-where
-    S: Service<Request<A>, Response = Response<B>, Error: Into<BoxError>> + Clone,
-{
-    type Response = Response<B>;
-    type Error = Error;
-    type Future = crate::ResponseFuture<S, S::Future, Http, Request<A>>;
-
-    fn poll_ready(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
-        self.inner.poll_ready(cx).map_err(Error::wrap)
-    }
-
-    fn call(&mut self, request: Request<A>) -> Self::Future {
-        let caller = request
-            .extensions()
-            .get()
-            .expect("the caller was just put there");
-        let (limiter, cost) = (self.limiters.get(caller), Cost::default());
-        crate::service::call_keyed(&mut self.inner, limiter, cost, Http::new(), request)
+    fn limiter_for(&self, request: &Request<A>) -> Result<Limiter, Error> {
+        let caller = request.extensions().get().unwrap_or(&Caller::UNKNOWN);
+        self.get(caller)
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::{Instant, sleep};
 use tokio_test::{assert_pending, task};
-use tower_ai_ratelimit::store::{Refusal, Reservation, Reserving, Store};
+use tower_ai_ratelimit::store::{Claim, Refusal, Reservation, Reserving, Store, Tokens};
 use tower_ai_ratelimit::{Limiter, Limits, Outcome, Quota, Rejection, Verdict};
 
 use crate::{ms, secs, used};
@@ -29,7 +29,8 @@ impl Scripted {
 }
 
 impl Store for Scripted {
-    fn reserve<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
+    fn claim<'a>(&'a self, limits: &'a Limits, claim: Claim) -> Reserving<'a> {
+        let tokens = claim.tokens.total;
         self.note(format!("{tokens} of {}", limits.token_quotas()[0].limit()));
         Box::pin(async {
             sleep(ms(100)).await;
@@ -44,7 +45,8 @@ impl Store for Scripted {
 }
 
 impl Reservation for Scripted {
-    fn settle(self: Box<Self>, tokens: u64) {
+    fn settle(self: Box<Self>, tokens: Tokens) {
+        let tokens = tokens.total;
         self.note(format!("settle {tokens}"));
     }
 
@@ -152,7 +154,7 @@ async fn a_call_too_large_for_what_the_store_has_left_holds_up_no_other() {
 async fn callers_who_cannot_all_ask_the_store_within_a_second_are_told_so() {
     struct Hung;
     impl Store for Hung {
-        fn reserve<'a>(&'a self, _: &'a Limits, _: u64) -> Reserving<'a> {
+        fn claim<'a>(&'a self, _: &'a Limits, _: Claim) -> Reserving<'a> {
             Box::pin(std::future::pending())
         }
 

@@ -4,7 +4,7 @@ use tower_ai_ratelimit::store::{Refusal, Store};
 use tower_ai_ratelimit::{Limiter, Limits, Quota, Rejection};
 use tower_ai_redis::WhenDown;
 
-use crate::support::{HOUR, Server, drain, hourly, refusal, take, until};
+use crate::support::{HOUR, Server, claim, drain, hourly, refusal, take, until};
 
 #[tokio::test]
 async fn each_policy_applies_when_redis_was_never_there() {
@@ -39,9 +39,17 @@ async fn a_local_share_settles_pauses_and_is_one_for_each_name() {
         refusal(&store, &limits, 101).await,
         Some(Refusal::Unavailable)
     );
-    store.reserve(&limits, 90).await.unwrap().settle(10);
-    store.reserve(&limits, 90).await.unwrap().cancel();
-    store.reserve(&limits, 5).await.unwrap().settle(30);
+    store
+        .claim(&limits, claim(90))
+        .await
+        .unwrap()
+        .settle(10.into());
+    store.claim(&limits, claim(90)).await.unwrap().cancel();
+    store
+        .claim(&limits, claim(5))
+        .await
+        .unwrap()
+        .settle(30.into());
     assert_eq!(drain(&fleet.store("api"), &limits, 1).await, 60);
     store.pause(HOUR);
     let paused = refusal(&store, &limits, 0).await;
@@ -69,7 +77,7 @@ async fn a_local_bucket_does_not_refund_what_time_has_refilled() {
     let fleet = Server::stopped(&[]).builder().replicas(1).build().unwrap();
     let store = fleet.store("api");
     let bucket = |rate| Limits::new().tokens(Quota::per_minute(rate).burst(100));
-    let early = store.reserve(&bucket(1000), 100).await.unwrap();
+    let early = store.claim(&bucket(1000), claim(100)).await.unwrap();
     tokio::time::pause();
     tokio::time::advance(Duration::from_secs(10)).await;
     assert_eq!(refusal(&store, &bucket(1), 100).await, None);

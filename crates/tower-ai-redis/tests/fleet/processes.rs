@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use tower_ai_ratelimit::store::{Reserving, Store};
+use tower_ai_ratelimit::store::{Claim, Reserving, Store};
 use tower_ai_ratelimit::{Limiter, Limits, Quota};
 use tower_ai_redis::Fleet;
 
@@ -35,10 +35,10 @@ fn now() -> f64 {
 struct Reporting<S>(S);
 
 impl<S: Store> Store for Reporting<S> {
-    fn reserve<'a>(&'a self, limits: &'a Limits, tokens: u64) -> Reserving<'a> {
+    fn claim<'a>(&'a self, limits: &'a Limits, claim: Claim) -> Reserving<'a> {
         Box::pin(async move {
             let asked = now();
-            let reservation = self.0.reserve(limits, tokens).await?;
+            let reservation = self.0.claim(limits, claim).await?;
             println!("\ngranted {asked} {}", now());
             Ok(reservation)
         })

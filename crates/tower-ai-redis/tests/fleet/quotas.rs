@@ -6,7 +6,7 @@ use tokio::time::{Instant, sleep};
 use tower_ai_ratelimit::store::{Refusal, Store};
 use tower_ai_ratelimit::{Cost, Limiter, Limits, Outcome, Quota, Rejection, Usage, Verdict};
 
-use crate::support::{HOUR, Server, drain, hourly, refusal, take, until};
+use crate::support::{HOUR, Server, claim, drain, hourly, refusal, take, until};
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
@@ -80,10 +80,10 @@ async fn settling_and_cancelling_change_the_charge() {
     let quota = Quota::new(100, HOUR * 1000);
     for (name, quota) in [("window", quota), ("bucket", quota.burst(100))] {
         let (store, limits) = (fleet.store(name), Limits::new().tokens(quota));
-        let reserve = async |tokens| store.reserve(&limits, tokens).await.unwrap();
-        reserve(90).await.settle(10);
+        let reserve = async |tokens| store.claim(&limits, claim(tokens)).await.unwrap();
+        reserve(90).await.settle(10.into());
         reserve(80).await.cancel();
-        reserve(5).await.settle(30);
+        reserve(5).await.settle(30.into());
         assert_eq!(drain(&store, &limits, 1).await, 60, "{name}");
     }
 }
@@ -94,7 +94,7 @@ async fn a_bucket_does_not_refund_what_time_has_refilled() {
     let server = Server::new(&[]).await;
     let [store] = server.fleets().await.map(|fleet| fleet.store("api"));
     let limits = Limits::new().tokens(Quota::per_second(1000).burst(100));
-    let early = store.reserve(&limits, 100).await.unwrap();
+    let early = store.claim(&limits, claim(100)).await.unwrap();
     sleep(Duration::from_millis(150)).await;
     // The same bucket, now too slow to refill during the test.
     let limits = Limits::new().tokens(Quota::per_second(1).burst(100));
@@ -110,7 +110,7 @@ async fn a_caller_who_leaves_mid_reservation_loses_no_share() {
     let [store] = server.fleets().await.map(|fleet| fleet.store("api"));
     let limits = hourly(30);
     server.signal("STOP");
-    let left = (0..20).filter(|_| store.reserve(&limits, 0).now_or_never().is_none());
+    let left = (0..20).filter(|_| store.claim(&limits, claim(0)).now_or_never().is_none());
     assert_eq!(left.count(), 20);
     server.signal("CONT");
     take(&store, &limits, 30).await;

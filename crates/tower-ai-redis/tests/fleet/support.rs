@@ -6,7 +6,7 @@ use std::time::Duration;
 use redis::FromRedisValue;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
-use tower_ai_ratelimit::store::{Refusal, Store};
+use tower_ai_ratelimit::store::{Claim, Refusal, Store};
 use tower_ai_ratelimit::{Limits, Quota};
 use tower_ai_redis::{Fleet, FleetBuilder};
 
@@ -158,7 +158,7 @@ pub(crate) fn hourly(requests: u64) -> Limits {
 
 /// Why `store` refuses a call. One that it grants stays charged.
 pub(crate) async fn refusal(store: &impl Store, limits: &Limits, tokens: u64) -> Option<Refusal> {
-    let answer = tokio::time::timeout(PATIENCE, store.reserve(limits, tokens));
+    let answer = tokio::time::timeout(PATIENCE, store.claim(limits, claim(tokens)));
     answer.await.expect("the store should answer").err()
 }
 
@@ -180,4 +180,10 @@ pub(crate) async fn take(store: &impl Store, limits: &Limits, calls: u64) {
             sleep(Duration::from_millis(20)).await;
         }
     }
+}
+
+pub(crate) fn claim(tokens: u64) -> Claim {
+    let mut claim = Claim::default();
+    claim.tokens = tokens.into();
+    claim
 }

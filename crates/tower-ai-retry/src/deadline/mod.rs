@@ -41,23 +41,17 @@ impl DeadlineLayer {
     }
 
     /// A guard's own deadline, which also covers the wait for readiness, and is the only one that its
-    /// service is blamed for. With `None`, it enforces only the deadline that a request comes with.
+    /// service is blamed for. If none is `set` and it has no default, it enforces only the deadline that
+    /// a request comes with.
     #[doc(hidden)]
-    pub const fn of_guard(length: Option<Duration>) -> Self {
+    #[inline]
+    pub fn of_guard(set: Option<Duration>, has_default: bool) -> Self {
+        let default = || Deadline::configured_or_default(None).length();
         Self {
-            length,
+            length: set.or_else(|| has_default.then(default)),
             is_guards: true,
-            is_default: false,
+            is_default: has_default && set.is_none(),
             classifier: Plain,
-        }
-    }
-
-    /// The same, with the default deadline if none was `set`.
-    #[doc(hidden)]
-    pub fn of_guard_or_default(set: Option<Duration>) -> Self {
-        Self {
-            is_default: set.is_none(),
-            ..Self::of_guard(Some(Deadline::configured_or_default(set).length()))
         }
     }
 }

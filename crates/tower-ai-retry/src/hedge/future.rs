@@ -4,13 +4,13 @@ use std::task::{self, Poll, ready};
 
 use pin_project_lite::pin_project;
 use tokio::time::{Instant, Sleep, sleep_until};
-use tower_ai_core::kit::{Judged, after};
+use tower_ai_core::kit::{Judged, Spare, after};
 use tower_ai_core::{BoxError, Classify, Context, Error};
 use tower_service::Service;
 
-use super::HedgeParts;
-use crate::Event;
+use super::delay::HedgeDelay;
 use crate::release::release_reply;
+use crate::{Event, RetryPolicy};
 
 pin_project! {
     /// The response future of [`HedgeService`](super::HedgeService).
@@ -174,4 +174,10 @@ fn merge<Req, Res>(
         report.prepend(attempts);
     }
     kept.result
+}
+
+pub(super) struct HedgeParts<S> {
+    pub(super) delay: HedgeDelay,
+    pub(super) policy: RetryPolicy,
+    pub(super) spare: Spare<S>,
 }

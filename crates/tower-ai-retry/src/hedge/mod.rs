@@ -13,6 +13,7 @@ use tower_service::Service;
 
 use crate::RetryPolicy;
 pub use delay::HedgeDelay;
+use future::HedgeParts;
 pub use future::ResponseFuture;
 
 /// Sends a request a second time if the first has not answered after a delay.
@@ -91,12 +92,6 @@ impl<S: Clone, C: Clone> Layer<S> for HedgeLayer<C> {
             classifier,
         }
     }
-}
-
-struct HedgeParts<S> {
-    delay: HedgeDelay,
-    policy: RetryPolicy,
-    spare: Spare<S>,
 }
 
 /// The service that [`HedgeLayer`] makes.

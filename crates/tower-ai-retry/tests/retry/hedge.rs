@@ -31,6 +31,11 @@ async fn delay(layer: &HedgeLayer) -> Duration {
     script.times()[1]
 }
 
+#[track_caller]
+fn assert_rounded_up(delay: Duration, exact: Duration) {
+    assert!((exact..=exact.mul_f64(1.1)).contains(&delay), "{delay:?}");
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_call_that_ends_within_the_delay_is_not_hedged() {
     for step in [OK, OK.after(secs(1)), DOWN.after(secs(1) - MS)] {
@@ -143,24 +148,24 @@ async fn hedges_and_retries_share_one_budget_that_each_request_feeds_once() {
 
 #[tokio::test(start_paused = true)]
 async fn a_percentile_replaces_the_initial_delay_after_twenty_successes() {
-    for (percentile, millis) in [(0.01, 1), (0.5, 10), (0.93, 19), (0.95, 19), (0.999, 20)] {
+    for (percentile, millis) in [(0.01, 100), (0.25, 500), (0.5, 1000), (0.999, 2000)] {
         let layer = at_percentile(percentile);
-        observe(&layer, OK, 2..=20).await;
+        observe(&layer, OK, (2..=20).map(|n| n * 100)).await;
         observe(&layer, DOWN, [5; 50]).await;
         assert_eq!(delay(&layer).await, secs(60));
-        observe(&layer, OK, [1]).await;
-        assert_eq!(delay(&layer).await, MS * millis, "at {percentile}");
+        observe(&layer, OK, [100]).await;
+        assert_rounded_up(delay(&layer).await, MS * millis);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_percentile_follows_the_last_thousand_calls() {
+async fn a_percentile_follows_the_last_256_calls() {
     let layer = at_percentile(0.9999);
     observe(&layer, OK, [900; 20]).await;
-    observe(&layer, OK, [10; 980]).await;
-    assert_eq!(delay(&layer).await, MS * 900);
-    observe(&layer, OK, [10; 20]).await;
-    assert_eq!(delay(&layer).await, MS * 10);
+    observe(&layer, OK, [100; 236]).await;
+    assert_rounded_up(delay(&layer).await, MS * 900);
+    observe(&layer, OK, [100; 20]).await;
+    assert_rounded_up(delay(&layer).await, MS * 100);
 }
 
 #[tokio::test(start_paused = true)]
@@ -170,7 +175,7 @@ async fn hedges_that_win_do_not_drag_the_percentile_down() {
     for _ in 0..40 {
         Script::new([HANG, OK]).through(&layer).await.unwrap();
     }
-    assert_eq!(delay(&layer).await, MS * 100);
+    assert!(delay(&layer).await >= MS * 100);
 }
 
 #[tokio::test(start_paused = true)]

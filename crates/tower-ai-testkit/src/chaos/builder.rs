@@ -3,6 +3,7 @@ use std::time::Duration;
 
 use tower_ai_core::SettingError;
 
+use super::plan::{ChaosPlan, Rule, When};
 use super::{Chaos, Fault};
 
 /// The plan of a [`Chaos`].
@@ -14,25 +15,6 @@ use super::{Chaos, Fault};
 pub struct ChaosBuilder {
     seed: u64,
     plan: ChaosPlan,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct ChaosPlan {
-    rules: Vec<Rule>,
-    period: Option<Duration>,
-}
-
-#[derive(Clone, Debug)]
-struct Rule {
-    when: When,
-    rate: f64,
-    fault: Fault,
-}
-
-#[derive(Clone, Debug)]
-enum When {
-    Time(Range<Duration>),
-    Calls(Range<u64>),
 }
 
 impl ChaosBuilder {
@@ -90,18 +72,14 @@ impl ChaosBuilder {
     }
 }
 
-impl ChaosPlan {
-    /// The fault for call number `call`, given a `draw` from 0 up to but not including 1.
-    pub(super) fn pick(&self, call: u64, elapsed: Duration, mut draw: f64) -> Option<Fault> {
-        let clock = elapsed.as_nanos() % self.period.unwrap_or(Duration::MAX).as_nanos();
-        let mut in_force = self.rules.iter().filter(|rule| match &rule.when {
-            When::Time(time) => (time.start.as_nanos()..time.end.as_nanos()).contains(&clock),
-            When::Calls(numbers) => numbers.contains(&call),
-        });
-        let hit = in_force.find(|rule| {
-            draw -= rule.rate;
-            draw < 0.0
-        });
-        hit.map(|rule| rule.fault)
+impl Chaos {
+    /// No plan: it does nothing until a fault is [forced](Self::force).
+    pub fn new() -> Self {
+        Self::start(0, ChaosPlan::default())
+    }
+
+    /// Starts a plan whose random choices follow from `seed`.
+    pub fn builder(seed: u64) -> ChaosBuilder {
+        ChaosBuilder::new(seed)
     }
 }

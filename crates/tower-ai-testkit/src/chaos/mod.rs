@@ -5,6 +5,7 @@ mod builder;
 mod fault;
 mod future;
 mod http;
+pub(crate) mod plan;
 mod service;
 
 use std::sync::{Arc, Mutex};
@@ -12,12 +13,12 @@ use std::sync::{Arc, Mutex};
 use tokio::time::Instant;
 use tower_ai_core::kit::lock;
 
-pub use self::http::{HttpChaosFuture, HttpChaosLayer, HttpChaosService};
 pub use body::ChaosBody;
 pub use builder::ChaosBuilder;
-use builder::ChaosPlan;
 pub use fault::{Fault, Injected};
 pub use future::ChaosFuture;
+pub use http::{HttpChaosFuture, HttpChaosLayer, HttpChaosService};
+use plan::ChaosPlan;
 pub use service::{ChaosLayer, ChaosService};
 
 /// Decides which calls meet a [`Fault`]. Clones share the plan, the switch and the counts.
@@ -70,16 +71,6 @@ pub struct ChaosStatus {
 }
 
 impl Chaos {
-    /// No plan: it does nothing until a fault is [forced](Self::force).
-    pub fn new() -> Self {
-        Self::start(0, ChaosPlan::default())
-    }
-
-    /// Starts a plan whose random choices follow from `seed`.
-    pub fn builder(seed: u64) -> ChaosBuilder {
-        ChaosBuilder::new(seed)
-    }
-
     fn start(seed: u64, plan: ChaosPlan) -> Self {
         Self(Arc::new(Mutex::new(ChaosState {
             plan,

@@ -105,3 +105,15 @@ impl MockProviderBuilder {
         }))
     }
 }
+
+impl MockProvider {
+    /// A provider with this standing reply and no quota.
+    pub fn new(standing: Reply) -> Self {
+        Self::builder(standing).assemble()
+    }
+
+    /// The same, with a quota or another size of log.
+    pub fn builder(standing: Reply) -> MockProviderBuilder {
+        MockProviderBuilder::new(standing)
+    }
+}

@@ -25,6 +25,7 @@ use tower_service::Service;
 
 pub use body::{Ending, MockBody};
 pub use builder::MockProviderBuilder;
+use dialect::common::MockDialect;
 use quota::MockQuota;
 pub use received::Received;
 pub use reply::Reply;
@@ -64,16 +65,6 @@ struct MockState {
 tower_ai_core::opaque_debug!(MockProvider);
 
 impl MockProvider {
-    /// A provider with this standing reply and no quota.
-    pub fn new(standing: Reply) -> Self {
-        Self::builder(standing).assemble()
-    }
-
-    /// The same, with a quota or another size of log.
-    pub fn builder(standing: Reply) -> MockProviderBuilder {
-        MockProviderBuilder::new(standing)
-    }
-
     /// Queues a reply that is used once, ahead of the standing one.
     pub fn push(&self, reply: Reply) -> &Self {
         lock(&self.0.state).script.push_back(reply);
@@ -106,11 +97,6 @@ impl MockProvider {
     pub fn requests(&self) -> Vec<Received> {
         let state = lock(&self.0.state);
         state.log.iter().map(|it| Received::clone(it)).collect()
-    }
-
-    /// Serves HTTP/1.1 on a free loopback port until the returned server is dropped.
-    pub async fn listen(&self) -> io::Result<MockServer> {
-        MockServer::start(self.clone()).await
     }
 
     async fn answer(self, request: Received) -> io::Result<Response<MockBody>> {
@@ -147,7 +133,7 @@ impl MockProvider {
             state.script.push_front(unused);
         }
         let mut reply = refusal.unwrap_or(reply);
-        let (dialect, _) = dialect::MockDialect::of(&request.path);
+        let (dialect, _) = MockDialect::of(&request.path);
         reply.headers.splice(..0, state.quota.headers(now, dialect));
         reply
     }

@@ -7,7 +7,7 @@ use chrono::DateTime;
 use tokio::time::Instant;
 
 use super::Reply;
-use super::dialect::{MockDialect, MockError, MockUsage};
+use super::dialect::common::{MockDialect, MockError, MockUsage};
 use super::reply::ReplyKind;
 
 const MINUTE: Duration = Duration::from_secs(60);

@@ -7,8 +7,6 @@ use serde_json::Value;
 use tokio::time::Instant;
 use tower_ai_core::BoxError;
 
-use super::dialect;
-
 const MAX_BODY: usize = 64 << 20;
 
 /// A request as the mock saw it. A body of over 64 MiB fails the call and is not recorded.
@@ -58,7 +56,7 @@ impl Received {
     /// The text of the conversation's last turn, in any dialect.
     pub fn prompt(&self) -> String {
         let last = self.turns().last();
-        last.map(dialect::texts).unwrap_or_default().concat()
+        last.map(texts).unwrap_or_default().concat()
     }
 
     /// The messages, contents or items of a chat.
@@ -98,5 +96,26 @@ impl fmt::Debug for Received {
             .field("method", &self.method)
             .field("path", &self.path)
             .finish_non_exhaustive()
+    }
+}
+
+/// The text that a model would read in a request, or in a part of one, in any dialect.
+pub(super) fn texts(value: &Value) -> Vec<&str> {
+    const HOLDERS: [&str; 9] = [
+        "system",
+        "systemInstruction",
+        "messages",
+        "contents",
+        "requests",
+        "input",
+        "content",
+        "parts",
+        "text",
+    ];
+    match value {
+        Value::String(text) => vec![text],
+        Value::Array(items) => items.iter().flat_map(texts).collect(),
+        Value::Object(_) => HOLDERS.iter().flat_map(|key| texts(&value[key])).collect(),
+        _ => Vec::new(),
     }
 }

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderName, HeaderValue, Response, StatusCode};
 
-use super::dialect::{Events, MockDialect, MockError, MockRoute};
+use super::dialect::Events;
+use super::dialect::common::{MockDialect, MockError, MockRoute};
 use super::reply::ReplyKind;
 use super::{Ending, InFlight, MockBody, Received, Reply};
 

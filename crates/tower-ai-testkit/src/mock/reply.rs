@@ -6,7 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::dialect::{MockAnswer, MockError, MockThinking, MockUsage};
+use super::dialect::MockThinking;
+use super::dialect::common::{MockAnswer, MockError, MockUsage};
 use super::{Ending, Received};
 
 /// What a [`MockProvider`](super::MockProvider) does with a request.

@@ -107,3 +107,10 @@ async fn serve(listener: TcpListener, mock: MockProvider, mut stopped: oneshot::
     drop(listener);
     connections.shutdown().await;
 }
+
+impl MockProvider {
+    /// Serves HTTP/1.1 on a free loopback port until the returned server is dropped.
+    pub async fn listen(&self) -> io::Result<MockServer> {
+        MockServer::start(self.clone()).await
+    }
+}

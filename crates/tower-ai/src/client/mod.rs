@@ -1,38 +1,14 @@
-mod account;
-mod admission;
-mod affinity;
-mod blueprint;
-mod builder;
-mod call;
-mod catalog;
-mod choice;
-mod demands;
-mod deployment;
-mod draft;
-mod lasting;
-mod maintenance;
-mod meter;
+//! [`Client`] itself. Imports run one way: `build`, `call`, `billing`, `settings`.
+
+pub(crate) mod billing;
+pub(crate) mod build;
+pub(crate) mod call;
+pub(crate) mod checked;
 mod operation;
-mod preset;
-mod provider;
 mod record;
 mod reply;
-mod reserve;
-mod restart;
-mod setup;
+pub(crate) mod settings;
 mod sharing;
-mod spend_home;
-mod stack;
-mod stale;
-mod tab;
-mod tenant;
-mod tenant_usage;
-mod tenants;
-mod terms;
-mod typical;
-mod usable;
-mod waits;
-mod witnesses;
 
 use std::fmt;
 use std::sync::{Arc, Mutex};
@@ -53,22 +29,21 @@ use tower_ai_fallback::queue::QueueBuilder;
 use tower_ai_health::Health;
 use tower_ai_ratelimit::Limiter;
 
-pub use account::Account;
-pub use builder::ClientBuilder;
-use call::ReplyFuture;
-pub use choice::UnknownModel;
-use demands::Demands;
-use deployment::Deployment;
-use draft::{Draft, PRICE_FOR_BUDGET};
-use lasting::Lasting;
-pub use preset::Preset;
-pub use provider::Provider;
+use build::checked_settings::{CheckedSettings, PRICE_FOR_BUDGET};
+use build::kept::KeptState;
+pub use call::choice::UnknownModel;
+use call::demands::Demands;
+use call::deployment::Deployment;
+use call::dispatch::Setup;
+use call::request::ReplyFuture;
 pub use record::{Record, RecordedAttempt};
-use setup::Setup;
+pub use settings::account::Account;
+pub use settings::builder::ClientBuilder;
+pub use settings::preset::Preset;
+pub use settings::provider::Provider;
+pub(crate) use settings::spend_home::SpendHome;
+pub use settings::tenant::Tenant;
 use sharing::Sharing;
-pub(crate) use spend_home::SpendHome;
-use stack::ChainEntry;
-pub use tenant::Tenant;
 
 /// Chat, streams and embeddings that keep answering when a provider does not. Clones share it all.
 ///
@@ -81,24 +56,10 @@ pub use tenant::Tenant;
 pub struct Client(Arc<ClientInner>);
 
 struct ClientInner {
-    lasting: Lasting,
+    kept: KeptState,
     setup: Mutex<Arc<Setup>>,
     /// Held while the settings change, which takes too long to keep requests from `setup` for.
     changing: Mutex<()>,
-}
-
-pub(crate) const BELONGS_ON_ACCOUNT: &str = "must be set on the account that the provider names";
-
-fn is_valid_cost(dollars: f64) -> bool {
-    dollars.is_finite() && dollars >= 0.0
-}
-
-fn deployments(entries: &[ChainEntry]) -> impl Iterator<Item = &Deployment> {
-    entries.iter().map(|entry| &entry.deployment)
-}
-
-fn named<'a>(entries: &'a [ChainEntry], name: &str) -> Option<&'a Deployment> {
-    deployments(entries).find(|it| it.provider() == name)
 }
 
 impl Client {
@@ -108,12 +69,13 @@ impl Client {
     }
 
     fn start(settings: &ClientBuilder) -> Result<Self, SettingError> {
-        let draft = Draft::new(settings)?;
+        let checked = CheckedSettings::new(settings)?;
         let health = settings.health.clone().unwrap_or_default();
-        let lasting = Lasting::new(health, Sharing::join(&settings.fleet)?, draft.retry.clone());
-        let setup = Setup::assemble(settings, draft, &lasting, None)?;
+        let retry = checked.retry.clone().build()?;
+        let kept = KeptState::new(health, Sharing::join(&settings.fleet)?, retry);
+        let setup = Setup::assemble(settings, checked, &kept, None)?;
         Ok(Self(Arc::new(ClientInner {
-            lasting,
+            kept,
             setup: Mutex::new(Arc::new(setup)),
             changing: Mutex::new(()),
         })))
@@ -124,11 +86,10 @@ impl Client {
     /// Requests in flight finish with the providers that they began with. Circuits, spent quota and
     /// health are kept by name. The client keeps its own [`Health`] and its fleet.
     pub fn reload(&self, settings: ClientBuilder) -> Result<(), SettingError> {
-        let (lasting, _changing) = (&self.0.lasting, lock(&self.0.changing));
-        lasting.sharing.check_unchanged(&settings.fleet)?;
-        let (draft, previous) = (Draft::new(&settings)?, self.setup());
-        let setup =
-            lasting.reload(|| Setup::assemble(&settings, draft, lasting, Some(&previous)))?;
+        let (kept, _changing) = (&self.0.kept, lock(&self.0.changing));
+        kept.sharing.check_unchanged(&settings.fleet)?;
+        let (checked, previous) = (CheckedSettings::new(&settings)?, self.setup());
+        let setup = kept.reload(|| Setup::assemble(&settings, checked, kept, Some(&previous)))?;
         *lock(&self.0.setup) = Arc::new(setup);
         Ok(())
     }
@@ -178,13 +139,18 @@ impl Client {
 
     /// Statistics, alerts and the status page.
     pub fn health(&self) -> &Health {
-        &self.0.lasting.health
+        &self.0.kept.health
     }
 
     /// The providers' names, in order.
     pub fn providers(&self) -> impl Iterator<Item = String> + use<> {
         let setup = self.setup();
-        let names = deployments(&setup.catalog.everyone.entries).map(|it| it.provider().to_owned());
+        let names = setup
+            .catalog
+            .everyone
+            .deployments
+            .iter()
+            .map(|it| it.provider().to_owned());
         Vec::from_iter(names).into_iter()
     }
 
@@ -212,7 +178,7 @@ impl Client {
     }
 
     fn budget_of(&self, tenant: Option<&String>) -> Option<Budget> {
-        self.0.lasting.tenants.limits(tenant, true).ok()?.budget
+        self.0.kept.tenants.limits(tenant, true).ok()?.budget
     }
 
     /// The [budget](ClientBuilder::budget) of all requests together, if there is one.
@@ -228,14 +194,20 @@ impl Client {
         let (setup, is_priced) = (self.setup(), |it: &&Deployment| {
             it.endpoint.price().is_some()
         });
-        match deployments(&setup.catalog.everyone.entries).find(|it| !is_priced(it)) {
+        match setup
+            .catalog
+            .everyone
+            .deployments
+            .iter()
+            .find(|it| !is_priced(it))
+        {
             Some(unpriced) if tenant.budget.is_some() => {
                 Err(SettingError::new("price", PRICE_FOR_BUDGET).within(unpriced.provider()))
             }
             _ => {
-                let (lasting, _changing) = (&self.0.lasting, lock(&self.0.changing));
-                (lasting.sharing).prepare(&setup.spend_home, tenant.has_long_budget())?;
-                lasting.tenants.set(tenant)
+                let (kept, _changing) = (&self.0.kept, lock(&self.0.changing));
+                (kept.sharing).prepare(&setup.spend_home, tenant.has_long_budget())?;
+                kept.tenants.set(tenant)
             }
         }
     }
@@ -256,7 +228,7 @@ impl Client {
     ///
     /// See [`Budget::flush`].
     pub async fn flush(&self) -> Result<(), Error> {
-        let budgets = self.0.lasting.tenants.budgets();
+        let budgets = self.0.kept.tenants.budgets();
         let flushed = join_all(budgets.iter().map(Budget::flush)).await;
         flushed.into_iter().collect()
     }
@@ -323,5 +295,12 @@ impl fmt::Debug for Client {
         f.debug_struct("Client")
             .field("providers", &providers)
             .finish_non_exhaustive()
+    }
+}
+
+impl ClientBuilder {
+    /// Reads the keys and builds the client, or names the setting that cannot work.
+    pub fn build(self) -> Result<Client, SettingError> {
+        Client::start(&self)
     }
 }

@@ -5,11 +5,11 @@ use ai_http_service::{
     OutputBounds, RequestOptions, StreamRequest,
 };
 
-use super::reply::{AnyReply, Metered};
+use super::reply::AnyReply;
 
 /// A kind of request: chat, streamed chat or embeddings.
-pub(super) trait Operation: Clone + Send + Sync + 'static {
-    type Reply: AnyReply + Metered;
+pub(crate) trait Operation: Clone + Send + Sync + 'static {
+    type Reply: AnyReply;
 
     /// OpenTelemetry's name for it.
     const NAME: &str;
@@ -42,7 +42,7 @@ pub(super) trait Operation: Clone + Send + Sync + 'static {
 }
 
 /// Whether a provider takes the whole of an output cap from its quota of tokens.
-pub(super) fn holds_caps_in_full(endpoint: &Endpoint) -> bool {
+pub(crate) fn holds_caps_in_full(endpoint: &Endpoint) -> bool {
     matches!(endpoint.api(), Api::OpenAi | Api::Responses)
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use ai_http_service::RequestOptions;
@@ -47,7 +48,6 @@ pub struct Record {
     #[serde(rename = "seconds", with = "seconds")]
     pub elapsed: Duration,
     /// The tokens and cost of all its attempts. The cost is `None` if none of those used has a price.
-    #[serde(with = "UsageFields")]
     pub usage: Usage,
     /// The dollars of that cost that its tenant's budget was not charged, since they went on calls
     /// that got nothing from a provider that was answering nobody.
@@ -67,7 +67,7 @@ impl Record {
 }
 
 /// Says what is wrong with a request's id or tags.
-pub(super) fn check_labels(options: &RequestOptions) -> Result<(), &'static str> {
+pub(crate) fn check_labels(options: &RequestOptions) -> Result<(), &'static str> {
     let mut texts = (options.id.iter())
         .chain(options.tags.keys())
         .chain(options.tags.values());
@@ -96,50 +96,8 @@ pub struct RecordedAttempt {
     /// The provider's id for the call.
     pub request_id: Option<String>,
     /// Its tokens and cost.
-    #[serde(with = "UsageFields")]
     pub usage: Usage,
 }
-
-/// [`Usage`] as it is written, since core does not depend on serde.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct UsageFields {
-    input_tokens: u64,
-    output_tokens: u64,
-    cached_tokens: u64,
-    cache_write_tokens: u64,
-    long_cache_write_tokens: u64,
-    reasoning_tokens: u64,
-    cost: Option<f64>,
-    is_estimate: bool,
-}
-
-macro_rules! convert_fields {
-    ($($field:ident),+) => {
-        impl UsageFields {
-            fn serialize<S: serde::Serializer>(usage: &Usage, to: S) -> Result<S::Ok, S::Error> {
-                Serialize::serialize(&Self { $($field: usage.$field),+ }, to)
-            }
-
-            fn deserialize<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Usage, D::Error> {
-                let (fields, mut usage): (Self, _) = (Deserialize::deserialize(from)?, Usage::default());
-                $(usage.$field = fields.$field;)+
-                Ok(usage)
-            }
-        }
-    };
-}
-
-convert_fields!(
-    input_tokens,
-    output_tokens,
-    cached_tokens,
-    cache_write_tokens,
-    long_cache_write_tokens,
-    reasoning_tokens,
-    cost,
-    is_estimate
-);
 
 mod verdict {
     use serde::de::Error;
@@ -148,14 +106,14 @@ mod verdict {
 
     const DROPPED: &str = "dropped";
 
-    pub(super) fn serialize<S: Serializer>(
+    pub(crate) fn serialize<S: Serializer>(
         verdict: &Option<Verdict>,
         to: S,
     ) -> Result<S::Ok, S::Error> {
         to.serialize_str(verdict.map_or(DROPPED, Verdict::as_str))
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
         from: D,
     ) -> Result<Option<Verdict>, D::Error> {
         let name = String::deserialize(from)?;
@@ -175,11 +133,13 @@ mod seconds {
     use serde::de::Error;
     use serde::{Deserialize, Deserializer, Serializer};
 
-    pub(super) fn serialize<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
+    pub(crate) fn serialize<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
         to.serialize_f64(time.as_secs_f64())
     }
 
-    pub(super) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
         Duration::try_from_secs_f64(f64::deserialize(from)?).map_err(Error::custom)
     }
 }
+
+pub(crate) type Hook = Arc<dyn Fn(&Record) + Send + Sync>;

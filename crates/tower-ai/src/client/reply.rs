@@ -3,8 +3,18 @@
 use ai_http_service::{Ai, ChatReply, ChatStream, EmbeddingReply, Price};
 use tower_ai_core::{Classify, Completion, Report, Usage};
 
-/// What a client does with any type of reply.
-pub(super) trait AnyReply: Send + Sized + 'static {
+/// A kind of reply: chat, a stream or embeddings.
+pub(crate) trait AnyReply: Send + Sized + 'static {
+    fn usage(&self) -> Option<Usage>;
+    fn model(&self) -> &str;
+    fn request_id(&self) -> Option<&str>;
+    fn report(&self) -> &Report;
+    fn report_mut(&mut self) -> Option<&mut Report>;
+    fn warned(self, warning: String) -> Self;
+
+    /// A stream's late verdict.
+    fn completion(&self) -> Option<&Completion>;
+
     fn says_nothing(&self) -> bool {
         false
     }
@@ -13,67 +23,13 @@ pub(super) trait AnyReply: Send + Sized + 'static {
         None
     }
 
-    fn warned(self, warning: String) -> Self;
-
-    fn report_mut(&mut self) -> Option<&mut Report>;
+    /// Tells a stream what to go by if its provider never states its usage.
+    fn assume(&mut self, _expected: Usage, _price: Option<Price>) {}
 }
 
 macro_rules! reply {
     ($reply:ty { $($more:item)* }) => {
         impl AnyReply for $reply {
-            fn warned(self, warning: String) -> Self {
-                self.with_warning(warning)
-            }
-
-            fn report_mut(&mut self) -> Option<&mut Report> {
-                Classify::<(), _>::report(&Ai, self)
-            }
-
-            $($more)*
-        }
-    };
-}
-
-reply!(EmbeddingReply {});
-reply!(ChatStream {
-    fn says_nothing(&self) -> bool {
-        self.is_empty()
-    }
-});
-reply!(ChatReply {
-    fn says_nothing(&self) -> bool {
-        self.is_empty()
-    }
-
-    fn as_chat(&self) -> Option<&ChatReply> {
-        Some(self)
-    }
-});
-
-/// What the meter reads in every kind of reply.
-pub(super) trait Metered {
-    fn usage(&self) -> Option<Usage>;
-    fn model(&self) -> &str;
-    fn request_id(&self) -> Option<&str>;
-    fn report(&self) -> &Report;
-
-    /// A stream's late verdict.
-    fn completion(&self) -> Option<&Completion> {
-        None
-    }
-
-    /// A guess at the tokens that the model wrote, in a whole reply.
-    fn tokens_written(&self) -> u64 {
-        0
-    }
-
-    /// Tells a stream what to go by if its provider never states its usage.
-    fn assume(&mut self, _expected: Usage, _price: Option<Price>) {}
-}
-
-macro_rules! metered {
-    ($reply:ty { $($more:item)* }) => {
-        impl Metered for $reply {
             fn usage(&self) -> Option<Usage> {
                 self.usage()
             }
@@ -90,23 +46,39 @@ macro_rules! metered {
                 self.report()
             }
 
+            fn report_mut(&mut self) -> Option<&mut Report> {
+                Classify::<(), _>::report(&Ai, self)
+            }
+
+            fn warned(self, warning: String) -> Self {
+                self.with_warning(warning)
+            }
+
+            fn completion(&self) -> Option<&Completion> {
+                Classify::<(), _>::completion(&Ai, self)
+            }
+
             $($more)*
         }
     };
 }
 
-metered!(EmbeddingReply {});
-metered!(ChatReply {
-    fn tokens_written(&self) -> u64 {
-        self.estimated_output_tokens()
-    }
-});
-metered!(ChatStream {
-    fn completion(&self) -> Option<&Completion> {
-        Classify::<(), _>::completion(&Ai, self)
+reply!(EmbeddingReply {});
+reply!(ChatStream {
+    fn says_nothing(&self) -> bool {
+        self.is_empty()
     }
 
     fn assume(&mut self, expected: Usage, price: Option<Price>) {
         self.assume(expected, price);
+    }
+});
+reply!(ChatReply {
+    fn says_nothing(&self) -> bool {
+        self.is_empty()
+    }
+
+    fn as_chat(&self) -> Option<&ChatReply> {
+        Some(self)
     }
 });

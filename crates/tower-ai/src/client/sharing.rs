@@ -9,32 +9,20 @@ use tower_ai_ratelimit::{Limiter, LimiterBuilder};
 #[cfg(feature = "redis")]
 use tower_ai_redis::Fleet;
 
-use super::spend_home::SpendHome;
-
-/// The fleet that a builder was given.
-#[derive(Clone, Default)]
-pub(crate) struct FleetChoice {
-    /// Joining waits for the build, or each reload of a config would count as one more replica.
-    #[cfg(feature = "redis")]
-    pub(crate) join: Option<Arc<JoinFleet>>,
-    /// What a config said of it, to tell whether a later one says the same.
-    pub(crate) keys: Vec<Option<String>>,
-}
-
-#[cfg(feature = "redis")]
-type JoinFleet = dyn Fn() -> Result<Fleet, SettingError> + Send + Sync;
+use super::settings::fleet::FleetChoice;
+use super::settings::spend_home::SpendHome;
 
 #[derive(Clone)]
-pub(super) struct Sharing {
+pub(crate) struct Sharing {
     #[cfg(feature = "redis")]
-    pub(super) fleet: Option<Fleet>,
+    pub(crate) fleet: Option<Fleet>,
     keys: Vec<Option<String>>,
     file: Arc<OnceLock<SpendFile>>,
 }
 
 #[cfg_attr(not(feature = "redis"), allow(unused_variables))]
 impl Sharing {
-    pub(super) fn join(choice: &FleetChoice) -> Result<Self, SettingError> {
+    pub(crate) fn join(choice: &FleetChoice) -> Result<Self, SettingError> {
         Ok(Self {
             #[cfg(feature = "redis")]
             fleet: choice.join.as_ref().map(|join| join()).transpose()?,
@@ -44,14 +32,14 @@ impl Sharing {
     }
 
     /// What was spent is in the old Redis, so moving to another would forget it.
-    pub(super) fn check_unchanged(&self, choice: &FleetChoice) -> Result<(), SettingError> {
+    pub(crate) fn check_unchanged(&self, choice: &FleetChoice) -> Result<(), SettingError> {
         let is_same = self.keys == choice.keys;
         #[cfg(feature = "redis")]
         let is_same = is_same && self.fleet.is_some() == choice.join.is_some();
         SettingError::check(is_same, "redis", "cannot change without a restart")
     }
 
-    pub(super) fn has_fleet(&self) -> bool {
+    pub(crate) fn has_fleet(&self) -> bool {
         #[cfg(feature = "redis")]
         if self.fleet.is_some() {
             return true;
@@ -60,7 +48,7 @@ impl Sharing {
     }
 
     /// Makes sure that a budget of over an hour, if there is one, will outlive the process.
-    pub(super) fn prepare(
+    pub(crate) fn prepare(
         &self,
         home: &SpendHome,
         has_long_budget: bool,
@@ -68,14 +56,14 @@ impl Sharing {
         home.prepare(&self.file, has_long_budget && !self.has_fleet())
     }
 
-    pub(super) fn breaker(&self, breaker: &Breaker) {
+    pub(crate) fn breaker(&self, breaker: &Breaker) {
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
             fleet.share_breaker(breaker);
         }
     }
 
-    pub(super) fn budget(&self, budget: &Budget) {
+    pub(crate) fn budget(&self, budget: &Budget) {
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
             fleet.share_budget(budget);
@@ -85,7 +73,7 @@ impl Sharing {
         }
     }
 
-    pub(super) fn limiter(&self, name: &str, limiter: LimiterBuilder) -> LimiterBuilder {
+    pub(crate) fn limiter(&self, name: &str, limiter: LimiterBuilder) -> LimiterBuilder {
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
             return limiter.store(fleet.store(name));
@@ -93,7 +81,7 @@ impl Sharing {
         limiter
     }
 
-    pub(super) fn tenant_limiter(&self, tenant: &str, limiter: LimiterBuilder) -> LimiterBuilder {
+    pub(crate) fn tenant_limiter(&self, tenant: &str, limiter: LimiterBuilder) -> LimiterBuilder {
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
             return limiter.store(fleet.store_on_demand(&format!("tenant/{tenant}")));
@@ -101,7 +89,7 @@ impl Sharing {
         limiter
     }
 
-    pub(super) fn branch(&self, name: &str, limiter: &Limiter) -> Limiter {
+    pub(crate) fn branch(&self, name: &str, limiter: &Limiter) -> Limiter {
         #[cfg(feature = "redis")]
         if let Some(fleet) = &self.fleet {
             return limiter.branch_with(fleet.store(name));

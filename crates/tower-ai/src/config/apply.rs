@@ -1,51 +1,16 @@
 //! From a file's keys to the builders' settings.
 
-use std::time::Duration;
-
 use ai_http_service::{Api, TransportBuilder};
 use tower_ai_core::{SettingError, Verdict};
 use tower_ai_retry::RetryPolicyBuilder;
 
-use super::money;
-use super::schema::{self, Time};
-use crate::client::{BELONGS_ON_ACCOUNT, SpendHome};
+use super::keys::{Optionally, choose};
+use super::{money, schema};
+use crate::client::SpendHome;
+use crate::client::settings::account::BELONGS_ON_ACCOUNT;
 use crate::{Account, Client, ClientBuilder, Preset, Provider};
 
-pub(super) trait Optionally: Sized {
-    /// Calls `setter` if the file gave a value.
-    fn set<T>(self, value: Option<T>, setter: impl FnOnce(Self, T) -> Self) -> Self {
-        match value {
-            Some(value) => setter(self, value),
-            None => self,
-        }
-    }
-
-    fn set_time(self, time: Time, setter: impl FnOnce(Self, Duration) -> Self) -> Self {
-        self.set(time.map(|time| *time), setter)
-    }
-}
-
 impl<B> Optionally for B {}
-
-/// The choice that `given` names, in any letter case, or the first if it names none.
-pub(super) fn choose<T: Copy>(
-    setting: &str,
-    given: Option<&str>,
-    choices: &[(&str, T)],
-) -> Result<T, SettingError> {
-    let is_given = |name: &str| given.is_none_or(|given| given.trim().eq_ignore_ascii_case(name));
-    choices
-        .iter()
-        .find(|(name, _)| is_given(name))
-        .map(|&(_, choice)| choice)
-        .ok_or_else(|| {
-            let names: Vec<_> = choices
-                .iter()
-                .map(|(name, _)| format!("{name:?}"))
-                .collect();
-            SettingError::new(setting, format!("must be one of {}", names.join(", ")))
-        })
-}
 
 pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> {
     let presets = [

@@ -1,4 +1,5 @@
 mod apply;
+pub(crate) mod keys;
 mod mistake;
 mod money;
 mod schema;

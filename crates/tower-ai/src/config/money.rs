@@ -5,7 +5,7 @@ use serde::Deserialize;
 use tower_ai_budget::Period;
 use tower_ai_core::{Priority, SettingError};
 
-use super::apply::{Optionally, choose};
+use super::keys::{Optionally, choose};
 
 #[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]

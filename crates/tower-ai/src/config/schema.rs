@@ -2,15 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::time::Duration;
 
-use humantime_serde::Serde;
 use serde::Deserialize;
 
+use super::keys::Time;
 use super::money::{BudgetTable, PriceTable, TenantTable};
-
-/// Written as `"30s"`, `"1h 30m"` or `"250ms"`.
-pub(super) type Time = Option<Serde<Duration>>;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

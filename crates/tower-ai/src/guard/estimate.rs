@@ -9,11 +9,12 @@ use http_body::Body;
 use http_body_util::{BodyExt, Full};
 use serde_json::Value;
 use tower::Service;
+use tower::util::BoxCloneSyncService;
 use tower_ai_core::http::ReplayBody;
 use tower_ai_core::{Context, Error, Verdict};
 use tower_ai_ratelimit::Cost;
 
-use super::{GuardBody, GuardStack, MAX_KEPT};
+use super::GuardBody;
 
 /// Caps are often far above any real reply, and above a whole minute's quota too.
 const MAX_OUTPUT_RESERVED: u64 = 1024;
@@ -69,6 +70,11 @@ fn estimate(body: &[u8]) -> Cost {
     let cap = OUTPUT_CAPS.iter().find_map(|at| json.pointer(at)?.as_u64());
     Cost::tokens(prompt + cap.unwrap_or(0).min(MAX_OUTPUT_RESERVED)).at_least(prompt / 2)
 }
+
+/// The largest request body that is kept for a retry. Prompts with images outgrow the usual cap.
+pub(crate) const MAX_KEPT: usize = 32 << 20;
+
+pub(crate) type GuardStack = BoxCloneSyncService<Request<GuardBody>, Response<GuardBody>, Error>;
 
 #[cfg(test)]
 mod tests {

@@ -2,7 +2,7 @@
 
 mod body;
 mod circuits;
-mod estimate;
+pub(crate) mod estimate;
 
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -24,12 +24,7 @@ use tower_ai_retry::{DeadlineLayer, RetryLayer, RetryPolicy};
 
 pub use body::GuardBody;
 use circuits::Circuits;
-use estimate::Estimate;
-
-/// The largest request body that is kept for a retry. Prompts with images outgrow the usual cap.
-pub(crate) const MAX_KEPT: usize = 32 << 20;
-
-pub(crate) type GuardStack = BoxCloneSyncService<Request<GuardBody>, Response<GuardBody>, Error>;
+use estimate::{Estimate, GuardStack, MAX_KEPT};
 
 /// Retry, breaker and limiter with AI verdicts, around any HTTP client that is a tower service.
 ///
@@ -168,7 +163,7 @@ impl GuardService {
             .layer(BreakerLayer::keyed(by_operation, operation).classifier(Ai))
             .layer(limit.classifier(Ai).cost(estimate::cost))
             .service(inspected);
-        let deadline = DeadlineLayer::of_guard_or_default(layer.deadline).classifier(Ai);
+        let deadline = DeadlineLayer::of_guard(layer.deadline, true).classifier(Ai);
         Self(deadline.layer(Estimate(GuardStack::new(stack))))
     }
 }

@@ -36,7 +36,8 @@ use tower::{Layer, Service, ServiceBuilder, ServiceExt};
 use tower_ai_core::http::{ReplayBody, ReplayLayer};
 use tower_ai_core::{BoxError, Error, opaque_debug};
 
-use crate::guard::{GuardBody, GuardStack, MAX_KEPT};
+use crate::guard::GuardBody;
+use crate::guard::estimate::{GuardStack, MAX_KEPT};
 pub use sender::Sender;
 pub(crate) use sender::failure;
 use sender::{InMemory, with_url};

@@ -5,12 +5,14 @@ mod thinking;
 pub(crate) mod vertex;
 mod write;
 
+use super::Chat;
 use super::effort::{THINKING_FIELDS, version};
-use super::{Chat, Dialect, Written, unfit};
+use super::interface::Dialect;
+use super::written::{Written, unfit};
 use crate::EmbeddingRequest;
 use crate::fields::{Fields, USUAL_CAP};
 use crate::read::document::Document;
-use crate::read::{Reader, ReplyFault};
+use crate::read::reader::{Reader, ReplyFault};
 
 /// Thinking comes out of the cap, and a recent Claude may think unasked. Every Claude from 4 takes this.
 const CAP_WITH_THINKING: u32 = 32_000;

@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 
 use crate::ToolCall;
 use crate::read::document::{Document, Part};
-use crate::read::{DocumentKind, Reader, ReplyFault};
+use crate::read::reader::{DocumentKind, Reader, ReplyFault};
 
 pub(super) fn is_event(document: &Document<'_>) -> bool {
     let kind = document.kind.text();

@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 
 use crate::ReasoningEffort as Effort;
 use crate::compact::parsed;
-use crate::dialect::Written;
 use crate::dialect::effort::{Thinking, version};
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{Content, Plan, Turn};
+use crate::dialect::written::Written;
 use crate::quirks::Quirk;
 
 const MIN_BUDGET: u32 = 1024;

@@ -3,12 +3,13 @@ use serde_json::{Value, json};
 
 use super::thinking;
 use crate::ToolChoice;
+use crate::dialect::Chat;
 use crate::dialect::ids::UniqueIds;
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{
     Content, Format, HistoryRules, Item, Media, MediaLocation, PDF, Plan, SystemPrompts, Tool, Turn,
 };
-use crate::dialect::{Chat, Written, invalid, quoted, to_bytes, unfit};
+use crate::dialect::written::{Written, invalid, quoted, to_bytes, unfit};
 
 const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
 

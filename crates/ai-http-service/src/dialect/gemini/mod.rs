@@ -5,11 +5,13 @@ mod write;
 
 use serde_json::Value;
 
-use super::{Chat, Dialect, Written};
+use super::Chat;
+use super::interface::Dialect;
+use super::written::Written;
 use crate::EmbeddingRequest;
 use crate::fields::Fields;
 use crate::read::document::Document;
-use crate::read::{Reader, ReplyFault};
+use crate::read::reader::{Reader, ReplyFault};
 
 /// Stands in for the signature of a call that another model made.
 pub(super) const FOREIGN_SIGNATURE: &str = "skip_thought_signature_validator";

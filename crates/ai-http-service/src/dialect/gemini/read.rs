@@ -2,7 +2,7 @@ use serde_json::json;
 
 use crate::Delta;
 use crate::read::document::{Candidate, Document, GeminiPart};
-use crate::read::{DocumentKind, Reader, ReplyFault, is_unset};
+use crate::read::reader::{DocumentKind, Reader, ReplyFault, is_unset};
 
 /// Why the prompt was blocked, if it was.
 pub(super) fn block_reason<'a>(document: &'a Document<'_>) -> Option<&'a str> {

@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::{CONFIG_NAMES, FOREIGN_SIGNATURE, resource};
+use crate::dialect::Chat;
 use crate::dialect::effort::{Thinking, version};
 use crate::dialect::ids::CallsById;
 use crate::dialect::json::{Json, object};
@@ -8,7 +9,7 @@ use crate::dialect::plan::{
     Content, Format, HistoryRules, Item, Media, MediaLocation, PastCall, Plan, SystemPrompts, Tool,
     Turn, is_default,
 };
-use crate::dialect::{Chat, Written, invalid, quoted, to_bytes, unfit};
+use crate::dialect::written::{Written, invalid, quoted, to_bytes, unfit};
 use crate::quirks::Quirk;
 use crate::read::INVENTED_ID;
 use crate::tokens::json_size;

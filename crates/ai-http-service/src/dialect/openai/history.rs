@@ -6,8 +6,7 @@ use crate::dialect::Chat;
 use crate::dialect::chat::Maker;
 use crate::dialect::gemini::FOREIGN_SIGNATURE;
 use crate::dialect::ids::fitted;
-use crate::dialect::json::Json;
-use crate::dialect::plan::is_blank;
+use crate::dialect::json::{Json, is_blank};
 use crate::quirks::{INNER_HINTS, Quirk};
 use crate::reasoning::{CARRIERS, EXTRA, LABEL, RELAYED, calls_of};
 

@@ -4,10 +4,12 @@ mod history;
 mod read;
 mod write;
 
-use super::{Chat, Dialect, Written};
+use super::Chat;
+use super::interface::Dialect;
+use super::written::Written;
 use crate::EmbeddingRequest;
 use crate::read::document::Document;
-use crate::read::{Reader, ReplyFault};
+use crate::read::reader::{Reader, ReplyFault};
 pub(crate) use history::echoes;
 
 pub(super) struct OpenAi;

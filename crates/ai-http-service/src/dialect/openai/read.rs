@@ -1,8 +1,9 @@
 use serde_json::{Map, Value};
 
 use crate::compact::parsed;
+use crate::read::Loose;
 use crate::read::document::{Choice, Document, Function, Message, WireCall};
-use crate::read::{DocumentKind, Loose, Piece, Reader, ReplyFault, no_error};
+use crate::read::reader::{DocumentKind, Piece, Reader, ReplyFault, no_error};
 use crate::reasoning::EXTRA;
 use crate::{Delta, FinishReason, ToolCall};
 

@@ -6,9 +6,10 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::history;
+use crate::dialect::Chat;
 use crate::dialect::effort::{THINKING_FIELDS, Thinking};
 use crate::dialect::json::{Json, object};
-use crate::dialect::{Chat, Written, to_bytes};
+use crate::dialect::written::{Written, to_bytes};
 use crate::fields::CAP_NAMES;
 use crate::quirks::Quirk;
 use crate::tokens::json_size;

@@ -6,10 +6,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::is_blank;
-use super::media::Media;
+use super::media::{Media, text};
+use crate::dialect::Chat;
 use crate::dialect::chat::Maker;
-use crate::dialect::{Chat, Written, invalid, quoted, unfit};
+use crate::dialect::json::is_blank;
+use crate::dialect::written::{Written, invalid, quoted, unfit};
 use crate::quirks::INNER_HINTS;
 use crate::reasoning::{CARRIERS, EXTRA, TEXT_MARK, blocks, calls_of};
 
@@ -344,12 +345,6 @@ fn filled_fields(object: &Value) -> impl Iterator<Item = (&str, &Value)> {
     fields
         .filter(|(_, value)| !is_blank(value))
         .map(|(name, value)| (name.as_str(), value))
-}
-
-pub(super) fn text<'a>(object: &'a Value, name: &str) -> Written<&'a str> {
-    object[name]
-        .as_str()
-        .map_or_else(|| invalid(format!("`{name}` must be a string")), Ok)
 }
 
 fn plain(text: &str) -> Content<'_> {

@@ -2,8 +2,7 @@
 
 use serde_json::Value;
 
-use super::history::text;
-use crate::dialect::{Written, unfit};
+use crate::dialect::written::{Written, invalid, unfit};
 
 pub(in crate::dialect) const PDF: &str = "application/pdf";
 
@@ -94,4 +93,10 @@ fn by_extension(url: &str) -> Option<&'static str> {
         "csv" => "text/csv",
         _ => return None,
     })
+}
+
+pub(super) fn text<'a>(object: &'a Value, name: &str) -> Written<&'a str> {
+    object[name]
+        .as_str()
+        .map_or_else(|| invalid(format!("`{name}` must be a string")), Ok)
 }

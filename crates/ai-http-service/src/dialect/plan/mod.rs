@@ -12,10 +12,11 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::Chat;
 use super::chat::Setting;
 use super::effort::{THINKING_FIELDS, Thinking};
 use super::json::{Json, object};
-use super::{Chat, Written, invalid, quoted, unfit};
+use super::written::{Written, invalid, quoted, unfit};
 use crate::ToolChoice;
 use crate::fields::CAP_NAMES;
 use crate::quirks::HINTS;
@@ -68,7 +69,7 @@ pub(super) enum Format<'a> {
     },
 }
 
-type Object<'a> = BTreeMap<String, &'a RawValue>;
+pub(super) type Object<'a> = BTreeMap<String, &'a RawValue>;
 
 pub(super) struct Plan<'a> {
     pub(super) chat: &'a Chat<'a>,
@@ -92,18 +93,6 @@ pub(super) fn is_default(name: &str, json: &str) -> bool {
         "service_tier" => json == "\"auto\"",
         "modalities" => json == "[\"text\"]",
         _ => false,
-    }
-}
-
-/// Whether a value says nothing. SDKs and relays write such blanks for the fields that they lack.
-pub(crate) fn is_blank(value: &Value) -> bool {
-    match value {
-        Value::Null => true,
-        Value::Bool(flag) => !flag,
-        Value::Number(number) => number.as_f64() == Some(0.0),
-        Value::String(text) => text.is_empty(),
-        Value::Array(items) => items.is_empty(),
-        Value::Object(fields) => fields.values().all(is_blank),
     }
 }
 

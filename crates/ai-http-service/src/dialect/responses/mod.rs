@@ -3,12 +3,14 @@
 mod read;
 mod write;
 
+use super::Chat;
+use super::interface::Dialect;
 use super::openai::OpenAi;
-use super::{Chat, Dialect, Written};
+use super::written::Written;
 use crate::EmbeddingRequest;
 use crate::fields::Fields;
 use crate::read::document::Document;
-use crate::read::{Reader, ReplyFault};
+use crate::read::reader::{Reader, ReplyFault};
 
 pub(super) struct Responses;
 

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
 use crate::read::document::{Document, Part};
-use crate::read::{DocumentKind, Loose, Reader, ReplyFault, arguments};
+use crate::read::reader::{DocumentKind, Reader, ReplyFault};
+use crate::read::{Loose, arguments};
 use crate::{Delta, ToolCall};
 
 /// The items that ask the caller to act, or are an answer, and that chat has no form for.

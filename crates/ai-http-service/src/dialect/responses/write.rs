@@ -2,13 +2,14 @@ use serde_json::{Value, json};
 
 use crate::ToolChoice;
 use crate::compact::parsed;
+use crate::dialect::Chat;
 use crate::dialect::effort::Thinking;
 use crate::dialect::ids::fitted;
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{
     Content, Format, HistoryRules, Item, Media, MediaLocation, Plan, SystemPrompts, Tool, Turn,
 };
-use crate::dialect::{Chat, Written, to_bytes};
+use crate::dialect::written::{Written, to_bytes};
 use crate::quirks::Quirk;
 
 const HISTORY_RULES: HistoryRules = HistoryRules {

@@ -1,7 +1,9 @@
 use serde_json::{Value, json};
 
+use super::Received;
+use super::common::{MockError, MockUsage, halves, model, named_event};
 use super::script::{Block, Events, sign, words};
-use super::{MockError, MockUsage, Received, halves, model, named_event, texts};
+use crate::mock::received::texts;
 
 const PING: &str = "event: ping\ndata: {\"type\":\"ping\"}\n\n";
 

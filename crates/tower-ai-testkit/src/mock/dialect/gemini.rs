@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
+use super::Received;
+use super::common::{COMMENT, MockError, MockUsage, data, model, vector};
 use super::script::{Block, Events, sign, words};
-use super::{COMMENT, MockError, MockUsage, Received, data, model, vector};
 
 pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Value {
     let parts = blocks.iter().map(|block| part(request, block, blocks));

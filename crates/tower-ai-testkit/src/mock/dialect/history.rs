@@ -4,8 +4,9 @@ use std::collections::HashSet;
 
 use serde_json::Value;
 
+use super::common::{MockDialect, model};
 use super::script::sign;
-use super::{MockDialect, Received, anthropic, model};
+use super::{Received, anthropic};
 
 type Checked = Result<(), String>;
 

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
+use super::Received;
+use super::common::{COMMENT, MockError, MockUsage, data, halves, model, vector};
 use super::script::{Block, Events, words};
-use super::{COMMENT, MockError, MockUsage, Received, data, halves, model, vector};
 
 pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Value {
     let mut message = json!({"role": "assistant", "content": null});

@@ -1,7 +1,8 @@
 use serde_json::{Value, json};
 
+use super::Received;
+use super::common::{COMMENT, MockUsage, halves, model, named_event};
 use super::script::{Block, Events, sign, words};
-use super::{COMMENT, MockUsage, Received, halves, model, named_event};
 
 pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Value {
     let items = blocks

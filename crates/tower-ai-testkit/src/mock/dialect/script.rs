@@ -6,7 +6,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::{MockAnswer, Received, model};
+use super::Received;
+use super::common::{MockAnswer, model};
 
 /// How often a provider that is thinking shows that the connection is alive.
 const PING_EVERY: Duration = Duration::from_secs(5);

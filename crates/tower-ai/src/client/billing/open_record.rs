@@ -1,0 +1,175 @@
+//! A request's record, while the request runs.
+//!
+//! Everything that can still add to it holds a clone: the request's future, each call in flight, and
+//! a stream. The record is made when the last of them lets go. So it is made once, and is whole,
+//! whether the request ends, is dropped halfway or is never polled.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::SystemTime;
+
+use tokio::time::Instant;
+use tower_ai_core::kit::lock;
+use tower_ai_core::{Error, Outcome, Usage, Verdict};
+use tower_ai_health::Health;
+
+use super::tenant_permit::TenantPermit;
+use crate::client::operation::Operation;
+use crate::client::record::{Hook, Record, RecordedAttempt, check_labels};
+use crate::client::reply::AnyReply;
+
+/// Who is told of each record.
+pub(crate) struct RecordReaders {
+    pub(crate) health: Health,
+    pub(crate) hook: Option<Hook>,
+}
+
+#[derive(Clone)]
+pub(crate) struct OpenRecord(Arc<OpenRecordInner>);
+
+struct OpenRecordInner {
+    readers: Arc<RecordReaders>,
+    began: Instant,
+    state: Mutex<RecordState>,
+}
+
+struct RecordState {
+    record: Record,
+    admission: Option<TenantPermit>,
+    winner: Option<Winner>,
+}
+
+/// The call that answered the request.
+#[derive(Clone, Copy)]
+pub(crate) struct Winner {
+    pub(crate) sent: Instant,
+    pub(crate) answered: Instant,
+    pub(crate) output_tokens: u64,
+}
+
+impl OpenRecord {
+    pub(crate) fn open<R: Operation>(
+        readers: &Arc<RecordReaders>,
+        request: &R,
+        model: Option<String>,
+    ) -> Self {
+        let options = request.options();
+        let labels = Some(options).filter(|it| check_labels(it).is_ok());
+        let record = Record {
+            // Only a hook would read it.
+            id: (readers.hook.as_ref()).map_or_else(String::new, |_| {
+                labels
+                    .and_then(|it| it.id.clone())
+                    .unwrap_or_else(Record::new_id)
+            }),
+            at: SystemTime::UNIX_EPOCH,
+            tenant: options.tenant.clone(),
+            tags: labels.map(|it| it.tags.clone()).unwrap_or_default(),
+            operation: R::NAME.to_owned(),
+            model,
+            verdict: None,
+            source: None,
+            request_id: None,
+            elapsed: Default::default(),
+            usage: Usage::default(),
+            waived: 0.0,
+            attempts: Vec::new(),
+        };
+        let (admission, winner) = (None, None);
+        Self(Arc::new(OpenRecordInner {
+            readers: Arc::clone(readers),
+            began: Instant::now(),
+            state: Mutex::new(RecordState {
+                record,
+                admission,
+                winner,
+            }),
+        }))
+    }
+
+    /// Has the tenant's quota settled to what the request uses in all.
+    pub(crate) fn settle_later(&self, admission: Option<TenantPermit>) {
+        lock(&self.0.state).admission = admission;
+    }
+
+    pub(crate) fn add(&self, attempt: RecordedAttempt, is_waived: bool) {
+        let record = &mut lock(&self.0.state).record;
+        record.waived += attempt.usage.cost.filter(|_| is_waived).unwrap_or(0.0);
+        record.attempts.push(attempt);
+    }
+
+    pub(crate) fn note_winner(&self, winner: Winner) {
+        lock(&self.0.state).winner = Some(winner);
+    }
+
+    pub(crate) fn winner(&self) -> Option<Winner> {
+        lock(&self.0.state).winner
+    }
+
+    pub(crate) fn end(&self, verdict: Option<Verdict>) {
+        lock(&self.0.state).record.verdict = verdict;
+    }
+
+    /// Notes what the caller gets.
+    pub(crate) fn conclude(self, result: &Result<impl AnyReply, Error>) {
+        let reply = match result {
+            Ok(reply) => reply,
+            Err(error) => return self.end(Some(error.verdict())),
+        };
+        let mut state = lock(&self.0.state);
+        state.record.source = Some(
+            reply
+                .report()
+                .source
+                .as_ref()
+                .map_or("static", |it| it.as_str())
+                .to_owned(),
+        );
+        // A stored answer has the id of the call that it came from.
+        let is_live = !reply.report().is_degraded();
+        state.record.request_id = reply.request_id().filter(|_| is_live).map(String::from);
+        drop(state);
+        match reply.completion() {
+            Some(stream) => stream.on_end(move |outcome| self.end(outcome.map(Outcome::verdict))),
+            None => self.end(Some(Verdict::Success)),
+        }
+    }
+}
+
+impl Drop for OpenRecordInner {
+    fn drop(&mut self) {
+        let state = self.state.get_mut().unwrap_or_else(PoisonError::into_inner);
+        let record = &mut state.record;
+        (record.at, record.elapsed) = (SystemTime::now(), self.began.elapsed());
+        record.usage = record.attempts.iter().map(|it| it.usage).sum();
+        if record.usage.total_tokens() == 0 {
+            record.usage.cost.get_or_insert(0.0);
+        }
+        if record.request_id.is_none() {
+            record.request_id = record
+                .attempts
+                .iter()
+                .rev()
+                .find_map(|it| it.request_id.clone());
+        }
+        if let Some(admission) = state.admission.take() {
+            admission.settle(record);
+        }
+        if let Some(last) = record.attempts.last() {
+            let answered =
+                (record.attempts.iter()).rfind(|it| Some(&it.provider) == record.source.as_ref());
+            let model = record
+                .model
+                .as_ref()
+                .unwrap_or(&answered.unwrap_or(last).model);
+            let (tenant, usage) = (record.tenant.as_deref(), record.usage);
+            self.readers.health.record_spend(model, tenant, usage);
+        }
+        // A panic here could come while another unwinds, which would end the process.
+        if let Some(hook) = &self.readers.hook
+            && catch_unwind(AssertUnwindSafe(|| hook(record))).is_err()
+        {
+            tracing::error!("the `on_record` hook panicked");
+        }
+    }
+}

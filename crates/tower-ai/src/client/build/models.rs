@@ -1,0 +1,81 @@
+//! Makes the stack of each model and of each space of embeddings.
+
+use ai_http_service::{Api, ChatRequest, EmbeddingRequest};
+use tower_ai_core::SettingError;
+
+use crate::client::Provider;
+use crate::client::call::catalog::{Catalog, Model, Space};
+use crate::client::call::conclusion::concluded;
+use crate::client::call::deployment::Deployment;
+use crate::client::call::model_stack::Stacks;
+use crate::client::settings::builder::ClientBuilder;
+
+impl Catalog {
+    /// `deployments` and `embedders` have one for each of the client's providers, in order.
+    pub(crate) fn new(
+        client: &ClientBuilder,
+        deployments: Vec<Deployment>,
+        embedders: &[Deployment],
+        stacks: &Stacks,
+    ) -> Result<Self, SettingError> {
+        let models = client.models.iter().map(|(name, chain)| {
+            let deployment = |name: &String| deployments.iter().find(|it| it.provider() == name);
+            let chain = chain.iter().filter_map(deployment).cloned().collect();
+            Ok((name.clone(), Model::new(chain, stacks)?))
+        });
+        Ok(Self {
+            models: models.collect::<Result<_, SettingError>>()?,
+            everyone: Model::new(deployments, stacks)?,
+            spaces: Space::group(&client.providers, embedders, stacks)?,
+        })
+    }
+}
+
+impl Model {
+    fn new(deployments: Vec<Deployment>, stacks: &Stacks) -> Result<Self, SettingError> {
+        let chat = concluded(stacks.cached::<ChatRequest>(stacks.live(&deployments)?));
+        let stream = concluded(stacks.cached(stacks.live_stream(&deployments)?));
+        Ok(Self {
+            chat: stacks.monitored(stacks.answered(chat.clone())),
+            deferrable_chat: stacks.monitored(chat),
+            stream: stacks.monitored(stacks.answered(stream)),
+            deployments,
+        })
+    }
+}
+
+impl Space {
+    /// The providers that are most apt for embeddings, in groups whose vectors are compatible.
+    fn group(
+        providers: &[Provider],
+        embedders: &[Deployment],
+        stacks: &Stacks,
+    ) -> Result<Vec<Self>, SettingError> {
+        let all = || providers.iter().zip(embedders);
+        let aptness = |(provider, deployment): (&Provider, &Deployment)| {
+            (
+                provider.has_embedding_model,
+                deployment.endpoint.api() != Api::Anthropic && !provider.only_chats,
+            )
+        };
+        let best = all().map(aptness).max();
+        let mut groups: Vec<(&str, Vec<Deployment>)> = Vec::new();
+        for (provider, deployment) in all().filter(|&pair| Some(aptness(pair)) == best) {
+            let model = deployment.endpoint.embedding_model();
+            let name = provider.embedding_space.as_deref().unwrap_or(model);
+            match groups.iter_mut().find(|(space, _)| *space == name) {
+                Some((_, deployments)) => deployments.push(deployment.clone()),
+                None => groups.push((name, vec![deployment.clone()])),
+            }
+        }
+        let spaces = groups.into_iter().map(|(name, deployments)| {
+            Ok(Self {
+                name: name.to_owned(),
+                is_declared: best.is_some_and(|(has_embedding_model, _)| has_embedding_model),
+                stack: stacks.monitored::<EmbeddingRequest>(concluded(stacks.live(&deployments)?)),
+                deployments,
+            })
+        });
+        spaces.collect()
+    }
+}
