@@ -5,6 +5,9 @@ use tower_ai_core::SettingError;
 const MIB: usize = 1 << 20;
 
 /// How long a provider may take. Nothing limits the whole length of a healthy stream.
+///
+/// An error's body is awaited for 5 s at most, and then its status decides. A slow reader does not
+/// use up `idle`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Timeouts {
@@ -39,6 +42,10 @@ impl Timeouts {
 /// How many bytes a provider may send, counted after decompression.
 ///
 /// Past one, the call fails at once as `Transient`, and that provider is not asked again.
+///
+/// Three more are fixed: 4,096 tool calls in a reply, 1 MiB of an error parsed as JSON, and 65,536
+/// objects and list items read from one reply or event. An embedding's numbers and unknown fields do
+/// not count toward the last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SizeLimits {

@@ -16,6 +16,10 @@ use tower_ai_core::{SettingError, Usage};
 /// assert_eq!(price.cost(&usage), 0.02);
 /// assert_eq!(price.cost(&Usage::new(500_000, 250_000)), 5.0);
 /// ```
+///
+/// All of a call's tokens are counted at it, those of Anthropic's compaction and advisor models
+/// included. Without one, the cost that a reply states is used. With your own key at OpenRouter, that
+/// is its fee plus the upstream cost.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Price {
     rates: Rates,

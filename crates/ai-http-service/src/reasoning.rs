@@ -14,6 +14,10 @@
 //! too. A call's label holds the blocks that came before that call, so their order is kept, and in
 //! a stream they are whole when the call starts. The message's own label holds those that are left.
 //! An OpenAI-compatible server's state is in fields of the message, so its label has no blocks.
+//!
+//! Where a turn's state is missing, Gemini gets its stand-in signature, and DeepSeek a
+//! `reasoning_content` of one space. Reasoning with no label, as in a history from elsewhere, goes to
+//! any OpenAI-compatible server that is not known to refuse it.
 
 use std::mem::take;
 use std::sync::Arc;

@@ -4,6 +4,14 @@
 //! quota is settled to real usage afterwards, so [`estimate_tokens`] need only be near. A cost cap
 //! must not be passed, so [`most_tokens`] errs high. A bill that no provider stated should be right
 //! on average, which is [`tokens_written`]. For `Tide: 06:40` they give 3, 8 and 3.
+//!
+//! | | For a quota | For `max_cost` and budgets, which err high |
+//! |---|---|---|
+//! | Lower-case ASCII letters and spaces | four to a token | four to a token |
+//! | Other ASCII | four to a token | a token each |
+//! | Any other text | a token for each byte | a token for each byte |
+//! | An image, or a file given by id or link | 1,600 | 1,600 |
+//! | The data of a sound or a file | 1,600 | as text, which overcounts it |
 
 use serde_json::Value;
 

@@ -25,6 +25,11 @@ use crate::{Cause, Permit, ResponseFuture, Settings, State, Status, Transition};
 /// assert_eq!(breaker.status().succeeded, 2);
 /// # Ok(()) }
 /// ```
+///
+/// A neutral call, such as one that was throttled, rejected or given up by its caller, neither counts
+/// nor resets a count, and frees a probe's slot. `Invalid` and `Unfit` are signs of life: one ends a
+/// run of failures, and four are as good as a probe's success. Under a set `consecutive_failures`
+/// they are neutral.
 #[derive(Clone)]
 pub struct Breaker {
     pub(crate) circuit: Shared<Circuit>,

@@ -30,6 +30,9 @@ pub struct Alert {
 }
 
 /// The limit behind an [`Alert`].
+///
+/// Any alert is also resolved once its provider, or its half-open circuit, has gone untried for five
+/// minutes. After that, or after maintenance, those on errors and latency count only later calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

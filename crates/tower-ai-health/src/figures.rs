@@ -30,6 +30,9 @@ pub enum Condition {
 }
 
 /// How calls have ended. Outside an incident, only `succeeded` and `failed` bear on rates.
+///
+/// A stream counts once, at its end. One that its caller stops after the first content has had a live
+/// answer. A call that loses to a rival has failed if it was overdue, and is otherwise excused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Calls {

@@ -35,6 +35,9 @@ impl Health {
     ///
     /// What it has consumed so far stays in the overall tokens and cost. Its old monitor may still be
     /// fed, and is no longer shown. [`provider`](Self::provider) starts the name afresh.
+    ///
+    /// A removed provider's `condition` stays at `maintenance`, and its availability, circuit and limiter
+    /// gauges become NaN.
     pub fn remove(&self, provider: &str) {
         self.0.remove(provider);
     }
@@ -50,6 +53,11 @@ impl Health {
     ///
     /// Until a layer is made with it, it counts all the providers' calls, is down while each has an
     /// open circuit, and raises no alerts. Its tokens and cost are the providers' sum, if any.
+    ///
+    /// Without such a layer, "overall" is the sum of the providers: it is down while each has an open circuit, and
+    /// has no incidents, alerts or call metrics of its own. Overall tokens and cost are the providers'
+    /// sum whenever they have any, so cached answers are free. The sum keeps what a provider had consumed
+    /// when `health.remove` took it off the page.
     pub fn overall(&self) -> Monitor {
         Monitor::new(&self.0, Arc::clone(&self.0.overall))
     }

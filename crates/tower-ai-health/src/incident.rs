@@ -28,6 +28,9 @@ const MOST_CALM: Duration = Duration::from_secs(600);
 const MAX_CLOSED: usize = 20;
 
 /// A stretch of trouble for one provider, or for callers.
+///
+/// A queue that moves is no incident, nor are long waits before there is any answer to compare them
+/// with. If calls stop altogether, one stays open for at least five minutes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Incident {

@@ -48,6 +48,12 @@ impl<C> HealthLayer<C> {
     /// The arguments are `gen_ai.operation.name` (`chat`, `embeddings`), `gen_ai.provider.name`
     /// (`openai`, `anthropic`, `gcp.gemini`) and `gen_ai.request.model`. Usage and `error.type` are
     /// filled in when the call, or its stream, ends.
+    ///
+    /// | When | Fields |
+    /// |---|---|
+    /// | Start | `gen_ai.operation.name`, `gen_ai.provider.name`, `gen_ai.request.model`, `otel.name`, `otel.kind`, `provider` |
+    /// | End | `gen_ai.usage.input_tokens`, `gen_ai.usage.output_tokens`, `gen_ai.usage.cache_read.input_tokens`, `gen_ai.usage.cache_creation.input_tokens`, `gen_ai.usage.reasoning.output_tokens`, `gen_ai.response.time_to_first_chunk`, `cost` in dollars, `usage_is_estimate` |
+    /// | Failure | `error.type` (the verdict, or `timeout`), `otel.status_code` |
     #[must_use]
     pub fn gen_ai(mut self, operation: &str, provider: &str, model: &str) -> Self {
         self.gen_ai = Some(Arc::new(GenAi {

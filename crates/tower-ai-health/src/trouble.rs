@@ -7,6 +7,9 @@
 //! Say callers' last 100 calls hold 15 scattered errors. That is five or more, and over the default
 //! 10%, so it is partial. Fifteen invalid requests are no trouble, since those must be over half.
 //! Five errors in a row are total, once two seconds pass with no answer.
+//!
+//! Five late or queued calls are total too, if none has been answered for 5 s. A failing backup is
+//! idle once it has had no call for 10 s while others answer.
 
 use serde::Serialize;
 
@@ -17,6 +20,9 @@ use crate::present::ServedCounts;
 const ENOUGH: u64 = 5;
 
 /// What is wrong with a provider, or with what callers get.
+///
+/// A call is late when it has waited over `max_p95`, and over twice the usual p95. A queue or a pause
+/// counts from 2 s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]

@@ -7,6 +7,10 @@
 //! Say A opens for 30 s. B and C follow within a round. After 30 s one of them may probe, and the
 //! others are held open. If it has no callers to probe with, another may 7.5 s later. The first to
 //! close its circuit closes them all.
+//!
+//! A turn is a quarter of the open time, and from 2 s to 10 s. A replica whose probe failed lets
+//! another go first next time, so a fault of its own does not keep the fleet open. An outage's age
+//! runs from its first opening in any replica.
 
 use std::sync::{Arc, LazyLock, Mutex, Weak};
 use std::time::Duration;

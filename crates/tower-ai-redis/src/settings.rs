@@ -1,4 +1,28 @@
 //! A fleet's settings, and the names of its keys.
+//!
+//! The format's version is `v1`. A change that a running replica would misread gets a new version,
+//! and replicas on different versions do not share. Every key expires. Each script touches one key,
+//! so they are safe in a cluster.
+//!
+//! | Key | Type | Expires |
+//! |---|---|---|
+//! | `PREFIX:v1:quota:NAME` | hash | 1 s after its last charge or pause stops counting |
+//! | `PREFIX:v1:circuit:NAME` | hash | 10 minutes after its open time or its last change, whichever is later |
+//! | `PREFIX:v1:budget:NAME` | hash | its period, a 200th of that and 10 minutes after a replica was last heard |
+//! | `PREFIX:v1:replicas` | sorted set of replica ids, scored by the millisecond each was last heard | 10 s after the last is heard |
+//!
+//! `NAME` is the store's or the breaker's name, percent-encoded but for ASCII letters, digits and
+//! `-_./`. It must hold no secret, unless you set `hash_names`. `Client` keeps quotas under the
+//! account's name, which is the provider's if it has none, and pauses and circuits under the
+//! provider's, with `NAME/embeddings` for its embeddings.
+//!
+//! A tenant's quota is `tenant/NAME`, and its budget has its own name. The client's budget is
+//! `(client)`, and the shared copy of the default tenant is `(shared)`. A calendar month is stored as
+//! a period of 800 hours, whose slots count from the month's start.
+//!
+//! Each script's opening lists its fields. In a quota's, `UNIT` is `requests`, `tokens`, `input` or
+//! `output`, and `LENGTH` is the window. A further quota of the same unit, shape and length adds a
+//! `+`. The limit is in no field's name, so changing one keeps what is spent.
 
 use std::time::Duration;
 

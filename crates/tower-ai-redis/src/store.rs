@@ -1,4 +1,11 @@
 //! A limiter's quotas in Redis, and what stands in for them while it is down.
+//!
+//! A call takes all of its quotas or none in one script, on the server's clock. That costs a round
+//! trip, which the calls that came during the one before it share. A busy key waits about 5 ms at
+//! most to gather them: 256 callers on two replicas made 33 admissions a round trip.
+//!
+//! A replica refreshes 64 quotas every 250 ms or sooner. For 3 s after Redis is back it stays within
+//! its local share, since the others may not have reported yet.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};

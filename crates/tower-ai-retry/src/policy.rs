@@ -30,6 +30,12 @@ use crate::{Event, Settings, Status};
 /// assert_eq!(answer, 42);
 /// # Ok(()) }
 /// ```
+///
+/// It waits for a spent quota without spending an attempt, never waits for a full queue, and waits
+/// out an open circuit only with `wait_for_open_circuit`, or as far as the request would. While a
+/// chain has another member to ask, a retry inside one member waits for no rejection, and for no hint
+/// over 5 s. A hint is never undercut, and is lengthened by up to 25% so that waiters do not return
+/// together. One past the deadline or `max_wait` is returned at once.
 #[derive(Clone)]
 pub struct RetryPolicy(pub(crate) Arc<PolicyInner>);
 

@@ -20,7 +20,6 @@
 //! #       .key("test")
 //!     )
 //!     .serve_stale_for(Duration::from_secs(3600))
-//!     .static_answer("We are busy. Please try again shortly.")
 //!     .build()?;
 //! let reply = ai.chat("Summarise this contract: ...").await?;
 //! println!("{} (from {}, {} attempts)", reply.text(), reply.source(), reply.attempts().len());

@@ -4,6 +4,10 @@
 //! write theirs from a [`plan`], which is that body taken apart.
 //!
 //! Prompts are borrowed while a request is written, and serialised once.
+//!
+//! An endpoint reads with its own dialect first, and tries the others for relays that answer in one
+//! of those. What differs between servers of one API is data: a list of quirks, which starts from a
+//! table of hosts and grows from refusals.
 
 mod anthropic;
 mod chat;

@@ -5,6 +5,18 @@
 //! is left, so that a retry or a rival can still be paid for.
 //!
 //! At $10 for a million tokens, $2 covers 200,000, and no cap is sent. With $0.30 left it is 10,000.
+//!
+//! A request's own cap is sent as it is. One that has none gets the first of these that applies.
+//!
+//! | When | The cap sent | Set aside |
+//! |---|---|---|
+//! | the provider has `max_output_tokens` | that | that |
+//! | the money left covers 128,000 tokens | none, or Anthropic's default | 4,096 tokens |
+//! | it does not | a third of that money's worth, and at least 100 tokens | that |
+//!
+//! If the model refuses a cap of our choosing as too high, it is lowered, as far as 4,096.
+//! OpenAI-compatible providers hold the whole cap in their token quota, so it also keeps to an eighth
+//! of a set quota, or 4,096.
 
 use tower_ai_core::Usage;
 

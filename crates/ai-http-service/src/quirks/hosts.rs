@@ -1,4 +1,17 @@
 //! The rules of well-known OpenAI-compatible hosts. They save the refusal that would teach them.
+//!
+//! | `host_rules` | Takes reasoning back as | Other rules |
+//! |---|---|---|
+//! | `openai` | | `max_completion_tokens`; call ids of up to 40 characters |
+//! | `azure` | `reasoning_content` | as `openai` |
+//! | `deepseek` | `reasoning_content`, which it requires | no `developer` role |
+//! | `mistral` | | call ids of 9 letters or digits; no `developer` role, `stream_options`, `seed`, `store` or `user` |
+//! | `groq`, `cerebras` | `reasoning` | |
+//! | `openrouter` | `reasoning`, `reasoning_content`, `reasoning_details` | |
+//! | `google` | signatures, which it requires | no `store` |
+//!
+//! None is sent echoed fields, and only DeepSeek and OpenRouter are sent `cache_control`. All but
+//! OpenRouter get another host's way of asking for thinking in their own.
 
 use tower_ai_core::SettingError;
 

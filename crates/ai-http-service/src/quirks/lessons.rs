@@ -5,6 +5,13 @@
 //! 'reasoning_content' is unsupported". That suggests `RefusesCarrier("reasoning_content")`. If the
 //! request would be different with that quirk, it is sent again, and if it is then answered, the
 //! quirk is remembered. A wrong guess costs one more refusal, and can never change the question.
+//!
+//! "Harmless" means a hint, a field that we added, a carrier of reasoning, an echoed field, the
+//! `developer` role, the form of call ids, or the form in which Claude or Gemini is asked to think.
+//! Once a resend succeeds the change is remembered for that tenant, or for all if we had added the
+//! field. Nothing is remembered of a refused value, or of a field that the server has accepted
+//! before. A caller's refused value gives way to the one in `params`, which is never left out once
+//! accepted.
 
 use std::collections::BTreeSet;
 

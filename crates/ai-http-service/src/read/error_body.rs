@@ -1,4 +1,8 @@
 //! An error as a provider words it, and the verdict that follows.
+//!
+//! Error codes are matched whole, and phrases only within the error's message, both in any letter
+//! case. A 400 may echo the request, so a phrase that follows an opening quote makes it `Unfit` at
+//! most, and never `Unusable`.
 
 use std::time::Duration;
 

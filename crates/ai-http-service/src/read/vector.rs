@@ -1,3 +1,6 @@
+//! Base64 embeddings are read as floats, or as signed bytes where floats would be absurd, as with
+//! Perplexity's. `base64_binary` is `Unfit`.
+
 use std::cell::Cell;
 use std::fmt;
 

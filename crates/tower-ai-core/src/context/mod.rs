@@ -26,6 +26,44 @@ pub use standing::{OutageWait, Past, Patience};
 /// assert_eq!(hurried.enter(|| Context::current().patience()), Patience::Brief);
 /// assert_eq!(Context::current().patience(), Patience::Full);
 /// ```
+///
+/// This layer waits before it sends a retry on, and tells the layers beneath not to queue it for long:
+///
+/// ```
+/// use std::pin::Pin;
+/// use std::task::{self, Poll};
+///
+/// use tower::Service;
+/// use tower_ai_core::{Context, Error, Past, Patience, Plain, parts::ReadyCall};
+///
+/// struct Gentle<S>(S);
+///
+/// impl<S> Service<u32> for Gentle<S>
+/// where
+///     S: Service<u32, Response = String, Error = Error> + Clone + 'static,
+/// {
+///     type Response = String;
+///     type Error = Error;
+///     type Future = Pin<Box<dyn Future<Output = Result<String, Error>>>>;
+///
+///     // It readies a clone when it is time to send, so that it holds nothing while it waits.
+///     fn poll_ready(&mut self, _: &mut task::Context<'_>) -> Poll<Result<(), Error>> {
+///         Poll::Ready(Ok(()))
+///     }
+///
+///     fn call(&mut self, request: u32) -> Self::Future {
+///         let (mut context, inner) = (Context::current(), self.0.clone());
+///         Box::pin(async move {
+///             if context.past() == Past::Retried {
+///                 tokio::time::sleep(std::time::Duration::from_secs(5)).await;
+///                 context = context.with_patience(Patience::Brief);
+///             }
+///             let result = context.enter(|| ReadyCall::new(inner, request)).await;
+///             context.judge::<u32, _>(&Plain, result).result
+///         })
+///     }
+/// }
+/// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Context {

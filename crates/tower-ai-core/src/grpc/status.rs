@@ -1,4 +1,17 @@
 //! Status codes: where they are found, what they mean, and which one answers an error.
+//!
+//! A response with no `grpc-status`, and a reset stream, are read as gRPC specifies:
+//!
+//! | HTTP status | Reset reason | Read as |
+//! |---|---|---|
+//! | 429, 502, 503, 504 | `REFUSED_STREAM` | `UNAVAILABLE` |
+//! | 400 | any not listed | `INTERNAL` |
+//! | 401 | | `UNAUTHENTICATED` |
+//! | 403 | `INADEQUATE_SECURITY` | `PERMISSION_DENIED` |
+//! | 404 | | `UNIMPLEMENTED` |
+//! | | `CANCEL` | `CANCELLED` |
+//! | | `ENHANCE_YOUR_CALM` | `RESOURCE_EXHAUSTED` |
+//! | any not listed | | `UNKNOWN` |
 
 use std::time::Duration;
 

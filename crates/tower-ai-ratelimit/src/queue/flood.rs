@@ -16,6 +16,10 @@
 //! they are admitted too late to be answered. Each frees its place by leaving, so the line keeps
 //! moving and loses nobody itself. But by 2 s those losses are a quarter of the 200 who wait: a
 //! flood. A burst of 2,000 loses its excess in one instant, and 64 workers lose nobody, so neither is one.
+//!
+//! A waiter is stale after 5 s, or a third of the time that the lost callers had. When many tenants
+//! with few callers each are losing them, a tenant's first waiting call goes ahead of the turns,
+//! freshest first.
 
 use std::collections::HashMap;
 use std::time::Duration;

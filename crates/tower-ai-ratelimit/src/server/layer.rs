@@ -56,6 +56,11 @@ impl CallerLimitLayer {
     ///
     /// They give each quota of requests, what is left of it, and the seconds until it has more. With
     /// a [`store`](crate::store) that covers all replicas.
+    ///
+    /// For example, `RateLimit-Policy: "60-in-60s";q=60;w=60` and `RateLimit: "60-in-60s";r=41;t=17`. `r`
+    /// is what is left, and `t` the seconds until there is more. With a store they count every replica's
+    /// calls, as of this call's own exchange with Redis. While Redis is down they miss what the others
+    /// spend. A bucket's `q` is its size, and its `w` the time that it takes to fill.
     pub fn headers(mut self) -> Self {
         self.sends_headers = true;
         self

@@ -1,4 +1,17 @@
 //! A conversation's messages as turns of items, which every other API is written from.
+//!
+//! | | Responses | Anthropic | Gemini |
+//! |---|---|---|---|
+//! | System prompts | in place | at the front; later ones join the user's turn | moved to the front |
+//! | Only a system prompt | yes | as the user's turn | as the user's turn |
+//! | A message's `name` | opens its text | opens its text | opens its text |
+//! | Cut-off arguments in the history | as they are | as `unparsed_arguments` | as `unparsed_arguments` |
+//!
+//! Empty text is left out, and for Anthropic so is text that is only whitespace. A call's id is
+//! rewritten for Anthropic if it recurs or has characters that it refuses. Gemini gets a stand-in
+//! turn by the user before a history that the model opens. Its tool results get a turn to themselves,
+//! and their attachments follow in the next. For both, results take the calls of a turn in order
+//! where those share an id.
 
 use std::borrow::Cow;
 

@@ -1,5 +1,18 @@
 //! Adds each call to a provider to its request's record, with its stated cost or an estimate. What the
 //! call used also teaches the estimates for later ones.
+//!
+//! | The call | Input | Output |
+//! |---|---|---|
+//! | was refused, or never sent | none | none |
+//! | is a stream that was dropped or cut, or any reply with no usage or only zeros | as stated, or else estimated | what came, at a token for four bytes and one at least for each piece, and the tenant's mean of hidden reasoning |
+//! | is a stream that ended before any content | estimated | none |
+//! | is a whole reply that was dropped or timed out | estimated | the request's own cap, or else the tenant's mean, or 256 before it has one |
+//! | is a whole reply that lost a race | estimated | as much as the winner wrote |
+//! | broke off, or got a gateway's timeout | estimated | the tenant's mean if it ran for half the usual time, or else none |
+//!
+//! Input is estimated from the prompt's length, scaled by how about the tenant's last 50 prompts were
+//! counted and cached. A stream that is dropped after its finish reason is read on for up to 2 s, for
+//! its usage.
 
 use std::sync::Arc;
 use std::task::{Context, Poll};

@@ -1,8 +1,5 @@
 //! Which Redis a client is to join.
 
-use std::sync::Arc;
-
-use tower_ai_core::SettingError;
 #[cfg(feature = "redis")]
 use tower_ai_redis::Fleet;
 
