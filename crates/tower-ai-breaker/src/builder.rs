@@ -13,7 +13,7 @@ use crate::{Breaker, Settings, Window};
 /// that is too long for chance: 5 for a service that seldom fails, and up to 28 for one that often
 /// does. A request's own retries then count once. It also opens when 90 of 100 calls have failed.
 ///
-/// Every rule reads calls in the order that they began, and takes one that is still running as not
+/// Runs and rates read calls in the order that they began, and take one that is still running as not
 /// failed.
 ///
 /// ```

@@ -20,7 +20,7 @@ pub(crate) struct FailedCallers {
     successes: u64,
     are_several: bool,
     /// The latest to be told that the service is unusable.
-    refused: Option<NonZeroU16>,
+    told_unusable: Option<NonZeroU16>,
 }
 
 impl FailedCallers {
@@ -33,10 +33,13 @@ impl FailedCallers {
         let is_repeat = earlier == Some(caller);
         match replace(&mut self.successes, successes) == successes {
             true => self.are_several |= earlier.is_some() && !is_repeat,
-            false => (self.are_several, self.refused) = (false, None),
+            false => (self.are_several, self.told_unusable) = (false, None),
         }
         if failure == FailureKind::Unusable
-            && self.refused.replace(caller).is_none_or(|it| it == caller)
+            && self
+                .told_unusable
+                .replace(caller)
+                .is_none_or(|it| it == caller)
         {
             failure = FailureKind::MaybeUnusable;
         }

@@ -9,7 +9,7 @@ use tower_ai_core::kit::{after, scale};
 
 use crate::call::{CallEnd, Ended, FailureKind};
 use crate::callers::FailedCallers;
-use crate::outage::{LEAST_OUTLASTING, OpenCircuit, OpenReason, REFUSALS_PER_SUCCESS};
+use crate::outage::{LEAST_OUTLASTING, OpenReason, Outage, REFUSALS_PER_SUCCESS};
 use crate::rules::{Evidence, Successes};
 use crate::{Cause, Settings, State, Transition};
 
@@ -57,7 +57,7 @@ enum Phase {
         first_call: u64,
     },
     Down {
-        outage: Box<OpenCircuit>,
+        outage: Box<Outage>,
         /// `None` while half-open.
         open_until: Option<Instant>,
     },
@@ -114,7 +114,16 @@ impl BreakerMachine {
         }
     }
 
-    /// Whether a call would be admitted now.
+    /// Whether a call would be admitted now. While the circuit is open or half-open, the first row holds:
+    ///
+    /// | When | The call is |
+    /// |---|---|
+    /// | the open time is over, a slot is free, and no failed repeat or old outage's pace holds it back | a probe |
+    /// | it is a last resort, and the outage is in doubt | let through with no slot |
+    /// | it is a last resort, and no probe has gone for 2 s | a probe |
+    /// | otherwise | rejected; tentatively, if waiting may pay |
+    ///
+    /// The two for last resorts are off once `probes` or an open time is set.
     pub(crate) fn check(&self, now: Instant, caller: Candidate) -> Result<Admission, Denial> {
         let settings = &self.settings;
         let (outage, open_until) = match &self.phase {
@@ -127,10 +136,12 @@ impl BreakerMachine {
             }
             Phase::Down { outage, open_until } => (outage, *open_until),
         };
-        let (early, has_failed_before) =
-            (settings.probes_early(), self.has_failed_before(caller.past));
-        let held_back = (has_failed_before && now < outage.repeat_probes_after)
-            .then_some(outage.repeat_probes_after);
+        let (early, is_repeat) = (
+            settings.probes_early(),
+            self.is_discounted_repeat(caller.past),
+        );
+        let held_back =
+            (is_repeat && now < outage.repeat_probes_after).then_some(outage.repeat_probes_after);
         let mut slots = outage.slots(now, settings.probe_timeout());
         let free_at = slots
             .next()
@@ -163,7 +174,7 @@ impl BreakerMachine {
             // Another caller's probe may end the outage sooner.
             come_back = come_back.min(now + PROBE_WAIT);
         }
-        let is_worth_waiting = caller.is_patient || outage.is_young(now, has_failed_before);
+        let is_worth_waiting = caller.is_patient || outage.is_young(now, is_repeat);
         Err(Denial {
             wait: come_back - now,
             is_tentative: is_in_doubt || may_end_by_itself && is_worth_waiting,
@@ -176,7 +187,7 @@ impl BreakerMachine {
         }
     }
 
-    fn has_failed_before(&self, past: Past) -> bool {
+    fn is_discounted_repeat(&self, past: Past) -> bool {
         past != Past::Clean && self.settings.has_no_rule()
     }
 
@@ -237,8 +248,7 @@ impl BreakerMachine {
             }
             _ => (None, Past::Clean),
         };
-        let has_failed_before =
-            self.has_failed_before(past) && failure != Some(FailureKind::Unusable);
+        let is_repeat = self.is_discounted_repeat(past) && failure != Some(FailureKind::Unusable);
         let (settings, early) = (&self.settings, self.settings.probes_early());
         let Phase::Down { outage, open_until } = &mut self.phase else {
             return;
@@ -270,7 +280,7 @@ impl BreakerMachine {
         if failure != FailureKind::Unusable && (open_until.is_some() || early && is_outdated) {
             return;
         }
-        if has_failed_before {
+        if is_repeat {
             outage.note_repeat_failure(now.at);
             let gap = match early {
                 true => outage.gap(true, settings.open_for()),
@@ -297,7 +307,7 @@ impl BreakerMachine {
 
     fn open(&mut self, now: Moment, reason: OpenReason, took: Option<Duration>, cause: Cause) {
         self.phase = Phase::Down {
-            outage: Box::new(OpenCircuit::new(now.at, now.next_call, reason, took)),
+            outage: Box::new(Outage::new(now.at, now.next_call, reason, took)),
             open_until: None,
         };
         self.stay_open(now.at, cause);
@@ -329,7 +339,7 @@ impl BreakerMachine {
         if let Phase::Closed { .. } = self.phase {
             let reason = OpenReason::Failed(FailureKind::Fault);
             self.phase = Phase::Down {
-                outage: Box::new(OpenCircuit::new(
+                outage: Box::new(Outage::new(
                     now.at,
                     now.next_call,
                     reason,

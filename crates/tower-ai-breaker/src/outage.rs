@@ -7,7 +7,7 @@
 //!   outage lasts about 5% longer for callers than it really did, and ten minutes cost 65 probes.
 //!   A caller with nobody else to ask loses nothing by being a probe, so one of those goes every 2 s,
 //!   even while earlier ones run.
-//! - For its first ten seconds, a refusal tells the caller that it is worth waiting.
+//! - For its first ten seconds, a rejection tells the caller that it is worth waiting.
 //! - Errors come quickly, so a probe that has outlasted them is probably being answered. With
 //!   answers that take a minute, waiting to be sure would turn a 2 s blip into a minute's outage.
 //!   Callers who have nobody else to ask are let through meanwhile.
@@ -54,7 +54,7 @@ struct Probe {
 }
 
 #[derive(Debug)]
-pub(crate) struct OpenCircuit {
+pub(crate) struct Outage {
     pub(crate) reason: OpenReason,
     /// Calls with lower numbers began too early to say whether the service has recovered.
     pub(crate) first_call: u64,
@@ -78,7 +78,7 @@ pub(crate) struct OpenCircuit {
     probes: VecDeque<Probe>,
 }
 
-impl OpenCircuit {
+impl Outage {
     pub(crate) fn new(
         now: Instant,
         first_call: u64,
@@ -182,8 +182,8 @@ impl OpenCircuit {
         }
     }
 
-    fn age(&self, has_failed_before: bool) -> Duration {
-        if has_failed_before {
+    fn age(&self, is_repeat: bool) -> Duration {
+        if is_repeat {
             self.age.max(self.age_with_repeats)
         } else {
             self.age
@@ -191,10 +191,10 @@ impl OpenCircuit {
     }
 
     /// The time to the next probe, up to `longest`.
-    pub(crate) fn gap(&self, has_failed_before: bool, longest: Duration) -> Duration {
+    pub(crate) fn gap(&self, is_repeat: bool, longest: Duration) -> Duration {
         match self.reason {
             OpenReason::Failed(FailureKind::Unusable) => longest,
-            _ => (self.age(has_failed_before) / AGE_PER_GAP)
+            _ => (self.age(is_repeat) / AGE_PER_GAP)
                 .max(SHORTEST_GAP)
                 .min(longest),
         }
@@ -224,8 +224,8 @@ impl OpenCircuit {
         self.last_probe + PROBE_PACE
     }
 
-    pub(crate) fn is_young(&self, now: Instant, has_failed_before: bool) -> bool {
-        self.age(has_failed_before).max(self.oldest_probe_for(now)) < OutageWait::YOUNG
+    pub(crate) fn is_young(&self, now: Instant, is_repeat: bool) -> bool {
+        self.age(is_repeat).max(self.oldest_probe_for(now)) < OutageWait::YOUNG
     }
 
     /// Whether a probe has been running for longer than any failure took.

@@ -14,7 +14,8 @@ impl Settings {
         self.failure_rate.or(self.slow_call_rate).is_some()
     }
 
-    /// With no rule set, failures are weighed as evidence and not merely counted.
+    /// With no rule set, failures are weighed as evidence and not merely counted: the default rules
+    /// apply, a request's retries count once and say little as probes, and so do one caller's failures.
     pub(crate) fn has_no_rule(&self) -> bool {
         self.consecutive_failures.is_none() && !self.has_rate()
     }

@@ -1,5 +1,5 @@
 //! One provider's layers:
-//! prepare → validation → budgets and cap → breaker → limiter → health → meter → latency → endpoint.
+//! its own retry, if set → prepare → validation → budgets and cap → breaker → limiter → health → meter → latency → endpoint.
 
 use std::future::poll_fn;
 use std::sync::Arc;
