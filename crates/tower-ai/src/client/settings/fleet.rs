@@ -1,7 +1,7 @@
 //! Which Redis a client is to join.
 
 #[cfg(feature = "redis")]
-use tower_ai_redis::Fleet;
+use {std::sync::Arc, tower_ai_core::SettingError, tower_ai_redis::Fleet};
 
 /// The fleet that a builder was given.
 #[derive(Clone, Default)]
