@@ -8,7 +8,7 @@ use tower::balance::p2c::Balance;
 use tower::discover::ServiceList;
 use tower::load::{CompleteOnResponse, PendingRequestsDiscover};
 use tower::{Layer, Service, ServiceBuilder, ServiceExt, service_fn};
-use tower_ai_breaker::Verdict::{Success, Transient, Unusable};
+use tower_ai_breaker::Verdict::{Invalid, Success, Transient, Unusable};
 use tower_ai_breaker::latency::{Latency, LatencyLayer};
 use tower_ai_breaker::{Breaker, BreakerBuilder, BreakerLayer, Cause, State};
 use tower_ai_core::{Context, OutageWait, Past, Patience};
@@ -380,4 +380,55 @@ async fn an_old_outage_is_worth_waiting_for_only_to_a_caller_who_says_so() {
     assert!(!is_tentative(&breaker));
     let patient = Context::new().with_outage_wait(OutageWait::NextProbe);
     assert!(patient.enter(|| is_tentative(&breaker)));
+}
+
+/// A circuit that has just opened again, in an outage over a minute old.
+async fn long_down() -> Breaker {
+    let breaker = opened(early());
+    advance(secs(70)).await;
+    record(&breaker, 1, Transient);
+    breaker
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_old_outage_gets_one_probe_each_two_seconds_until_it_shows_life() {
+    let breaker = long_down().await;
+    let probe = || with_a_backup(|| breaker.try_acquire());
+    advance(secs(7)).await;
+    let _first = probe().unwrap();
+    advance(secs(2) - MS).await;
+    assert_eq!(probe().unwrap_err().retry_after(), Some(MS));
+    advance(MS).await;
+    probe().unwrap().record(Invalid);
+    assert!(probe().is_ok());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_who_waits_out_an_outage_asks_again_each_second() {
+    let breaker = long_down().await;
+    let patient = Context::new().with_outage_wait(OutageWait::Whole);
+    let rejection = patient.enter(|| breaker.try_acquire()).unwrap_err();
+    assert_eq!(rejection.retry_after(), Some(secs(1)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_good_probe_frees_the_slots_of_earlier_ones_only() {
+    for (good, free) in [(0, 1), (2, 3)] {
+        let breaker = opened(early());
+        let probe = || with_a_backup(|| breaker.try_acquire()).ok();
+        advance(500 * MS).await;
+        let mut running: Vec<_> = std::iter::from_fn(probe).collect();
+        running.remove(good).record(Success);
+        assert_eq!(Vec::from_iter(std::iter::from_fn(probe)).len(), free);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_key_closes_only_a_circuit_that_the_old_one_opened() {
+    let unusable = early().open_on_unusable().build().unwrap();
+    record(&unusable, 1, Unusable);
+    for (breaker, state) in [(unusable, State::Closed), (opened(early()), State::Open)] {
+        breaker.reset_if_unusable();
+        assert_eq!(breaker.state(), state);
+    }
 }

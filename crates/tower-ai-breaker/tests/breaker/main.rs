@@ -1,5 +1,6 @@
 //! The breaker through its public API, on paused time.
 
+mod callers;
 mod changes;
 mod early_probes;
 mod evidence;

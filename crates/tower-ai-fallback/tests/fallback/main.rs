@@ -8,6 +8,7 @@ mod operating;
 mod over_http;
 mod pair;
 mod queue;
+mod repeats;
 mod rivals;
 mod routes;
 mod second_opinion;
