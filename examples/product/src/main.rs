@@ -1,8 +1,5 @@
 //! A streaming backend: three models, a budget for each tenant and a background job, on one quota.
 //! A real one takes the tenant from its own authentication, and not from the path.
-//!
-//! It reads `BASE_URL`, `API_KEY`, `LISTEN` (an address) and three of the provider's model names,
-//! `SMALL`, `MEDIUM` and `LARGE`.
 
 use std::{env, time::Duration};
 
