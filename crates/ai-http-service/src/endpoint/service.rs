@@ -208,9 +208,7 @@ impl Endpoint {
             warnings: Vec::new(),
         })
     }
-}
 
-impl Endpoint {
     pub(super) async fn ask_service(
         &self,
         answerer: &Answerer,

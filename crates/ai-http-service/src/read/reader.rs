@@ -351,21 +351,7 @@ impl Reader {
         }
         Ok(())
     }
-}
 
-/// Whether a reason is none. Gemini may spell out the zero of an enum.
-pub(crate) fn is_unset(reason: &str) -> bool {
-    reason.is_empty() || reason.ends_with("_UNSPECIFIED")
-}
-
-pub(crate) fn no_error(error: Option<&RawValue>) -> Result<(), ReplyFault> {
-    match error.map(|error| ErrorBody::read(error.get())) {
-        Some(error_body) if !error_body.is_blank() => Err(ReplyFault::Reported(error_body.into())),
-        _ => Ok(()),
-    }
-}
-
-impl Reader {
     /// Whether content has come that no stated usage covers.
     pub(crate) fn has_unbilled_content(&self) -> bool {
         self.unbilled.pieces > 0
@@ -386,5 +372,17 @@ impl Reader {
             (stated.output_tokens.max(hidden)).saturating_add(self.unbilled.tokens());
         usage.is_estimate = true;
         priced(usage, price.or(self.unbilled.price))
+    }
+}
+
+/// Whether a reason is none. Gemini may spell out the zero of an enum.
+pub(crate) fn is_unset(reason: &str) -> bool {
+    reason.is_empty() || reason.ends_with("_UNSPECIFIED")
+}
+
+pub(crate) fn no_error(error: Option<&RawValue>) -> Result<(), ReplyFault> {
+    match error.map(|error| ErrorBody::read(error.get())) {
+        Some(error_body) if !error_body.is_blank() => Err(ReplyFault::Reported(error_body.into())),
+        _ => Ok(()),
     }
 }

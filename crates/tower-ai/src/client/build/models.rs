@@ -6,7 +6,7 @@ use tower_ai_core::SettingError;
 use crate::client::Provider;
 use crate::client::call::catalog::{Catalog, Model, Space};
 use crate::client::call::conclusion::concluded;
-use crate::client::call::deployment::Deployment;
+use crate::client::call::deployment::{Deployment, named};
 use crate::client::call::model_stack::Stacks;
 use crate::client::settings::builder::ClientBuilder;
 
@@ -19,8 +19,11 @@ impl Catalog {
         stacks: &Stacks,
     ) -> Result<Self, SettingError> {
         let models = client.models.iter().map(|(name, chain)| {
-            let deployment = |name: &String| deployments.iter().find(|it| it.provider() == name);
-            let chain = chain.iter().filter_map(deployment).cloned().collect();
+            let chain = chain
+                .iter()
+                .filter_map(|name| named(&deployments, name))
+                .cloned()
+                .collect();
             Ok((name.clone(), Model::new(chain, stacks)?))
         });
         Ok(Self {

@@ -89,36 +89,7 @@ impl Deployment {
         let shared = &self.main_circuit().rivals;
         (self.waits).rivals(R::IS_STREAM, shared.for_latency(self.latency::<R>()))
     }
-}
 
-pub(super) fn named<'a>(deployments: &'a [Deployment], name: &str) -> Option<&'a Deployment> {
-    deployments.iter().find(|it| it.provider() == name)
-}
-
-/// A deployment's breaker, with the latencies from which it learns of silence.
-#[derive(Clone)]
-pub(crate) struct DeploymentCircuit {
-    pub(crate) name: String,
-    pub(crate) breaker: Breaker,
-    pub(crate) to_reply: Latency,
-    pub(crate) to_first_content: Latency,
-    /// It holds what rivals have shown, for all of the provider's work.
-    pub(crate) rivals: Rivals,
-    pub(crate) tenant_events: Arc<TenantEvents>,
-    pub(crate) maintenance: Arc<Maintenance>,
-}
-
-/// A deployment's use of its account's quota.
-#[derive(Clone)]
-pub(crate) struct AccountShare {
-    pub(crate) deployment: String,
-    pub(crate) limiter: Limiter,
-    pub(crate) reserve: Reserve,
-    /// It gives the rate of a provider that has no price and states its costs.
-    pub(crate) typical: Typical,
-}
-
-impl Deployment {
     /// The terms of a call that is made now, unless no money and no tenant's tokens bound it.
     pub(crate) fn terms<R: Operation>(&self, state: &RequestState<R>) -> Option<CallTerms<R>> {
         let (endpoint, limiter) = (&self.endpoint, &self.share.limiter);
@@ -148,4 +119,31 @@ impl Deployment {
             request,
         })
     }
+}
+
+pub(crate) fn named<'a>(deployments: &'a [Deployment], name: &str) -> Option<&'a Deployment> {
+    deployments.iter().find(|it| it.provider() == name)
+}
+
+/// A deployment's breaker, with the latencies from which it learns of silence.
+#[derive(Clone)]
+pub(crate) struct DeploymentCircuit {
+    pub(crate) name: String,
+    pub(crate) breaker: Breaker,
+    pub(crate) to_reply: Latency,
+    pub(crate) to_first_content: Latency,
+    /// It holds what rivals have shown, for all of the provider's work.
+    pub(crate) rivals: Rivals,
+    pub(crate) tenant_events: Arc<TenantEvents>,
+    pub(crate) maintenance: Arc<Maintenance>,
+}
+
+/// A deployment's use of its account's quota.
+#[derive(Clone)]
+pub(crate) struct AccountShare {
+    pub(crate) deployment: String,
+    pub(crate) limiter: Limiter,
+    pub(crate) reserve: Reserve,
+    /// It gives the rate of a provider that has no price and states its costs.
+    pub(crate) typical: Typical,
 }
