@@ -5,7 +5,7 @@ use tower_ai_core::{Classify, Completion, Deadline, DynError, Outcome, Repeat, R
 use crate::error::transport_outcome;
 use crate::operation::{apart_from_chat, creates_nothing};
 use crate::read::by_status;
-use crate::{ChatReply, ChatStream, EmbeddingReply, ProviderError};
+use crate::{ChatReply, ChatStream, EmbeddingReply, ProviderError, RerankReply};
 
 /// The classifier for AI calls, over an [`Endpoint`](crate::Endpoint) or over HTTP.
 ///
@@ -50,6 +50,7 @@ macro_rules! classify_reply {
 
 classify_reply!(ChatReply {});
 classify_reply!(EmbeddingReply {});
+classify_reply!(RerankReply {});
 classify_reply!(ChatStream {
     fn completion<'a>(&self, stream: &'a ChatStream) -> Option<&'a Completion> {
         stream.completion.as_ref()

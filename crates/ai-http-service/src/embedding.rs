@@ -18,6 +18,9 @@ use crate::tokens::{estimate_json_tokens, likely_json_tokens, most_json_tokens};
 /// More than a chat may have, since an input can be a list of token ids.
 const MAX_INPUT_VALUES: usize = 500_000;
 
+/// OpenAI takes 300,000 tokens in a request, and our count is a guess.
+const MAX_PART_TOKENS: u64 = 150_000;
+
 /// Texts to be turned into vectors. Clones share the texts.
 ///
 /// It deserialises from an OpenAI embeddings body, and keeps the fields that it does not know.
@@ -67,6 +70,33 @@ impl EmbeddingRequest {
         most_json_tokens(&self.input.read())
     }
 
+    /// How many vectors it asks for.
+    pub fn input_count(&self) -> usize {
+        self.clone().inputs().len()
+    }
+
+    /// Its inputs in order, as requests of up to `max_inputs` that a provider's limit on tokens allows.
+    /// `None` if it fits in one.
+    pub fn split(&self, max_inputs: usize) -> Option<Vec<Self>> {
+        // A clone, so that the request itself does not stay parsed while it waits.
+        let whole = self.clone();
+        let (mut starts, mut tokens) = (vec![0], 0);
+        for (at, input) in whole.inputs().iter().enumerate() {
+            let (more, count) = (likely_json_tokens(input), at - starts[starts.len() - 1]);
+            tokens += more;
+            if count > 0 && (count >= max_inputs || tokens > MAX_PART_TOKENS) {
+                starts.push(at);
+                tokens = more;
+            }
+        }
+        starts.push(whole.inputs().len());
+        let part = |ends: &[usize]| Self {
+            input: Payload::new(whole.inputs()[ends[0]..ends[1]].into()),
+            ..self.clone()
+        };
+        (starts.len() > 2).then(|| starts.windows(2).map(part).collect())
+    }
+
     /// Each thing to be embedded. A list of numbers is one, as token ids.
     pub(crate) fn inputs(&self) -> &[Value] {
         match self.input.keep() {
@@ -109,9 +139,8 @@ impl<'de> Deserialize<'de> for EmbeddingRequest {
 
 impl fmt::Debug for EmbeddingRequest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let inputs = self.clone().inputs().len();
         f.debug_struct("EmbeddingRequest")
-            .field("inputs", &inputs)
+            .field("inputs", &self.input_count())
             .finish_non_exhaustive()
     }
 }
@@ -136,6 +165,25 @@ impl EmbeddingReply {
         &self.vectors
     }
 
+    /// The replies to the parts of a [split](EmbeddingRequest::split) request as one, with the last's source.
+    pub fn join(mut parts: Vec<Self>) -> Option<Self> {
+        let vectors = parts
+            .iter()
+            .flat_map(|it| it.vectors.iter().cloned())
+            .collect();
+        let usage: Option<_> = parts.iter().map(Self::usage).sum();
+        let mut whole = parts.pop()?;
+        for earlier in parts.into_iter().rev() {
+            whole
+                .receipt
+                .report
+                .prepend(earlier.receipt.report.attempts);
+            whole.receipt.warnings.splice(..0, earlier.receipt.warnings);
+        }
+        (whole.vectors, whole.verbatim, whole.receipt.usage) = (vectors, None, usage);
+        Some(whole)
+    }
+
     /// The reply as OpenAI writes it, in the `encoding_format` that the request named.
     ///
     /// One from an OpenAI-compatible provider keeps all its fields.
@@ -144,11 +192,9 @@ impl EmbeddingReply {
             .verbatim
             .as_ref()
             .and_then(|body| serde_json::from_slice(body).ok());
-        let mut body = verbatim.filter(Value::is_object).unwrap_or_else(|| {
-            let tokens = self.usage().unwrap_or_default().input_tokens;
-            let usage = json!({"prompt_tokens": tokens, "total_tokens": tokens});
-            json!({"object": "list", "model": self.model(), "usage": usage})
-        });
+        let mut body = verbatim
+            .filter(Value::is_object)
+            .unwrap_or_else(|| self.envelope());
         let mut sent = match body["data"].take() {
             Value::Array(items) => items,
             _ => Vec::new(),
@@ -172,8 +218,31 @@ impl EmbeddingReply {
 
     /// [`to_openai`](Self::to_openai) as JSON to send on. A body that needs no change is not parsed again.
     pub fn to_openai_json(&self) -> Bytes {
-        let is_unchanged = !self.needs_mending && !self.base64;
-        let verbatim = self.verbatim.clone().filter(|_| is_unchanged);
-        verbatim.unwrap_or_else(|| self.to_openai().to_string().into())
+        match &self.verbatim {
+            Some(body) if !self.needs_mending && !self.base64 => body.clone(),
+            None if !self.base64 => self.floats_json(),
+            _ => self.to_openai().to_string().into(),
+        }
+    }
+
+    /// Written a vector at a time, since a parsed number takes eight times the memory of a float.
+    fn floats_json(&self) -> Bytes {
+        let mut json = String::from(r#"{"data":["#);
+        for (index, vector) in self.vectors.iter().enumerate() {
+            let (comma, floats) = (
+                if index > 0 { "," } else { "" },
+                serde_json::to_string(vector),
+            );
+            let floats = floats.unwrap_or_default();
+            json +=
+                &format!(r#"{comma}{{"object":"embedding","index":{index},"embedding":{floats}}}"#);
+        }
+        (json + "]," + &self.envelope().to_string()[1..]).into()
+    }
+
+    fn envelope(&self) -> Value {
+        let tokens = self.usage().unwrap_or_default().input_tokens;
+        let usage = json!({"prompt_tokens": tokens, "total_tokens": tokens});
+        json!({"object": "list", "model": self.model(), "usage": usage})
     }
 }

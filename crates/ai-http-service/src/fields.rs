@@ -77,6 +77,19 @@ impl Fields {
         payload: &'static str,
         max_values: usize,
     ) -> Result<(PayloadText, Self), D::Error> {
+        let (text, fields) = Self::read(deserializer, payload, max_values)?;
+        match text.json.is_empty() {
+            true => Err(D::Error::missing_field(payload)),
+            false => Ok((text, fields)),
+        }
+    }
+
+    /// The same, where the payload's text is empty if it is missing.
+    pub(crate) fn read<'de, D: Deserializer<'de>>(
+        deserializer: D,
+        payload: &'static str,
+        max_values: usize,
+    ) -> Result<(PayloadText, Self), D::Error> {
         deserializer.deserialize_map(Split {
             payload,
             max_values,
@@ -84,12 +97,23 @@ impl Fields {
     }
 }
 
+#[derive(Default)]
 pub(crate) struct PayloadText {
-    json: String,
+    pub(crate) json: String,
     overhead: usize,
 }
 
 impl PayloadText {
+    /// As a list of turns. Responses takes a lone prompt too, or nothing.
+    pub(crate) fn into_turns(mut self) -> Self {
+        if self.json.starts_with('"') {
+            self.json = format!(r#"[{{"role":"user","content":{}}}]"#, self.json);
+        } else if matches!(&*self.json, "" | "null") {
+            self.json = "[]".into();
+        }
+        self
+    }
+
     /// The payload, if it is a `T` that `is_valid`.
     pub(crate) fn parse<T: Clone + Default + DeserializeOwned>(
         self,
@@ -137,11 +161,13 @@ impl<'de> Visitor<'de> for Split {
                     .insert(name, RawValue::from_string(text).map_err(A::Error::custom)?);
             }
         }
-        Ok((
-            payload.ok_or_else(|| A::Error::missing_field(self.payload))?,
-            fields,
-        ))
+        Ok((payload.unwrap_or_default(), fields))
     }
+}
+
+/// Whether a tool of this type is one that the provider runs, and may charge for.
+pub(crate) fn is_hosted(kind: &Value) -> bool {
+    (kind.as_str()).is_some_and(|it| !matches!(it, "function" | "custom" | "namespace"))
 }
 
 /// An object that takes its values over. `json!` would copy them, and a prompt can be long.

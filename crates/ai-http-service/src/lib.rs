@@ -45,6 +45,7 @@ mod quirks;
 mod read;
 mod reasoning;
 mod receipt;
+mod rerank;
 mod secrets;
 mod tokens;
 mod transport;
@@ -55,8 +56,8 @@ pub use api::{Api, Counting};
 #[doc(no_inline)]
 pub use bytes::Bytes;
 pub use chat::{
-    ChatReply, ChatRequest, ChatStream, Delta, FinishReason, OpenAiEvents, ReasoningEffort,
-    SavedRequest, StreamRequest, ToolCall, ToolCallDelta, ToolChoice,
+    ChatReply, ChatRequest, ChatStream, Delta, FinishReason, OpenAiEvents, ReasoningEffort, Relay,
+    Relayed, SavedRequest, StreamRequest, ToolCall, ToolCallDelta, ToolChoice,
 };
 pub use classify::Ai;
 pub use credentials::{Credential, Credentials, Unsigned};
@@ -69,6 +70,7 @@ pub use inspect::{InspectBody, InspectLayer, InspectService};
 pub use limits::{SizeLimits, Timeouts};
 pub use options::RequestOptions;
 pub use price::Price;
+pub use rerank::{RerankReply, RerankRequest};
 #[doc(no_inline)]
 pub use serde_json::Value;
 pub use tokens::{estimate_json_tokens, estimate_tokens};

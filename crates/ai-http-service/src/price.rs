@@ -26,6 +26,8 @@ pub struct Price {
     /// The rates for a call whose prompt has more than this many tokens.
     tier: Option<(u64, Rates)>,
     has_many_tiers: bool,
+    /// Dollars for one call, whatever its tokens.
+    call: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -50,7 +52,20 @@ impl Price {
             },
             tier: None,
             has_many_tiers: false,
+            call: None,
         }
+    }
+
+    /// Adds dollars for each call, which is how rerank is sold. Without it, a rerank has no price.
+    #[must_use]
+    pub const fn call(mut self, dollars: f64) -> Self {
+        self.call = Some(dollars);
+        self
+    }
+
+    /// The dollars for each call, if they were set.
+    pub const fn for_call(&self) -> Option<f64> {
+        self.call
     }
 
     /// Sets the rate for input read from the provider's cache. The default is the input rate.
@@ -101,7 +116,7 @@ impl Price {
             (usage.output_tokens, rates.output),
         ];
         let millionths = parts.map(|(tokens, rate)| tokens as f64 * rate);
-        millionths.iter().sum::<f64>() / 1e6
+        millionths.iter().sum::<f64>() / 1e6 + self.call.unwrap_or(0.0)
     }
 
     /// The most that a call of up to this many tokens can cost, whatever the cache does.
@@ -113,7 +128,7 @@ impl Price {
         };
         // Nothing says that the tier is the dearer of the two.
         let below_tier = self.tier.map_or(0, |(from, _)| from.min(input_tokens));
-        at(input_tokens).max(at(below_tier))
+        at(input_tokens).max(at(below_tier)) + self.call.unwrap_or(0.0)
     }
 
     /// The most that this many tokens of output cost, however long the prompt.
@@ -142,6 +157,7 @@ impl Price {
             .map(|input_tokens| self.rates_for(input_tokens))
             .iter()
             .flat_map(|rates| rates.for_input().into_iter().chain([rates.output]))
+            .chain(self.call)
             .all(|rate| rate.is_finite() && rate >= 0.0);
         SettingError::check(is_valid, "price", "must be finite and not negative")?;
         let problem = "may have one tier for long prompts, and no more";

@@ -45,7 +45,7 @@ pub(crate) const CARRIERS: [&str; 6] = [
 ];
 
 /// The most state that is kept from one reply. Past it, the next turn goes on without any.
-const MAX_STATE_BYTES: usize = 8 << 20;
+pub(crate) const MAX_STATE_BYTES: usize = 8 << 20;
 
 pub(crate) fn calls_of(message: &Value) -> &[Value] {
     message["tool_calls"].as_array().map_or(&[], Vec::as_slice)
@@ -102,6 +102,21 @@ impl ReasoningKeeper {
         } else {
             // A provider refuses a turn that has only some of its blocks.
             (self.blocks, self.owes_label) = (Vec::new(), false);
+        }
+    }
+
+    /// Where the next block will be.
+    pub(crate) fn next_place(&self) -> usize {
+        self.blocks.len()
+    }
+
+    /// Puts `block` in place of those at `places`.
+    pub(crate) fn replace(&mut self, places: &[usize], block: &Value) {
+        let count = self.blocks.len();
+        let mut places = places.iter().copied().filter(|at| *at < count);
+        if let Some(first) = places.next() {
+            self.blocks[first] = block.to_string();
+            places.rev().for_each(|at| drop(self.blocks.remove(at)));
         }
     }
 

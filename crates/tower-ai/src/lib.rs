@@ -44,8 +44,8 @@ pub mod rig;
 
 pub use ai_http_service::{
     Api, ChatReply, ChatRequest, ChatStream, ContentFiltered, Credential, Credentials, Delta,
-    EmbeddingReply, EmbeddingRequest, FinishReason, Price, PromptTooLong, SavedRequest, SizeLimits,
-    StreamRequest, Timeouts, ToolCall,
+    EmbeddingReply, EmbeddingRequest, FinishReason, Price, PromptTooLong, RerankReply,
+    RerankRequest, SavedRequest, SizeLimits, StreamRequest, Timeouts, ToolCall,
 };
 pub use client::{
     Account, Client, ClientBuilder, Preset, Provider, Record, RecordedAttempt, Tenant, UnknownModel,

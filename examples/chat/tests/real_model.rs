@@ -5,10 +5,13 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt};
-use serde_json::Value;
+use http_body_util::BodyExt;
+use serde_json::{Value, json};
 use tokio::process::{Child, Command};
+use tower::ServiceExt;
 use tower_ai::breaker::Cause;
 use tower_ai::{Api, ChatRequest, Client, Provider, Verdict};
+use tower_ai_serve::ClientService;
 use tower_ai_testkit::{MockProvider, Reply};
 
 const KEY: &str = "local-test-key";
@@ -240,4 +243,39 @@ async fn a_server_that_is_stopped_under_traffic_is_left_long_before_any_timeout(
     // It was silence that opened the circuit, and no timeout.
     let opening = ai.breaker("llama").unwrap().status().history[0];
     assert!(opening.cause == Cause::Silent && opening.at > stopped);
+}
+
+#[tokio::test]
+#[ignore = "needs llama-server and a model"]
+async fn messages_and_responses_are_answered_from_its_chat_route() {
+    let server = Server::start().await;
+    let service = ClientService::new(client(server.provider(Api::OpenAi)));
+    let turns = json!([{"role": "user", "content": "What is the capital of France?"}]);
+    for (path, mut body, last_event) in [
+        (
+            "/v1/messages",
+            json!({"messages": turns, "max_tokens": 16}),
+            "event: message_stop",
+        ),
+        (
+            "/v1/responses",
+            json!({"input": turns, "max_output_tokens": 16}),
+            "event: response.output_item.done",
+        ),
+    ] {
+        for stream in [false, true] {
+            (body["stream"], body["temperature"]) = (stream.into(), 0.into());
+            let request = http::Request::post(path).header("content-type", "application/json");
+            let response = service
+                .clone()
+                .oneshot(request.body(body.to_string()).unwrap());
+            let reply = response.await.unwrap().into_body().collect().await.unwrap();
+            let reply = String::from_utf8(reply.to_bytes().into()).unwrap();
+            assert!(
+                reply.contains("Paris") && !reply.contains("choices"),
+                "{reply}"
+            );
+            assert_eq!(reply.contains(last_event), stream, "{reply}");
+        }
+    }
 }

@@ -8,12 +8,12 @@ use axum::body::{Body, Bytes};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::middleware::Next;
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use futures_util::TryStreamExt;
 use tokio::time::timeout;
+use tower_ai_serve::refusal;
 
 use crate::caller::Tenant;
-use crate::error::ApiError;
 
 pub(crate) struct Bodies {
     max_bytes: usize,
@@ -29,13 +29,13 @@ struct Room {
 }
 
 /// The room that one body has taken. Dropping it gives that back.
-struct Held<'a> {
-    bodies: &'a Bodies,
+struct Held {
+    bodies: Arc<Bodies>,
     tenant: Option<String>,
     bytes: usize,
 }
 
-impl Held<'_> {
+impl Held {
     /// A tenant's other bodies may hold as much as it leaves free. So one that floods gets about half of
     /// the room, two get a third each, and a tenant's first body always fits in what is free.
     fn take(&mut self, bytes: usize) -> bool {
@@ -54,7 +54,7 @@ impl Held<'_> {
     }
 }
 
-impl Drop for Held<'_> {
+impl Drop for Held {
     fn drop(&mut self) {
         let room = &mut *self
             .bodies
@@ -84,47 +84,51 @@ impl Bodies {
 
     /// Takes room as bytes come, so that a large `Content-Length` alone keeps nobody out. It never
     /// waits for room, since two bodies that are half read could be waiting for each other.
-    async fn read(
-        &self,
-        body: Body,
-        tenant: Option<&Tenant>,
-    ) -> Result<(Bytes, Held<'_>), ApiError> {
-        let mut held = Held {
-            bodies: self,
-            tenant: tenant.filter(|_| self.is_shared).map(|it| it.0.clone()),
-            bytes: 0,
-        };
-        let cut = |_| ApiError::new(StatusCode::BAD_REQUEST, "the body could not be read");
+    async fn read(&self, body: Body, held: &mut Held) -> Result<Bytes, (StatusCode, String)> {
+        let cut = |_| (StatusCode::BAD_REQUEST, "the body could not be read".into());
         let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
         while let Some(chunk) = chunks.try_next().await.map_err(cut)? {
             if bytes.len() + chunk.len() > self.max_bytes {
                 let problem = format!("the body is over the limit of {} bytes", self.max_bytes);
-                return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, problem));
+                return Err((StatusCode::PAYLOAD_TOO_LARGE, problem));
             }
             if !held.take(chunk.len()) {
-                return Err(ApiError::busy("too many large requests are under way"));
+                let problem = "too many large requests are under way";
+                return Err((StatusCode::SERVICE_UNAVAILABLE, problem.into()));
             }
             bytes.extend_from_slice(&chunk);
         }
-        Ok((bytes.into(), held))
+        Ok(bytes.into())
     }
 }
 
 /// Reads the whole body, and counts it until the answer begins: a retry needs it until then.
 pub(crate) async fn buffer(
     State(bodies): State<Arc<Bodies>>,
-    request: Request,
+    mut request: Request,
     next: Next,
-) -> Result<Response, ApiError> {
-    let (head, body) = request.into_parts();
-    let late = |_| {
-        ApiError::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "the body took too long to come",
-        )
+) -> Response {
+    let tenant = request.extensions().get().filter(|_| bodies.is_shared);
+    let mut held = Held {
+        bodies: Arc::clone(&bodies),
+        tenant: tenant.map(|Tenant(name)| name.clone()),
+        bytes: 0,
     };
-    let (bytes, _held) = timeout(bodies.time, bodies.read(body, head.extensions.get()))
+    let body = std::mem::take(request.body_mut());
+    let late = |_| {
+        Err((
+            StatusCode::REQUEST_TIMEOUT,
+            "the body took too long to come".into(),
+        ))
+    };
+    match timeout(bodies.time, bodies.read(body, &mut held))
         .await
-        .map_err(late)??;
-    Ok(next.run(Request::from_parts(head, bytes.into())).await)
+        .unwrap_or_else(late)
+    {
+        Ok(bytes) => *request.body_mut() = bytes.into(),
+        Err((status, problem)) => return refusal(&request, status, &problem).into_response(),
+    }
+    // The service drops these when the answer begins, which may be after it has sent the head.
+    request.extensions_mut().insert(Arc::new(held));
+    next.run(request).await
 }

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use axum::Extension;
 use axum::extract::{Request, State};
-use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::{HeaderMap, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tower_ai::Config;
-
-use crate::error::ApiError;
+use tower_ai::ai::RequestOptions;
+use tower_ai_serve::refusal;
 
 /// The name that the caller's token was given, or else a hash of the token.
 #[derive(Clone, PartialEq)]
@@ -89,30 +89,36 @@ impl Tokens {
         tokens.find_map(|(known, tenant)| bool::from(known.ct_eq(&given)).then_some(tenant))
     }
 
-    fn tenant(&self, authorization: &[u8]) -> Option<Tenant> {
-        let token = match authorization.split_at_checked("bearer ".len()) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case(b"bearer ") => Some(token),
-            _ => None,
-        };
+    /// Takes the token out of `headers`. Anthropic's SDKs send it in `x-api-key`, and may send both.
+    fn tenant(&self, headers: &mut HeaderMap) -> Option<Tenant> {
+        let (authorization, key) = (headers.remove(AUTHORIZATION), headers.remove("x-api-key"));
+        let [authorization, key] = [&authorization, &key].map(|it| Some(it.as_ref()?.as_bytes()));
+        let bearer = authorization.and_then(|it| it.split_at_checked("bearer ".len()));
+        let bearer = bearer.filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"bearer "));
+        let mut tokens = bearer.map(|(_, token)| token).into_iter().chain(key);
         match self.is_empty() {
-            true => Some(Tenant::unnamed(token.unwrap_or(authorization))),
-            false => self.owner(token?).cloned(),
+            true => Some(Tenant::unnamed(
+                tokens.next().or(authorization).unwrap_or_default(),
+            )),
+            false => tokens.find_map(|token| self.owner(token)).cloned(),
         }
     }
 }
 
-/// Checks the token before any body is read, and leaves a [`Tenant`] in the header's place.
+/// Checks the token before any body is read, and leaves a [`Tenant`] in its place.
 pub(crate) async fn admit(
     State(tokens): State<Tokens>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    let header = request.headers_mut().remove(AUTHORIZATION);
-    let authorization = header.as_ref().map_or(&[][..], |value| value.as_bytes());
-    let Some(tenant) = tokens.tenant(authorization) else {
-        let error = ApiError::new(StatusCode::UNAUTHORIZED, "missing or wrong bearer token");
+    let Some(tenant) = tokens.tenant(request.headers_mut()) else {
+        let problem = "missing or wrong bearer token or `x-api-key`";
+        let error = refusal(&request, StatusCode::UNAUTHORIZED, problem);
         return ([(WWW_AUTHENTICATE, "Bearer")], error).into_response();
     };
+    let mut options = RequestOptions::default();
+    (options.tenant, options.is_tenant_unchecked) = (Some(tenant.0.clone()), tokens.is_empty());
+    request.extensions_mut().insert(options);
     request.extensions_mut().insert(tenant.clone());
     if !tokens.is_empty() {
         request.extensions_mut().insert(Checked);

@@ -3,18 +3,16 @@
 use std::io;
 
 use axum::extract::{MatchedPath, Request};
+use axum::http::HeaderName;
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
-use tower_ai::Record;
+use tower_ai::{Record, Report};
+use tower_ai_serve::request_id;
 use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuard};
 
 use crate::caller::Tenant;
-use crate::error::TurnedAway;
 
-const REQUEST_ID: &str = "x-request-id";
-
-/// The most that a record takes.
-const MAX_ID_BYTES: usize = 256;
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 
 /// How many lines may wait for a reader that has fallen behind. Further ones are lost.
 const MAX_WAITING_LINES: usize = 10_000;
@@ -32,19 +30,12 @@ pub(crate) fn start() -> (NonBlocking, WorkerGuard) {
     (log, guard)
 }
 
-#[derive(Clone)]
-pub(crate) struct RequestId(pub(crate) String);
-
-/// Gives a request and its reply the caller's id, or a new one. An odd one may be a proxy's doing, so
-/// it is replaced and not refused.
+/// Gives a request and its reply the caller's id, or a new one, whatever the route.
 pub(crate) async fn identify(mut request: Request, next: Next) -> Response {
-    let given = request
-        .headers()
-        .get(REQUEST_ID)
-        .and_then(|id| id.to_str().ok());
-    let given = given.filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()));
-    let id = given.map_or_else(Record::new_id, String::from);
-    request.extensions_mut().insert(RequestId(id.clone()));
+    let id = request_id(request.headers());
+    if let Ok(value) = id.parse() {
+        request.headers_mut().insert(REQUEST_ID, value);
+    }
     ([(REQUEST_ID, id)], next.run(request).await).into_response()
 }
 
@@ -58,9 +49,9 @@ pub(crate) fn record(record: &Record) {
 /// For one that did not. The error's message stays out, since a parser's may quote the body.
 pub(crate) async fn turned_away(request: Request, next: Next) -> Response {
     let route = request.extensions().get::<MatchedPath>().cloned();
-    let id = request.extensions().get().map(|RequestId(id)| id.clone());
+    let id = request_id(request.headers());
     let response = next.run(request).await;
-    if response.extensions().get::<TurnedAway>().is_some() {
+    if !response.status().is_success() && response.extensions().get::<Report>().is_none() {
         tracing::info!(
             status = response.status().as_u16(),
             route = route.as_ref().map(MatchedPath::as_str),

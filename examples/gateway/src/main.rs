@@ -1,12 +1,9 @@
-//! An OpenAI-compatible server over the providers in a config file.
+//! `ClientService` over the providers in a config file, with tokens and bounds around it.
 
-mod api;
 mod bounds;
 mod caller;
-mod error;
 mod log;
 mod operator;
-mod options;
 mod server;
 mod settings;
 
@@ -16,20 +13,30 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use axum::extract::DefaultBodyLimit;
-use axum::http::StatusCode;
+use axum::extract::Request;
+use axum::http::{HeaderValue, StatusCode};
 use axum::{Router, middleware};
 use clap::{Parser, value_parser};
 use tokio::net::lookup_host;
 use tower_ai::Client;
+use tower_ai_serve::{ClientService, refusal};
 
 use bounds::Bodies;
 use caller::Tokens;
-use error::ApiError;
 use server::Server;
 use settings::Settings;
 
-/// Serves OpenAI's chat and embeddings API from the first provider that answers.
+const API_ROUTES: [&str; 7] = [
+    "/v1/chat/completions",
+    "/v1/embeddings",
+    "/v1/messages",
+    "/v1/models",
+    "/v1/models/{*name}",
+    "/v1/rerank",
+    "/v1/responses",
+];
+
+/// Serves OpenAI's and Anthropic's APIs from the first provider that answers.
 ///
 /// Exits with 0 once drained, 1 if requests were cut off, and 2 if it cannot start.
 #[derive(Parser)]
@@ -43,7 +50,7 @@ struct Args {
     /// Share quotas and circuits with the other gateways that use this Redis.
     #[arg(long, value_name = "URL")]
     redis: Option<String>,
-    /// Require the bearer token in this environment variable. Repeat it for each caller.
+    /// Require the token in this environment variable. Repeat it for each caller.
     /// With a tenant's name, that tenant's limits in the config apply.
     #[arg(long, value_name = "[TENANT=]VARIABLE")]
     token_env: Vec<String>,
@@ -106,6 +113,10 @@ async fn start(args: &Args, patience: Duration) -> anyhow::Result<(Server, Clien
     };
     let metrics = operator::record_metrics()?;
     let client = settings.read()?.build()?;
+    for name in client.providers() {
+        let fits = HeaderValue::from_str(&name).is_ok();
+        anyhow::ensure!(fits, "the provider name {name:?} cannot go in a header");
+    }
     settings.reload_on_signal(client.clone())?;
 
     let (is_shared, is_open) = (tokens.names_several_tenants(), tokens.is_empty());
@@ -120,16 +131,22 @@ async fn start(args: &Args, patience: Duration) -> anyhow::Result<(Server, Clien
         Some(variable) => (Router::new(), operator::guard(status, variable, &tokens)?),
         None => (status, Router::new()),
     };
-    let app = for_callers
-        .merge(
-            api::routes(client.clone())?
-                .route_layer(middleware::from_fn_with_state(bodies, bounds::buffer)),
-        )
-        .fallback(async || ApiError::new(StatusCode::NOT_FOUND, "no such route"))
-        .method_not_allowed_fallback(async || {
-            ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "wrong method for the route")
+    let service = ClientService::new(client.clone()).max_body_bytes(args.max_body_bytes);
+    let api = (API_ROUTES.iter())
+        .fold(Router::new(), |api, path| {
+            api.route_service(path, service.clone())
         })
-        .layer(DefaultBodyLimit::disable())
+        .route_layer(middleware::from_fn_with_state(bodies, bounds::buffer));
+    let app = for_callers
+        .merge(api)
+        .fallback(async |it: Request| refusal(&it, StatusCode::NOT_FOUND, "no such route"))
+        .method_not_allowed_fallback(async |it: Request| {
+            refusal(
+                &it,
+                StatusCode::METHOD_NOT_ALLOWED,
+                "wrong method for the route",
+            )
+        })
         .layer(middleware::from_fn_with_state(tokens, caller::admit))
         .layer(middleware::from_fn(log::turned_away))
         .merge(for_operators)

@@ -8,15 +8,15 @@ use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::middleware::{self, Next};
 use axum::response::{Html, IntoResponse};
 use axum::routing::get;
-use axum::{Extension, Json, Router};
+use axum::{Json, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 use tower_ai::health::Health;
+use tower_ai_serve::refusal;
 
 use crate::caller::{Checked, Tenant, Tokens};
-use crate::error::ApiError;
 
 const BUCKET_SECONDS: [f64; 11] = [0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0, 120.0];
 const PROMETHEUS_TEXT: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -52,8 +52,9 @@ pub(crate) fn routes(health: Health, metrics: PrometheusHandle) -> Router {
         Some(tenant) => Json(health.status_for(tenant)),
         None => Json(health.status()),
     };
-    let metrics = async move |caller: Option<Extension<Checked>>| match caller {
-        Some(_) => Err(ApiError::new(
+    let metrics = async move |request: Request| match tenant(&request) {
+        Some(_) => Err(refusal(
+            &request,
             StatusCode::FORBIDDEN,
             METRICS_ARE_FOR_OPERATORS,
         )),
@@ -87,7 +88,11 @@ pub(crate) fn guard(routes: Router, variable: &str, callers: &Tokens) -> anyhow:
         if Sha256::digest(given.trim_ascii()).ct_eq(&known).into() {
             return next.run(request).await;
         }
-        let error = ApiError::new(StatusCode::UNAUTHORIZED, "missing or wrong operator token");
+        let error = refusal(
+            &request,
+            StatusCode::UNAUTHORIZED,
+            "missing or wrong operator token",
+        );
         ([(WWW_AUTHENTICATE, CHALLENGE)], error).into_response()
     };
     Ok(routes.route_layer(middleware::from_fn(admit)))

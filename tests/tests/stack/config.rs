@@ -187,3 +187,26 @@ fn the_files_in_the_manual_and_the_examples_parse() {
         text.parse::<Config>().unwrap();
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_files_provider_or_account_can_take_a_mock() {
+    let config: Config = "
+        [[account]]
+        name = 'lab'
+        base_url = 'http://127.0.0.1/v1'
+        api_key_env = 'NOT_SET'
+        [[provider]]
+        name = 'a'
+        account = 'lab'
+        model = 'm'"
+        .parse()
+        .unwrap();
+    let mock = tower_ai_testkit::MockProvider::new(tower_ai_testkit::Reply::text("[1]"));
+    let settings =
+        (config.builder().unwrap()).change_account("lab", |it| it.key("test").http_service(mock));
+    let ai = settings.clone().build().unwrap();
+    let (list, reply) = ai.extract_with_reply::<Vec<u8>>("hi").await.unwrap();
+    assert_eq!((list, reply.source().as_str()), (vec![1], "a"));
+    let mistyped = settings.change_provider("b", |it| it).build().unwrap_err();
+    assert!(mistyped.to_string().starts_with("`b.name`"), "{mistyped}");
+}

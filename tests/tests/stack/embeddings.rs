@@ -79,3 +79,53 @@ async fn they_have_a_circuit_of_their_own_and_no_static_answer() {
     assert_eq!(ai.breaker("a").unwrap().state(), State::Closed);
     assert_eq!(ai.chat("3").await.unwrap().text(), "3");
 }
+
+#[tokio::test(start_paused = true)]
+async fn many_inputs_go_in_parts_in_order_and_a_failure_buys_no_part_again() {
+    let texts = Vec::from_iter((0..5000).map(|number| format!("text {number}")));
+    for (api, calls) in [(Api::OpenAi, 4), (Api::Gemini, 51)] {
+        let mock = MockProvider::new(Reply::echo());
+        mock.push(Reply::echo()).push(Reply::status(503));
+        let (sender, records) = std::sync::mpsc::channel();
+        let client = Client::builder().provider(speaking(api, "a", &mock));
+        let ai = client
+            .on_record(move |it| sender.send(it.clone()).unwrap())
+            .build()
+            .unwrap();
+        let reply = ai.embed(texts.clone()).await.unwrap();
+        let [record] = &Vec::from_iter(records.try_iter())[..] else {
+            panic!("one request has one record");
+        };
+        assert_eq!(
+            (reply.vectors().len(), mock.calls(), record.attempts.len()),
+            (5000, calls, calls)
+        );
+        let json: serde_json::Value = serde_json::from_slice(&reply.to_openai_json()).unwrap();
+        assert_eq!(json["data"][4999]["index"], 4999);
+        for at in [0, 2047, 2048, 4999] {
+            assert_eq!(
+                ai.embed(&*texts[at]).await.unwrap().vectors()[0],
+                reply.vectors()[at]
+            );
+        }
+        if api == Api::OpenAi {
+            assert_eq!(
+                reply.usage().unwrap().input_tokens,
+                record.usage.input_tokens
+            );
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn parts_stop_as_soon_as_the_vectors_are_known_to_pass_the_size_limit() {
+    let (mock, mut limits) = (
+        MockProvider::new(Reply::echo()),
+        tower_ai::SizeLimits::default(),
+    );
+    limits.embeddings = 100_000;
+    let gemini = speaking(Api::Gemini, "a", &mock).size_limits(limits);
+    let ai = Client::builder().provider(gemini).build().unwrap();
+    let error = ai.embed(vec!["text".to_owned(); 5000]).await.unwrap_err();
+    assert!(error.to_string().contains("size_limits.embeddings") && mock.calls() == 1);
+}

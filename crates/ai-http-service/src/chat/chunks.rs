@@ -23,6 +23,8 @@ pub struct OpenAiEvents {
     /// The provider's own chunks are being sent, so its deltas would be repeats.
     verbatim: bool,
     role_sent: bool,
+    /// `content`, or `refusal` once one has begun.
+    text_field: &'static str,
     next: NextChunk,
 }
 
@@ -43,6 +45,7 @@ impl OpenAiEvents {
             include_usage,
             verbatim: false,
             role_sent: false,
+            text_field: "content",
             next: NextChunk::Content,
         }
     }
@@ -63,9 +66,13 @@ impl OpenAiEvents {
                 return (self.include_usage || !usage_only).then(|| event(&json));
             }
             _ if self.verbatim => return None,
-            Piece::Delta(Delta::Discard) => return None,
+            Piece::Delta(Delta::Discard) | Piece::Event(_) => return None,
+            Piece::Refusal => {
+                self.text_field = "refusal";
+                return None;
+            }
             Piece::State(fields) => fields.into(),
-            Piece::Delta(Delta::Text(text)) => json!({"content": text}),
+            Piece::Delta(Delta::Text(text)) => json!({self.text_field: text}),
             Piece::Delta(Delta::Reasoning(text)) => json!({"reasoning_content": text}),
             Piece::Delta(Delta::ToolCall(piece)) => {
                 let mut call = piece.call.to_openai();

@@ -144,25 +144,31 @@ pub enum FinishReason {
     ToolCalls,
     /// A filter ended the reply.
     ContentFilter,
+    /// The provider's own tools ran long. It goes on if the reply is sent back as the last turn.
+    Paused,
     /// A reason with no common meaning, as the provider spelled it.
     Other(String),
 }
 
 impl FinishReason {
-    /// OpenAI's name for the reason.
+    /// OpenAI's name for the reason, or else the provider's.
     pub fn as_str(&self) -> &str {
         match self {
             Self::Stop => "stop",
             Self::Length => "length",
             Self::ToolCalls => "tool_calls",
             Self::ContentFilter => "content_filter",
+            Self::Paused => "pause_turn",
             Self::Other(reason) => reason,
         }
     }
 
     /// Whether this reason explains a reply with nothing in it.
     pub(crate) fn excuses_silence(reason: Option<&Self>) -> bool {
-        matches!(reason, Some(Self::Length | Self::ContentFilter))
+        matches!(
+            reason,
+            Some(Self::Length | Self::ContentFilter | Self::Paused)
+        )
     }
 
     /// Whether OpenAI's clients know this reason.
@@ -175,16 +181,18 @@ impl FinishReason {
 
     /// The nearest reason that OpenAI's clients know.
     pub(crate) fn to_openai(reason: Option<&Self>) -> &str {
-        reason
-            .map(Self::as_str)
-            .filter(|name| Self::is_openai(name))
-            .unwrap_or("stop")
+        match reason {
+            Some(Self::Paused) => "length",
+            Some(reason) if Self::is_openai(reason.as_str()) => reason.as_str(),
+            _ => "stop",
+        }
     }
 
     /// The common meaning of a provider's reason, given in lower case.
     pub(crate) fn from_wire(reason: &str) -> Option<Self> {
         Some(match reason {
-            "stop" | "end_turn" | "stop_sequence" | "pause_turn" => Self::Stop,
+            "stop" | "end_turn" | "stop_sequence" => Self::Stop,
+            "pause_turn" => Self::Paused,
             "length"
             | "model_length"
             | "max_tokens"

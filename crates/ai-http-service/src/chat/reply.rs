@@ -32,6 +32,10 @@ pub(crate) struct ReplyContent {
     pub(crate) has_more: bool,
     /// The body, if it was a standard OpenAI one.
     pub(crate) verbatim: Option<Bytes>,
+    /// The body, if it was in the API of a native request.
+    pub(crate) native: Option<Bytes>,
+    /// Where in `text` a refusal starts.
+    pub(crate) refusal_at: Option<usize>,
 }
 
 receipt_methods!(ChatReply);
@@ -101,13 +105,23 @@ impl ChatReply {
 
     fn edit(&mut self) -> &mut ReplyContent {
         let answer = Arc::make_mut(&mut self.answer);
-        answer.verbatim = None;
+        (answer.verbatim, answer.native) = (None, None);
         answer
     }
 
     /// The visible text, or the model's refusal. With several choices, that of the first.
     pub fn text(&self) -> &str {
         &self.answer.text
+    }
+
+    /// The part of the text in which the model declines, if the provider marks it.
+    pub fn refusal(&self) -> Option<&str> {
+        self.text().get(self.answer.refusal_at?..)
+    }
+
+    /// The body as it came, if a [native](crate::ChatRequest::native) request was answered in its own API.
+    pub fn native_json(&self) -> Option<Bytes> {
+        self.answer.native.clone()
     }
 
     /// The model's reasoning, if the provider shows it.
@@ -155,6 +169,7 @@ impl ChatReply {
             reasoning,
             tool_calls,
             verbatim,
+            native,
             state,
             ..
         } = &*self.answer;
@@ -169,7 +184,7 @@ impl ChatReply {
             + text.len()
             + state.values().map(json_size).sum::<usize>()
             + reasoning.len()
-            + verbatim.as_ref().map_or(0, Bytes::len)
+            + verbatim.iter().chain(native).map(Bytes::len).sum::<usize>()
             + calls.chain(errors).sum::<usize>()
     }
 
@@ -182,6 +197,11 @@ impl ChatReply {
         let mut message = self.answer.message();
         if let Some(reasoning) = self.reasoning() {
             message["reasoning_content"] = reasoning.into();
+        }
+        if let Some(refusal) = self.refusal() {
+            let before = self.text().strip_suffix(refusal);
+            message["content"] = before.filter(|it| !it.is_empty()).into();
+            message["refusal"] = refusal.into();
         }
         let finish = FinishReason::to_openai(self.finish_reason());
         let mut body = envelope("chat.completion", &self.receipt);
@@ -226,7 +246,8 @@ impl ReplyContent {
                     merge(self.state.entry(name).or_insert(Value::Null), more);
                 }
             }
-            Piece::Chunk { .. } => {}
+            Piece::Refusal => self.refusal_at = Some(self.text.len()),
+            Piece::Chunk { .. } | Piece::Event(_) => {}
         }
     }
 
@@ -237,15 +258,21 @@ impl ReplyContent {
         self.has_more = reader.has_media || reader.several_choices;
     }
 
-    pub(super) fn into_pieces(self) -> impl Iterator<Item = Piece> {
-        let state = Some(self.state).filter(|state| !state.is_empty());
+    pub(super) fn into_pieces(mut self) -> impl Iterator<Item = Piece> {
+        let filled = |delta: Delta| (delta.size() > 0).then_some(Piece::Delta(delta));
+        let refusal = self.refusal_at.map(|at| self.text.split_off(at));
+        let prose = [
+            filled(Delta::Reasoning(self.reasoning)),
+            Some(self.state)
+                .filter(|it| !it.is_empty())
+                .map(Piece::State),
+            filled(Delta::Text(self.text)),
+            refusal.as_ref().map(|_| Piece::Refusal),
+            refusal.map(Delta::Text).and_then(filled),
+        ];
         let calls = self.tool_calls.into_iter().map(Box::new).enumerate();
-        [Delta::Reasoning(self.reasoning), Delta::Text(self.text)]
-            .into_iter()
-            .filter(|delta| delta.size() > 0)
-            .chain(calls.map(|(index, call)| Delta::ToolCall(ToolCallDelta { index, call })))
-            .map(Piece::Delta)
-            .chain(state.map(Piece::State))
+        let calls = calls.map(|(index, call)| Delta::ToolCall(ToolCallDelta { index, call }));
+        prose.into_iter().flatten().chain(calls.map(Piece::Delta))
     }
 
     /// The answer as an assistant's message.

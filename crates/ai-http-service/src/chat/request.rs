@@ -4,11 +4,14 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use bytes::Bytes;
+use http::HeaderMap;
 use serde::de::Error as _;
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
+use tower_ai_core::Error;
 
 use crate::compact::MAX_VALUES;
 use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER, object};
@@ -16,7 +19,8 @@ use crate::options::option_methods;
 use crate::payload::Payload;
 use crate::tokens::{json_size, likely_json_tokens, likely_tokens};
 use crate::{
-    ChatReply, ReasoningEffort, RequestOptions, ToolChoice, estimate_json_tokens, estimate_tokens,
+    Api, ChatReply, ReasoningEffort, RequestOptions, ToolChoice, estimate_json_tokens,
+    estimate_tokens,
 };
 
 /// What a chat template adds around each message.
@@ -42,7 +46,20 @@ const TOKENS_PER_MESSAGE: u64 = 4;
 pub struct ChatRequest {
     pub(crate) messages: Payload<Vec<Arc<Value>>>,
     pub(crate) fields: Arc<Fields>,
-    options: RequestOptions,
+    pub(crate) native: Option<Arc<Native>>,
+    pub(super) options: RequestOptions,
+}
+
+/// What a [native](ChatRequest::native) request came as.
+pub(crate) struct Native {
+    pub(crate) api: Api,
+    pub(crate) body: Bytes,
+    pub(crate) headers: HeaderMap,
+    pub(crate) translate: fn(&[u8], &mut Vec<String>) -> Result<ChatRequest, Error>,
+    pub(crate) uses_state: bool,
+    pub(crate) has_effects: bool,
+    /// One of its items brings in a tool that the provider runs.
+    pub(crate) adds_hosted_tools: bool,
 }
 
 fn message(role: &str, content: String) -> Value {
@@ -154,7 +171,7 @@ impl ChatRequest {
         self.set("cache_control", &json!({"type": "ephemeral"}))
     }
 
-    /// Asks for a reply that is one JSON object. Anthropic needs [`json_schema`](Self::json_schema).
+    /// Asks for a reply that is one JSON object. Anthropic is asked in the prompt, and may not obey.
     #[must_use]
     pub fn json(self) -> Self {
         self.set("response_format", &json!({"type": "json_object"}))
@@ -223,7 +240,7 @@ impl ChatRequest {
     option_methods!();
 
     /// Lowers its cap to what `failure` left of it, so that the cap covers a later try too.
-    pub fn deduct(&mut self, failure: &tower_ai_core::Error) {
+    pub fn deduct(&mut self, failure: &Error) {
         self.options.max_cost = failure.report().cap_left.or(self.options.max_cost);
     }
 
@@ -250,10 +267,9 @@ impl ChatRequest {
     pub(crate) fn tokens(&self, in_message: fn(&Value) -> u64, in_field: fn(&str) -> u64) -> u64 {
         let messages = self.messages.read();
         let messages = messages.iter().map(|m| in_message(m) + TOKENS_PER_MESSAGE);
-        let structured = self
-            .fields
-            .iter()
-            .filter(|(_, value)| value.get().starts_with(['[', '{']));
+        let structured = self.fields.iter().filter(|(name, value)| {
+            value.get().starts_with(['[', '{']) || matches!(*name, "system" | "instructions")
+        });
         messages
             .chain(structured.map(|(_, value)| in_field(value.get())))
             .sum()
@@ -311,7 +327,7 @@ impl<'de> Deserialize<'de> for ChatRequest {
         Ok(Self {
             messages: messages.ok_or_else(|| D::Error::custom(problem))?,
             fields: Arc::new(fields),
-            options: RequestOptions::default(),
+            ..Self::default()
         })
     }
 }

@@ -90,6 +90,9 @@ mod priority {
 impl Serialize for SavedRequest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (options, request) = (self.options().clone(), self.0.clone());
+        if request.native.is_some() {
+            return Err(ser::Error::custom("a native request cannot be saved"));
+        }
         // JSON would write null, which reads as no cap.
         if options.max_cost.is_some_and(|cap| !cap.is_finite()) {
             return Err(ser::Error::custom("`max_cost` must be finite"));

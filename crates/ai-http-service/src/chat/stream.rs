@@ -33,6 +33,8 @@ pub struct ChatStream {
     if_cut: Option<String>,
     replay: VecDeque<Piece>,
     finish: Option<FinishReason>,
+    /// That of the reply that is replayed.
+    reasoning_field: Option<&'static str>,
     collectors: Vec<Collector>,
     started: bool,
     /// Whether the reader can discard what it has read.
@@ -94,6 +96,7 @@ impl ChatStream {
             if_cut: None,
             replay: VecDeque::new(),
             finish: None,
+            reasoning_field: None,
             collectors: Vec::new(),
             started: false,
             restarts: false,
@@ -238,6 +241,11 @@ impl ChatStream {
         })
     }
 
+    /// The field in which an OpenAI-compatible provider wants its reasoning back.
+    pub(super) fn reasoning_field(&self) -> Option<&'static str> {
+        (self.live.0.as_ref()).map_or(self.reasoning_field, |it| it.reader.reasoning_field)
+    }
+
     fn collect(&mut self, piece: Piece) -> Piece {
         self.collectors.retain_mut(|it| it.add(&piece));
         piece
@@ -305,7 +313,7 @@ fn size_after(size: usize, piece: &Piece) -> usize {
         Piece::Delta(Delta::Discard) => return 0,
         Piece::Delta(delta) => delta.size(),
         Piece::State(state) => state.values().map(json_size).sum(),
-        Piece::Chunk { .. } => 0,
+        Piece::Chunk { .. } | Piece::Event(_) | Piece::Refusal => 0,
     })
 }
 
@@ -315,8 +323,8 @@ impl Stream for ChatStream {
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
             return Poll::Ready(match ready!(self.poll_piece(cx)) {
-                Some(Ok(Piece::Chunk { .. } | Piece::State(_))) => continue,
                 Some(Ok(Piece::Delta(delta))) => Some(Ok(delta)),
+                Some(Ok(_)) => continue,
                 Some(Err(error)) => Some(Err(error)),
                 None => None,
             });
@@ -329,6 +337,7 @@ impl From<ChatReply> for ChatStream {
         let answer = Arc::unwrap_or_clone(reply.answer);
         Self {
             finish: answer.finish.clone(),
+            reasoning_field: answer.reasoning_field,
             replay: answer.into_pieces().collect(),
             ..Self::empty(reply.receipt)
         }

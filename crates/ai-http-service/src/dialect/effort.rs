@@ -37,7 +37,9 @@ impl Thinking {
     pub(super) fn read(json: &RawValue) -> Option<Self> {
         let field = parsed(json);
         let effort = |name: &Value| serde_json::from_value(name.clone()).ok().map(Self::Effort);
-        if field["type"] == "disabled" || field["enabled"] == false {
+        // `between_tools` is how a Claude that cannot stop thinking is told to do the least.
+        let is_off = matches!(field["type"].as_str(), Some("disabled" | "between_tools"));
+        if is_off || field["enabled"] == false {
             return Some(Self::OFF);
         }
         let budget = field["budget_tokens"]

@@ -8,6 +8,13 @@ use crate::fields::Fields;
 use crate::read::document::Document;
 use crate::read::reader::{Reader, ReplyFault};
 
+/// The names of two fields, in an API whose requests can be passed through.
+#[derive(Clone, Copy)]
+pub(crate) struct NativeForm {
+    pub(crate) history: &'static str,
+    pub(crate) cap: &'static str,
+}
+
 /// Everything that differs between APIs.
 pub(crate) trait Dialect {
     /// The paths for chat, streams and embeddings, under the base URL.
@@ -41,6 +48,16 @@ pub(crate) trait Dialect {
     /// How the API's own token limits count a call.
     fn counting(&self) -> Counting {
         Counting::LargerOfInputAndCap
+    }
+
+    /// `None` unless a caller's request in this API can go on as it came.
+    fn native_form(&self) -> Option<NativeForm> {
+        None
+    }
+
+    /// The most inputs that one request for embeddings may have.
+    fn max_inputs(&self) -> usize {
+        2048
     }
 
     fn write_chat(&self, chat: &Chat<'_>) -> Written;

@@ -16,9 +16,11 @@ mod gemini;
 mod ids;
 pub(crate) mod interface;
 mod json;
+mod native;
 mod openai;
 mod plan;
 mod responses;
+mod sampling;
 pub(crate) mod written;
 
 use bytes::Bytes;
@@ -26,12 +28,13 @@ use tower_ai_core::{Error, Verdict};
 
 use crate::EmbeddingRequest;
 use crate::api::{Api, Counting};
+use crate::chat::Native;
 use crate::error::unsent;
 pub(crate) use anthropic::vertex;
 pub(crate) use chat::{Chat, Notes};
 use interface::Dialect;
 pub(crate) use json::is_blank;
-pub(crate) use openai::echoes;
+pub(crate) use sampling::refused_sampling;
 use written::{Unsendable, invalid, unfit};
 
 impl Api {
@@ -49,6 +52,15 @@ impl Api {
             invalid("the request has no messages")
         } else {
             self.dialect().write_chat(chat)
+        };
+        written.map_err(|refusal| self.refuse(refusal))
+    }
+
+    /// `chat` is a request with a turn and no fields, which stands in for `native`.
+    pub(crate) fn native(self, chat: &Chat<'_>, native: &Native) -> Result<Bytes, Error> {
+        let written = match self.dialect().native_form() {
+            Some(form) => native::write(chat, form, &self.chat(chat)?, native),
+            None => unfit("another API's request"),
         };
         written.map_err(|refusal| self.refuse(refusal))
     }

@@ -308,6 +308,7 @@ impl EndpointBuilder {
                 .unwrap_or_else(|| self.usual_cap_field(host).into()),
             chat,
             stream: stream?,
+            rerank: self.uri("rerank")?,
             embeddings: embeddings?,
             headers,
             params: self.params,

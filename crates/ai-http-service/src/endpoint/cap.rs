@@ -209,7 +209,8 @@ impl Endpoint {
             .map(|it| attachments(it))
             .sum();
         let tokens = count * MOST_ATTACHMENT_TOKENS;
-        self.price().map_or(0.0, |price| price.most(tokens, 0))
+        self.price()
+            .map_or(0.0, |price| price.most(tokens, 0) - price.most(0, 0))
     }
 
     /// What `request` may write, without reading its prompt.

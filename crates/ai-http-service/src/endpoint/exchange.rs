@@ -4,25 +4,26 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::Either;
-use http::{Method, Request, Response, StatusCode, Uri};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri};
 use http_body_util::Full;
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, Repeat, Verdict};
 
 use super::cap::{Cap, money_left};
 use super::{Endpoint, ReplyBody, unpriced};
-use crate::dialect::{Chat, Notes};
+use crate::chat::Native;
+use crate::dialect::{Chat, Notes, refused_sampling};
 use crate::error::unsent;
 use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER};
 use crate::inspect::{BodyReader, Clock, Judge};
-use crate::quirks::{ADDED, INNER_HINTS, Objection, Quirk};
+use crate::quirks::{ADDED, INNER_HINTS, Objection, PLAINEST, Quirk};
 use crate::read::reader::Reader;
 use crate::reasoning::ReasoningKeeper;
 use crate::secrets::Secrets;
-use crate::{ChatRequest, EmbeddingRequest, ProviderError};
+use crate::{ChatRequest, EmbeddingRequest, ProviderError, RerankRequest};
 
 /// Most servers name one fault at a time. This is enough for a stream from another provider's tool
-/// loop: `stream_options`, a role, the ids, the reasoning, the echoes and a hint.
+/// loop: `stream_options`, the cap's name, the plainest form, the reasoning and two hints.
 const MAX_RESENDS: usize = 6;
 
 /// A response with its body still to be read.
@@ -55,33 +56,52 @@ impl From<Error> for FailedExchange {
 }
 
 impl Endpoint {
+    /// A native request as this provider needs it, with what that left out. `None` if it needs no change.
+    pub(super) fn translated(
+        &self,
+        request: &ChatRequest,
+    ) -> Result<Option<(ChatRequest, Vec<String>)>, Error> {
+        let Some(native) = request.native.as_ref().filter(|it| it.api != self.api()) else {
+            return Ok(None);
+        };
+        let mut warnings = Vec::new();
+        let mut translated = (native.translate)(&native.body, &mut warnings)?;
+        *translated.options_mut() = request.options().clone();
+        Ok(Some((translated, warnings)))
+    }
+
     pub(super) async fn send_chat(
         &self,
         request: &ChatRequest,
         stream: bool,
         clock: Clock,
     ) -> Result<Box<OpenResponse>, Error> {
+        let translated = self.translated(request)?;
+        let (request, left_out) = match &translated {
+            Some((request, left_out)) => (request, &left_out[..]),
+            None => (request, &[][..]),
+        };
         let own = checked_own_fields(request, self.name())?;
         let uri = if stream { &self.0.stream } else { &self.0.chat };
-        let cap = self.cap(request, &own);
+        let (cap, native) = (self.cap(request, &own), request.native.as_deref());
         let write = |quirks: &[Quirk]| self.write(request, &own, cap, quirks, stream);
-        let mut quirks = lock(&self.0.quirks).quirks(request.options().tenant.as_deref());
-        if money_left(request).is_some() {
-            let left_out = unpriced::left_out([&request.fields, &own], &self.0.params)?;
-            quirks = [&quirks[..], &left_out].concat().into();
-        }
+        let mut quirks = self.known_quirks(request, &own)?;
         let (mut lessons, mut resends) = (Vec::new(), 0);
         loop {
             let (body, notes) = write(&quirks)?;
             let (warnings, labels_calls) = (notes.warnings.into_inner(), notes.labels_calls.get());
             let (mut sent, cap) = (notes.sent.into_inner(), cap.map(|it| it.under(&quirks)));
-            let refused = match self.send(uri, body.clone(), clock).await {
+            let refused = match self.send(uri, native, body.clone(), clock).await {
                 Ok(mut received) => {
-                    sent.extend(inner_hints(request, &quirks));
+                    if native.is_none() {
+                        sent.extend(inner_hints(request, &quirks));
+                        received.reader.keeper =
+                            ReasoningKeeper::new(Arc::clone(&self.0.name), labels_calls);
+                    }
                     self.remember(request, &own, &sent, &lessons);
-                    received.reader.keeper =
-                        ReasoningKeeper::new(Arc::clone(&self.0.name), labels_calls);
+                    received.reader.is_relayed = native.is_some();
                     (received.warnings, received.cap) = (warnings, cap);
+                    received.warnings.extend_from_slice(left_out);
                     return Ok(received);
                 }
                 Err(refused) => refused,
@@ -89,25 +109,31 @@ impl Endpoint {
             let is_about_request =
                 matches!(refused.error.verdict(), Verdict::Invalid | Verdict::Unfit);
             if !is_about_request || resends == MAX_RESENDS {
-                return Err(refused.error);
+                return Err(blaming_state(refused.error, request));
             }
             let objection = Objection::read(&refused.body);
+            let complaint = refused.error.downcast_ref::<ProviderError>();
+            let is_explained = complaint.is_some_and(|it| it.prompt_fault.is_some())
+                || (request.fields.iter()).any(|(name, _)| objection.names(name));
             // Only a quirk that changes the body can be worth another call.
             let changes_body = |&quirk: &Quirk| {
                 !quirks.contains(&quirk)
                     && write(&[&quirks[..], &[quirk]].concat())
-                        .is_ok_and(|(adapted, _)| adapted != body)
+                        .is_ok_and(|(adapted, _)| says_otherwise(&adapted, &body))
             };
-            let mut found = objection.suggestions(request);
-            found.retain(changes_body);
-            // What we or the operator put in is suspected only once nothing of the caller's is.
-            if found.is_empty() {
-                found = self.own_suspects(&objection, cap);
-                found.retain(changes_body);
-            }
-            if found.is_empty() {
+            // What we or the operator put in is suspected only once nothing of the caller's is named.
+            let suspects = [
+                objection.suggestions(&self.0.cap_field),
+                self.own_suspects(&objection, cap),
+                Vec::from_iter(PLAINEST.into_iter().filter(|_| !is_explained)),
+            ];
+            let mut suspects = suspects.into_iter().map(|mut quirks| {
+                quirks.retain(changes_body);
+                quirks
+            });
+            let Some(found) = suspects.find(|found| !found.is_empty()) else {
                 return Err(refused.error);
-            }
+            };
             tracing::debug!(provider = self.name(), quirks = ?found, "sending an adapted request");
             quirks = [&quirks[..], &found].concat().into();
             lessons.extend(
@@ -119,13 +145,41 @@ impl Endpoint {
         }
     }
 
+    /// What is left out of `request` or changed in it before any refusal.
+    fn known_quirks(&self, request: &ChatRequest, own: &Fields) -> Result<Arc<[Quirk]>, Error> {
+        let mut more = match request.native {
+            Some(_) => Vec::new(),
+            None => refused_sampling(self.model(), [own, &request.fields, &self.0.params]),
+        };
+        if money_left(request).is_some() {
+            if (request.native.as_ref()).is_some_and(|it| it.adds_hosted_tools) {
+                return Err(unpriced::refusal("tools"));
+            }
+            more.extend(unpriced::left_out([&request.fields, own], &self.0.params)?);
+        }
+        let learned = lock(&self.0.quirks).quirks(request.options().tenant.as_deref());
+        Ok(match more.is_empty() {
+            true => learned,
+            false => [&learned[..], &more].concat().into(),
+        })
+    }
+
+    pub(super) async fn send_rerank(
+        &self,
+        request: &RerankRequest,
+        clock: Clock,
+    ) -> Result<Box<OpenResponse>, Error> {
+        let sent = self.send(&self.0.rerank, None, request.body_for(self.model()), clock);
+        sent.await.map_err(|refused| refused.error)
+    }
+
     pub(super) async fn send_embeddings(
         &self,
         request: &EmbeddingRequest,
         clock: Clock,
     ) -> Result<Box<OpenResponse>, Error> {
         let body = self.api().embeddings(request, self.embedding_model())?;
-        let sent = self.send(&self.0.embeddings, body, clock).await;
+        let sent = self.send(&self.0.embeddings, None, body, clock).await;
         sent.map_err(|refused| refused.error)
     }
 
@@ -174,8 +228,11 @@ impl Endpoint {
         stream: bool,
     ) -> Result<(Bytes, Notes), Error> {
         let chat = Chat {
-            // A clone, so that the request itself does not stay parsed while it waits.
-            request: &request.clone(),
+            request: &match request.native {
+                Some(_) => ChatRequest::from("-"),
+                // A clone, so that the request itself does not stay parsed while it waits.
+                None => request.clone(),
+            },
             provider: self.name(),
             model: self.model(),
             params: &self.0.params,
@@ -188,14 +245,31 @@ impl Endpoint {
             is_on_vertex: self.0.is_on_vertex,
             notes: Notes::default(),
         };
-        Ok((self.api().chat(&chat)?, chat.notes))
+        let body = match &request.native {
+            Some(native) => self.api().native(&chat, native)?,
+            None => self.api().chat(&chat)?,
+        };
+        Ok((body, chat.notes))
     }
 
-    fn send(&self, uri: &Uri, body: Bytes, clock: Clock) -> impl Future<Output = Sent> {
+    fn send(
+        &self,
+        uri: &Uri,
+        native: Option<&Native>,
+        body: Bytes,
+        clock: Clock,
+    ) -> impl Future<Output = Sent> {
         let mut request = Request::new(body);
         *request.method_mut() = Method::POST;
         *request.uri_mut() = uri.clone();
         *request.headers_mut() = self.0.headers.clone();
+        if let Some(native) = native {
+            add_callers_headers(request.headers_mut(), &native.headers);
+        }
+        // Our calls create nothing, so the transport may send them again.
+        if native.is_none_or(|it| !it.has_effects) {
+            request.extensions_mut().insert(Repeat::Always);
+        }
         match &self.0.signer {
             // Boxed, so that every other call's future stays small.
             Some(signer) => Either::Left(Box::pin(self.send_signed(signer, request, clock))),
@@ -205,12 +279,10 @@ impl Endpoint {
 
     pub(super) fn transmit(
         &self,
-        mut request: Request<Bytes>,
+        request: Request<Bytes>,
         secrets: Arc<Secrets>,
         clock: Clock,
     ) -> impl Future<Output = Sent> {
-        // Chat and embeddings create nothing, so the transport may send them again.
-        request.extensions_mut().insert(Repeat::Always);
         let response = (self.0.sender)(request.map(Full::new));
         async move {
             let response = clock.run(response).await?;
@@ -274,6 +346,40 @@ fn inner_hints(request: &ChatRequest, quirks: &[Quirk]) -> Vec<&'static str> {
         quirks.contains(&Quirk::Refuses(hint)) || quirks.contains(&Quirk::RefusesCallers(hint))
     };
     hints.filter(|hint| !is_left_out(hint)).collect()
+}
+
+/// Whether two bodies differ in more than the order of their keys.
+fn says_otherwise(one: &[u8], other: &[u8]) -> bool {
+    let parsed = |json| serde_json::from_slice::<serde_json::Value>(json).ok();
+    one != other && (one.len() != other.len() || parsed(one) != parsed(other))
+}
+
+/// Betas add to the provider's own. A version that the operator set, which is marked secret, stays.
+fn add_callers_headers(headers: &mut HeaderMap, callers: &HeaderMap) {
+    for (name, value) in callers {
+        let value = match headers.get(name) {
+            Some(set) if name.as_str().ends_with("-beta") => {
+                let both = [set.as_bytes(), value.as_bytes()].join(&b',');
+                let mut both = HeaderValue::from_bytes(&both).unwrap_or_else(|_| set.clone());
+                both.set_sensitive(set.is_sensitive());
+                both
+            }
+            Some(set) if set.is_sensitive() => continue,
+            _ => value.clone(),
+        };
+        headers.insert(name, value);
+    }
+}
+
+/// What a caller names may be missing or another's, which says nothing of the key or the model.
+fn blaming_state(mut error: Error, request: &ChatRequest) -> Error {
+    let status = error.downcast_ref().and_then(ProviderError::status);
+    let is_bare = error.verdict() == Verdict::Unusable && error.outcome().is_tentative();
+    if request.uses_stored_state() && is_bare && status.is_some_and(|it| it == 403 || it == 404) {
+        let cause = error.downcast::<ProviderError>();
+        error = cause.map_or_else(|error| error, |cause| Error::new(Verdict::Invalid, cause));
+    }
+    error
 }
 
 fn blaming_base_url(error: Error) -> Error {

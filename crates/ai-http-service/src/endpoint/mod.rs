@@ -31,8 +31,8 @@ use signer::Signer;
 
 /// One provider as a service, with no resilience of its own. Clones share its connections.
 ///
-/// It is a `Service` for [`ChatRequest`](crate::ChatRequest), [`StreamRequest`](crate::StreamRequest) and
-/// [`EmbeddingRequest`](crate::EmbeddingRequest). A stream's future resolves at its first content.
+/// It is a `Service` for [`ChatRequest`](crate::ChatRequest), [`StreamRequest`](crate::StreamRequest),
+/// [`EmbeddingRequest`](crate::EmbeddingRequest) and [`RerankRequest`](crate::RerankRequest). A stream's future resolves at its first content.
 /// Every error has a fixed verdict, and one that the provider sent holds a
 /// [`ProviderError`](crate::ProviderError).
 #[derive(Clone)]
@@ -46,6 +46,7 @@ struct EndpointInner {
     chat: Uri,
     stream: Uri,
     embeddings: Uri,
+    rerank: Uri,
     headers: HeaderMap,
     /// It adds a credential that can change. A fixed key is among the headers.
     signer: Option<Signer>,
@@ -89,6 +90,34 @@ impl Endpoint {
     /// The well-known host whose [rules](EndpointBuilder::host_rules) it follows, such as `groq`.
     pub fn host(&self) -> Option<&str> {
         self.0.host
+    }
+
+    /// OpenTelemetry's name for who runs it. A host that we do not know goes by the API it speaks.
+    pub fn vendor(&self) -> &str {
+        let address = self.0.chat.host().unwrap_or_default().to_ascii_lowercase();
+        let is_under = |domain| format!(".{address}").ends_with(domain);
+        let is_on_aws = is_under(".amazonaws.com") || is_under(".api.aws");
+        match (self.host(), self.api()) {
+            _ if self.0.is_on_vertex => "gcp.vertex_ai",
+            _ if is_under(".googleapis.com") && address.contains("aiplatform") => "gcp.vertex_ai",
+            _ if is_on_aws && address.contains("bedrock") => "aws.bedrock",
+            _ if is_under(".x.ai") => "x_ai",
+            (_, Api::Anthropic) => "anthropic",
+            (Some("google"), _) | (_, Api::Gemini) => "gcp.gemini",
+            (Some("azure"), _) => "azure.ai.openai",
+            (Some("mistral"), _) => "mistral_ai",
+            (host, _) => host.unwrap_or("openai"),
+        }
+    }
+
+    /// The most inputs that its API takes in one request for embeddings.
+    pub fn max_inputs(&self) -> usize {
+        self.api().dialect().max_inputs()
+    }
+
+    /// How many bytes it may send.
+    pub fn size_limits(&self) -> crate::SizeLimits {
+        self.0.rules.limits
     }
 
     /// How the provider's own token limits count a call.

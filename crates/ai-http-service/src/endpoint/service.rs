@@ -18,8 +18,8 @@ use crate::price::priced;
 use crate::read::reader::DocumentKind;
 use crate::receipt::Receipt;
 use crate::{
-    ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, FinishReason,
-    StreamRequest,
+    Api, ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, FinishReason,
+    RerankReply, RerankRequest, StreamRequest,
 };
 
 macro_rules! service {
@@ -43,6 +43,7 @@ macro_rules! service {
 service!(ChatRequest => ChatReply, chat);
 service!(StreamRequest => ChatStream, stream);
 service!(EmbeddingRequest => EmbeddingReply, embed);
+service!(RerankRequest => RerankReply, rerank);
 
 impl Endpoint {
     async fn chat(self, request: ChatRequest) -> Result<ChatReply, Error> {
@@ -73,7 +74,7 @@ impl Endpoint {
                 "the reply is not in the API's standard form",
             ),
             (
-                reader.has_media,
+                reader.has_media && !reader.is_relayed,
                 "the reply has content that is not text or a tool call",
             ),
         ];
@@ -81,10 +82,11 @@ impl Endpoint {
             tracing::warn!(provider = self.name(), "{warning}");
             receipt.warnings.push(warning.to_owned());
         }
-        let mut answer = ReplyContent {
-            verbatim: reader.relayable(body),
-            ..ReplyContent::default()
-        };
+        let mut answer = ReplyContent::default();
+        match reader.is_relayed {
+            true => answer.native = Some(body.into_boxed_slice().into()),
+            false => answer.verbatim = reader.relayable(body),
+        }
         answer.conclude(reader);
         reader.pieces.drain(..).for_each(|piece| answer.add(piece));
         Ok(ChatReply {
@@ -156,6 +158,29 @@ impl Endpoint {
         })
     }
 
+    async fn rerank(self, request: RerankRequest) -> Result<RerankReply, Error> {
+        if self.0.answerer.is_some() || self.api() != Api::OpenAi {
+            let problem = "only an OpenAI-compatible provider can rerank";
+            return Err(unsent(Verdict::Unfit, problem.into()));
+        }
+        let clock = self.0.rules.clock(Instant::now(), false);
+        let mut received = self.send_rerank(&request, clock).await?;
+        self.fetch(&mut received, false, clock).await?;
+        received.reader.takes_any_json = true;
+        let mut receipt = self.read_whole(&mut received, &self.0.model, clock)?;
+        // Many state no usage, but a price for the call alone needs none.
+        let flat_price = self.price().filter(|it| it.most(1, 0) == it.most(0, 0));
+        if let (None, Some(price)) = (receipt.usage, flat_price) {
+            let mut usage = Usage::new(request.likely_tokens(), 0);
+            usage.is_estimate = true;
+            receipt.usage = Some(priced(usage, Some(price)));
+        }
+        Ok(RerankReply {
+            receipt,
+            json: received.source.held.into(),
+        })
+    }
+
     /// Waits for the whole body.
     async fn fetch(
         &self,
@@ -212,9 +237,10 @@ impl Endpoint {
     pub(super) async fn ask_service(
         &self,
         answerer: &Answerer,
-        mut request: ChatRequest,
+        request: ChatRequest,
         clock: Clock,
     ) -> Result<ChatReply, Error> {
+        let (mut request, left_out) = self.translated(&request)?.unwrap_or((request, Vec::new()));
         // A cost cap was checked against this cap, so the service must be told of it.
         let cap = self.cap(&request, &self.own_fields(&request));
         if let Some(cap) = cap.filter(|cap| Some(cap.tokens) != request.fields.cap()) {
@@ -226,7 +252,7 @@ impl Endpoint {
         let outcome = Outcome::new(Verdict::Success).with_usage(usage);
         let mut receipt = self.receipt(model.unwrap_or(&self.0.model), outcome, clock);
         let reached = cap.filter(|_| reply.finish_reason() == Some(&FinishReason::Length));
-        receipt.warnings = reply.receipt.warnings;
+        receipt.warnings = [left_out, reply.receipt.warnings].concat();
         receipt.warnings.extend(reached.and_then(Cap::warning));
         reply.receipt = receipt;
         Ok(reply)

@@ -9,22 +9,11 @@ use tower_ai_core::{Error, Verdict};
 use crate::compact::parsed;
 use crate::dialect::is_blank;
 use crate::error::unsent;
-use crate::fields::Fields;
-use crate::quirks::Quirk;
-
-/// They buy speed, a dearer model, or output that is thrown away.
-const LEFT_OUT: [&str; 7] = [
-    "best_of",
-    "models",
-    "prediction",
-    "preset",
-    "serviceTier",
-    "service_tier",
-    "speed",
-];
+use crate::fields::{Fields, is_hosted};
+use crate::quirks::{DEARER, Quirk};
 
 /// They run the provider's own tools, make media, or bring in a prompt that we cannot see.
-const REFUSED: [&str; 14] = [
+const REFUSED: [&str; 16] = [
     "audio",
     "background",
     "cachedContent",
@@ -37,7 +26,9 @@ const REFUSED: [&str; 14] = [
     "plugins",
     "previous_response_id",
     "prompt",
+    "resumption",
     "search_parameters",
+    "thread",
     "web_search_options",
 ];
 
@@ -55,18 +46,22 @@ pub(super) fn left_out(callers: [&Fields; 2], params: &Fields) -> Result<Vec<Qui
         {
             continue;
         }
-        if let Some(name) = LEFT_OUT.into_iter().find(|it| *it == name) {
+        if let Some(name) = DEARER.into_iter().find(|it| *it == name) {
             // The operator's tier may be cheaper than a plain one.
             let is_plain = PLAIN_TIERS.contains(&json.get().trim_matches('"'));
             if !is_plain || params.0.contains_key(name) {
                 quirks.push(Quirk::RefusesCallers(name));
             }
         } else if is_unpriced(name, || parsed(json)) {
-            let problem = format!("`{name}` has no price to check a cap or a budget against");
-            return Err(unsent(Verdict::Unfit, problem));
+            return Err(refusal(name));
         }
     }
     Ok(quirks)
+}
+
+pub(super) fn refusal(field: &str) -> Error {
+    let problem = format!("`{field}` has no price to check a cap or a budget against");
+    unsent(Verdict::Unfit, problem)
 }
 
 fn is_unpriced(name: &str, value: impl Fn() -> Value) -> bool {
@@ -79,9 +74,12 @@ fn is_unpriced(name: &str, value: impl Fn() -> Value) -> bool {
             .is_some_and(|it| it.parse::<u64>().is_err()),
         "modalities" => has_any(|it| it != "text"),
         "tools" => has_any(|it| {
-            it["type"]
-                .as_str()
-                .is_some_and(|it| !matches!(it, "function" | "custom"))
+            // Gemini's own tools have no type.
+            let marks = ["type", "name", "function", "functionDeclarations"];
+            is_hosted(&it["type"])
+                || marks.iter().all(|name| it[name].is_null())
+                || (it.get("functionDeclarations").is_some()
+                    && it.as_object().is_some_and(|it| it.len() > 1))
         }),
         // An empty object turns a search on.
         _ => REFUSED.contains(&name) && (value().is_object() || !is_blank(&value())),

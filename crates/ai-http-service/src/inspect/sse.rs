@@ -46,6 +46,11 @@ impl Splitter {
         self.partial.len() + self.joined.len() + self.first.as_ref().map_or(0, Bytes::len)
     }
 
+    /// What is left of the last frame.
+    pub(super) fn unread(&mut self) -> &mut Bytes {
+        &mut self.input
+    }
+
     pub(super) fn next(&mut self, limit: usize) -> Result<Option<SseEvent>, Oversize> {
         while !self.input.is_empty() {
             if take(&mut self.after_cr) && self.input[0] == b'\n' {
@@ -62,6 +67,10 @@ impl Splitter {
             };
             let mut line = self.input.split_to(end);
             self.after_cr = self.input.get_u8() == b'\r';
+            if self.after_cr && self.input.starts_with(b"\n") {
+                self.input.advance(1);
+                self.after_cr = false;
+            }
             if !self.partial.is_empty() {
                 self.partial.extend_from_slice(&line);
                 line = take(&mut self.partial).into();

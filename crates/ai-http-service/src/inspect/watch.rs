@@ -30,6 +30,8 @@ pub(crate) struct Watch<B> {
     pub(super) source: BodyReader<B>,
     judge: Judge,
     splitter: Splitter,
+    /// In a stream that goes on as it came, the bytes of the event that is still arriving.
+    unrelayed: Vec<u8>,
     silence: SinceProgress,
     /// How long a block of reasoning may be silent, if the request has a deadline.
     thinking_time: Option<Duration>,
@@ -84,6 +86,7 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
             source,
             judge,
             splitter,
+            unrelayed: Vec::new(),
             silence: SinceProgress::default(),
             completer: Some(completer),
             failure: None,
@@ -172,6 +175,13 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
             if let Some(error) = self.failure.take() {
                 return Poll::Ready(Some(Err(error)));
             }
+            // Some servers add a line of their own after the last event.
+            if self.reader.is_relayed
+                && self.reader.terminated
+                && !self.splitter.unread().is_empty()
+            {
+                return Poll::Ready(Some(Ok(Piece::Event(take(self.splitter.unread())))));
+            }
             if !self.read_event() && ready!(self.poll_data(cx)).is_none() && self.is_drained() {
                 return Poll::Ready(None);
             }
@@ -237,9 +247,20 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
             return false;
         }
         let limit = self.judge.rules.limits.event;
-        match self.splitter.next(limit) {
-            Ok(Some(event)) => self.apply(event),
-            Ok(None) => return false,
+        let unread = (self.reader.is_relayed).then(|| self.splitter.unread().clone());
+        let next = self.splitter.next(limit);
+        let mut read = unread.unwrap_or_default();
+        read.truncate(read.len().saturating_sub(self.splitter.unread().len()));
+        match next {
+            Ok(Some(event)) => {
+                let at = self.reader.pieces.len();
+                self.apply(event);
+                self.relay(at, read);
+            }
+            Ok(None) => {
+                self.unrelayed.extend_from_slice(&read);
+                return false;
+            }
             Err(Oversize) => self.abort(
                 self.judge
                     .too_large("an event", ("size_limits.event", limit)),
@@ -248,7 +269,22 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
         true
     }
 
+    /// Puts the event that ends with `bytes` before what was read from it. A failure is told in our own
+    /// words, which quote no key.
+    fn relay(&mut self, at: usize, mut bytes: Bytes) {
+        if !self.unrelayed.is_empty() {
+            self.unrelayed.extend_from_slice(&bytes);
+            bytes = take(&mut self.unrelayed).into();
+        }
+        if self.reader.is_relayed && self.failure.is_none() {
+            self.reader.pieces.insert(at, Piece::Event(bytes));
+        }
+    }
+
     fn apply(&mut self, event: SseEvent) {
+        if matches!(event, SseEvent::Bare(_)) {
+            self.reader.stop_relaying();
+        }
         let (read, data) = match &event {
             SseEvent::Data(data) => (self.reader.event(data), data),
             // A server that ignores `stream` sends a whole reply.
@@ -277,6 +313,10 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
         }
         if self.completer.is_some() {
             let broken = self.source.broken.take();
+            // A last event may lack its blank line.
+            if broken.is_none() && self.reader.is_whole() && !self.unrelayed.is_empty() {
+                self.relay(self.reader.pieces.len(), Bytes::new());
+            }
             self.cut(broken.map_or_else(
                 || self.unfinished(),
                 |error| self.judge.secrets.clean(error),

@@ -6,29 +6,25 @@
 //! request would be different with that quirk, it is sent again, and if it is then answered, the
 //! quirk is remembered. A wrong guess costs one more refusal, and can never change the question.
 //!
-//! "Harmless" means a hint, a field that we added, a carrier of reasoning, an echoed field, the
-//! `developer` role, the form of call ids, or the form in which Claude or Gemini is asked to think.
+//! "Harmless" means a hint, a sampling setting, a field that we added, a carrier of reasoning, the
+//! cap's name, or the form in which Claude or Gemini is asked to think. A refusal that names no field
+//! gets the conversation once more in its [plainest](super::PLAINEST) form, if that differs.
+//!
 //! Once a resend succeeds the change is remembered for that tenant, or for all if we had added the
 //! field. Nothing is remembered of a refused value, or of a field that the server has accepted
 //! before. A caller's refused value gives way to the one in `params`, which is never left out once
 //! accepted.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{HINTS, INNER_HINTS, Quirk};
-use crate::ChatRequest;
+use super::{HINTS, INNER_HINTS, Quirk, SAMPLING};
 use crate::compact::parsed;
-use crate::dialect::echoes;
+use crate::fields::CAP_NAMES;
 use crate::reasoning::{CARRIERS, EXTRA};
 
 /// How much of a refusal's wording is searched.
 const MAX_WORDS: usize = 16 << 10;
-
-/// A caller chooses the names of echoed fields, and each is searched for. Real ones are a handful.
-const MAX_ECHOES: usize = 64;
 
 /// Fields that we add to a request.
 pub(crate) const ADDED: [&str; 2] = ["stream_options", "include"];
@@ -57,25 +53,13 @@ const UNKNOWN: [&str; 6] = [
     "extra_forbidden",
 ];
 
-/// Ways to name a call's id. With one of [`ID_SHAPE`], the refusal is about the id's form.
-const ID_FIELDS: [&str; 6] = [
-    "call id",
-    "call_id",
-    "].id",
-    ".id'",
-    "tool_use.id",
-    "tool_use_id",
-];
-const ID_SHAPE: [&str; 9] = [
-    "length",
-    "long",
-    "a-z",
-    "pattern",
-    "character",
-    "alphanumeric",
-    "letters",
-    "digits",
-    "format",
+/// Words for a setting that it knows, and that this model does not take.
+const NOT_TAKEN: [&str; 5] = [
+    "not support",
+    "deprecated",
+    "only the default",
+    "not accept",
+    "thinking",
 ];
 
 /// Words for reasoning that came back forged, stale or out of place.
@@ -106,7 +90,13 @@ const BAD_VALUE: [&str; 11] = [
 
 /// Gemini refuses one level as "Thinking level MINIMAL is not supported", and all of them in the
 /// same words with no level named.
-const ONE_LEVEL: [&str; 4] = ["level minimal", "level low", "level medium", "level high"];
+const ONE_LEVEL: [&str; 5] = [
+    "level minimal",
+    "level low",
+    "level medium",
+    "level high",
+    "level xhigh",
+];
 
 /// Ways to name the output cap.
 const CAP: [&str; 6] = [
@@ -136,7 +126,7 @@ impl Objection {
     }
 
     /// Whether it names `field`. A plain word such as `store` must be set off as a name.
-    fn names(&self, field: &str) -> bool {
+    pub(crate) fn names(&self, field: &str) -> bool {
         let in_name = |c: char| c.is_alphanumeric() || c == '_';
         self.0.match_indices(field).any(|(at, _)| {
             let (before, after) = (&self.0[..at], &self.0[at + field.len()..]);
@@ -163,7 +153,12 @@ impl Objection {
     pub(crate) fn fields(&self) -> impl Iterator<Item = &'static str> {
         let is_about_roles = self.says(&["role", "assistant"]);
         let hints = HINTS.into_iter().chain(INNER_HINTS).chain(ADDED);
-        hints.filter(move |&name| match name {
+        // A value out of range is the caller's to mend.
+        let is_refused_outright = self.says(&UNKNOWN) || self.says(&NOT_TAKEN);
+        let sampling = SAMPLING
+            .into_iter()
+            .filter(move |it| is_refused_outright && !HINTS.contains(it));
+        hints.chain(sampling).filter(move |&name| match name {
             "user" if self.names(ANTHROPIC_USER) => true,
             "user" if is_about_roles => false,
             "stream_options" if self.names("include_usage") => true,
@@ -179,30 +174,22 @@ impl Objection {
     }
 
     /// The quirks that would explain it by what the caller sent. Most may have no bearing on that.
-    pub(crate) fn suggestions(&self, request: &ChatRequest) -> Vec<Quirk> {
+    pub(crate) fn suggestions(&self, cap_field: &str) -> Vec<Quirk> {
         let hints = self.fields().filter(|name| !ADDED.contains(name));
         // A validator tries a message against each role's schema, so it may call some fields
         // missing while it refuses another. Then the refused one is the fault.
         let is_absent = self.says(&ABSENT) && !self.says(&UNKNOWN);
         let carriers = CARRIERS.into_iter().chain([EXTRA]);
         let carriers = carriers.filter(|name| !is_absent && self.names(name));
-        let messages = request.messages.read();
-        let echoed: BTreeSet<_> = messages.iter().flat_map(|it| echoes(it)).collect();
+        let [newer, older] = CAP_NAMES;
         let others = [
             (
-                Quirk::RefusesEchoes,
-                echoed
-                    .iter()
-                    .take(MAX_ECHOES)
-                    .any(|name| self.names(&name.to_ascii_lowercase())),
-            ),
-            (
-                Quirk::RefusesDeveloperRole,
-                self.says(&["developer", "role"]),
-            ),
-            (
-                Quirk::NineCharacterCallIds,
-                self.says(&ID_FIELDS) && self.says(&ID_SHAPE),
+                Quirk::OtherCapName,
+                match cap_field {
+                    _ if self.says(&BAD_VALUE) || self.says(&["too large", "context"]) => false,
+                    name if name == older => self.names(newer),
+                    name => name == newer && self.names(newer) && self.says(&UNKNOWN),
+                },
             ),
             (
                 Quirk::NeedsReasoningContent,

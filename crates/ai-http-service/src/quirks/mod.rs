@@ -25,6 +25,8 @@ pub(crate) enum Quirk {
     RefusesCallers(&'static str),
     /// It refuses a higher output cap, where we chose the cap.
     CapAtMost(u32),
+    /// It takes the output cap under the other of its two names.
+    OtherCapName,
     /// It refuses this carrier of reasoning in an assistant's message.
     RefusesCarrier(&'static str),
     /// It refuses the fields of a reply that clients send back with the message.
@@ -75,6 +77,28 @@ pub(crate) const HINTS: [&str; 22] = [
     "usage",
     "user",
     "verbosity",
+];
+
+/// Settings that a model may refuse outright. They are left out only for a model that does.
+pub(crate) const SAMPLING: [&str; 3] = ["temperature", "top_k", "top_p"];
+
+/// Fields that buy speed, a dearer model, or output that is thrown away.
+pub(crate) const DEARER: [&str; 8] = [
+    "best_of",
+    "fallbacks",
+    "models",
+    "prediction",
+    "preset",
+    "serviceTier",
+    "service_tier",
+    "speed",
+];
+
+/// What makes a conversation its plainest, at no loss to the model.
+pub(crate) const PLAINEST: [Quirk; 3] = [
+    Quirk::NineCharacterCallIds,
+    Quirk::RefusesDeveloperRole,
+    Quirk::RefusesEchoes,
 ];
 
 /// Hints that stand in a message, in one of its parts, or in a tool.

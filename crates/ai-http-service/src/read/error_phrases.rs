@@ -157,6 +157,8 @@ pub(super) const UNFIT_UNDER_403_OR_404: &[&str] = &[
     // Gemini, for an upload that has expired
     "permission to access the file",
     "cachedcontent not found",
+    // Responses, for an item that it never stored
+    "item with id",
     // OpenRouter, for images, tools or a parameter
     "no endpoints found that",
 ];

@@ -62,7 +62,7 @@ impl Reader {
                 Piece::Delta(Delta::Reasoning(more)) => taken.reasoning += more,
                 Piece::Delta(Delta::ToolCall(call)) => taken.calls.push(call),
                 Piece::State(state) => taken.extra = state.get(EXTRA),
-                Piece::Chunk { .. } | Piece::Delta(Delta::Discard) => {}
+                _ => {}
             }
         }
         taken

@@ -41,7 +41,7 @@ impl Reader {
             Delta::Text
         };
         self.text(kind, part.text.text());
-        self.text(Delta::Text, part.refusal.text());
+        self.refusal(part.refusal.text());
     }
 
     pub(super) fn embeddings(&mut self, document: &Document<'_>) {

@@ -57,6 +57,10 @@ pub(crate) enum Piece {
         json: Bytes,
         usage_only: bool,
     },
+    /// The bytes of an event in the request's own API, with its framing. It too comes before its deltas.
+    Event(Bytes),
+    /// The text from here on is a refusal.
+    Refusal,
 }
 
 /// The kind of document last read.
@@ -75,11 +79,25 @@ pub(crate) enum DocumentKind {
     Odd,
 }
 
+/// What a model said on the way to its answer.
+#[derive(Default)]
+pub(crate) struct Commentary {
+    /// The message that is arriving is some.
+    pub(crate) is_open: bool,
+    pub(crate) text: String,
+    /// Where its messages are among the keeper's blocks.
+    pub(crate) places: Vec<usize>,
+}
+
 /// What is known of an answer so far.
 #[derive(Default)]
 pub(crate) struct Reader {
     /// The dialect that is tried first.
     api: Api,
+    /// The request was in that API, and so far the answer is too, so it goes on as it came.
+    pub(crate) is_relayed: bool,
+    /// A whole reply need not be of any kind that we know.
+    pub(crate) takes_any_json: bool,
     pub(crate) keeper: ReasoningKeeper,
     pub(crate) pieces: VecDeque<Piece>,
     pub(crate) shape: DocumentKind,
@@ -96,6 +114,7 @@ pub(crate) struct Reader {
     pub(crate) has_content: bool,
     /// There has been visible text.
     pub(crate) has_text: bool,
+    is_refusing: bool,
     /// Some of the content is of a kind that no `Delta` carries, such as an image.
     pub(crate) has_media: bool,
     /// An event has come that was more than a keep-alive. The idle timeout clears it as it restarts.
@@ -109,6 +128,8 @@ pub(crate) struct Reader {
     /// Responses has sent deltas of text, and of reasoning, so its finished items repeat them.
     pub(crate) streams_text: bool,
     pub(crate) streams_reasoning: bool,
+    /// Responses' commentary, until it is known whether a final answer follows.
+    pub(crate) commentary: Commentary,
     /// The field in which an OpenAI-compatible server sent its reasoning.
     pub(crate) reasoning_field: Option<&'static str>,
     pub(crate) has_labelled_message: bool,
@@ -138,8 +159,11 @@ impl Reader {
 
     /// Reads a whole reply.
     pub(crate) fn reply(&mut self, json: &[u8]) -> Result<(), ReplyFault> {
+        if !json.trim_ascii_start().starts_with(b"{") {
+            self.stop_relaying();
+        }
         self.read(without_bom(json), true)?;
-        if self.shape == DocumentKind::Unknown {
+        if self.shape == DocumentKind::Unknown && !self.takes_any_json {
             return Err(ReplyFault::Unreadable);
         }
         self.terminate();
@@ -154,6 +178,14 @@ impl Reader {
             let json = Bytes::from(json.into_boxed_slice());
             self.mended(json.slice_ref(without_bom(&json)), 0, "message")
         })
+    }
+
+    /// Has the answer translated after all, unless some of it may have gone on.
+    pub(crate) fn stop_relaying(&mut self) {
+        if self.is_relayed && !self.has_begun() {
+            self.is_relayed = false;
+            self.pieces.retain(|it| !matches!(it, Piece::Event(_)));
+        }
     }
 
     pub(crate) fn terminate(&mut self) {
@@ -209,9 +241,13 @@ impl Reader {
 
     /// Tries the endpoint's own dialect and then the others, since a relay may answer in any.
     fn dispatch(&mut self, document: &Document<'_>, whole: bool) -> Result<(), ReplyFault> {
-        let mut dialects = [self.api].into_iter().chain(Api::ALL).map(Api::dialect);
-        match dialects.find(|dialect| dialect.recognises(document, whole)) {
-            Some(dialect) => dialect.read(self, document, whole),
+        let mut apis = [self.api].into_iter().chain(Api::ALL);
+        let api = apis.find(|api| api.dialect().recognises(document, whole));
+        if api.map_or(whole, |api| api != self.api) {
+            self.stop_relaying();
+        }
+        match api {
+            Some(api) => api.dialect().read(self, document, whole),
             None if whole => {
                 self.embeddings(document);
                 self.salvage(document)
@@ -266,11 +302,29 @@ impl Reader {
             self.content();
             self.unbilled.add(text.len());
             if self.choice == 0 {
-                let delta = kind(text.to_owned());
-                self.has_text |= delta.text().is_some();
-                self.unbilled.shows_reasoning |= matches!(delta, Delta::Reasoning(_));
-                self.pieces.push_back(Piece::Delta(delta));
+                self.hand_on(kind(text.to_owned()));
             }
+        }
+    }
+
+    /// Hands on text that has been counted already.
+    pub(crate) fn hand_on(&mut self, delta: Delta) {
+        self.has_text |= delta.text().is_some();
+        self.unbilled.shows_reasoning |= matches!(delta, Delta::Reasoning(_));
+        self.pieces.push_back(Piece::Delta(delta));
+    }
+
+    pub(crate) fn refusal(&mut self, text: &str) {
+        if !text.is_empty() && self.choice == 0 && !std::mem::replace(&mut self.is_refusing, true) {
+            self.pieces.push_back(Piece::Refusal);
+        }
+        self.text(Delta::Text, text);
+    }
+
+    /// Notes a part of a kind that only a caller of the same API can use, such as a hosted tool's work.
+    pub(crate) fn native_only(&mut self) {
+        if self.is_relayed {
+            self.media();
         }
     }
 

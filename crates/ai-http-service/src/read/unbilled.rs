@@ -26,7 +26,7 @@ pub(crate) struct Unbilled {
 }
 
 impl Unbilled {
-    pub(super) fn add(&mut self, bytes: usize) {
+    pub(crate) fn add(&mut self, bytes: usize) {
         self.bytes = self.bytes.saturating_add(bytes as u64);
         self.pieces += u64::from(bytes > 0);
     }

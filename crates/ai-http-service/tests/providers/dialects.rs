@@ -201,7 +201,6 @@ async fn what_cannot_be_sent_is_refused_and_not_dropped() {
             "image/heic",
         ),
         (&[Anthropic], hi().temperature(1.5), Unfit, "temperature"),
-        (&[Anthropic], hi().json(), Unfit, "schema"),
         (
             &[Gemini],
             hi().tool_result("nobody", "x"),

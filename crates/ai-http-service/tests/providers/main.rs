@@ -4,6 +4,7 @@ mod cases;
 mod costs;
 mod dialects;
 mod embeddings;
+mod endings;
 mod gateway;
 mod layer;
 mod limits;

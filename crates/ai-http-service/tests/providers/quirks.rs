@@ -75,10 +75,7 @@ fn history() -> ChatRequest {
 }
 
 const OBJECTIONS: [(&str, &str); 6] = [
-    (
-        LONG_ID,
-        "Tool call id was call_ab but must be a-z, A-Z, 0-9, with a length of 9.",
-    ),
+    (LONG_ID, "a tool call's id must be 9 letters or digits"),
     (
         "reasoning_content",
         "'messages.2' : property 'reasoning_content' is unsupported",
@@ -104,8 +101,10 @@ async fn a_harmless_refusal_is_adapted_to_and_remembered() {
         let kept = OBJECTIONS
             .iter()
             .filter(|(other, _)| bodies[1].contains(other));
+        // The plainest form has other ids, no `developer` and no echoes.
+        let is_plainest = [LONG_ID, "developer", "parsed"].contains(&text);
         assert!(
-            kept.count() == OBJECTIONS.len() - 1 && bodies[1].contains("u-1"),
+            kept.count() == 6 - if is_plainest { 3 } else { 1 } && bodies[1].contains("u-1"),
             "{}",
             bodies[1]
         );
@@ -123,7 +122,7 @@ async fn a_server_may_name_its_objections_one_at_a_time() {
     });
     let (result, bodies) = server.ask(history()).await;
     assert!(result.is_ok());
-    let messages = &serde_json::from_str::<Value>(&bodies[6]).unwrap()["messages"];
+    let messages = &serde_json::from_str::<Value>(&bodies[4]).unwrap()["messages"];
     let id = messages[3]["tool_call_id"].as_str().unwrap();
     assert!(id.len() == 9 && messages[2]["tool_calls"][0]["id"] == id);
     assert_eq!(messages[0]["role"], "system");
@@ -132,7 +131,6 @@ async fn a_server_may_name_its_objections_one_at_a_time() {
 #[tokio::test]
 async fn the_question_is_never_adapted() {
     for (field, value) in [
-        ("temperature", json!(0.5)),
         ("logprobs", json!(true)),
         ("reasoning_effort", json!("low")),
         ("x_new", json!(1)),
@@ -155,7 +153,7 @@ async fn nothing_is_learned_from_a_failed_resend_a_bad_value_or_an_echo() {
     for (refused, objection, calls) in [
         ("poison", error("Unknown field `seed`"), 2),
         ("\"seed\":7", error("`seed` is out of range"), 2),
-        ("poison", echo, 1),
+        ("poison", echo, 2),
     ] {
         let server = Picky::new(builder(Api::OpenAi), move |body| {
             body.contains(refused).then(|| objection.clone())
@@ -164,6 +162,31 @@ async fn nothing_is_learned_from_a_failed_resend_a_bad_value_or_an_echo() {
         let (result, bodies) = server.ask(history().field("seed", 8)).await;
         assert!(result.is_ok() && bodies[0].contains("\"seed\":8") && bodies[0].contains("u-1"));
     }
+}
+
+#[tokio::test]
+async fn the_cap_goes_under_the_name_that_the_server_takes() {
+    let words = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.";
+    let server = Picky::refusing("max_tokens", words);
+    let capped = || ChatRequest::from("hi").max_output_tokens(50);
+    let (result, bodies) = server.ask(capped()).await;
+    assert!(result.is_ok() && bodies[1].contains("\"max_completion_tokens\":50"));
+    assert_eq!(server.ask(capped()).await.1, bodies[1..]);
+
+    let server = Picky::refusing("50", "'max_tokens' or 'max_completion_tokens' is too large");
+    assert_eq!(server.ask(capped()).await.1.len(), 1);
+}
+
+#[tokio::test]
+async fn sampling_is_left_out_for_a_model_that_refuses_it_but_a_bad_value_is_not() {
+    let warm = || ChatRequest::from("hi").temperature(0.2);
+    let words = "Unsupported value: 'temperature' does not support 0.2 with this model.";
+    let (result, bodies) = Picky::refusing("temperature", words).ask(warm()).await;
+    assert!(result.is_ok() && bodies.len() == 2);
+
+    let server = Picky::refusing("temperature", "temperature: range: 0..0.1");
+    let (result, bodies) = server.ask(warm()).await;
+    assert!(result.is_err() && bodies.len() == 1);
 }
 
 #[tokio::test]

@@ -136,7 +136,7 @@ async fn effort_takes_the_form_that_each_model_knows() {
         (
             "gemini-3.1-pro",
             Max,
-            json!({"thinkingLevel": "high", "includeThoughts": true}),
+            json!({"thinkingLevel": "xhigh", "includeThoughts": true}),
         ),
     ] {
         let (body, _) = sent(running(Api::Gemini, model), hi().reasoning_effort(effort)).await;
@@ -416,4 +416,120 @@ async fn a_field_can_be_for_one_provider_or_dropped_for_one() {
             .output_tokens,
         3000
     );
+}
+
+#[tokio::test]
+async fn sampling_is_left_out_for_the_models_that_are_known_to_refuse_it() {
+    use Api::{Anthropic, OpenAi, Responses};
+    for (api, model, effort, is_sent) in [
+        (Anthropic, "claude-sonnet-4-6", None, true),
+        (Anthropic, "claude-opus-4-7", None, false),
+        (OpenAi, "anthropic/claude-fable-5", None, false),
+        (OpenAi, "gpt-4.1", None, true),
+        (OpenAi, "gpt-35-turbo", None, true),
+        (OpenAi, "gpt-oss-120b", Some("low"), true),
+        (OpenAi, "o3-mini", None, false),
+        (OpenAi, "gpt-5-chat-latest", None, true),
+        (Responses, "gpt-5", None, false),
+        (Responses, "gpt-5.2", None, true),
+        (Responses, "gpt-5.2", Some("low"), false),
+        (Responses, "gpt-6", Some("none"), true),
+    ] {
+        let request = hi().temperature(0.2).field("top_p", 0.9);
+        let (body, warnings) = sent(
+            running(api, model),
+            request.field("reasoning_effort", effort),
+        )
+        .await;
+        let found = [
+            body.get("temperature").is_some(),
+            body.get("top_p").is_some(),
+            warnings.is_empty(),
+        ];
+        assert_eq!(found, [is_sent; 3], "{model}");
+    }
+}
+
+#[tokio::test]
+async fn anthropic_is_asked_for_json_in_the_prompt() {
+    let (body, warnings) = sent(builder(Api::Anthropic), hi().system("Be brief.").json()).await;
+    assert!(
+        body["system"][1]["text"].as_str().unwrap().contains("JSON") && warnings.contains("JSON")
+    );
+}
+
+#[tokio::test]
+async fn a_providers_own_tools_reach_it_beside_functions_unless_they_would_pass_a_cap() {
+    let function = json!({"type": "function", "function": {"name": "tide"}});
+    for (api, own) in [
+        (
+            Api::Anthropic,
+            json!({"type": "web_search_20250305", "name": "web_search"}),
+        ),
+        (Api::Responses, json!({"type": "web_search"})),
+        (Api::Gemini, json!({"googleSearch": {}})),
+    ] {
+        let request = hi().field_for("a", "tools", json!([function, own]));
+        let (body, _) = sent(builder(api), request.clone()).await;
+        assert!(
+            body["tools"][0].to_string().contains("tide") && body["tools"][1] == own,
+            "{body}"
+        );
+        let capped = Script::reply(200, OK)
+            .endpoint(api)
+            .oneshot(request.max_cost(1.0));
+        assert!(capped.await.unwrap_err().to_string().contains("no price"));
+    }
+}
+
+#[tokio::test]
+async fn thinking_only_between_tools_is_the_least_thinking() {
+    let request = || hi().field("thinking", json!({"type": "between_tools"}));
+    let (body, _) = sent(running(Api::Responses, "gpt-6"), request()).await;
+    assert_eq!(body["reasoning"]["effort"], "none");
+    for (model, kind) in [
+        ("claude-sonnet-5-5", "between_tools"),
+        ("claude-sonnet-4-6", "disabled"),
+    ] {
+        assert_eq!(
+            sent(running(Api::Anthropic, model), request()).await.0["thinking"]["type"],
+            kind
+        );
+    }
+}
+
+#[test]
+fn a_cloud_has_its_own_name_in_spans() {
+    for (api, url, vendor) in [
+        (
+            Api::Anthropic,
+            "https://relay.test/v1/publishers/anthropic",
+            "gcp.vertex_ai",
+        ),
+        (
+            Api::Gemini,
+            "https://us-east5-aiplatform.googleapis.com/v1",
+            "gcp.vertex_ai",
+        ),
+        (
+            Api::Gemini,
+            "https://generativelanguage.googleapis.com/v1beta",
+            "gcp.gemini",
+        ),
+        (
+            Api::Anthropic,
+            "https://bedrock-runtime.us-east-1.amazonaws.com/anthropic/v1",
+            "aws.bedrock",
+        ),
+        (
+            Api::Responses,
+            "https://bedrock-mantle.us-east-1.api.aws/v1",
+            "aws.bedrock",
+        ),
+        (Api::OpenAi, "https://api.x.ai/v1", "x_ai"),
+        (Api::OpenAi, "https://box.ai/v1", "openai"),
+    ] {
+        let endpoint = Script::reply(200, OK).behind(Endpoint::builder("a", api, url, "m"));
+        assert_eq!(endpoint.vendor(), vendor);
+    }
 }

@@ -43,10 +43,19 @@ impl Client {
         &self,
         request: impl Into<ChatRequest>,
     ) -> Result<T, Error> {
+        Ok(self.extract_with_reply(request).await?.0)
+    }
+
+    /// Like [`extract`](Self::extract), with the reply too, for its source, usage and warnings.
+    pub async fn extract_with_reply<T: DeserializeOwned + 'static>(
+        &self,
+        request: impl Into<ChatRequest>,
+    ) -> Result<(T, ChatReply), Error> {
         let reply = self
             .chat_checked(request, |reply| parse::<T>(reply).map(drop))
             .await?;
-        parse(&reply).map_err(|problem| failure_of(&reply, problem))
+        let value = parse(&reply).map_err(|problem| failure_of(&reply, problem))?;
+        Ok((value, reply))
     }
 }
 

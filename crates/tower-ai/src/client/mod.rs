@@ -15,8 +15,8 @@ use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use ai_http_service::{
-    Ai, ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, SavedRequest,
-    StreamRequest,
+    Ai, ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, RerankReply,
+    RerankRequest, SavedRequest, StreamRequest,
 };
 use futures_util::future::{BoxFuture, join_all};
 use tower::{Service, service_fn};
@@ -50,8 +50,8 @@ use sharing::Sharing;
 /// A request goes to the first provider that can answer it. The client sleeps and retries only when
 /// none can, and then falls back on the cache and the static answer, if they are set.
 ///
-/// It is a tower `Service` for [`ChatRequest`], [`StreamRequest`] and [`EmbeddingRequest`]. A
-/// request's own deadline and cost cap replace the client's.
+/// It is a tower `Service` for [`ChatRequest`], [`StreamRequest`], [`EmbeddingRequest`] and
+/// [`RerankRequest`]. A request's own deadline and cost cap replace the client's.
 #[derive(Clone)]
 pub struct Client(Arc<ClientInner>);
 
@@ -113,11 +113,18 @@ impl Client {
     }
 
     /// Embeds a text or an [`EmbeddingRequest`], failing over only between compatible models.
+    ///
+    /// More inputs than a provider takes at once go in parts, one after another, with one record.
     pub async fn embed(
         &self,
         request: impl Into<EmbeddingRequest>,
     ) -> Result<EmbeddingReply, Error> {
         self.send_embeddings(request.into()).await
+    }
+
+    /// Sends a rerank to the OpenAI-compatible providers of the model that it names.
+    pub async fn rerank(&self, request: RerankRequest) -> Result<RerankReply, Error> {
+        self.send_rerank(request).await
     }
 
     /// A queue that defers the chat requests that neither a provider nor the cache can serve now.
@@ -160,9 +167,9 @@ impl Client {
         self.setup().catalog.names()
     }
 
-    /// A provider's circuit for chat, to watch or to force. That for embeddings is `NAME/embeddings`.
+    /// A provider's circuit for chat, to watch or to force. Its others are `NAME/embeddings` and `NAME/rerank`.
     ///
-    /// Forcing the first open stops embeddings too.
+    /// Forcing the first open stops those too.
     pub fn breaker(&self, provider: &str) -> Option<Breaker> {
         Some(self.setup().deployment(provider)?.circuit.breaker.clone())
     }
@@ -265,6 +272,10 @@ impl Client {
     fn send_embeddings(&self, request: EmbeddingRequest) -> ReplyFuture<EmbeddingRequest> {
         self.setup().send_embeddings(request)
     }
+
+    fn send_rerank(&self, request: RerankRequest) -> ReplyFuture<RerankRequest> {
+        self.setup().send_rerank(request)
+    }
 }
 
 macro_rules! service {
@@ -288,6 +299,7 @@ macro_rules! service {
 service!(ChatRequest => ChatReply, send_chat);
 service!(StreamRequest => ChatStream, send_stream);
 service!(EmbeddingRequest => EmbeddingReply, send_embeddings);
+service!(RerankRequest => RerankReply, send_rerank);
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

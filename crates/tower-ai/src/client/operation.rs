@@ -2,12 +2,12 @@
 
 use ai_http_service::{
     Api, ChatReply, ChatRequest, ChatStream, EmbeddingReply, EmbeddingRequest, Endpoint,
-    OutputBounds, RequestOptions, StreamRequest,
+    OutputBounds, RequestOptions, RerankReply, RerankRequest, StreamRequest,
 };
 
 use super::reply::AnyReply;
 
-/// A kind of request: chat, streamed chat or embeddings.
+/// A kind of request: chat, streamed chat, embeddings or rerank.
 pub(crate) trait Operation: Clone + Send + Sync + 'static {
     type Reply: AnyReply;
 
@@ -92,43 +92,57 @@ macro_rules! chat_operation {
 chat_operation!(ChatRequest => ChatReply, is_stream: false);
 chat_operation!(StreamRequest => ChatStream, is_stream: true);
 
-impl Operation for EmbeddingRequest {
-    type Reply = EmbeddingReply;
+macro_rules! operation_with_no_output {
+    ($request:ty => $reply:ty, $name:literal, $unpriced:literal) => {
+        impl Operation for $request {
+            type Reply = $reply;
 
-    const NAME: &str = "embeddings";
-    const UNPRICED: &str =
-        "no provider has an `embedding_price` to check `max_cost` or a budget against";
-    const IS_STREAM: bool = false;
+            const NAME: &str = $name;
+            const UNPRICED: &str = $unpriced;
+            const IS_STREAM: bool = false;
 
-    fn settings(&mut self) -> &mut RequestOptions {
-        self.options_mut()
-    }
+            fn settings(&mut self) -> &mut RequestOptions {
+                self.options_mut()
+            }
 
-    fn as_chat(&self) -> Option<&ChatRequest> {
-        None
-    }
+            fn as_chat(&self) -> Option<&ChatRequest> {
+                None
+            }
 
-    fn options(&self) -> &RequestOptions {
-        Self::options(self)
-    }
+            fn options(&self) -> &RequestOptions {
+                Self::options(self)
+            }
 
-    fn prompt_tokens(&self) -> u64 {
-        self.estimated_tokens()
-    }
+            fn prompt_tokens(&self) -> u64 {
+                self.estimated_tokens()
+            }
 
-    fn likely_prompt_tokens(&self) -> u64 {
-        self.likely_tokens()
-    }
+            fn likely_prompt_tokens(&self) -> u64 {
+                self.likely_tokens()
+            }
 
-    fn most_prompt_tokens(&self, _: &Endpoint) -> u64 {
-        self.most_tokens()
-    }
+            fn most_prompt_tokens(&self, _: &Endpoint) -> u64 {
+                self.most_tokens()
+            }
 
-    fn output_bounds(&self, _: &Endpoint) -> OutputBounds {
-        OutputBounds::default()
-    }
+            fn output_bounds(&self, _: &Endpoint) -> OutputBounds {
+                OutputBounds::default()
+            }
 
-    fn is_charged_in_full(&self, _: &Endpoint) -> bool {
-        true
-    }
+            fn is_charged_in_full(&self, _: &Endpoint) -> bool {
+                true
+            }
+        }
+    };
 }
+
+operation_with_no_output!(
+    EmbeddingRequest => EmbeddingReply,
+    "embeddings",
+    "no provider has an `embedding_price` to check `max_cost` or a budget against"
+);
+operation_with_no_output!(
+    RerankRequest => RerankReply,
+    "rerank",
+    "no provider has a `price.call` to check `max_cost` or a budget against"
+);

@@ -32,7 +32,7 @@ pub struct Record {
     /// The caller's [tags](crate::ChatRequest::tag).
     #[serde(default)]
     pub tags: BTreeMap<String, String>,
-    /// `chat` or `embeddings`.
+    /// `chat`, `embeddings` or `rerank`.
     pub operation: String,
     /// The name that it asked for, or the default. `None` in a client with no
     /// [models](super::ClientBuilder::model).

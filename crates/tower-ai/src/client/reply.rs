@@ -1,9 +1,9 @@
 //! What a client needs to know of each kind of reply.
 
-use ai_http_service::{Ai, ChatReply, ChatStream, EmbeddingReply, Price};
+use ai_http_service::{Ai, ChatReply, ChatStream, EmbeddingReply, Price, RerankReply};
 use tower_ai_core::{Classify, Completion, Report, Usage};
 
-/// A kind of reply: chat, a stream or embeddings.
+/// A kind of reply: chat, a stream, embeddings or rerank.
 pub(crate) trait AnyReply: Send + Sized + 'static {
     fn usage(&self) -> Option<Usage>;
     fn model(&self) -> &str;
@@ -64,6 +64,7 @@ macro_rules! reply {
 }
 
 reply!(EmbeddingReply {});
+reply!(RerankReply {});
 reply!(ChatStream {
     fn says_nothing(&self) -> bool {
         self.is_empty()

@@ -235,6 +235,7 @@ fn provider(keys: schema::ProviderTable) -> Result<Provider, SettingError> {
         .set(keys.output_cap_field, Provider::output_cap_field)
         .set(keys.weight, Provider::weight)
         .set(keys.maintenance, Provider::maintenance)
+        .set(keys.tenants_may_store, Provider::tenants_may_store)
         .set(keys.price.map(money::price), Provider::price)
         .set(keys.embedding_model, Provider::embedding_model)
         .set(keys.embedding_space, Provider::embedding_space)

@@ -1,17 +1,19 @@
 //! The keys for prices and tenants.
 
 use humantime_serde::re::humantime::parse_duration;
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 use tower_ai_budget::Period;
 use tower_ai_core::{Priority, SettingError};
 
 use super::keys::{Optionally, choose};
 
 #[derive(Clone, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, remote = "Self")]
 pub(super) struct PriceTable {
-    input: f64,
-    output: f64,
+    input: Option<f64>,
+    output: Option<f64>,
+    call: Option<f64>,
     cache_read: Option<f64>,
     cache_write: Option<f64>,
     long_cache_write: Option<f64>,
@@ -49,17 +51,31 @@ pub(super) struct BudgetTable {
 
 /// The rates in a price's keys, or in its tier's.
 macro_rules! rates {
-    ($keys:ident) => {
-        crate::Price::per_million($keys.input, $keys.output)
+    ($keys:ident, $input:expr, $output:expr) => {
+        crate::Price::per_million($input, $output)
             .set($keys.cache_read, crate::Price::cache_read)
             .set($keys.cache_write, crate::Price::cache_write)
             .set($keys.long_cache_write, crate::Price::long_cache_write)
     };
 }
 
+impl<'de> Deserialize<'de> for PriceTable {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let keys = Self::deserialize(from)?;
+        // A price for the call alone needs no rates for tokens.
+        match (keys.call, keys.input, keys.output) {
+            (None, None, _) => Err(D::Error::missing_field("input")),
+            (None, _, None) => Err(D::Error::missing_field("output")),
+            _ => Ok(keys),
+        }
+    }
+}
+
 pub(super) fn price(keys: PriceTable) -> crate::Price {
-    rates!(keys).set(keys.above, |price, tier| {
-        price.above(tier.tokens, rates!(tier))
+    let (input, output) = (keys.input.unwrap_or(0.0), keys.output.unwrap_or(0.0));
+    let price = rates!(keys, input, output).set(keys.call, crate::Price::call);
+    price.set(keys.above, |price, tier| {
+        price.above(tier.tokens, rates!(tier, tier.input, tier.output))
     })
 }
 

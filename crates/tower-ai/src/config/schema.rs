@@ -90,6 +90,7 @@ with_account_keys! {
         pub(super) output_cap_field: Option<String>,
         pub(super) weight: Option<u32>,
         pub(super) maintenance: Option<bool>,
+        pub(super) tenants_may_store: Option<bool>,
         pub(super) price: Option<PriceTable>,
         pub(super) embedding_model: Option<String>,
         pub(super) embedding_space: Option<String>,

@@ -64,11 +64,24 @@ impl Layered {
         B: Body<Data = Bytes> + Send + 'static,
         B::Error: Into<BoxError>,
     {
+        let replay = ReplayLayer::new().max_bytes(MAX_KEPT);
+        Self::over(replay.layer(layers.layer(Sender(client))))
+    }
+
+    /// Has `service` answer every request in this process, with no `reqwest::Client` beneath it.
+    pub fn over<S, B>(service: S) -> Self
+    where
+        S: Service<http::Request<GuardBody>, Response = http::Response<B>>,
+        S: Clone + Send + Sync + 'static,
+        S::Error: Into<BoxError>,
+        S::Future: Send,
+        B: Body<Data = Bytes> + Send + 'static,
+        B::Error: Into<BoxError>,
+    {
         let stack = ServiceBuilder::new()
             .map_response(|response: http::Response<B>| response.map(GuardBody::new))
             .map_err(Error::wrap)
-            .layer(ReplayLayer::new().max_bytes(MAX_KEPT))
-            .service(layers.layer(Sender(client)));
+            .service(service);
         Self(GuardStack::new(stack))
     }
 

@@ -150,3 +150,29 @@ async fn with_no_token_it_listens_beyond_loopback_only_if_told_to() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_token_may_come_in_x_api_key_and_a_refusal_is_in_the_routes_shape() {
+    let (mock, server) = mock(Reply::echo()).await;
+    let gateway = Gateway::over(
+        &server,
+        "",
+        "",
+        &["--token-env", "ALICE", "--max-body-bytes", "200"],
+    )
+    .await;
+    for (key, prompt, status, kind) in [
+        ("alice-token", "hi", 200, "message"),
+        ("wrong", "hi", 401, "error"),
+        ("alice-token", &"long ".repeat(50), 413, "error"),
+    ] {
+        let request = gateway.post("/v1/messages").header("x-api-key", key);
+        let response = send(request.bearer_auth("stale").json(&ask(prompt, false))).await;
+        assert_eq!(response.status(), status);
+        assert_eq!(
+            response.json::<serde_json::Value>().await.unwrap()["type"],
+            kind
+        );
+    }
+    assert_eq!(mock.requests()[0].header("x-api-key"), None);
+}

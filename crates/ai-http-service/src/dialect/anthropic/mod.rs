@@ -7,7 +7,7 @@ mod write;
 
 use super::Chat;
 use super::effort::{THINKING_FIELDS, version};
-use super::interface::Dialect;
+use super::interface::{Dialect, NativeForm};
 use super::written::{Written, unfit};
 use crate::EmbeddingRequest;
 use crate::fields::{Fields, USUAL_CAP};
@@ -43,6 +43,11 @@ impl Dialect for Anthropic {
 
     fn counting(&self) -> super::Counting {
         super::Counting::UncachedInputAndOutput
+    }
+
+    fn native_form(&self) -> Option<NativeForm> {
+        let (history, cap) = ("messages", "max_tokens");
+        Some(NativeForm { history, cap })
     }
 
     fn write_chat(&self, chat: &Chat<'_>) -> Written {

@@ -16,6 +16,7 @@ pub(super) fn reply(reader: &mut Reader, message: &Document<'_>) -> Result<(), R
         reader.text(crate::Delta::Text, item.text());
         let Some(block) = item.object() else { continue };
         reader.whole_part(block)?;
+        note_kind(reader, block);
         if let Some(thinking) = thinking(block) {
             keep(reader, &thinking);
         }
@@ -63,6 +64,9 @@ pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), Rep
             reader.more_arguments(slot, delta.partial_json.text())?;
         }
         (_, Some(part)) => {
+            if kind == "content_block_start" {
+                note_kind(reader, part);
+            }
             reader.prose(part);
             match thinking(part) {
                 Some(block) => (reader.open_block, reader.is_thinking) = (Some(block), true),
@@ -72,6 +76,13 @@ pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), Rep
         (_, None) => {}
     }
     Ok(())
+}
+
+fn note_kind(reader: &mut Reader, block: &Part<'_>) {
+    let known = ["text", "thinking", "redacted_thinking", "tool_use"];
+    if !known.contains(&block.kind.text()) {
+        reader.native_only();
+    }
 }
 
 /// A block of reasoning, as it must be sent back.

@@ -13,7 +13,7 @@ use crate::dialect::effort::{Thinking, version};
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{Content, Plan, Turn};
 use crate::dialect::written::Written;
-use crate::quirks::Quirk;
+use crate::quirks::{Quirk, SAMPLING};
 
 const MIN_BUDGET: u32 = 1024;
 
@@ -103,9 +103,7 @@ pub(super) fn settings<'a>(
     }
     if native.is_none() {
         // A thinking model takes no sampling settings.
-        ["temperature", "top_p", "top_k"]
-            .into_iter()
-            .for_each(|name| plan.leave_out(name));
+        SAMPLING.into_iter().for_each(|name| plan.leave_out(name));
     }
     Ok(ThinkingFields {
         thinking: Some(native.map_or(thinking.into(), Json::from)),
@@ -125,6 +123,7 @@ fn is_for_another_version(json: &RawValue, version: Option<(u8, u8)>) -> bool {
     version.is_some_and(|version| match parsed(json)["type"].as_str() {
         Some("enabled") => version > (4, 6),
         Some("adaptive") => version < (4, 6),
+        Some("between_tools") => version < (5, 5),
         _ => false,
     })
 }

@@ -7,11 +7,14 @@ use crate::dialect::Chat;
 use crate::dialect::ids::UniqueIds;
 use crate::dialect::json::{Json, object};
 use crate::dialect::plan::{
-    Content, Format, HistoryRules, Item, Media, MediaLocation, PDF, Plan, SystemPrompts, Tool, Turn,
+    Content, Format, HistoryRules, Item, KeptDetails, Media, MediaLocation, PDF, Plan,
+    SystemPrompts, Tool, Turn,
 };
 use crate::dialect::written::{Written, invalid, quoted, to_bytes, unfit};
 
 const IMAGE_TYPES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
+
+const JSON_ONLY: &str = "Reply with one JSON object and nothing else, with no code fence.";
 
 const HISTORY_RULES: HistoryRules = HistoryRules {
     refuses_text: |text| text.trim().is_empty(),
@@ -37,12 +40,8 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
         plan.take_json("user").map(|user| object! {"user_id": user}),
     );
 
-    let tools = plan
-        .tools()?
-        .into_iter()
-        .map(tool)
-        .collect::<Json<'_>>()
-        .filled();
+    let (tools, own_tools) = plan.tools()?;
+    let tools = Json::from_iter(tools.into_iter().map(tool).chain(own_tools)).filled();
     let choice = tool_choice(&mut plan)?.filter(|_| tools.is_some());
     let forces_a_tool = choice
         .as_ref()
@@ -57,7 +56,11 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
     output.set("effort", effort);
     match plan.format()? {
         Format::Text => {}
-        Format::Json => return unfit("JSON output without a schema"),
+        Format::Json => {
+            chat.warn("JSON with no schema was asked for in the prompt, and is not assured".into());
+            let text = Content::Text(JSON_ONLY.into(), KeptDetails::default());
+            plan.system.push(text.into());
+        }
         Format::Schema { schema, .. } => output.set(
             "format",
             Some(object! {"type": "json_schema", "schema": schema}),

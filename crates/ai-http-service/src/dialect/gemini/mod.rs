@@ -65,6 +65,10 @@ impl Dialect for Gemini {
         super::Counting::Input
     }
 
+    fn max_inputs(&self) -> usize {
+        write::MAX_INPUTS
+    }
+
     fn write_chat(&self, chat: &Chat<'_>) -> Written {
         write::chat(chat)
     }

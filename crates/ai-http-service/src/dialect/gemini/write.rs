@@ -60,7 +60,7 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
         generation_config(&mut plan, chat.cap)?.filled(),
     );
 
-    let tools = plan.tools()?;
+    let (tools, own_tools) = plan.tools()?;
     let strict = tools.iter().any(|tool| tool.strict == Some(true));
     let calling = match plan.tool_choice()? {
         None | Some(ToolChoice::Auto) if strict => Some(json!({"mode": "VALIDATED"})),
@@ -72,18 +72,17 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
             Some(json!({"mode": "ANY", "allowedFunctionNames": [name]}))
         }
     };
-    if let Some(functions) = tools.into_iter().map(tool).collect::<Json<'_>>().filled() {
-        body.set(
-            "tools",
-            Some(Json::List(vec![
-                object! {"functionDeclarations": functions},
-            ])),
-        );
-        body.set(
-            "toolConfig",
-            calling.map(|calling| object! {"functionCallingConfig": calling}),
-        );
-    }
+    let functions = tools.into_iter().map(tool).collect::<Json<'_>>().filled();
+    let calling = calling.filter(|_| functions.is_some());
+    let functions = functions.map(|it| object! {"functionDeclarations": it});
+    body.set(
+        "tools",
+        Json::from_iter(functions.into_iter().chain(own_tools)).filled(),
+    );
+    body.set(
+        "toolConfig",
+        calling.map(|it| object! {"functionCallingConfig": it}),
+    );
     plan.leave_out("parallel_tool_calls");
     plan.finish(&mut body)?;
     to_bytes(&body, chat.request.json_size())
@@ -144,7 +143,7 @@ fn thinking_config(chat: &Chat<'_>, asked: Thinking) -> Json<'static> {
             };
             config.set(
                 "thinkingLevel",
-                Some(json!(effort.clamp(least, Effort::High))),
+                Some(json!(effort.clamp(least, Effort::XHigh))),
             );
         }
         _ if has_levels => {}
@@ -314,7 +313,7 @@ fn tool(tool: Tool<'_>) -> Json<'_> {
     written
 }
 
-const MAX_INPUTS: usize = 100;
+pub(super) const MAX_INPUTS: usize = 100;
 
 pub(super) fn embeddings(request: &EmbeddingRequest, model: &str) -> Written {
     let mut settings = Vec::new();

@@ -23,13 +23,6 @@ const MEANINGFUL: [&str; 9] = [
     "tool_calls",
 ];
 
-/// The fields that a client has sent back with a reply, though they are no input for a model.
-pub(crate) fn echoes(message: &Value) -> impl Iterator<Item = &str> {
-    let calls = calls_of(message).iter();
-    let in_calls = calls.flat_map(|call| echoes_in_call(call).chain(echoes_in_function(call)));
-    echoes_in_message(message).chain(in_calls)
-}
-
 fn fields_where(object: &Value, test: impl Fn(&str, &Value) -> bool) -> impl Iterator<Item = &str> {
     let fields = object.as_object().into_iter().flatten();
     fields
@@ -37,6 +30,7 @@ fn fields_where(object: &Value, test: impl Fn(&str, &Value) -> bool) -> impl Ite
         .map(|(name, _)| name.as_str())
 }
 
+/// The fields that a client has sent back with a reply, though they are no input for a model.
 fn echoes_in_message(message: &Value) -> impl Iterator<Item = &str> {
     let is_reply = message["role"] == "assistant";
     fields_where(message, move |name, value| match name {

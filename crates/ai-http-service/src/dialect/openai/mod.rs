@@ -10,7 +10,6 @@ use super::written::Written;
 use crate::EmbeddingRequest;
 use crate::read::document::Document;
 use crate::read::reader::{Reader, ReplyFault};
-pub(crate) use history::echoes;
 
 pub(super) struct OpenAi;
 

@@ -83,7 +83,7 @@ fn message(reader: &mut Reader, message: &Message<'_>, whole: bool) -> Result<()
     reader.needs_mending |= !matches!(message.content, Loose::Absent | Loose::Text(_))
         || !matches!(message.tool_calls, Loose::Absent | Loose::List(_));
     reader.parts(&message.content)?;
-    reader.text(Delta::Text, message.refusal.text());
+    reader.refusal(message.refusal.text());
     for each in message.tool_calls.objects() {
         call(reader, each, whole)?;
     }

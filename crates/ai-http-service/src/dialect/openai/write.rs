@@ -37,7 +37,9 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
         for name in CAP_NAMES {
             body.remove(name);
         }
-        body.set(chat.cap_field, Some(Value::from(cap)));
+        let other = CAP_NAMES.into_iter().find(|name| *name != chat.cap_field);
+        let name = other.filter(|_| chat.has(Quirk::OtherCapName));
+        body.set(name.unwrap_or(chat.cap_field), Some(Value::from(cap)));
     }
     // `any` is Mistral's name for `required`. Mistral takes both, and others only the second.
     if setting("tool_choice").is_some_and(|choice| choice.get() == "\"any\"") {

@@ -21,7 +21,7 @@ use crate::ToolChoice;
 use crate::fields::CAP_NAMES;
 use crate::quirks::HINTS;
 use history::History;
-pub(super) use history::{Content, HistoryRules, Item, PastCall, SystemPrompts, Turn};
+pub(super) use history::{Content, HistoryRules, Item, KeptDetails, PastCall, SystemPrompts, Turn};
 pub(super) use media::{Media, MediaLocation, PDF};
 
 #[derive(Deserialize)]
@@ -166,9 +166,18 @@ impl<'a> Plan<'a> {
             .map(|(_, thinking)| thinking))
     }
 
-    pub(super) fn tools(&mut self) -> Written<Vec<Tool<'a>>> {
-        let tools: Vec<Object<'a>> = self.take("tools")?.unwrap_or_default();
-        tools.iter().map(|tool| self.tool(tool)).collect()
+    /// The functions, and the tools that were set for this provider in its own terms.
+    pub(super) fn tools(&mut self) -> Written<(Vec<Tool<'a>>, Vec<Json<'a>>)> {
+        let is_native = self.peek("tools").is_some_and(|it| it.is_native);
+        let (mut functions, mut own) = (Vec::new(), Vec::new());
+        for json in self.take::<Vec<&RawValue>>("tools")?.unwrap_or_default() {
+            match serde_json::from_str::<Object<'a>>(json.get()) {
+                Ok(tool) if is_native && !tool.contains_key("function") => own.push(json.into()),
+                Ok(tool) => functions.push(self.tool(&tool)?),
+                Err(_) => return invalid("`tools` has the wrong type"),
+            }
+        }
+        Ok((functions, own))
     }
 
     fn tool(&self, tool: &Object<'a>) -> Written<Tool<'a>> {

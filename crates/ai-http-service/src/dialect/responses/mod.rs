@@ -4,7 +4,7 @@ mod read;
 mod write;
 
 use super::Chat;
-use super::interface::Dialect;
+use super::interface::{Dialect, NativeForm};
 use super::openai::OpenAi;
 use super::written::Written;
 use crate::EmbeddingRequest;
@@ -25,6 +25,11 @@ impl Dialect for Responses {
 
     fn native_cap(&self, fields: &Fields) -> Option<u32> {
         fields.get("max_output_tokens")
+    }
+
+    fn native_form(&self) -> Option<NativeForm> {
+        let (history, cap) = ("input", "max_output_tokens");
+        Some(NativeForm { history, cap })
     }
 
     fn write_chat(&self, chat: &Chat<'_>) -> Written {

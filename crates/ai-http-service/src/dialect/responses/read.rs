@@ -1,9 +1,19 @@
+//! A model may write `commentary` before a call, or before its `final_answer`. Before a call it is the
+//! reply's text. Before an answer it is given as reasoning, so that the text is the answer alone, and it
+//! goes back as a message of its own. So it is held until what follows it begins.
+
+use std::mem::take;
+
 use serde_json::{Value, json};
 
 use crate::read::document::{Document, Part};
 use crate::read::reader::{DocumentKind, Reader, ReplyFault};
 use crate::read::{Loose, arguments};
-use crate::{Delta, ToolCall};
+use crate::reasoning::TEXT_MARK;
+use crate::{Delta, FinishReason, ToolCall};
+
+/// Real commentary is a few lines. More than this is handed on as text, and not held.
+const MAX_COMMENTARY: usize = 64 << 10;
 
 /// The items that ask the caller to act, or are an answer, and that chat has no form for.
 const FOREIGN_ITEMS: [&str; 7] = [
@@ -19,6 +29,7 @@ const FOREIGN_ITEMS: [&str; 7] = [
 pub(super) fn reply(reader: &mut Reader, response: &Document<'_>) -> Result<(), ReplyFault> {
     reader.shape = DocumentKind::Native;
     for item in response.output.objects() {
+        begin_item(reader, item);
         content(reader, None, item)?;
         keep(reader, item);
     }
@@ -32,9 +43,13 @@ pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), Rep
     let response = event.response.object();
     response.map_or(Ok(()), |response| reader.note(response))?;
     match (kind, event.item.object()) {
-        ("output_text.delta" | "refusal.delta", _) => {
+        ("output_text.delta", _) => {
             reader.streams_text = true;
-            reader.text(Delta::Text, delta);
+            text(reader, delta);
+        }
+        ("refusal.delta", _) => {
+            reader.streams_text = true;
+            reader.refusal(delta);
         }
         ("reasoning_summary_text.delta" | "reasoning_text.delta", _) => {
             reader.streams_reasoning = true;
@@ -44,6 +59,7 @@ pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), Rep
             reader.more_arguments(slot, delta)?
         }
         ("output_item.added", Some(item)) => {
+            begin_item(reader, item);
             reader.is_thinking = item.kind.text() == "reasoning";
             if item.kind.text() == "function_call" {
                 let call = ToolCall::new(item.call_id.text(), item.name.text(), "");
@@ -69,9 +85,53 @@ pub(super) fn event(reader: &mut Reader, event: &Document<'_>) -> Result<(), Rep
     Ok(())
 }
 
+fn begin_item(reader: &mut Reader, item: &Part<'_>) {
+    let (kind, phase) = (item.kind.text(), item.phase.text());
+    reader.commentary.is_open = kind == "message" && phase == "commentary";
+    match kind {
+        "message" if phase == "final_answer" => release_commentary(reader, Delta::Reasoning),
+        "message" if reader.commentary.is_open => {}
+        "message" | "function_call" => release_commentary(reader, Delta::Text),
+        "reasoning" => {}
+        _ => reader.native_only(),
+    }
+}
+
+fn text(reader: &mut Reader, text: &str) {
+    if !reader.commentary.is_open {
+        return reader.text(Delta::Text, text);
+    }
+    if !text.is_empty() {
+        reader.content();
+    }
+    reader.unbilled.add(text.len());
+    reader.commentary.text += text;
+    if reader.commentary.text.len() > MAX_COMMENTARY {
+        release_commentary(reader, Delta::Text);
+        reader.commentary.is_open = false;
+    }
+}
+
+fn release_commentary(reader: &mut Reader, kind: fn(String) -> Delta) {
+    let (text, places) = (
+        take(&mut reader.commentary.text),
+        take(&mut reader.commentary.places),
+    );
+    if text.is_empty() {
+        return;
+    }
+    let delta = kind(text);
+    if delta.text().is_some() {
+        (reader.keeper).replace(&places, &json!({"type": TEXT_MARK, "phase": "commentary"}));
+        reader.keeper.has_marked_text = true;
+    }
+    reader.hand_on(delta);
+}
+
 /// Takes from a finished item whatever its deltas did not bring.
 fn finish_item(reader: &mut Reader, slot: Option<u64>, item: &Part<'_>) -> Result<(), ReplyFault> {
     reader.is_thinking = false;
+    begin_item(reader, item);
     match (item.kind.text(), reader.call_with(item.call_id.text())) {
         ("function_call", Some(call)) if call.has_arguments => {}
         ("function_call", Some(_)) => {
@@ -101,6 +161,11 @@ fn content(reader: &mut Reader, slot: Option<u64>, item: &Part<'_>) -> Result<()
             }
         }
         kind if FOREIGN_ITEMS.contains(&kind) => reader.media(),
+        _ if reader.commentary.is_open => {
+            for part in item.content.items() {
+                text(reader, Part::text_of(part));
+            }
+        }
         _ => reader.parts(&item.content)?,
     }
     Ok(())
@@ -114,7 +179,13 @@ fn arguments_of(item: &Part<'_>) -> String {
 
 /// Keeps what the next request must repeat, since the provider stores nothing.
 fn keep(reader: &mut Reader, item: &Part<'_>) {
-    if !item.phase.text().is_empty() {
+    if reader.commentary.is_open && !reader.commentary.text.is_empty() {
+        let text = String::from_iter(item.content.items().iter().map(Part::text_of));
+        reader.commentary.places.push(reader.keeper.next_place());
+        reader.keeper.keep(
+            &json!({"type": "message", "role": "assistant", "phase": "commentary", "content": text}),
+        );
+    } else if !item.phase.text().is_empty() {
         reader.mark_text(json!({"phase": item.phase.text()}));
     }
     let (encrypted, has_text) = (
@@ -144,6 +215,7 @@ fn keep(reader: &mut Reader, item: &Part<'_>) {
 }
 
 fn stop(reader: &mut Reader, response: Option<&Document<'_>>) -> Result<(), ReplyFault> {
+    release_commentary(reader, Delta::Text);
     let status = response.map_or("", |response| response.status.text());
     let details = response.and_then(|response| response.incomplete_details.object());
     reader.stop(
@@ -154,5 +226,10 @@ fn stop(reader: &mut Reader, response: Option<&Document<'_>>) -> Result<(), Repl
             (_, "") => "stop",
             (_, reason) => reason,
         },
-    )
+    )?;
+    // Whatever else left it incomplete, it must not pass for a finished answer.
+    if let ("incomplete", Some(FinishReason::Other(_))) = (status, &reader.finish) {
+        reader.finish = Some(FinishReason::Length);
+    }
+    Ok(())
 }

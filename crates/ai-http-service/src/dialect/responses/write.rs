@@ -16,7 +16,8 @@ const HISTORY_RULES: HistoryRules = HistoryRules {
     refuses_text: str::is_empty,
     system: SystemPrompts::InPlace,
     hints: &["prompt_cache_breakpoint", "detail"],
-    reasoning: &["reasoning"],
+    // Commentary goes back as the message that it was.
+    reasoning: &["reasoning", "message"],
 };
 
 /// The fields that have the same name and meaning as in chat.
@@ -49,12 +50,8 @@ pub(super) fn chat(chat: &Chat<'_>) -> Written {
         body.set(name, plan.take_json(name));
     }
 
-    let tools = plan
-        .tools()?
-        .into_iter()
-        .map(tool)
-        .collect::<Json<'_>>()
-        .filled();
+    let (tools, own_tools) = plan.tools()?;
+    let tools = Json::from_iter(tools.into_iter().map(tool).chain(own_tools)).filled();
     let choice = plan.tool_choice()?.map(|choice| match choice {
         ToolChoice::Named(name) => json!({"type": "function", "name": name}),
         mode => mode.to_openai(),

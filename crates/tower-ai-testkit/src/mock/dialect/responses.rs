@@ -1,3 +1,5 @@
+use std::cell::Cell;
+
 use serde_json::{Value, json};
 
 use super::Received;
@@ -16,24 +18,32 @@ pub(super) fn chat(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) 
         "status": "completed",
         "model": model(request),
         "output": items.collect::<Value>(),
-        "usage": {"input_tokens": tokens.input, "output_tokens": tokens.output, "total_tokens": tokens.total()},
+        "usage": {
+            "input_tokens": tokens.input, "input_tokens_details": {"cached_tokens": 0},
+            "output_tokens": tokens.output, "output_tokens_details": {"reasoning_tokens": 0},
+            "total_tokens": tokens.total(),
+        },
     })
 }
 
+/// It has the stages and fields that OpenAI's SDKs need.
 pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: MockUsage) -> Events {
-    let mut events = Events::default();
-    let begun = json!({"id": "resp_mock", "object": "response", "status": "in_progress", "model": model(request), "output": []});
-    events.frame(named_event("response.created", json!({"response": begun})));
+    let (mut events, sent) = (Events::default(), Cell::new(0));
+    let event = |name: &str, mut data: Value| {
+        data["sequence_number"] = sent.replace(sent.get() + 1).into();
+        named_event(&format!("response.{name}"), data)
+    };
+    let mut begun = chat(request, &[], tokens);
+    (begun["status"], begun["usage"]) = ("in_progress".into(), Value::Null);
+    events.frame(event("created", json!({"response": begun})));
     for (at, block) in blocks.iter().enumerate() {
         let whole = item(request, at, block);
-        let about =
-            |name, item: &Value| named_event(name, json!({"output_index": at, "item": item}));
-        let delta = |name, text: &str| {
-            named_event(
-                name,
-                json!({"output_index": at, "item_id": whole["id"], "delta": text}),
-            )
+        let about = |name, item: &Value| event(name, json!({"output_index": at, "item": item}));
+        let within = |name, field: &str, value: Value| {
+            let place = json!({"output_index": at, "item_id": whole["id"], "content_index": 0, "summary_index": 0, field: value});
+            event(name, place)
         };
+        let delta = |name, text: &str| within(name, "delta", text.into());
         let emptied = |field: &str, empty: Value| {
             let mut item = whole.clone();
             item[field] = empty;
@@ -44,34 +54,28 @@ pub(super) fn stream(request: &Received, blocks: &[Block<'_>], tokens: MockUsage
                 // The encrypted content is whole only when the item is done.
                 let mut opened = emptied("summary", json!([]));
                 opened["encrypted_content"] = "partial".into();
-                events.frame(about("response.output_item.added", &opened));
+                events.frame(about("output_item.added", &opened));
                 events.wait(*silence, COMMENT);
-                words(text).for_each(|word| {
-                    events.content(delta("response.reasoning_summary_text.delta", word))
-                });
+                words(text)
+                    .for_each(|word| events.content(delta("reasoning_summary_text.delta", word)));
             }
             Block::Text(text) => {
-                events.frame(about(
-                    "response.output_item.added",
-                    &emptied("content", json!([])),
-                ));
-                words(text)
-                    .for_each(|word| events.content(delta("response.output_text.delta", word)));
+                events.frame(about("output_item.added", &emptied("content", json!([]))));
+                let part = json!({"type": "output_text", "text": "", "annotations": []});
+                events.frame(within("content_part.added", "part", part));
+                words(text).for_each(|word| events.content(delta("output_text.delta", word)));
             }
             Block::Call { arguments, .. } => {
-                events.content(about(
-                    "response.output_item.added",
-                    &emptied("arguments", "".into()),
-                ));
+                events.content(about("output_item.added", &emptied("arguments", "".into())));
                 for half in halves(arguments) {
-                    events.content(delta("response.function_call_arguments.delta", &half));
+                    events.content(delta("function_call_arguments.delta", &half));
                 }
             }
         }
-        events.frame(about("response.output_item.done", &whole));
+        events.frame(about("output_item.done", &whole));
     }
-    events.close(named_event(
-        "response.completed",
+    events.close(event(
+        "completed",
         json!({"response": chat(request, blocks, tokens)}),
     ));
     events

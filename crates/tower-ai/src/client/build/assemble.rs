@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ai_http_service::ChatReply;
 use tower_ai_core::SettingError;
 
+use super::checked_deployment::CheckedDeployment;
 use super::checked_settings::CheckedSettings;
 use super::kept::KeptState;
 use crate::client::billing::open_record::RecordReaders;
@@ -26,15 +27,16 @@ impl Setup {
         let accounts = checked.accounts.into_iter();
         let accounts = accounts.map(|(name, settings)| kept.keep_account(&name, settings));
         let accounts = accounts.collect::<Result<Vec<_>, _>>()?;
-        let (mut deployments, mut embedders) = (Vec::new(), Vec::new());
+        let (mut deployments, mut embedders, mut rerankers) = (Vec::new(), Vec::new(), Vec::new());
         for (provider, checked) in client.providers.iter().zip(checked.providers) {
             let account = &accounts[checked.account];
             let chat = (checked.chat).deploy(provider, account, None, client, kept)?;
-            let embeddings =
-                (checked.embeddings).deploy(provider, account, Some(&chat), client, kept)?;
+            let beside_chat =
+                |it: CheckedDeployment| it.deploy(provider, account, Some(&chat), client, kept);
+            embedders.push(beside_chat(checked.embeddings)?);
+            rerankers.push(beside_chat(checked.rerank)?);
             chat.maintenance().configure(provider.is_in_maintenance);
             deployments.push(chat);
-            embedders.push(embeddings);
         }
 
         let cache_settings = (client.cache_bytes, client.serve_stale_for);
@@ -55,7 +57,7 @@ impl Setup {
             hook: (client.on_record.clone()).or_else(|| previous?.readers.hook.clone()),
         };
         let setup = Self {
-            catalog: Catalog::new(client, deployments, &embedders, &stacks)?,
+            catalog: Catalog::new(client, deployments, &embedders, rerankers, &stacks)?,
             embedders,
             cache: stacks.cache,
             cache_settings,

@@ -17,6 +17,8 @@ pub(crate) struct CheckedDeployment {
     pub(crate) endpoint: Endpoint,
     breaker: BreakerBuilder,
     retry: Option<RetryPolicy>,
+    /// It runs a model of its own, and not the provider's.
+    has_own_model: bool,
 }
 
 impl CheckedDeployment {
@@ -44,7 +46,23 @@ impl CheckedDeployment {
             endpoint = endpoint.price(None);
         }
         let name = format!("{}/embeddings", provider.name);
-        let breaker = client.preset.embeddings_breaker(&name);
+        let breaker = client.preset.side_breaker(&name);
+        Ok(Self {
+            has_own_model: provider.has_embedding_model,
+            ..Self::new(name, provider, endpoint, breaker, client)?
+        })
+    }
+
+    /// A price for tokens alone is a chat model's.
+    pub(crate) fn rerank(
+        provider: &Provider,
+        endpoint: EndpointBuilder,
+        price: Option<Price>,
+        client: &ClientBuilder,
+    ) -> Result<Self, SettingError> {
+        let endpoint = endpoint.price(price.filter(|it| it.for_call().is_some()));
+        let name = format!("{}/rerank", provider.name);
+        let breaker = client.preset.side_breaker(&name);
         Self::new(name, provider, endpoint, breaker, client)
     }
 
@@ -67,10 +85,11 @@ impl CheckedDeployment {
             endpoint,
             breaker,
             retry: retry.transpose().map_err(within("retry"))?,
+            has_own_model: false,
         })
     }
 
-    /// Joins it to what `kept` holds under its name. Embeddings come with their provider's `chat`.
+    /// Joins it to what `kept` holds under its name. Other work comes with its provider's `chat`.
     pub(crate) fn deploy(
         self,
         provider: &Provider,
@@ -79,11 +98,9 @@ impl CheckedDeployment {
         client: &ClientBuilder,
         kept: &KeptState,
     ) -> Result<Deployment, SettingError> {
-        let (model, shown_as) = match chat {
-            Some(_) if provider.has_embedding_model => {
-                (self.endpoint.embedding_model(), &self.name)
-            }
-            _ => (self.endpoint.model(), &provider.name),
+        let (model, shown_as) = match self.has_own_model {
+            true => (self.endpoint.embedding_model(), &self.name),
+            false => (self.endpoint.model(), &provider.name),
         };
         Ok(Deployment {
             model: model.to_owned(),
@@ -96,6 +113,7 @@ impl CheckedDeployment {
             seeks_second_opinion: client.seeks_second_opinion,
             waits: provider.waits,
             weight: provider.weight,
+            tenants_may_store: provider.tenants_may_store,
         })
     }
 }

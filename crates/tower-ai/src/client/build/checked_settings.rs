@@ -33,6 +33,7 @@ pub(crate) struct CheckedProvider {
     pub(crate) account: usize,
     pub(crate) chat: CheckedDeployment,
     pub(crate) embeddings: CheckedDeployment,
+    pub(crate) rerank: CheckedDeployment,
 }
 
 impl CheckedSettings {
@@ -87,8 +88,14 @@ impl CheckedSettings {
             }
             providers.push(CheckedProvider {
                 account,
+                embeddings: CheckedDeployment::embeddings(provider, endpoint.clone(), client)?,
+                rerank: CheckedDeployment::rerank(
+                    provider,
+                    endpoint,
+                    chat.endpoint.price(),
+                    client,
+                )?,
                 chat,
-                embeddings: CheckedDeployment::embeddings(provider, endpoint, client)?,
             });
         }
         let retry = tuned(client.preset.retry(), &client.retry);
@@ -136,20 +143,28 @@ fn check_settings(client: &ClientBuilder) -> Result<(), SettingError> {
 }
 
 fn check_names(client: &ClientBuilder) -> Result<(), SettingError> {
+    if let Some(name) = &client.changed_but_missing {
+        return Err(
+            SettingError::new("name", "is no provider's or account's to change").within(name),
+        );
+    }
     let providers: Vec<_> = client.providers.iter().map(|it| &*it.name).collect();
     let is_reserved = |name: &&str| ["cache", "static"].contains(name);
     let problem = "must not be `cache` or `static`, which mark degraded answers";
     SettingError::check(!providers.iter().any(is_reserved), "name", problem)?;
     check_unique(providers.iter().copied(), "is used twice")?;
-    let embeddings: Vec<_> = providers
+    let others: Vec<_> = providers
         .iter()
-        .map(|it| format!("{it}/embeddings"))
+        .flat_map(|it| [format!("{it}/embeddings"), format!("{it}/rerank")])
         .collect();
     let circuits = providers
         .iter()
         .copied()
-        .chain(embeddings.iter().map(String::as_str));
-    check_unique(circuits, "is that of another provider's embeddings")?;
+        .chain(others.iter().map(String::as_str));
+    check_unique(
+        circuits,
+        "is that of another provider's embeddings or rerank",
+    )?;
 
     let accounts = || client.accounts.iter().map(|it| &*it.name);
     check_unique(accounts(), "is used for two accounts")?;

@@ -1,6 +1,6 @@
 //! Makes the stack of each model and of each space of embeddings.
 
-use ai_http_service::{Api, ChatRequest, EmbeddingRequest};
+use ai_http_service::{Api, ChatRequest};
 use tower_ai_core::SettingError;
 
 use crate::client::Provider;
@@ -8,41 +8,54 @@ use crate::client::call::catalog::{Catalog, Model, Space};
 use crate::client::call::conclusion::concluded;
 use crate::client::call::deployment::{Deployment, named};
 use crate::client::call::model_stack::Stacks;
+use crate::client::call::parts::in_parts;
 use crate::client::settings::builder::ClientBuilder;
 
 impl Catalog {
-    /// `deployments` and `embedders` have one for each of the client's providers, in order.
+    /// `deployments`, `embedders` and `rerankers` have one for each of the client's providers, in order.
     pub(crate) fn new(
         client: &ClientBuilder,
         deployments: Vec<Deployment>,
         embedders: &[Deployment],
+        rerankers: Vec<Deployment>,
         stacks: &Stacks,
     ) -> Result<Self, SettingError> {
         let models = client.models.iter().map(|(name, chain)| {
-            let chain = chain
-                .iter()
-                .filter_map(|name| named(&deployments, name))
-                .cloned()
-                .collect();
-            Ok((name.clone(), Model::new(chain, stacks)?))
+            let among = |all| {
+                chain
+                    .iter()
+                    .filter_map(|name| named(all, name))
+                    .cloned()
+                    .collect()
+            };
+            Ok((
+                name.clone(),
+                Model::new(among(&deployments), among(&rerankers), stacks)?,
+            ))
         });
         Ok(Self {
             models: models.collect::<Result<_, SettingError>>()?,
-            everyone: Model::new(deployments, stacks)?,
+            everyone: Model::new(deployments, rerankers, stacks)?,
             spaces: Space::group(&client.providers, embedders, stacks)?,
         })
     }
 }
 
 impl Model {
-    fn new(deployments: Vec<Deployment>, stacks: &Stacks) -> Result<Self, SettingError> {
+    fn new(
+        deployments: Vec<Deployment>,
+        rerankers: Vec<Deployment>,
+        stacks: &Stacks,
+    ) -> Result<Self, SettingError> {
         let chat = concluded(stacks.cached::<ChatRequest>(stacks.live(&deployments)?));
         let stream = concluded(stacks.cached(stacks.live_stream(&deployments)?));
         Ok(Self {
             chat: stacks.monitored(stacks.answered(chat.clone())),
             deferrable_chat: stacks.monitored(chat),
             stream: stacks.monitored(stacks.answered(stream)),
+            rerank: stacks.monitored(concluded(stacks.live(&rerankers)?)),
             deployments,
+            rerankers,
         })
     }
 }
@@ -75,7 +88,10 @@ impl Space {
             Ok(Self {
                 name: name.to_owned(),
                 is_declared: best.is_some_and(|(has_embedding_model, _)| has_embedding_model),
-                stack: stacks.monitored::<EmbeddingRequest>(concluded(stacks.live(&deployments)?)),
+                stack: stacks.monitored(in_parts(
+                    concluded(stacks.live(&deployments)?),
+                    &deployments,
+                )),
                 deployments,
             })
         });

@@ -1,6 +1,6 @@
 //! All that a request can ask for by name, each with the stack that serves it.
 
-use ai_http_service::{ChatRequest, EmbeddingRequest, StreamRequest};
+use ai_http_service::{ChatRequest, EmbeddingRequest, RerankRequest, StreamRequest};
 
 use super::deployment::Deployment;
 use super::request::Stack;
@@ -21,6 +21,9 @@ pub(crate) struct Model {
     /// Chat without the static answer, which would leave nothing to defer, and pass no check.
     pub(crate) deferrable_chat: Stack<ChatRequest>,
     pub(crate) stream: Stack<StreamRequest>,
+    /// The same providers, each behind its circuit for rerank.
+    pub(crate) rerankers: Vec<Deployment>,
+    pub(crate) rerank: Stack<RerankRequest>,
 }
 
 /// Providers whose embeddings are compatible.

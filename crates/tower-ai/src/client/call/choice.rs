@@ -5,7 +5,7 @@
 
 use std::fmt;
 
-use ai_http_service::RequestOptions;
+use ai_http_service::{Api, RequestOptions};
 use tower_ai_fallback::Route;
 
 use super::catalog::{Catalog, Model, Space};
@@ -84,6 +84,31 @@ pub(crate) fn space<'a>(
     }
     let preferred = options.prefer.as_deref().and_then(space_of);
     Ok(preferred.map_or(&catalog.spaces[0], |(space, _)| space))
+}
+
+/// Keeps a request that uses stored state to the one provider that has all of it: the first of its API.
+///
+/// All callers share our key there, so a tenant could name what another stored.
+pub(crate) fn keep_to_store(
+    model: &Model,
+    api: Api,
+    options: &mut RequestOptions,
+) -> Result<(), String> {
+    let problem = "the request stores something at its provider, or names what is stored there";
+    let mut allowed = model.deployments.iter().filter(|it| allows(options, it));
+    let Some(first) = allowed.find(|it| it.endpoint.api() == api) else {
+        return Err(format!(
+            "{problem}, and no provider of its model speaks the {api} API"
+        ));
+    };
+    if options.tenant.is_some() && !options.is_tenant_unchecked && !first.tenants_may_store {
+        let name = first.provider();
+        return Err(format!(
+            "{problem}, which a tenant may do only if {name} has `tenants_may_store`"
+        ));
+    }
+    restrict(options, std::iter::once(first));
+    Ok(())
 }
 
 /// The request's way through `deployments`, unless it allows none of them.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ai_http_service::{Api, CallLimits, Endpoint};
+use ai_http_service::{CallLimits, Endpoint};
 use tower_ai_breaker::{Breaker, State};
 use tower_ai_budget::Purse;
 use tower_ai_core::latency::Latency;
@@ -20,13 +20,13 @@ use crate::client::billing::typical::Typical;
 use crate::client::operation::{Operation, holds_caps_in_full};
 use crate::client::settings::waits::Waits;
 
-/// A chat model or an embedding model at one provider, with its circuit and all that is learned of it.
+/// One kind of work at one provider, with its circuit and all that is learned of it.
 #[derive(Clone)]
 pub(crate) struct Deployment {
     pub(crate) endpoint: Endpoint,
     pub(crate) model: String,
     pub(crate) circuit: DeploymentCircuit,
-    /// For embeddings, the same provider's circuit for chat.
+    /// For embeddings or rerank, the same provider's circuit for chat.
     pub(crate) chat_circuit: Option<DeploymentCircuit>,
     pub(crate) share: AccountShare,
     pub(crate) retry: Option<RetryPolicy>,
@@ -34,10 +34,11 @@ pub(crate) struct Deployment {
     pub(crate) seeks_second_opinion: bool,
     pub(crate) waits: Waits,
     pub(crate) weight: Option<u32>,
+    pub(crate) tenants_may_store: bool,
 }
 
 impl Deployment {
-    /// The provider's name, with `/embeddings` after it for those.
+    /// The provider's name, with `/embeddings` or `/rerank` after it for those.
     pub(crate) fn name(&self) -> &str {
         &self.circuit.name
     }
@@ -55,7 +56,7 @@ impl Deployment {
         &self.main_circuit().maintenance
     }
 
-    /// Forcing a provider's circuit for chat open stops its embeddings too.
+    /// Forcing a provider's circuit for chat open stops its other work too.
     pub(crate) fn why_out_of_service(&self) -> Option<&'static str> {
         let is_forced_open = |it: &DeploymentCircuit| {
             it.breaker.state() == State::Open && it.breaker.status().forced
@@ -65,17 +66,6 @@ impl Deployment {
         }
         (self.chat_circuit.as_ref().is_some_and(is_forced_open))
             .then_some("its circuit is forced open")
-    }
-
-    /// OpenTelemetry's name for who runs it. A host that we do not know goes by the API it speaks.
-    pub(super) fn vendor(&self) -> &str {
-        match (self.endpoint.host(), self.endpoint.api()) {
-            (_, Api::Anthropic) => "anthropic",
-            (Some("google"), _) | (_, Api::Gemini) => "gcp.gemini",
-            (Some("azure"), _) => "azure.ai.openai",
-            (Some("mistral"), _) => "mistral_ai",
-            (host, _) => host.unwrap_or("openai"),
-        }
     }
 
     pub(crate) fn latency<R: Operation>(&self) -> Latency {

@@ -4,9 +4,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ai_http_service::EmbeddingRequest;
+use ai_http_service::{EmbeddingRequest, RerankRequest};
 use tower_ai_budget::{Budget, Purse};
-use tower_ai_core::{BoxError, Context, Deadline, Error, OutageWait, Outcome, Priority, Verdict};
+use tower_ai_core::{
+    BoxError, Context, Deadline, Error, OutageWait, Outcome, Priority, Repeat, Verdict,
+};
 use tower_ai_fallback::Route;
 
 use super::admission::admit;
@@ -39,13 +41,14 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
-    /// Every provider's chat, and then every provider's embeddings.
+    /// Every provider's chat, then its embeddings, and then its rerank.
     pub(crate) fn deployments(&self) -> impl Iterator<Item = &Deployment> {
         self.catalog
             .everyone
             .deployments
             .iter()
-            .chain(self.embedders.iter())
+            .chain(&self.embedders)
+            .chain(&self.catalog.everyone.rerankers)
     }
 
     pub(crate) fn deployment(&self, name: &str) -> Option<&Deployment> {
@@ -59,8 +62,22 @@ impl Setup {
         stack: fn(&Model) -> &Stack<R>,
         demands: Demands,
     ) -> ReplyFuture<R> {
+        let model = match choice::model(&self.catalog, request.settings()) {
+            Ok(model) => model,
+            Err(unknown) => return self.refuse(&request, unknown),
+        };
+        let stateful = request.as_chat().filter(|it| it.uses_stored_state());
+        if let Some(api) = stateful.and_then(|it| it.native_api())
+            && let Err(mistake) = choice::keep_to_store(model, api, request.settings())
+        {
+            return self.refuse(&request, mistake);
+        }
+        self.send(stack(model), &model.deployments, request, demands)
+    }
+
+    pub(crate) fn send_rerank(&self, mut request: RerankRequest) -> ReplyFuture<RerankRequest> {
         match choice::model(&self.catalog, request.settings()) {
-            Ok(model) => self.send(stack(model), &model.deployments, request, demands),
+            Ok(model) => self.send(&model.rerank, &model.rerankers, request, Demands::default()),
             Err(unknown) => self.refuse(&request, unknown),
         }
     }
@@ -147,7 +164,10 @@ impl Setup {
             purse,
             demands,
         });
-        let context = Context::current().with_outage_wait(outage_wait);
+        let mut context = Context::current().with_outage_wait(outage_wait);
+        if state.request.as_chat().is_some_and(|it| it.has_effects()) {
+            context = context.with_repeat(Repeat::IfUnsentOrThrottled);
+        }
         let allowed = deployments
             .iter()
             .filter(|it| choice::allows(state.request.options(), it));

@@ -11,6 +11,7 @@ pub(crate) mod dispatch;
 pub(crate) mod maintenance;
 pub(crate) mod meter;
 pub(crate) mod model_stack;
+pub(crate) mod parts;
 pub(crate) mod prepare;
 pub(crate) mod provider_stack;
 pub(crate) mod request;

@@ -68,7 +68,7 @@ impl Deployment {
             .layer(
                 HealthLayer::new(self.monitor.clone())
                     .classifier(Ai)
-                    .gen_ai(R::NAME, self.vendor(), &self.model),
+                    .gen_ai(R::NAME, self.endpoint.vendor(), &self.model),
             )
             .layer_fn(|inner| MeterService {
                 inner,

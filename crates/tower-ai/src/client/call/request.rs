@@ -37,6 +37,23 @@ pub(crate) struct RequestState<R> {
 }
 
 impl<R> RequestState<R> {
+    /// A copy that adds to the same record and spends the same money, for a restart or a part.
+    pub(crate) fn for_another_call(&self) -> Self
+    where
+        R: Clone,
+    {
+        Self {
+            request: self.request.clone(),
+            route: self.route.clone(),
+            record: self.record.clone(),
+            tenant: self.tenant.clone(),
+            tenant_purse: self.tenant_purse.clone(),
+            purse: self.purse.clone(),
+            demands: Demands::default(),
+            ..*self
+        }
+    }
+
     /// The tenant's first, so that its flood waits in its own line and holds nobody else's money.
     pub(crate) fn purses(&self) -> impl Iterator<Item = &Purse> {
         self.tenant_purse.iter().chain(&self.purse)

@@ -10,7 +10,6 @@ use ai_http_service::{Ai, ChatStream, StreamRequest};
 use tower_ai_core::{Context, Deadline, Error, Repeat, Verdict};
 use tower_ai_retry::RetryPolicy;
 
-use super::demands::Demands;
 use super::request::{ClientCall, ReplyFuture, RequestState, Stack};
 
 /// A model's chain for streams, without the layers above it.
@@ -98,16 +97,10 @@ impl Restart {
         let state = &*self.state;
         let route = state.route.clone().only(left);
         let state = Arc::new(RequestState {
-            request: state.request.clone(),
             route: asked
                 .into_iter()
                 .fold(route, |route, name| route.after_others(name)),
-            record: state.record.clone(),
-            tenant: state.tenant.clone(),
-            tenant_purse: state.tenant_purse.clone(),
-            purse: state.purse.clone(),
-            demands: Demands::default(),
-            ..*state
+            ..state.for_another_call()
         });
         let (chain, context) = (Arc::clone(&self.chain), self.context);
         Some(Box::pin(deadline.scope(async move {

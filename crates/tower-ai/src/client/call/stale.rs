@@ -20,8 +20,12 @@ pub(crate) type AnswerCache = Cache<CacheKey, ChatReply>;
 pub(crate) struct CacheAdapter;
 
 fn key(request: &ChatRequest) -> Option<CacheKey> {
-    let options = request.options();
-    let asked_of = (&options.model, &options.prefer, &options.only);
+    // What is stored can change, and an old answer would hide that nothing was done.
+    if request.uses_stored_state() || request.has_effects() {
+        return None;
+    }
+    let (options, api) = (request.options(), request.native_api());
+    let asked_of = (&options.model, &options.prefer, &options.only, api);
     let shape = serde_json::to_vec(&(&options.tenant, asked_of, request)).ok()?;
     Some(Sha256::digest(shape).into())
 }

@@ -20,6 +20,8 @@ use crate::client::{Account, Preset, Provider, Record, Tenant};
 pub struct ClientBuilder {
     pub(crate) accounts: Vec<Account>,
     pub(crate) providers: Vec<Provider>,
+    /// The name given to a `change_` method that found nothing.
+    pub(crate) changed_but_missing: Option<String>,
     pub(crate) models: Vec<(String, Vec<String>)>,
     pub(crate) tenants: Vec<Tenant>,
     pub(crate) default_tenant: Option<Tenant>,
@@ -48,6 +50,7 @@ impl ClientBuilder {
         Self {
             accounts: Vec::new(),
             providers: Vec::new(),
+            changed_but_missing: None,
             models: Vec::new(),
             tenants: Vec::new(),
             default_tenant: None,
@@ -79,6 +82,28 @@ impl ClientBuilder {
     /// Adds an account, for providers made with [`Provider::on_account`].
     pub fn account(mut self, account: Account) -> Self {
         self.accounts.push(account);
+        self
+    }
+
+    /// Changes a provider that was added, as by a [`Config`](crate::Config). An unknown name fails the build.
+    pub fn change_provider(
+        mut self,
+        name: &str,
+        change: impl FnOnce(Provider) -> Provider,
+    ) -> Self {
+        match self.providers.iter_mut().find(|it| it.name == name) {
+            Some(provider) => *provider = change(provider.clone()),
+            None => self.changed_but_missing = Some(name.to_owned()),
+        }
+        self
+    }
+
+    /// The same for an account, which has the key and the transport of the providers on it.
+    pub fn change_account(mut self, name: &str, change: impl FnOnce(Account) -> Account) -> Self {
+        match self.accounts.iter_mut().find(|it| it.name == name) {
+            Some(account) => *account = change(account.clone()),
+            None => self.changed_but_missing = Some(name.to_owned()),
+        }
         self
     }
 

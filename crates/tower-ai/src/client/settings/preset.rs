@@ -40,7 +40,8 @@ impl Preset {
             .successes_to_close(successes)
     }
 
-    pub(crate) fn embeddings_breaker(self, name: &str) -> BreakerBuilder {
+    /// For embeddings and rerank.
+    pub(crate) fn side_breaker(self, name: &str) -> BreakerBuilder {
         let breaker = self.chat_breaker(name);
         breaker
             .probe_early(secs(60))

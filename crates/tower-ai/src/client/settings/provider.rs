@@ -31,6 +31,7 @@ pub struct Provider {
     pub(crate) retry: Vec<Tune<RetryPolicyBuilder>>,
     pub(crate) waits: Waits,
     pub(crate) weight: Option<u32>,
+    pub(crate) tenants_may_store: bool,
     pub(crate) has_embedding_model: bool,
     pub(crate) embedding_space: Option<String>,
     pub(crate) embedding_price: Option<f64>,
@@ -101,6 +102,7 @@ impl Provider {
             retry: Vec::new(),
             waits: Waits::default(),
             weight: None,
+            tenants_may_store: false,
             has_embedding_model: false,
             embedding_space: None,
             embedding_price: None,
@@ -210,6 +212,13 @@ impl Provider {
     /// its equals cannot answer.
     pub fn weight(mut self, weight: u32) -> Self {
         self.weight = Some(weight);
+        self
+    }
+
+    /// Lets tenants' requests [use stored state](ChatRequest::uses_stored_state) there. They share one
+    /// key, so any of them can then read what another stored, if it learns the id.
+    pub fn tenants_may_store(mut self, may_store: bool) -> Self {
+        self.tenants_may_store = may_store;
         self
     }
 
