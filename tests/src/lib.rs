@@ -43,6 +43,7 @@ manual! {
     providers: "docs/providers.md",
     queues: "docs/queues.md",
     replicas: "docs/replicas.md",
+    sdks: "docs/sdks.md",
     servers: "docs/servers.md",
     shield: "docs/shield.md",
     testing: "docs/testing.md",
