@@ -4,11 +4,14 @@
 #[expect(dead_code, reason = "the targets are the benchmark's business")]
 mod cases;
 #[path = "../../crates/tower-ai-health/tests/health/chromium.rs"]
+#[expect(dead_code, reason = "these pages need no probe")]
 mod chromium;
 
+use std::cell::Cell;
 use std::time::Duration;
 
-use benches::simulation::{Fault, Scenario, seconds, watch};
+use benches::simulation::{Fault, Latency, Scenario, minutes, seconds, watch};
+use tower_ai::health::Condition;
 
 /// Time enough to learn the providers' latency.
 const BEFORE_FAULT: Duration = seconds(40);
@@ -91,6 +94,72 @@ fn the_headline_is_right_ten_seconds_into_each_kind_of_trouble() {
         }
     }
     assert!(wrong.is_empty(), "{wrong:?}");
+}
+
+#[test]
+#[ignore = "needs chromium on PATH"]
+fn the_page_is_green_and_no_alert_fires_through_an_hour_of_each_healthy_case() {
+    let healthy = ["busy", "crowd", "healthy-pair", "longer-work", "thinking"];
+    let cases = cases::all()
+        .into_iter()
+        .filter(|it| healthy.contains(&it.name));
+    let mut cases = Vec::from_iter(cases.map(|it| (it.name, it.scenario)));
+    assert_eq!(cases.len(), healthy.len());
+    let slow = |per_second, streams, latency| Scenario {
+        per_second,
+        streams,
+        latencies: vec![latency],
+        ..Scenario::default()
+    };
+    cases.extend([
+        ("3 to 12 s", slow(5.0, false, Latency::Between(3.0, 12.0))),
+        (
+            "3 to 12 s, streamed",
+            slow(2.0, true, Latency::Between(3.0, 12.0)),
+        ),
+        (
+            "3 to 12 s, seldom",
+            slow(1.0 / 15.0, false, Latency::Between(3.0, 12.0)),
+        ),
+        (
+            "one in twenty is long",
+            slow(2.0, false, Latency::Mixed(2.0, 0.3, 0.05, 10.0)),
+        ),
+    ]);
+    let wrong = std::thread::scope(|scope| {
+        let start = |(name, scenario)| (name, scope.spawn(|| complaint_in_an_hour(scenario)));
+        let runs = Vec::from_iter(cases.into_iter().map(start)).into_iter();
+        Vec::from_iter(runs.filter_map(|(name, run)| Some((name, run.join().unwrap()?))))
+    });
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+/// Looks at the status each second, and at the page as it refreshes itself through three moments.
+fn complaint_in_an_hour(mut scenario: Scenario) -> Option<String> {
+    (scenario.length, scenario.span.end) = (minutes(60), minutes(60));
+    let (times, looks) = (Vec::from_iter((1..3600).map(seconds)), Cell::new(0));
+    let seen = watch(&scenario, 1, &times, |health| {
+        let (status, second) = (health.status(), looks.replace(looks.get() + 1) + 1);
+        let mut all = status.providers.iter().chain([&status.overall]);
+        let is_amiss = |it: Condition| matches!(it, Condition::Degraded | Condition::Down);
+        let is_quiet = all.all(|it| it.alerts.is_empty() && !is_amiss(it.condition))
+            && !is_amiss(status.headline.condition)
+            && status.incidents.is_empty();
+        let complaint = (!is_quiet).then(|| format!("at {second} s: {}", status.headline.text));
+        (complaint, (second % 1190 == 0).then(|| health.page()))
+    });
+    let (complaints, pages): (Vec<_>, Vec<_>) = seen.unwrap().into_iter().unzip();
+    let complaints = Vec::from_iter(complaints.into_iter().flatten());
+    if let Some(first) = complaints.first() {
+        return Some(format!("{first}, and {} in all", complaints.len()));
+    }
+    let pages = Vec::from_iter(pages.iter().flatten().map(|page| Ok(&**page)));
+    let dom = tokio::runtime::Runtime::new()
+        .unwrap()
+        .block_on(chromium::dom(&pages));
+    let is_green = dom.contains(r#"<h1 class="up">Calls are succeeding</h1>"#)
+        && !dom.contains(r#"class="incident"#);
+    (!is_green).then(|| "the last page is not green".into())
 }
 
 /// The same scenario, with little time before the fault.

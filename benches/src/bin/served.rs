@@ -3,12 +3,13 @@
 //! The provider is a function that returns a recorded body, so only our own work is timed.
 
 use std::convert::Infallible;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
 use serde_json::json;
+use tokio::time::Instant;
 use tower::{ServiceExt, service_fn};
 use tower_ai::{Api, Client, Provider};
 use tower_ai_serve::ClientService;

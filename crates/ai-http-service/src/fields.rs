@@ -167,7 +167,23 @@ impl<'de> Visitor<'de> for Split {
 
 /// Whether a tool of this type is one that the provider runs, and may charge for.
 pub(crate) fn is_hosted(kind: &Value) -> bool {
-    (kind.as_str()).is_some_and(|it| !matches!(it, "function" | "custom" | "namespace"))
+    let callers = [
+        "apply_patch",
+        "bash",
+        "computer",
+        "custom",
+        "function",
+        "local_shell",
+        "memory",
+        "namespace",
+        "text_editor",
+    ];
+    // Anthropic's end in their date.
+    let undated = |kind: &str| {
+        kind.trim_end_matches(|it: char| it.is_ascii_digit() || it == '_')
+            .to_owned()
+    };
+    (kind.as_str()).is_some_and(|it| !callers.contains(&&*undated(it)))
 }
 
 /// An object that takes its values over. `json!` would copy them, and a prompt can be long.

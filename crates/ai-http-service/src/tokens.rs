@@ -100,6 +100,7 @@ fn count(field: &str, value: &Value, prose: fn(&str) -> u64, attachment: fn(&str
     let within = |field, value| count(field, value, prose, attachment);
     match value {
         _ if is_image_or_link(field, value) => attachment(""),
+        Value::Object(_) if value["type"] == "redacted_thinking" => within("", &value["data"]),
         Value::String(text) if is_inline_data(field, text) => attachment(text),
         Value::String(text) => prose(text),
         Value::Array(items) => items.iter().map(|it| within(field, it)).sum(),

@@ -344,6 +344,7 @@ impl Circuit {
                 consecutive_successes: succeeded - state.succeeded_at_last_failure,
                 consecutive_failures: state.consecutive_failures(succeeded),
                 last_failure: state.last_failure,
+                opening: state.machine.opening,
                 history: state.machine.history(),
             }
         })

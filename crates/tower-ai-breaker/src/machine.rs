@@ -73,6 +73,7 @@ pub(crate) struct BreakerMachine {
     evidence: Evidence,
     callers: FailedCallers,
     jitter: fastrand::Rng,
+    pub(crate) opening: Option<Transition>,
     history: VecDeque<Transition>,
     unannounced: Vec<Transition>,
 }
@@ -85,6 +86,7 @@ impl BreakerMachine {
             evidence: Evidence::new(&settings),
             callers: FailedCallers::default(),
             jitter: seed.map_or_else(fastrand::Rng::new, fastrand::Rng::with_seed),
+            opening: None,
             history: VecDeque::new(),
             unannounced: Vec::new(),
             settings,
@@ -403,6 +405,7 @@ impl BreakerMachine {
             open_for: self.open_for(at),
             may_be_local,
         };
+        self.opening = (to != State::Closed).then(|| self.opening.unwrap_or(transition));
         if self.history.len() == HISTORY {
             self.history.pop_front();
         }

@@ -97,6 +97,8 @@ pub struct Status {
     pub consecutive_failures: u64,
     /// When the last failure came.
     pub last_failure: Option<Instant>,
+    /// The transition with which it stopped being closed, unless it has closed since.
+    pub opening: Option<Transition>,
     /// The last 64 transitions, oldest first.
     pub history: Vec<Transition>,
 }

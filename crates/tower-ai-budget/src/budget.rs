@@ -82,6 +82,9 @@ pub struct Status {
     pub spent: f64,
     /// What this process has set aside for calls in flight.
     pub reserved: f64,
+    /// How soon money next comes back: at the month's end, or as the oldest cost ages out. `None` while
+    /// a rolling period has nothing spent.
+    pub renews_in: Option<Duration>,
 }
 
 impl Budget {
@@ -170,6 +173,8 @@ impl Budget {
                 period: month.unwrap_or(state.ledger.period().log_length()),
                 spent,
                 reserved: dollars(state.held),
+                renews_in: (month.is_some() || spent > 0.0)
+                    .then(|| state.ledger.next_expiry(now) - now),
             }
         })
     }

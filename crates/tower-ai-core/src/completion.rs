@@ -1,5 +1,8 @@
 use std::fmt;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
 
 use crate::kit::lock;
 use crate::{Outcome, Usage};
@@ -41,7 +44,18 @@ struct LateVerdict {
 /// assert_eq!(verdicts.try_recv(), Ok(Some(Verdict::Transient)));
 /// ```
 #[derive(Clone)]
-pub struct Completion(Arc<Mutex<CompletionState>>);
+pub struct Completion(Arc<CompletionInner>);
+
+struct CompletionInner {
+    state: Mutex<CompletionState>,
+    silences: Mutex<Silences>,
+}
+
+#[derive(Default)]
+struct Silences {
+    present_since: Option<Instant>,
+    longest_ended: Duration,
+}
 
 /// Ends a [`Completion`]. Dropping it says that the caller abandoned the body.
 #[derive(Debug)]
@@ -61,16 +75,16 @@ impl Completion {
 
     fn start(on_content: Option<Vec<Box<dyn FnOnce() + Send>>>) -> (Completer, Self) {
         let on_end = Vec::new();
-        let completion = Self(Arc::new(Mutex::new(CompletionState::Running {
-            on_end,
-            on_content,
-        })));
+        let completion = Self(Arc::new(CompletionInner {
+            state: Mutex::new(CompletionState::Running { on_end, on_content }),
+            silences: Mutex::default(),
+        }));
         (Completer(completion.clone()), completion)
     }
 
     /// Calls `callback` at the body's first content, or now if that has come and the body runs on.
     pub fn on_content(&self, callback: impl FnOnce() + Send + 'static) {
-        match &mut *lock(&self.0) {
+        match &mut *lock(&self.0.state) {
             CompletionState::Running {
                 on_content: Some(callbacks),
                 ..
@@ -92,7 +106,7 @@ impl Completion {
         &self,
         callback: impl FnOnce(Option<&Outcome>, Option<Usage>) + Send + 'static,
     ) {
-        let (outcome, usage) = match &mut *lock(&self.0) {
+        let (outcome, usage) = match &mut *lock(&self.0.state) {
             CompletionState::Running { on_end, .. } => return on_end.push(Box::new(callback)),
             CompletionState::Ended(ending) => (ending.outcome, ending.usage),
         };
@@ -101,15 +115,26 @@ impl Completion {
 
     /// What went wrong, in words, if the body has ended with [`Completer::fail`].
     pub fn failure(&self) -> Option<String> {
-        match &*lock(&self.0) {
+        match &*lock(&self.0.state) {
             CompletionState::Running { .. } => None,
             CompletionState::Ended(ending) => ending.failure.clone(),
         }
     }
 
+    /// How long its reader has been waiting for more of the body, if it [says so](Completer::note_silent).
+    pub fn silent_for(&self) -> Duration {
+        let since = lock(&self.0.silences).present_since;
+        since.map_or(Duration::ZERO, |it| it.elapsed())
+    }
+
+    /// The longest such wait that has ended.
+    pub fn longest_silence(&self) -> Duration {
+        lock(&self.0.silences).longest_ended
+    }
+
     fn end(&self, outcome: Option<Outcome>, estimate: Option<Usage>, failure: Option<String>) {
         let usage = outcome.and_then(|it| it.usage()).or(estimate);
-        let mut state = lock(&self.0);
+        let mut state = lock(&self.0.state);
         let CompletionState::Running { on_end, .. } = &mut *state else {
             return;
         };
@@ -129,11 +154,23 @@ impl Completion {
 impl Completer {
     #[cfg(feature = "grpc")]
     pub(crate) fn note_content(&self) {
-        let callbacks = match &mut *lock(&self.0.0) {
+        let callbacks = match &mut *lock(&self.0.0.state) {
             CompletionState::Running { on_content, .. } => on_content.take(),
             CompletionState::Ended(..) => None,
         };
         callbacks.into_iter().flatten().for_each(|it| it());
+    }
+
+    /// Says that the reader is waiting, and has had nothing new `since` then. A status page shows the stall.
+    pub fn note_silent(&self, since: Instant) {
+        lock(&self.0.0.silences).present_since = Some(since);
+    }
+
+    /// Says that the wait is over, after this long.
+    pub fn note_heard(&self, after: Duration) {
+        let silences = &mut *lock(&self.0.0.silences);
+        silences.present_since = None;
+        silences.longest_ended = silences.longest_ended.max(after);
     }
 
     /// Reports how the body ended.

@@ -12,6 +12,8 @@ use std::fmt;
 /// | `Invalid` | never | neutral | refunds tokens | returns it |
 /// | `Rejected` | see [`Rejection`] | neutral | refunds all | next |
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
+#[cfg_attr(feature = "serde", serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum Verdict {
     /// A valid reply.

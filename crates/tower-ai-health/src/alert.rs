@@ -39,7 +39,11 @@ pub struct Alert {
 pub enum AlertKind {
     /// The error rate is over `max_error_rate`. Resolved at half that rate, so that it cannot flap.
     ErrorRate,
-    /// Over 5% of calls waited longer than `max_p95`. Resolved at 2.5%.
+    /// Over 5% of calls waited longer than `max_p95`. With none set, over half waited longer than 5 s and
+    /// than twice the usual p95. Resolved at half that share.
+    ///
+    /// The usual p95 is the median over the last 40 minutes or so of traffic, so a lasting change
+    /// becomes usual after 20.
     Latency,
     /// A circuit has been open or half-open for longer than `max_open`. Resolved when it closes.
     CircuitOpen,

@@ -19,9 +19,11 @@ impl HealthBuilder {
         self
     }
 
-    /// Alerts when the p95 wait for a reply, or a stream's first token, is longer. The default is 5 s.
+    /// Alerts when the p95 wait for a reply, or a stream's first token, is longer.
+    ///
+    /// Unset, each provider is judged against [its own usual time](crate::AlertKind::Latency).
     pub fn max_p95(mut self, wait: Duration) -> Self {
-        self.0.max_p95 = wait;
+        self.0.max_p95 = Some(wait);
         self
     }
 
@@ -49,7 +51,8 @@ impl HealthBuilder {
         let Self(mut settings) = self;
         let is_share = (0.0..=1.0).contains(&settings.max_error_rate);
         SettingError::check(is_share, "max_error_rate", "must be from 0 to 1")?;
-        SettingError::check(!settings.max_p95.is_zero(), "max_p95", "must be over zero")?;
+        let is_zero = settings.max_p95 == Some(Duration::ZERO);
+        SettingError::check(!is_zero, "max_p95", "must be over zero")?;
         let fits = (1..=MAX_WINDOW).contains(&settings.window);
         SettingError::check(fits, "window", "must be from 1 to 10,000")?;
         SettingError::check(settings.min_calls > 0, "min_calls", "must be at least 1")?;

@@ -7,6 +7,9 @@ use tower_ai_core::{Outcome, Usage, Verdict};
 
 const MAX_MESSAGE_CHARS: usize = 300;
 
+/// A stream that sends nothing for this long has stalled.
+pub(crate) const STALL: Duration = Duration::from_secs(2);
+
 /// Which of the counts in [`Calls`](crate::Calls) a call adds to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum CountedAs {
@@ -44,7 +47,7 @@ pub(crate) enum Got {
     Failure,
     Refusal,
     Invalid,
-    /// It was dropped, or ran out its caller's deadline, before any content.
+    /// It was dropped, or ran out its caller's deadline, before any content or in a stall.
     Nothing,
 }
 
@@ -66,6 +69,9 @@ pub(crate) struct EndedCall {
     pub(crate) verdict: Option<Verdict>,
     pub(crate) elapsed: Duration,
     pub(crate) first_token: Option<Duration>,
+    /// A stream's longest silence after that, and whether it ended in a stall.
+    pub(crate) longest_silence: Duration,
+    pub(crate) was_stalled: bool,
     pub(crate) timed_out: bool,
     pub(crate) degraded: bool,
     pub(crate) usage: Option<Usage>,
@@ -79,6 +85,26 @@ pub(crate) struct EndedCall {
 }
 
 impl EndedCall {
+    /// A call that has been abandoned at once, until more is said of it.
+    pub(crate) fn new(began: Instant) -> Self {
+        Self {
+            began,
+            counted_as: CountedAs::Abandoned,
+            verdict: None,
+            elapsed: Duration::ZERO,
+            first_token: None,
+            longest_silence: Duration::ZERO,
+            was_stalled: false,
+            timed_out: false,
+            degraded: false,
+            usage: None,
+            lost: false,
+            failure_verdict: None,
+            message: None,
+            has_own_words: false,
+        }
+    }
+
     /// `None` for a call that says nothing of the service: it was never sent, or another was quicker.
     pub(crate) fn got(&self) -> Option<Got> {
         Some(match (self.counted_as, self.verdict) {
@@ -90,7 +116,7 @@ impl EndedCall {
             _ if self.lost => return None,
             (_, Some(Verdict::Invalid | Verdict::Unfit)) => Got::Invalid,
             _ if self.degraded => Got::StandIn,
-            _ if self.first_token.is_some() => Got::Answer,
+            _ if self.first_token.is_some() && !self.was_stalled => Got::Answer,
             _ => Got::Nothing,
         })
     }

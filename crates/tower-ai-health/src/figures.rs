@@ -9,16 +9,17 @@ use tower_ai_core::Verdict;
 
 use crate::wire;
 
-/// How a provider is doing, in a word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+/// How a provider, a model or a tenant is doing, in a word.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Condition {
     /// No call has succeeded or failed yet.
+    #[default]
     Unknown,
-    /// The last call succeeded, and nothing is amiss.
+    /// Calls are answered, and nothing is amiss.
     Up,
-    /// There is some [`Trouble`](crate::Trouble), an alert is firing, a circuit is half-open, or the last call failed.
+    /// There is some [`Trouble`](crate::Trouble), an alert is firing, or a circuit is half-open.
     Degraded,
     /// Nobody is being served: a circuit has cut calls off, five or more in a row had no live answer, or
     /// they are at a standstill.
@@ -31,7 +32,7 @@ pub enum Condition {
 
 /// How calls have ended. Outside an incident, only `succeeded` and `failed` bear on rates.
 ///
-/// A stream counts once, at its end. One that its caller stops after the first content has had a live
+/// A stream counts once, at its end. One that its caller stops while it flows has had a live
 /// answer. A call that loses to a rival has failed if it was overdue, and is otherwise excused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -84,7 +85,6 @@ pub struct Failure {
     #[serde(serialize_with = "wire::time")]
     pub at: SystemTime,
     /// What kind of failure it was.
-    #[serde(serialize_with = "wire::verdict")]
     pub verdict: Verdict,
     /// The first 300 characters of the error, if it ended in one. A provider may quote a prompt
     /// here, so `Debug` leaves it out.
@@ -143,4 +143,17 @@ pub struct QuotaLeft {
     /// How much longer all calls are held because the provider asked.
     #[serde(serialize_with = "wire::maybe_seconds")]
     pub paused_for: Option<Duration>,
+}
+
+/// One of the quotas that a watched limiter was given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct QuotaLimit {
+    /// `requests` or `tokens`.
+    pub unit: &'static str,
+    /// How many it allows in each period.
+    pub limit: u64,
+    /// That period.
+    #[serde(serialize_with = "wire::seconds")]
+    pub period: Duration,
 }

@@ -1,7 +1,6 @@
 use std::marker::PhantomData;
 use std::pin::Pin;
 use std::task::{self, Poll, ready};
-use std::time::Duration;
 
 use pin_project_lite::pin_project;
 use tokio::time::Instant;
@@ -12,15 +11,14 @@ use tower_ai_core::{
 };
 use tracing::Span;
 
-use crate::call::{CountedAs, EndedCall, excerpt, with_real_cost};
+use crate::call::{CountedAs, EndedCall, STALL, excerpt, with_real_cost};
 use crate::{Monitor, trace};
 
 /// A call under way. Dropping it records the call, as abandoned if it has no outcome.
 pub(crate) struct RunningCall {
     monitor: Monitor,
     pub(crate) span: Span,
-    /// The second under which it is counted as waiting.
-    began_in: u64,
+    number: u64,
     call: EndedCall,
 }
 
@@ -28,23 +26,10 @@ impl RunningCall {
     pub(crate) fn start(monitor: Monitor, span: Span) -> Self {
         let began = Instant::now();
         Self {
-            began_in: monitor.begin(began),
+            number: monitor.begin(began),
             monitor,
             span,
-            call: EndedCall {
-                began,
-                counted_as: CountedAs::Abandoned,
-                verdict: None,
-                elapsed: Duration::ZERO,
-                first_token: None,
-                timed_out: false,
-                degraded: false,
-                usage: None,
-                lost: false,
-                failure_verdict: None,
-                message: None,
-                has_own_words: false,
-            },
+            call: EndedCall::new(began),
         }
     }
 
@@ -104,10 +89,12 @@ impl RunningCall {
     fn follow_stream(mut self, completion: &Completion) {
         let now = Instant::now();
         self.call.first_token = Some(now - self.call.began);
-        self.monitor.begin_stream(self.began_in, now);
+        self.monitor.begin_stream(self.number, now, completion);
         let ended = completion.clone();
         completion.on_billed(move |outcome, usage| {
             self.settle(outcome);
+            self.call.was_stalled = ended.silent_for() >= STALL;
+            self.call.longest_silence = ended.longest_silence();
             self.call.usage = usage.map(with_real_cost).or(self.call.usage);
             if let Some(outcome) = outcome.filter(|it| !it.is_success()) {
                 self.explain(ended.failure(), outcome);
@@ -121,7 +108,7 @@ impl Drop for RunningCall {
         let now = Instant::now();
         self.call.elapsed = now - self.call.began;
         trace::call_ended(&self.span, self.monitor.name(), &self.call);
-        self.monitor.record(self.began_in, now, &self.call);
+        self.monitor.record(self.number, now, &self.call);
     }
 }
 

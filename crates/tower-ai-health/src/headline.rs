@@ -4,25 +4,27 @@ use std::time::SystemTime;
 
 use serde::Serialize;
 
-use crate::words::{between, rough_length};
-use crate::{AlertKind, Condition, Summary, Trouble};
+use crate::words::{between, rough_length, short};
+use crate::{AlertKind, Condition, Spend, Status, Summary, Trouble};
 
 /// More names than this would push the incidents off a phone's screen.
 const MAX_NAMED: usize = 3;
 
 /// What the status page says at its top.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Headline {
-    /// The overall condition, but at least `Degraded` while a provider is in trouble.
+    /// The overall condition, but at least `Degraded` while a provider is in trouble, a model is down or a
+    /// tenant is shut out.
     pub condition: Condition,
     /// Such as "Calls are succeeding; openai is down". It is for people, and its words may change.
     pub text: String,
 }
 
 impl Headline {
-    pub(crate) fn new(overall: &Summary, providers: &[Summary], at: SystemTime) -> Self {
-        let (callers, culprits) = (callers(overall, at), culprits(providers));
+    pub(crate) fn new(status: &Status) -> Self {
+        let overall = &status.overall;
+        let (callers, culprits) = (callers(overall, status.at), culprits(status));
         let condition = match overall.condition {
             Condition::Down => Condition::Down,
             _ if culprits.is_some() => Condition::Degraded,
@@ -38,41 +40,80 @@ impl Headline {
 
 fn callers(overall: &Summary, at: SystemTime) -> String {
     let now = &overall.now;
-    let counts = now.counts();
     if let Some(trouble) = overall.trouble {
         let is_all = overall.condition == Condition::Down || now.answered + now.streaming == 0;
         return trouble.of_callers(is_all);
     }
-    let miss = counts.commonest_miss().map(Trouble::from);
     let is_firing = |kind| overall.alerts.iter().any(|alert| alert.kind == kind);
-    match (miss, overall.last_call) {
-        (Some(miss), _) if counts.unserved() * 5 >= counts.total() => {
-            miss.of_callers(now.answered == 0)
-        }
-        (Some(_), _) => "Most calls are succeeding".into(),
+    match overall.last_call {
+        _ if now.counts().unserved() > 0 => "Most calls are succeeding".into(),
         _ if now.answered > 0 && is_firing(AlertKind::Latency) => {
             "Calls are succeeding, but slowly".into()
         }
         _ if now.answered > 0 => "Calls are succeeding".into(),
-        _ if now.waiting + now.streaming > 0 => "Calls are under way".into(),
-        (_, Some(last)) => format!("No calls for {}", rough_length(between(last, at).as_secs())),
-        (_, None) => "No data yet".into(),
+        _ if now.streaming > 0 => "Calls are under way".into(),
+        None if now.waiting > 0 => "Callers are waiting for answers".into(),
+        _ if now.waiting > 0 => "Calls are under way".into(),
+        Some(last) => format!("No calls for {}", rough_length(between(last, at).as_secs())),
+        None => "No data yet".into(),
     }
 }
 
-/// "a and b are down, c is paused".
-fn culprits(providers: &[Summary]) -> Option<String> {
-    let mut sick: Vec<_> = providers
-        .iter()
+impl Status {
+    /// The models that are down and the tenants that are shut out, each after its kind. There are none
+    /// while nobody at all is served.
+    pub(crate) fn cut_off(&self) -> impl Iterator<Item = (&'static str, &Spend)> {
+        let is_shut_out =
+            |it: &&Spend| it.condition == Condition::Down && it.trouble != Some(Trouble::Invalid);
+        let models = self
+            .models
+            .iter()
+            .filter(|it| it.is_named)
+            .map(|it| ("model", it));
+        let tenants = self
+            .tenants
+            .iter()
+            .filter(is_shut_out)
+            .map(|it| ("tenant", it));
+        models
+            .chain(tenants)
+            .filter(|_| self.overall.condition != Condition::Down)
+    }
+}
+
+/// What follows "is" after the name of such a model or tenant.
+pub(crate) fn cut_off_state(kind: &str) -> &'static str {
+    if kind == "model" { "down" } else { "shut out" }
+}
+
+/// "model m and a are down, c is paused; tenant t is shut out".
+fn culprits(status: &Status) -> Option<String> {
+    let of_kind = |wanted| {
+        let rows = status.cut_off().filter(move |(kind, _)| *kind == wanted);
+        rows.map(|(kind, it)| (cut_off_state(kind), format!("{kind} {}", short(&it.name))))
+    };
+    let mut providers: Vec<_> = (status.providers.iter())
         .filter_map(|it| Some((it.condition == Condition::Down, it.trouble?, &it.name)))
         .collect();
-    sick.sort_by_key(|&(is_down, trouble, _)| (!is_down, trouble.of_provider(is_down)));
-    let unnamed = sick.len().saturating_sub(MAX_NAMED);
-    let named: Vec<_> = (sick.iter().take(MAX_NAMED))
-        .map(|&(is_down, trouble, name)| (trouble.of_provider(is_down), name.as_str()))
-        .collect();
-    let clause = |alike: &[(&str, &str)]| {
-        let names: Vec<_> = alike.iter().map(|&(_, name)| name).collect();
+    providers.sort_by_key(|&(is_down, trouble, _)| (!is_down, trouble.of_provider(is_down)));
+    let providers = providers
+        .iter()
+        .map(|&(is_down, trouble, name)| (trouble.of_provider(is_down), short(name)));
+    let parts = [
+        sentence(of_kind("model").chain(providers).collect()),
+        sentence(of_kind("tenant").collect()),
+    ];
+    parts
+        .into_iter()
+        .flatten()
+        .reduce(|a, b| format!("{a}; {b}"))
+}
+
+/// `sick` holds each one's state and name.
+fn sentence(mut sick: Vec<(&str, String)>) -> Option<String> {
+    let unnamed = sick.drain(MAX_NAMED.min(sick.len())..).count();
+    let clause = |alike: &[(&str, String)]| {
+        let names: Vec<_> = alike.iter().map(|(_, name)| &**name).collect();
         let state = alike[0].0;
         match &names[..] {
             [others @ .., last] if !others.is_empty() => {
@@ -81,7 +122,7 @@ fn culprits(providers: &[Summary]) -> Option<String> {
             _ => format!("{} is {state}", names.concat()),
         }
     };
-    let mut clauses: Vec<_> = named.chunk_by(|a, b| a.0 == b.0).map(clause).collect();
+    let mut clauses: Vec<_> = sick.chunk_by(|a, b| a.0 == b.0).map(clause).collect();
     clauses.extend((unnamed > 0).then(|| format!("and {unnamed} more in trouble")));
     (!clauses.is_empty()).then(|| clauses.join(", "))
 }

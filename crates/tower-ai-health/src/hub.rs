@@ -1,36 +1,43 @@
 //! What a [`Health`](crate::Health) and its monitors share.
 
-use std::cmp::Reverse;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::time::Instant;
-use tower_ai_core::Usage;
 use tower_ai_core::kit::lock;
 
 use crate::alert::AlertOutbox;
+use crate::budgets::ReadBudgets;
+use crate::call::{CountedAs, EndedCall, Got, excerpt};
 use crate::epoch::Epoch;
+use crate::ledger::Surroundings;
+use crate::requests::log::RequestLog;
 use crate::settings::HealthSettings;
-use crate::spend::{Consumed, OVERFLOW_NAME, SpendBook};
+use crate::spend::{Consumed, OVERFLOW_NAME, RowEnding, SpendBook};
 use crate::subject::Subject;
-use crate::timeline::Timeline;
 use crate::waiting::Census;
-use crate::{Condition, Headline, Incident, Status, meters};
+use crate::{Condition, Reason, Request, Trouble, meters};
 
 const MAX_PROVIDERS: usize = 256;
-const MAX_CLOSED_INCIDENTS: usize = 50;
 
 pub(crate) struct Hub {
-    settings: HealthSettings,
+    settings: Mutex<HealthSettings>,
     pub(crate) epoch: Epoch,
     pub(crate) outbox: AlertOutbox,
     pub(crate) overall: Arc<Subject>,
-    providers: Mutex<Vec<Arc<Subject>>>,
+    pub(crate) providers: Mutex<Vec<Arc<Subject>>>,
     /// What removed providers had consumed, so that the overall totals never go down.
-    removed: Mutex<Consumed>,
-    models: Mutex<SpendBook>,
-    tenants: Mutex<SpendBook>,
+    pub(crate) removed: Mutex<Consumed>,
+    pub(crate) models: Mutex<SpendBook>,
+    pub(crate) tenants: Mutex<SpendBook>,
+    /// Each watched model, with its providers.
+    pub(crate) chains: Mutex<Vec<(String, Vec<String>)>>,
+    pub(crate) budgets: Mutex<Option<ReadBudgets>>,
+    /// Those with a concern. The others are kept apart, only to be found, so that they push none out.
+    pub(crate) troubled_requests: Mutex<RequestLog>,
+    pub(crate) other_requests: Mutex<RequestLog>,
     /// The second from which a call should sweep.
     next_sweep: AtomicU64,
 }
@@ -40,13 +47,17 @@ impl Hub {
         let epoch = Epoch::now();
         Self {
             overall: Arc::new(Subject::new(None, epoch, &settings)),
-            settings,
+            settings: Mutex::new(settings),
             epoch,
             outbox: AlertOutbox::default(),
             providers: Mutex::default(),
             removed: Mutex::default(),
-            models: Mutex::new(SpendBook::new("model")),
-            tenants: Mutex::new(SpendBook::new("tenant")),
+            models: Mutex::new(SpendBook::new("model", epoch)),
+            tenants: Mutex::new(SpendBook::new("tenant", epoch)),
+            chains: Mutex::default(),
+            budgets: Mutex::default(),
+            troubled_requests: Mutex::default(),
+            other_requests: Mutex::default(),
             next_sweep: AtomicU64::new(0),
         }
     }
@@ -59,7 +70,11 @@ impl Hub {
             return Arc::clone(known);
         }
         let kept_name = if full { OVERFLOW_NAME } else { name };
-        let subject = Arc::new(Subject::new(Some(kept_name), self.epoch, &self.settings));
+        let subject = Arc::new(Subject::new(
+            Some(kept_name),
+            self.epoch,
+            &lock(&self.settings),
+        ));
         providers.push(Arc::clone(&subject));
         drop(providers);
         if full {
@@ -83,22 +98,57 @@ impl Hub {
         // A recorder keeps a gauge for good, so these are left saying that it is out of service.
         let now = Instant::now();
         subject.set_maintenance(now, true, &self.outbox);
-        let around = subject.look_around(
-            now,
-            Census::default(),
-            self.overall.overall_view(now),
-            &self.outbox,
-        );
-        subject.review(now, &around, &self.outbox);
-        subject.stop_watching(now, &self.outbox);
+        subject.review(now, &Surroundings::default(), &self.outbox);
+        subject.stop_watching();
     }
 
-    pub(crate) fn record_spend(&self, model: &str, tenant: Option<&str>, usage: Usage) {
-        for (book, name) in [(&self.models, Some(model)), (&self.tenants, tenant)] {
+    pub(crate) fn set_max_p95(&self, wait: Option<Duration>) {
+        let providers = lock(&self.providers);
+        lock(&self.settings).max_p95 = wait;
+        (providers.iter().chain([&self.overall])).for_each(|it| it.set_max_p95(wait));
+    }
+
+    pub(crate) fn add_to_rows(&self, request: &Request) {
+        let (model, tenant) = (request.model.as_deref(), request.tenant.as_deref());
+        let got = request.got();
+        let is_at_own_limit = !request.steps.is_empty() && request.first_choice().is_none();
+        let is_models_doing = got != Got::Invalid && !is_at_own_limit;
+        for (book, name, counterpart, is_evidence) in [
+            (&self.models, model, tenant, is_models_doing),
+            (&self.tenants, tenant, model, true),
+        ] {
             if let Some(name) = name {
-                let export = lock(book).add(name, usage);
+                let ending = RowEnding {
+                    got,
+                    is_evidence,
+                    counterpart,
+                };
+                let export = lock(book).add(name, request.usage, ending);
                 export();
             }
+        }
+    }
+
+    pub(crate) fn record_request(&self, mut request: Request) {
+        let now = Instant::now();
+        request.at = self.epoch.date(now);
+        self.add_to_rows(&request);
+        // No layer saw it. One tenant at its own limit is no trouble for callers at large.
+        if request.refused_for().is_some_and(|it| {
+            it == Reason::Budget || request.tenant.is_none() && it != Reason::CostCap
+        }) {
+            let mut call = EndedCall::new(now);
+            (call.counted_as, call.verdict) = (CountedAs::Failed, request.verdict);
+            call.message = request.message.clone().map(excerpt);
+            self.sweep_if_due(now, self.epoch.second(now));
+            (self.overall).record(now, self.epoch.second(now), &call, &self.outbox);
+        }
+        let is_source = |it: &&Arc<Subject>| Some(it.name()) == request.source.as_deref();
+        let source = lock(&self.providers).iter().find(is_source).cloned();
+        request.concern = request.judge(source.and_then(|it| it.slow_after()));
+        match request.concern {
+            Some(_) => lock(&self.troubled_requests).add(request),
+            None => lock(&self.other_requests).add(request),
         }
     }
 
@@ -115,94 +165,59 @@ impl Hub {
         meters::describe();
         let providers = lock(&self.providers).clone();
         let (second, callers) = (self.epoch.second(now), self.overall.overall_view(now));
-        let (mut censuses, mut in_service) = (Vec::new(), Vec::new());
-        for subject in providers {
-            let around =
-                subject.look_around(now, subject.waiting.census(second), callers, &self.outbox);
-            let findings = subject.review(now, &around, &self.outbox);
-            in_service.extend((findings.condition != Condition::Maintenance).then_some(findings));
-            censuses.push(around.census);
+        let count = |census, subject: &Arc<Subject>| subject.waiting.count(second, census);
+        let mut in_service = Vec::new();
+        for subject in &providers {
+            let around = subject.look_around(count(Census::default(), subject), callers);
+            let condition = subject.review(now, &around, &self.outbox).condition;
+            in_service.extend((condition != Condition::Maintenance).then_some((
+                subject.name(),
+                condition,
+                around,
+            )));
         }
-        self.sum_circuits(now);
+        let are_down = |is_wanted: &dyn Fn(&str) -> bool| {
+            let mut wanted = in_service.iter().filter(|it| is_wanted(it.0)).peekable();
+            wanted.peek().is_some() && wanted.all(|it| it.1 == Condition::Down)
+        };
 
         let has_layer = self.overall.has_layer.load(Relaxed);
         let census = match has_layer {
-            true => self.overall.waiting.census(second),
-            false => censuses.into_iter().collect(),
+            true => count(Census::default(), &self.overall),
+            false => providers.iter().fold(Census::default(), count),
         };
-        let mut around = self.overall.look_around(now, census, callers, &self.outbox);
-        around.has_incidents = has_layer;
-        if has_layer {
-            // The overall layer has already counted the calls that a circuit inside it turned away.
-            around.rejected = 0;
-        }
-        around.has_nobody_to_ask =
-            !in_service.is_empty() && in_service.iter().all(|it| it.condition == Condition::Down);
+        let mut around = self.overall.look_around(census, callers);
+        around.has_nobody_to_ask = are_down(&|_| true);
+        around.down_model = self.review_rows(now, are_down);
         // Providers may share a limiter, so the longest queue stands for all.
-        let queues = in_service.iter().map(|it| it.queued);
+        let queues = in_service.iter().map(|it| it.2.queued);
         around.queued = queues.fold(around.queued, Ord::max);
+        match has_layer {
+            // The overall layer has already counted the calls that a circuit inside it turned away.
+            true => around.rejected = 0,
+            false => around.summed = Some(in_service.into_iter().map(|it| it.2.circuits).collect()),
+        }
         self.overall.review(now, &around, &self.outbox);
     }
 
-    /// With no layer of its own the overall subject sees no rejections, so it follows the circuits.
-    pub(crate) fn sum_circuits(&self, at: Instant) {
-        let providers = lock(&self.providers).clone();
-        let mut in_service = providers.iter().filter_map(|it| it.is_open()).peekable();
-        let is_sum = !self.overall.has_layer.load(Relaxed) && in_service.peek().is_some();
-        let all_open = is_sum && in_service.all(|is_open| is_open);
-        self.overall.set_all_open(at, all_open, &self.outbox);
+    /// Judges the models and tenants, and gives the trouble of the down model that has touched most requests.
+    fn review_rows(
+        &self,
+        now: Instant,
+        are_down: impl Fn(&dyn Fn(&str) -> bool) -> bool,
+    ) -> Option<(Trouble, u64)> {
+        let max_error_rate = lock(&self.settings).max_error_rate;
+        lock(&self.tenants).review(now, max_error_rate);
+        let (chains, mut models) = (lock(&self.chains), lock(&self.models));
+        models.review(now, max_error_rate);
+        // A lone model's trouble is the whole's.
+        let several = chains.iter().filter(|_| chains.len() > 1);
+        let down = several.filter_map(|(model, providers)| {
+            models.review_model(
+                model,
+                are_down(&|name| providers.iter().any(|it| it == name)),
+            )
+        });
+        down.max_by_key(|&(_, requests)| requests)
     }
-
-    /// The status, and what `read` takes from each timeline: the providers', then the overall one.
-    pub(crate) fn snapshot<T>(&self, read: impl Fn(&Timeline) -> T) -> (Status, Vec<T>) {
-        let now = Instant::now();
-        self.sweep(now);
-        let (subjects, mut consumed) = {
-            let providers = lock(&self.providers);
-            (providers.clone(), *lock(&self.removed))
-        };
-        let mut incidents = Vec::new();
-        let mut describe = |it: &Arc<Subject>| it.summary(self.epoch, &mut incidents, &read);
-        let (providers, mut readings): (Vec<_>, Vec<_>) =
-            subjects.iter().map(&mut describe).unzip();
-        let (mut overall, reading) = describe(&self.overall);
-        readings.push(reading);
-
-        // Callers do not see what failed attempts consumed, and a cached answer consumed nothing.
-        for provider in &providers {
-            consumed += Consumed::of(provider);
-        }
-        if let Some(usage) = consumed.usage {
-            overall.input_tokens = Some(usage.input_tokens);
-            overall.output_tokens = Some(usage.output_tokens);
-            overall.cost = usage.cost.or(overall.cost);
-            overall.calls.unpriced = consumed.unpriced;
-        }
-        (overall.calls.lost, overall.lost_cost) = (consumed.lost, consumed.lost_cost);
-
-        let at = self.epoch.date(now);
-        let status = Status {
-            at,
-            since: self.epoch.date(self.epoch.start_of(0)),
-            headline: Headline::new(&overall, &providers, at),
-            incidents: gravest_first(incidents),
-            models: lock(&self.models).rows(),
-            tenants: lock(&self.tenants).rows(),
-            overall,
-            providers,
-        };
-        (status, readings)
-    }
-}
-
-/// Open ones first: ongoing before ended, callers' before providers', and down before degraded.
-fn gravest_first(mut incidents: Vec<Incident>) -> Vec<Incident> {
-    incidents.sort_by_key(|it| {
-        let is_ongoing = it.ended.is_none();
-        let gravity = (it.provider.is_none(), it.condition == Condition::Down);
-        Reverse((it.open, is_ongoing.then_some(gravity), it.ended))
-    });
-    let open = incidents.iter().filter(|it| it.open).count();
-    incidents.truncate(open + MAX_CLOSED_INCIDENTS);
-    incidents
 }

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use crate::epoch::Epoch;
 use crate::trouble::Extent;
-use crate::words::{count_of, length};
+use crate::words::{count_of, length, short};
 use crate::{Condition, Failure, Trouble, wire};
 
 const LEAST_LENGTH: Duration = Duration::from_secs(3);
@@ -69,7 +69,11 @@ impl Incident {
         match &self.provider {
             Some(name) => {
                 let verb = if has_ended { "was" } else { "is" };
-                format!("{name} {verb} {}", self.trouble.of_provider(is_total))
+                format!(
+                    "{} {verb} {}",
+                    short(name),
+                    self.trouble.of_provider(is_total)
+                )
             }
             None if has_ended => self.trouble.of_callers(is_total).replace(" are ", " were "),
             None => self.trouble.of_callers(is_total),

@@ -29,82 +29,61 @@ const CONDITIONS: [(Condition, &str); 6] = [
     (Condition::Maintenance, "maintenance"),
 ];
 
-pub(crate) fn describe() {
-    use metrics::{describe_counter, describe_gauge, describe_histogram};
+/// Each metric's name and help. Counters end in `_total`.
+const OF_MONITORS: [(&str, &str); 20] = [
+    ("calls_total", "Calls by verdict"),
+    ("tokens_total", "Input and output tokens"),
+    ("cost_microdollars_total", "Cost in millionths of a dollar"),
+    ("unpriced_total", "Calls that the cost leaves out"),
+    (
+        "overruled_total",
+        "Refusals that another provider overruled",
+    ),
+    ("lost_total", "Calls cancelled in favour of a rival"),
+    ("lost_microdollars_total", "The estimated cost of those"),
+    ("degraded_total", "Cached or static answers"),
+    ("incidents_total", "Incidents opened"),
+    ("latency_seconds", "How long successes and timeouts took"),
+    ("first_token_seconds", "How long streams took to start"),
+    (
+        "availability_ratio",
+        "The share of the last day that was up",
+    ),
+    ("alert_firing", "1 while an alert is firing"),
+    ("circuit_state", "0 closed, 1 half-open or 2 open"),
+    ("quota_left", "Requests or tokens that may be spent now"),
+    ("limiter_calls", "Calls in flight or queued"),
+    ("queue_wait_seconds", "The longest wait in the queue"),
+    ("paused_seconds", "How much longer the limiter is paused"),
+    ("condition", "1 for the present condition"),
+    ("open_calls", "Calls that are waiting, late or streaming"),
+];
+const OF_SPEND: [(&str, &str); 4] = [
+    ("requests_total", "Requests that have ended"),
+    ("unserved_total", "Requests that had no live answer"),
+    OF_MONITORS[1],
+    OF_MONITORS[2],
+];
 
-    describe_counter!(
-        "tower_ai_provider_overruled_total",
-        "Refusals of requests that another provider then answered."
-    );
-    describe_counter!(
-        "tower_ai_provider_lost_total",
-        "Calls cancelled in favour of a rival."
-    );
-    describe_counter!(
-        "tower_ai_provider_lost_microdollars_total",
-        "Their estimated cost, in millionths of a dollar."
-    );
-    describe_counter!(
-        "tower_ai_overall_degraded_total",
-        "Callers who got a cached or static answer."
-    );
-    for kind in ["model", "tenant"] {
-        let name = |name: &str| format!("tower_ai_{kind}_{name}");
-        let help = |text: &str| format!("{text}, for each {kind}.");
-        describe_counter!(name("requests_total"), help("Requests that have ended"));
-        describe_counter!(name("tokens_total"), help("Input and output tokens"));
-        describe_counter!(
-            name("cost_microdollars_total"),
-            help("Cost in millionths of a dollar")
-        );
-    }
-    for (scope, whose) in SCOPES {
-        let name = |name: &str| format!("tower_ai_{scope}_{name}");
-        let help = |text: &str| format!("{text}, {whose}.");
-        describe_counter!(name("calls_total"), help("Calls by verdict"));
-        let latency = help("How long successes and timeouts took");
-        describe_histogram!(name("latency_seconds"), Unit::Seconds, latency);
-        let first_token = help("How long streams took to start");
-        describe_histogram!(name("first_token_seconds"), Unit::Seconds, first_token);
-        describe_gauge!(
-            name("availability_ratio"),
-            help("The share of the last 24 hours that was up")
-        );
-        describe_gauge!(name("alert_firing"), help("1 while an alert is firing"));
-        describe_gauge!(
-            name("circuit_state"),
-            help("0 closed, 1 half-open or 2 open")
-        );
-        describe_gauge!(
-            name("quota_left"),
-            help("Requests or tokens that may be spent now")
-        );
-        describe_gauge!(name("limiter_calls"), help("Calls in flight or queued"));
-        describe_gauge!(
-            name("queue_wait_seconds"),
-            Unit::Seconds,
-            help("The longest wait in the limiter's queue")
-        );
-        describe_gauge!(
-            name("paused_seconds"),
-            Unit::Seconds,
-            help("How much longer the limiter is paused")
-        );
-        describe_gauge!(name("condition"), help("1 for the present condition"));
-        describe_gauge!(
-            name("open_calls"),
-            help("Calls that are waiting, late or streaming")
-        );
-        describe_counter!(name("incidents_total"), help("Incidents opened"));
-        describe_counter!(
-            name("unpriced_total"),
-            help("Calls that the cost leaves out")
-        );
-        describe_counter!(name("tokens_total"), help("Input and output tokens"));
-        describe_counter!(
-            name("cost_microdollars_total"),
-            help("Cost in millionths of a dollar")
-        );
+pub(crate) fn describe() {
+    let of_monitors = SCOPES.map(|scope| (scope, &OF_MONITORS[..]));
+    let of_spend =
+        [("model", "for each model"), ("tenant", "for each tenant")].map(|it| (it, &OF_SPEND[..]));
+    for ((scope, whose), metrics) in of_monitors.into_iter().chain(of_spend) {
+        for &(name, help) in metrics {
+            let (key, help) = (
+                format!("tower_ai_{scope}_{name}").into(),
+                format!("{help}, {whose}.").into(),
+            );
+            let unit = name.ends_with("_seconds").then_some(Unit::Seconds);
+            with_recorder(|recorder| match name {
+                "latency_seconds" | "first_token_seconds" => {
+                    recorder.describe_histogram(key, unit, help)
+                }
+                _ if name.ends_with("_total") => recorder.describe_counter(key, unit, help),
+                _ => recorder.describe_gauge(key, unit, help),
+            });
+        }
     }
 }
 
@@ -154,7 +133,7 @@ impl HealthMeters {
     }
 
     /// `microdollars` is what the call added to the rounded total, so tiny costs are not lost.
-    pub(crate) fn call(&self, call: &EndedCall, microdollars: impl FnOnce() -> u64) {
+    pub(crate) fn call(&self, call: &EndedCall, microdollars: u64) {
         let at = call.verdict.map_or(0, |verdict| verdict as usize + 1);
         let calls = self.calls[at].get_or_init(|| {
             let verdict = Label::new("verdict", call.label());
@@ -172,17 +151,24 @@ impl HealthMeters {
                     recorder.register_histogram(key, &METADATA).record(time);
                 }
             }
-            if let Some(usage) = call.usage {
-                count(&self.input_tokens, usage.input_tokens);
-                count(&self.output_tokens, usage.output_tokens);
-                if usage.cost.is_some() {
-                    count(&self.cost, microdollars());
-                } else if is_unpriced(&usage) && !call.degraded {
-                    count(&self.unpriced, 1);
-                }
-            }
             if call.is_degraded_success() {
                 count(&self.degraded, 1);
+            }
+        });
+        if let Some(usage) = &call.usage {
+            self.usage(usage, microdollars, call.degraded);
+        }
+    }
+
+    pub(crate) fn usage(&self, usage: &Usage, microdollars: u64, is_free: bool) {
+        with_recorder(|recorder| {
+            let count = |key, by| recorder.register_counter(key, &METADATA).increment(by);
+            count(&self.input_tokens, usage.input_tokens);
+            count(&self.output_tokens, usage.output_tokens);
+            if usage.cost.is_some() {
+                count(&self.cost, microdollars);
+            } else if is_unpriced(usage) && !is_free {
+                count(&self.unpriced, 1);
             }
         });
     }
@@ -272,8 +258,8 @@ impl HealthMeters {
     }
 }
 
-/// The counters of one model or one tenant: requests, input tokens, output tokens and cost.
-pub(crate) struct SpendMeters([Key; 4]);
+/// The counters of one model or one tenant: requests, the unserved, input tokens, output tokens and cost.
+pub(crate) struct SpendMeters([Key; 5]);
 
 impl SpendMeters {
     pub(crate) fn new(kind: &'static str, name: &str) -> Self {
@@ -282,14 +268,21 @@ impl SpendMeters {
         let plain = |name| key(kind, &whose, name, None);
         Self([
             plain("requests_total"),
+            plain("unserved_total"),
             tokens("input"),
             tokens("output"),
             plain("cost_microdollars_total"),
         ])
     }
 
-    pub(crate) fn request(&self, usage: &Usage, microdollars: u64) {
-        let amounts = [1, usage.input_tokens, usage.output_tokens, microdollars];
+    pub(crate) fn request(&self, usage: &Usage, microdollars: u64, is_unserved: bool) {
+        let amounts = [
+            1,
+            is_unserved.into(),
+            usage.input_tokens,
+            usage.output_tokens,
+            microdollars,
+        ];
         with_recorder(|recorder| {
             for (key, amount) in self.0.iter().zip(amounts) {
                 recorder.register_counter(key, &METADATA).increment(amount);

@@ -3,11 +3,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::time::Instant;
-use tower_ai_breaker::{Breaker, Cause};
+use tower_ai_breaker::Breaker;
+use tower_ai_core::{Completion, Usage};
 use tower_ai_ratelimit::Limiter;
 
-use crate::call::EndedCall;
-use crate::circuits::CircuitReading;
+use crate::call::{EndedCall, with_real_cost};
 use crate::hub::Hub;
 use crate::subject::Subject;
 
@@ -39,27 +39,7 @@ impl Monitor {
     ///
     /// A monitor watches up to 16. A new one replaces one of the same name, or else the oldest.
     pub fn watch_breaker(&self, breaker: &Breaker) {
-        let MonitorInner { hub, subject } = &*self.0;
-        let id = subject.watch_breaker(breaker, &hub.outbox);
-        // Weak, since the subject holds the breaker.
-        let weak = (Arc::downgrade(hub), Arc::downgrade(subject));
-        let name = breaker.name().to_owned();
-        let subscription = breaker.subscribe(move |change| {
-            if let (Some(hub), Some(subject)) = (weak.0.upgrade(), weak.1.upgrade()) {
-                let news = CircuitReading {
-                    id,
-                    at: change.at,
-                    state: change.to,
-                    is_silence: change.cause == Cause::Silent,
-                };
-                subject.set_circuit(news, &name, &hub.outbox);
-                hub.sum_circuits(change.at);
-            }
-        });
-        subject.keep_while_watched(id, subscription);
-        let now = Instant::now();
-        subject.hear_circuits(now, &hub.outbox);
-        hub.sum_circuits(now);
+        self.0.subject.watch_breaker(breaker);
     }
 
     /// Shows what this limiter has left, in place of any watched before.
@@ -72,14 +52,19 @@ impl Monitor {
         self.0.subject.count_overruled();
     }
 
+    /// Adds tokens and a cost that its layer did not see, such as an estimate for a call that was dropped.
+    pub fn add_usage(&self, usage: Usage) {
+        self.0.subject.add_usage(with_real_cost(usage));
+    }
+
     /// Says that the provider is out of service on purpose, or is back. It stops no call.
     ///
     /// Meanwhile it has no alerts or incidents, is left out of the headline, and does not count as down.
     pub fn set_maintenance(&self, in_maintenance: bool) {
         let MonitorInner { hub, subject } = &*self.0;
         let now = Instant::now();
+        hub.sweep_if_due(now, hub.epoch.second(now));
         subject.set_maintenance(now, in_maintenance, &hub.outbox);
-        hub.sum_circuits(now);
     }
 
     pub(crate) fn is_overall(&self) -> bool {
@@ -90,32 +75,28 @@ impl Monitor {
         self.0.subject.has_layer.store(true, Relaxed);
     }
 
-    /// Counts a call as waiting, and returns the second that it is counted under.
+    /// Counts a call as waiting, and gives its number.
     pub(crate) fn begin(&self, now: Instant) -> u64 {
         let MonitorInner { hub, subject } = &*self.0;
         let second = hub.epoch.second(now);
         // Sweep when calls begin as well as when they end, since none ends while a service hangs.
         hub.sweep_if_due(now, second);
-        subject.waiting.join(second);
-        second
+        subject.waiting.join(second)
     }
 
-    pub(crate) fn begin_stream(&self, began_in: u64, now: Instant) {
+    pub(crate) fn begin_stream(&self, number: u64, now: Instant, stream: &Completion) {
         let MonitorInner { hub, subject } = &*self.0;
         subject
             .waiting
-            .begin_stream(began_in, hub.epoch.second(now));
+            .begin_stream(number, hub.epoch.second(now), stream);
     }
 
-    pub(crate) fn record(&self, began_in: u64, now: Instant, call: &EndedCall) {
+    pub(crate) fn record(&self, number: u64, now: Instant, call: &EndedCall) {
         let MonitorInner { hub, subject } = &*self.0;
         let second = hub.epoch.second(now);
         // First, because a breaker tells of the end of its open time only when asked.
         hub.sweep_if_due(now, second);
-        match call.first_token {
-            Some(_) => subject.waiting.end_stream(),
-            None => subject.waiting.leave(began_in),
-        }
+        subject.waiting.leave(number);
         subject.record(now, second, call, &hub.outbox);
         if !hub.overall.has_layer.load(Relaxed) {
             hub.overall.record_quietly(now, second, call);

@@ -16,7 +16,7 @@ pub struct Now {
     /// Ten seconds. Up to a minute if calls are few, and less just after a recovery.
     #[serde(serialize_with = "wire::seconds")]
     pub period: Duration,
-    /// A live answer, or the start of a stream that the caller then dropped.
+    /// A live answer, or a stream that the caller dropped while it flowed.
     pub answered: u64,
     /// A cached or static answer.
     pub degraded: u64,
@@ -26,16 +26,16 @@ pub struct Now {
     pub refused: u64,
     /// `Invalid` or `Unfit`.
     pub invalid: u64,
-    /// Dropped, or ended by the caller's own deadline, before any answer.
+    /// Dropped, or ended by the caller's own deadline, before any answer or in a stall.
     pub gave_up: u64,
-    /// Calls that have no answer yet.
+    /// Calls that have no answer yet, and streams that have stalled: they have been silent for 2 s.
     pub waiting: u64,
-    /// The part of `waiting` that has waited over `max_p95`, and over twice the usual p95.
+    /// The part of `waiting` that is [late](crate::Trouble).
     pub late: u64,
     /// The longest of those waits, to the second.
     #[serde(serialize_with = "wire::maybe_seconds")]
     pub longest_wait: Option<Duration>,
-    /// Streams that have begun and not ended.
+    /// Streams that are flowing.
     pub streaming: u64,
 }
 

@@ -83,6 +83,20 @@ pub(crate) struct RecentEnding {
     pub(crate) was_stream: bool,
 }
 
+impl RecentEnding {
+    /// Calls that took no time.
+    pub(crate) fn at(at: Instant, got: Got, calls: u64) -> Self {
+        let (began, was_stream) = (at, false);
+        Self {
+            got,
+            calls,
+            began,
+            at,
+            was_stream,
+        }
+    }
+}
+
 #[derive(Clone)]
 pub(crate) struct Present {
     epoch: Epoch,

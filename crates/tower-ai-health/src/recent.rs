@@ -3,9 +3,19 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
+use tokio::time::Instant;
+use tower_ai_core::kit::Histogram;
+
 use crate::Latency;
 use crate::call::EndedCall;
 use crate::settings::HealthSettings;
+
+/// Unless `max_p95` says so, no shorter wait is slow or late, however quick the service usually is.
+const LEAST_SLOW: Duration = Duration::from_secs(5);
+
+/// How often the p95 is noted while there are calls, and how many notes show what is usual.
+const NOTED_EVERY: Duration = Duration::from_secs(10);
+const LEAST_NOTES: usize = 6;
 
 #[derive(Clone, Copy)]
 struct Sample {
@@ -13,6 +23,7 @@ struct Sample {
     slow: bool,
     latency: Option<Duration>,
     first_token: Option<Duration>,
+    longest_silence: Duration,
 }
 
 impl Sample {
@@ -47,6 +58,12 @@ pub(crate) struct Recent {
     stale: usize,
     failed: usize,
     slow: Proportion,
+    /// The noted p95s and longest waits, and the median of the first once there are enough.
+    p95s: Histogram,
+    longests: Histogram,
+    pub(crate) usual_p95: Option<Duration>,
+    last_noted: Option<Instant>,
+    has_news: bool,
 }
 
 impl Recent {
@@ -67,8 +84,12 @@ impl Recent {
             slow: false,
             latency: call.latency(),
             first_token: call.first_token.filter(|_| !call.degraded),
+            longest_silence: call.longest_silence,
         };
-        sample.slow = sample.wait() > Some(settings.max_p95);
+        sample.slow = self
+            .slow_after(settings)
+            .is_some_and(|it| sample.wait() > Some(it));
+        self.has_news |= !sample.failed;
         self.failed += usize::from(sample.failed);
         self.slow.hits += usize::from(sample.slow);
         self.slow.total += usize::from(sample.wait().is_some());
@@ -95,7 +116,7 @@ impl Recent {
         }
     }
 
-    /// Those that waited longer than `max_p95`, among the timed calls that are not stale.
+    /// Those that were slow, among the timed calls that are not stale.
     pub(crate) fn fresh_slow(&self) -> Proportion {
         self.slow
     }
@@ -112,10 +133,32 @@ impl Recent {
         spread(self.samples.range(self.stale..).filter_map(Sample::wait))
     }
 
-    /// The p95 wait of the successes alone: a timeout must not make a long wait seem usual.
-    pub(crate) fn usual_wait(&self) -> Option<Duration> {
+    /// An answer that takes longer is slow.
+    pub(crate) fn slow_after(&self, settings: &HealthSettings) -> Option<Duration> {
+        (settings.max_p95).or_else(|| Some(LEAST_SLOW.max(self.usual_p95? * 2)))
+    }
+
+    /// Takes note of the latest answers, and says after how long a call that is waiting is late.
+    ///
+    /// Only successes count: a timeout must not make a long wait seem usual. Twice their p95 is late, or
+    /// up to ten times while there are under five. Where a few answers take many times as long as the rest,
+    /// their calls are always among those waiting, so a call must have outlasted those too.
+    pub(crate) fn review(&mut self, now: Instant, settings: &HealthSettings) -> Option<Duration> {
         let successes = self.samples.iter().filter(|sample| !sample.failed);
-        spread(successes.filter_map(Sample::wait)).map(|waits| waits.p95)
+        let waits = successes.filter_map(|it| Some(it.wait()?.max(it.longest_silence)));
+        let (Some(Latency { p95, .. }), Some(longest)) =
+            (spread(waits.clone()), waits.clone().max())
+        else {
+            return settings.max_p95;
+        };
+        if self.has_news && self.last_noted.is_none_or(|at| now - at >= NOTED_EVERY) {
+            (self.has_news, self.last_noted) = (false, Some(now));
+            self.p95s.add(p95);
+            self.longests.add(longest);
+            self.usual_p95 = (self.p95s.quantile(0.5)).filter(|_| self.p95s.count() >= LEAST_NOTES);
+        }
+        let unusual = (p95 * (10 / waits.count() as u32).max(2)).max(self.longests.quantile(0.5)?);
+        Some(self.slow_after(settings).unwrap_or(LEAST_SLOW).max(unusual))
     }
 }
 

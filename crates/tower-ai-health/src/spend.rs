@@ -1,4 +1,4 @@
-//! What requests have cost, by model and by tenant.
+//! What requests have cost and what they are getting, by model and by tenant.
 //!
 //! Names come from outside and each becomes a metric's label, which can never be taken back. So the
 //! first names to come keep a row each, and all later ones share one. The totals stay exact.
@@ -8,25 +8,42 @@ use std::ops::{Add, AddAssign};
 use std::sync::Arc;
 
 use serde::Serialize;
+use tokio::time::Instant;
 use tower_ai_core::Usage;
 
-use crate::Summary;
-use crate::call::{is_unpriced, with_real_cost};
+use crate::call::{Got, is_unpriced, with_real_cost};
+use crate::epoch::Epoch;
+use crate::ledger::findings::IDLE;
 use crate::meters::SpendMeters;
+use crate::present::{Present, RecentEnding};
+use crate::trouble::{Extent, TroubleSigns};
+use crate::{Condition, Summary, Trouble};
 
 const MAX_NAMES: usize = 100;
 
 /// Longer than any real name. A longer one is counted with the overflow.
 const MAX_NAME_BYTES: usize = 128;
 
-/// What one model's or one tenant's requests have consumed, since [`Status::since`](crate::Status).
+const MAX_AFFECTED: usize = 10;
+
+/// How one model's or one tenant's requests are doing, and what they have consumed since
+/// [`Status::since`](crate::Status).
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Spend {
     /// The model or the tenant. All after the first 100, and any over 128 bytes, are `(other)`.
     pub name: String,
+    /// `Down` once five or more in a row, and all of late, have had no live answer. A model is also down
+    /// while all its providers are, and is not blamed for a request that was invalid or over a limit.
+    pub condition: Condition,
+    /// What is wrong, if anything.
+    pub trouble: Option<Trouble>,
+    /// In that trouble, up to ten of a model's tenants that went unserved, or of a tenant's models.
+    pub affected: Vec<String>,
     /// Requests that have ended.
     pub requests: u64,
+    /// The part of `requests` that had no live answer, for any reason.
+    pub unserved: u64,
     /// Tokens in them.
     pub input_tokens: u64,
     /// Tokens in their replies.
@@ -37,52 +54,140 @@ pub struct Spend {
     pub estimated: u64,
     /// The requests that consumed tokens and had no price, which `cost` leaves out.
     pub unpriced: u64,
+    /// It is down, and is one of several watched models, so that the headline tells it from the whole.
+    #[serde(skip)]
+    pub(crate) is_named: bool,
 }
 
-/// Spend by one kind of name.
+struct Row {
+    spend: Spend,
+    meters: Arc<SpendMeters>,
+    present: Present,
+}
+
+/// How a request ended, for one of its rows.
+#[derive(Clone, Copy)]
+pub(crate) struct RowEnding<'a> {
+    pub(crate) got: Got,
+    /// Whether that bears on the row's condition.
+    pub(crate) is_evidence: bool,
+    /// Its name in the other book.
+    pub(crate) counterpart: Option<&'a str>,
+}
+
+/// The rows of one kind of name.
 pub(crate) struct SpendBook {
     /// `model` or `tenant`.
     kind: &'static str,
-    rows: HashMap<Box<str>, (Spend, Arc<SpendMeters>)>,
+    epoch: Epoch,
+    rows: HashMap<Box<str>, Row>,
 }
 
 impl SpendBook {
-    pub(crate) fn new(kind: &'static str) -> Self {
+    pub(crate) fn new(kind: &'static str, epoch: Epoch) -> Self {
         let rows = HashMap::new();
-        Self { kind, rows }
+        Self { kind, epoch, rows }
     }
 
     /// Returns what exports the request, to be called outside the lock.
-    pub(crate) fn add(&mut self, name: &str, usage: Usage) -> impl FnOnce() + use<> {
-        let has_room = self.rows.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES;
-        let (row, meters) = match self.rows.get_mut(name) {
+    pub(crate) fn add(
+        &mut self,
+        name: &str,
+        usage: Usage,
+        ending: RowEnding<'_>,
+    ) -> impl FnOnce() + use<> {
+        let (at, epoch, got) = (Instant::now(), self.epoch, ending.got);
+        let Row {
+            spend: row,
+            meters,
+            present,
+        } = match self.rows.get_mut(name) {
             Some(known) => known,
-            None => self.open(if has_room { name } else { OVERFLOW_NAME }),
+            None => self.open(name),
         };
         let (usage, before) = (with_real_cost(usage), microdollars(row.cost));
         row.requests += 1;
+        row.unserved += u64::from(got != Got::Answer);
         row.input_tokens = row.input_tokens.saturating_add(usage.input_tokens);
         row.output_tokens = row.output_tokens.saturating_add(usage.output_tokens);
         row.cost = sum_known(row.cost, usage.cost);
         row.estimated += u64::from(usage.is_estimate);
         row.unpriced += u64::from(is_unpriced(&usage));
+        if ending.is_evidence {
+            present.push(epoch.second(at), RecentEnding::at(at, got, 1));
+            let is_news = |name: &&str| {
+                let has_room = row.affected.len() < MAX_AFFECTED && name.len() <= MAX_NAME_BYTES;
+                got != Got::Answer && has_room && !row.affected.iter().any(|it| it == name)
+            };
+            let affected = ending.counterpart.filter(is_news);
+            row.affected.extend(affected.map(Into::into));
+        }
         let (meters, added) = (Arc::clone(meters), microdollars(row.cost) - before);
-        move || meters.request(&usage, added)
+        move || meters.request(&usage, added, got != Got::Answer)
     }
 
-    fn open(&mut self, name: &str) -> &mut (Spend, Arc<SpendMeters>) {
-        self.rows.entry(name.into()).or_insert_with(|| {
-            let row = Spend {
+    fn open(&mut self, name: &str) -> &mut Row {
+        let has_room = self.rows.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES;
+        let name = if has_room { name } else { OVERFLOW_NAME };
+        self.rows.entry(name.into()).or_insert_with(|| Row {
+            spend: Spend {
                 name: name.into(),
                 ..Spend::default()
-            };
-            (row, Arc::new(SpendMeters::new(self.kind, name)))
+            },
+            meters: Arc::new(SpendMeters::new(self.kind, name)),
+            present: Present::new(self.epoch),
         })
+    }
+
+    /// Judges each row by its latest requests.
+    pub(crate) fn review(&mut self, now: Instant, max_error_rate: f64) {
+        for Row { spend, present, .. } in self.rows.values_mut() {
+            let (window, _) = present.window(self.epoch.second(now), 0);
+            let signs = TroubleSigns {
+                window,
+                run: present.run,
+                max_error_rate,
+                ..TroubleSigns::default()
+            };
+            let last = present.last_answer.max(present.last_miss.map(|it| it.at));
+            let is_idle = last.is_none_or(|at| now - at >= IDLE);
+            let diagnosis = signs.diagnose().filter(|_| !is_idle);
+            (spend.trouble, spend.is_named) = (diagnosis.map(|(trouble, _)| trouble), false);
+            spend.condition = match diagnosis {
+                Some((_, Extent::Total)) if window[Got::Answer] == 0 => Condition::Down,
+                Some(_) => Condition::Degraded,
+                None if is_idle => Condition::Idle,
+                None => Condition::Up,
+            };
+            if is_idle || window.unserved() == 0 {
+                spend.affected.clear();
+            }
+        }
+    }
+
+    /// Marks a model as down if `are_providers_down`. If it is down and its requests go unserved, says what
+    /// is wrong and how many have.
+    pub(crate) fn review_model(
+        &mut self,
+        name: &str,
+        are_providers_down: bool,
+    ) -> Option<(Trouble, u64)> {
+        if are_providers_down && !self.rows.contains_key(name) {
+            self.open(name);
+        }
+        let Row { spend, present, .. } = self.rows.get_mut(name)?;
+        let seen = spend.trouble.map(|it| (it, present.run.unserved()));
+        if are_providers_down {
+            spend.condition = Condition::Down;
+            spend.trouble.get_or_insert(Trouble::Waiting);
+        }
+        spend.is_named = spend.condition == Condition::Down;
+        seen.filter(|_| spend.is_named)
     }
 
     /// The dearest first.
     pub(crate) fn rows(&self) -> Vec<Spend> {
-        let mut rows: Vec<_> = self.rows.values().map(|(row, _)| row.clone()).collect();
+        let mut rows: Vec<_> = self.rows.values().map(|row| row.spend.clone()).collect();
         rows.sort_by(|a, b| {
             let by_cost = b.cost.unwrap_or(0.0).total_cmp(&a.cost.unwrap_or(0.0));
             by_cost.then_with(|| (b.requests, &a.name).cmp(&(a.requests, &b.name)))

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::spend::OVERFLOW_NAME;
 use crate::summary::Summary;
-use crate::{Headline, Incident, Spend, wire};
+use crate::{BudgetLeft, Headline, Incident, Request, Spend, wire};
 
 /// A snapshot of a [`Health`](crate::Health). `None` always means that there is no data.
 ///
@@ -26,10 +26,15 @@ pub struct Status {
     pub overall: Summary,
     /// Each provider, in the order first named.
     pub providers: Vec<Summary>,
-    /// What [`Health::record_spend`](crate::Health::record_spend) was told, by model, dearest first.
+    /// The requests that it was [told of](crate::Health::record_request), by model, dearest first.
     pub models: Vec<Spend>,
     /// The same by tenant, for the requests that had one.
     pub tenants: Vec<Spend>,
+    /// The [watched](crate::Health::watch_budgets) budgets, the emptiest first.
+    pub budgets: Vec<BudgetLeft>,
+    /// Up to 30 recent requests that have a [concern](crate::Concern), taken from each tenant in turn,
+    /// the latest first. Or else those that were [looked for](crate::Health::finding).
+    pub requests: Vec<Request>,
 }
 
 impl Status {
@@ -39,8 +44,12 @@ impl Status {
     }
 
     /// Takes out what only an operator or another tenant may see.
-    pub(crate) fn restricted_to(mut self, tenant: &str) -> Self {
+    pub(crate) fn restrict_to(&mut self, tenant: &str) {
         self.models.clear();
+        self.budgets
+            .retain(|it| it.tenant.as_deref() == Some(tenant));
+        let messages = self.requests.iter_mut().flat_map(Request::messages);
+        messages.for_each(|message| *message = None);
         self.tenants
             .retain(|it| it.name == tenant && it.name != OVERFLOW_NAME);
         for summary in self.providers.iter_mut().chain([&mut self.overall]) {
@@ -54,6 +63,5 @@ impl Status {
         }
         let causes = self.incidents.iter_mut().filter_map(|it| it.cause.as_mut());
         causes.for_each(|cause| cause.message = None);
-        self
     }
 }

@@ -1,20 +1,22 @@
 //! What one monitor is about, a provider or the whole: a ledger behind a lock, with the breakers
 //! and the limiter that it watches.
 //!
-//! Those are never used under a lock, since reading a breaker may call our own listener.
+//! Those are never used under a lock, since reading a breaker may call a listener that reads the status.
 
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::Instant;
 use tower_ai_breaker::Breaker;
-use tower_ai_core::kit::{Subscription, lock};
+use tower_ai_core::Usage;
+use tower_ai_core::kit::lock;
 use tower_ai_ratelimit::Limiter;
 
 use crate::alert::AlertOutbox;
 use crate::call::EndedCall;
-use crate::circuits::CircuitReading;
+use crate::circuits::Circuits;
 use crate::epoch::Epoch;
 use crate::ledger::{Findings, Ledger, OverallView, Surroundings};
 use crate::meters::HealthMeters;
@@ -22,7 +24,7 @@ use crate::settings::HealthSettings;
 use crate::spend::{Consumed, microdollars};
 use crate::timeline::Timeline;
 use crate::waiting::{Census, Waiting};
-use crate::{AlertKind, Circuit, CircuitChange, Incident, QuotaLeft, Summary};
+use crate::{AlertKind, Incident, QuotaLeft, QuotaLimit, Summary};
 
 const MAX_BREAKERS: usize = 16;
 
@@ -40,8 +42,8 @@ pub(crate) struct Subject {
 
 #[derive(Clone, Default)]
 struct Watched {
-    breakers: Vec<(u64, Breaker)>,
-    subscriptions: Vec<(u64, Subscription)>,
+    /// Each with how many of the calls that it has turned away have been counted.
+    breakers: Vec<(Breaker, Arc<AtomicU64>)>,
     limiter: Option<Limiter>,
 }
 
@@ -57,13 +59,25 @@ fn quota_left(limiter: &Limiter) -> QuotaLeft {
     }
 }
 
+fn quota_limits(limiter: &Limiter) -> Vec<QuotaLimit> {
+    let limits = limiter.limits();
+    let requests = limits.request_quotas().iter().map(|it| ("requests", it));
+    let all = requests.chain(limits.token_quotas().iter().map(|it| ("tokens", it)));
+    all.map(|(unit, quota)| QuotaLimit {
+        unit,
+        limit: quota.limit(),
+        period: quota.window(),
+    })
+    .collect()
+}
+
 impl Subject {
     /// `provider` is `None` for the overall subject.
     pub(crate) fn new(provider: Option<&str>, epoch: Epoch, settings: &HealthSettings) -> Self {
         let name: Arc<str> = provider.unwrap_or("overall").into();
         Self {
             has_layer: AtomicBool::new(false),
-            waiting: Waiting::new(),
+            waiting: Waiting::default(),
             ledger: Mutex::new(Ledger::new(provider, epoch, settings.clone())),
             watched: Mutex::default(),
             meters: HealthMeters::new(provider.and(Some(&name))),
@@ -106,10 +120,19 @@ impl Subject {
             (before, ledger.costs())
         });
         let added = |at: usize| microdollars(after[at]) - microdollars(before[at]);
-        self.meters.call(call, || added(0));
+        self.meters.call(call, added(0));
         if call.lost {
             self.meters.lost(added(1));
         }
+    }
+
+    pub(crate) fn add_usage(&self, usage: Usage) {
+        let mut ledger = lock(&self.ledger);
+        let before = microdollars(ledger.costs()[0]);
+        ledger.add_usage(usage, false);
+        let added = microdollars(ledger.costs()[0]) - before;
+        drop(ledger);
+        self.meters.usage(&usage, added, false);
     }
 
     /// Counts a call whose alerts and metrics another subject sees to.
@@ -117,37 +140,12 @@ impl Subject {
         lock(&self.ledger).record(now, second, call);
     }
 
-    /// Returns the number by which the ledger knows this circuit.
-    pub(crate) fn watch_breaker(&self, breaker: &Breaker, outbox: &AlertOutbox) -> u64 {
-        let now = Instant::now();
-        let rejected = breaker.status().rejected;
-        let id = lock(&self.ledger)
-            .circuits
-            .add(now, breaker.name(), rejected);
-        let replaced = {
-            let breakers = &mut lock(&self.watched).breakers;
-            let namesake = breakers
-                .iter()
-                .position(|(_, old)| old.name() == breaker.name());
-            let oldest = (breakers.len() >= MAX_BREAKERS).then_some(0);
-            breakers.push((id, breaker.clone()));
-            namesake.or(oldest).map(|at| breakers.remove(at))
-        };
-        if let Some((old, _)) = replaced {
-            self.update(outbox, |ledger| ledger.remove_circuit(now, old));
-        }
-        id
-    }
-
-    /// Keeps the listener of the circuit `id`, and lets go of those of the circuits that it replaced.
-    pub(crate) fn keep_while_watched(&self, id: u64, subscription: Subscription) {
-        let Watched {
-            breakers,
-            subscriptions,
-            ..
-        } = &mut *lock(&self.watched);
-        subscriptions.push((id, subscription));
-        subscriptions.retain(|(id, _)| breakers.iter().any(|(watched, _)| watched == id));
+    pub(crate) fn watch_breaker(&self, breaker: &Breaker) {
+        let counted = Arc::new(breaker.status().rejected.into());
+        let breakers = &mut lock(&self.watched).breakers;
+        breakers.retain(|(old, _)| old.name() != breaker.name());
+        breakers.push((breaker.clone(), counted));
+        breakers.drain(..breakers.len().saturating_sub(MAX_BREAKERS));
     }
 
     pub(crate) fn watch_limiter(&self, limiter: &Limiter) {
@@ -155,12 +153,9 @@ impl Subject {
     }
 
     /// Lets go of the breakers and the limiter, and blanks the gauges that nothing will set again.
-    pub(crate) fn stop_watching(&self, now: Instant, outbox: &AlertOutbox) {
-        let Watched {
-            breakers, limiter, ..
-        } = std::mem::take(&mut *lock(&self.watched));
-        for (id, breaker) in breakers {
-            self.update(outbox, |ledger| ledger.remove_circuit(now, id));
+    pub(crate) fn stop_watching(&self) {
+        let Watched { breakers, limiter } = std::mem::take(&mut *lock(&self.watched));
+        for (breaker, _) in breakers {
             self.meters.circuit(breaker.name(), None);
         }
         if let Some(limiter) = limiter {
@@ -169,19 +164,13 @@ impl Subject {
         self.meters.availability(None);
     }
 
-    pub(crate) fn set_circuit(&self, news: CircuitReading, name: &str, outbox: &AlertOutbox) {
-        if self.update(outbox, |ledger| ledger.set_circuit(news)) {
-            self.meters.circuit(name, Some(news.state));
-        }
+    pub(crate) fn set_max_p95(&self, wait: Option<Duration>) {
+        lock(&self.ledger).settings.max_p95 = wait;
     }
 
-    /// `None` in maintenance.
-    pub(crate) fn is_open(&self) -> Option<bool> {
-        lock(&self.ledger).is_open()
-    }
-
-    pub(crate) fn set_all_open(&self, at: Instant, all_open: bool, outbox: &AlertOutbox) {
-        self.update(outbox, |ledger| ledger.set_all_open(at, all_open));
+    /// An answer of its that takes longer is slow.
+    pub(crate) fn slow_after(&self) -> Option<Duration> {
+        lock(&self.ledger).findings.slow_after
     }
 
     pub(crate) fn set_maintenance(&self, now: Instant, in_maintenance: bool, outbox: &AlertOutbox) {
@@ -192,36 +181,17 @@ impl Subject {
         lock(&self.ledger).overall_view(now)
     }
 
-    /// Catches up with the watched breakers, and returns how many more calls they have turned away.
-    pub(crate) fn hear_circuits(&self, at: Instant, outbox: &AlertOutbox) -> u64 {
-        let breakers = lock(&self.watched).breakers.clone();
-        // All are asked first: one may report a past change, which must precede the ledger's `now`.
-        let statuses: Vec<_> = breakers.iter().map(|(_, it)| it.status()).collect();
-        let hear = |(&(id, ref breaker), status): (&(u64, Breaker), tower_ai_breaker::Status)| {
-            let news = CircuitReading {
-                id,
-                at,
-                state: status.state,
-                is_silence: false,
-            };
-            self.set_circuit(news, breaker.name(), outbox);
-            lock(&self.ledger)
-                .circuits
-                .newly_rejected(id, status.rejected)
-        };
-        breakers.iter().zip(statuses).map(hear).sum()
-    }
-
     /// What its own calls and handles say. The caller fills in what other subjects know.
-    pub(crate) fn look_around(
-        &self,
-        now: Instant,
-        census: Census,
-        callers: OverallView,
-        outbox: &AlertOutbox,
-    ) -> Surroundings {
-        let rejected = self.hear_circuits(now, outbox);
-        let limiter = lock(&self.watched).limiter.clone();
+    pub(crate) fn look_around(&self, census: Census, callers: OverallView) -> Surroundings {
+        let Watched { breakers, limiter } = lock(&self.watched).clone();
+        let (mut circuits, mut rejected) = (Circuits::default(), 0);
+        for (breaker, counted) in breakers {
+            let status = breaker.status();
+            self.meters.circuit(breaker.name(), Some(status.state));
+            rejected +=
+                (status.rejected).saturating_sub(counted.fetch_max(status.rejected, Relaxed));
+            circuits.0.push((breaker.name().into(), status));
+        }
         let quota = limiter.as_ref().map(quota_left);
         quota.inspect(|quota| self.meters.quota(quota));
         let queued = quota.and_then(|quota| Some((quota.queued, quota.longest_wait?)));
@@ -232,9 +202,9 @@ impl Subject {
             queued: queued
                 .filter(|(_, wait)| *wait >= NOTICEABLE)
                 .unwrap_or_default(),
-            has_nobody_to_ask: false,
+            circuits,
             callers,
-            has_incidents: true,
+            ..Surroundings::default()
         }
     }
 
@@ -271,29 +241,16 @@ impl Subject {
     /// Also adds its incidents to `incidents`.
     pub(crate) fn summary<T>(
         &self,
-        epoch: Epoch,
         incidents: &mut Vec<Incident>,
         read: impl Fn(&Timeline) -> T,
     ) -> (Summary, T) {
         // A copy, so that calls do not wait while it is sorted and plotted.
         let ledger = lock(&self.ledger).clone();
-        let watched = lock(&self.watched).clone();
+        let limiter = lock(&self.watched).limiter.clone();
         incidents.extend(ledger.incidents.all().cloned());
-        let circuit = |(_, breaker): &(u64, Breaker)| {
-            let status = breaker.status();
-            let history = status.history.iter().map(|change| CircuitChange {
-                at: epoch.date(change.at),
-                to: change.to,
-            });
-            Circuit {
-                name: breaker.name().into(),
-                state: status.state,
-                history: history.collect(),
-            }
-        };
         let summary = Summary {
-            circuits: watched.breakers.iter().map(circuit).collect(),
-            quota: watched.limiter.as_ref().map(quota_left),
+            quota: limiter.as_ref().map(quota_left),
+            quota_limits: limiter.as_ref().map(quota_limits).unwrap_or_default(),
             ..ledger.summary()
         };
         (summary, read(&ledger.timeline))

@@ -2,7 +2,7 @@ use std::time::{Duration, SystemTime};
 
 use serde::Serialize;
 
-use crate::figures::{Calls, Circuit, Condition, Failure, Latency, QuotaLeft};
+use crate::figures::{Calls, Circuit, Condition, Failure, Latency, QuotaLeft, QuotaLimit};
 use crate::{Alert, Now, Trouble, wire};
 
 /// What one [`Monitor`](crate::Monitor) knows.
@@ -63,6 +63,8 @@ pub struct Summary {
     pub circuits: Vec<Circuit>,
     /// The watched limiter.
     pub quota: Option<QuotaLeft>,
+    /// The quotas that it was given. One that a provider states may leave less.
+    pub quota_limits: Vec<QuotaLimit>,
     /// The alerts that have fired and are not resolved.
     pub alerts: Vec<Alert>,
 }

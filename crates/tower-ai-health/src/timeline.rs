@@ -126,11 +126,11 @@ impl Ring {
 #[derive(Clone)]
 pub(crate) struct Timeline {
     /// The second that `current` collects. All earlier ones are in the rings.
-    second: u64,
+    pub(crate) second: u64,
     current: TimeSlot,
     seconds: Ring,
     minutes: Ring,
-    open: bool,
+    pub(crate) open: bool,
     failures_in_a_row: u32,
     result_holds_until: u64,
 }

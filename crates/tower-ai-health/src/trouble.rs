@@ -11,6 +11,8 @@
 //! Five late or queued calls are total too, if none has been answered for 5 s. A failing backup is
 //! idle once it has had no call for 10 s while others answer.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use crate::call::Got;
@@ -19,10 +21,14 @@ use crate::present::ServedCounts;
 /// Fewer unserved or waiting calls than this may be chance, or one caller's own doing.
 const ENOUGH: u64 = 5;
 
+/// Errors come at once and answers take seconds, so in a brownout errors often end many in a row.
+/// A run of them is no outage while there has been an answer this lately.
+pub(crate) const JUST_NOW: Duration = Duration::from_secs(2);
+
 /// What is wrong with a provider, or with what callers get.
 ///
-/// A call is late when it has waited over `max_p95`, and over twice the usual p95. A queue or a pause
-/// counts from 2 s.
+/// A call is late when it has waited over twice the p95 of the latest answers and longer than their longest usually is, and would be
+/// [slow](crate::AlertKind::Latency). A queue or a pause counts from 2 s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -92,6 +98,7 @@ impl Trouble {
 }
 
 /// What a judgement rests on.
+#[derive(Default)]
 pub(crate) struct TroubleSigns {
     pub(crate) is_provider: bool,
     /// The calls of the last few seconds.
@@ -104,20 +111,21 @@ pub(crate) struct TroubleSigns {
     pub(crate) has_open_circuit: bool,
     pub(crate) opened_on_silence: bool,
     pub(crate) is_paused: bool,
-    /// For callers: every provider in service is down, and newer calls have long gone unanswered.
+    /// For callers: every provider in service is down, or one model is, with this trouble.
     pub(crate) has_nobody_to_ask: bool,
+    pub(crate) down_model: Option<Trouble>,
+    /// The calls begun since the newest that was answered have waited for 5 s.
+    pub(crate) has_long_unanswered: bool,
     /// The service itself gave an error in the last five minutes.
     pub(crate) has_failed_lately: bool,
     /// There was an answer in the last two seconds.
     pub(crate) has_just_answered: bool,
     /// There was none in the last five.
     pub(crate) has_no_recent_answer: bool,
-    /// Without earlier answers, a long wait may be ordinary.
-    pub(crate) knows_usual_wait: bool,
     pub(crate) waiting: u64,
-    /// The part of `waiting` that is over `max_p95`, and the part that is far over the usual too.
-    pub(crate) slow: u64,
     pub(crate) late: u64,
+    /// The part of `late` that began after the newest call that was answered.
+    pub(crate) late_in_a_row: u64,
     pub(crate) streaming: u64,
     /// The calls in a queue that is slow to move.
     pub(crate) queued: u64,
@@ -157,11 +165,13 @@ impl TroubleSigns {
 
     fn total(&self) -> Option<Trouble> {
         let run = self.blamed(self.run);
-        let is_stalled = self.has_no_recent_answer && self.knows_usual_wait && self.late >= ENOUGH;
+        let is_stalled = self.has_no_recent_answer && self.late >= ENOUGH;
         let is_chance = self.has_just_answered && run.unserved() < self.window[Got::Answer];
         let is_failing = self.is_cut_off || (run.unserved() >= ENOUGH && !is_chance);
         if self.is_provider {
-            let is_silent = self.opened_on_silence || run[Got::Nothing] > run[Got::Failure];
+            let is_silent = self.opened_on_silence
+                || run[Got::Nothing] > run[Got::Failure]
+                || self.late > self.window[Got::Failure];
             return match is_failing {
                 false => is_stalled.then_some(Trouble::Silent),
                 true if is_silent => Some(Trouble::Silent),
@@ -170,13 +180,15 @@ impl TroubleSigns {
                 true => Some(Trouble::Refused),
             };
         }
-        if is_failing {
+        // Once errors have given way to a hang, their run is old news.
+        if is_failing && !(is_stalled && self.late > self.window.unserved()) {
             let miss = self.window.commonest_miss().or(run.commonest_miss());
             Some(miss.map_or(Trouble::Refused, Trouble::from))
         } else if self.has_no_recent_answer && self.queued >= ENOUGH {
             Some(Trouble::Queueing)
         } else {
-            (is_stalled || self.has_nobody_to_ask).then_some(Trouble::Waiting)
+            (is_stalled || self.has_nobody_to_ask && self.has_long_unanswered)
+                .then_some(Trouble::Waiting)
         }
     }
 
@@ -187,7 +199,7 @@ impl TroubleSigns {
         };
         // Callers make mistakes and change their minds all day. That is trouble only if most do.
         let faults = window.without(Got::Invalid).without(Got::Nothing);
-        let is_piling_up = self.knows_usual_wait && self.late >= ENOUGH && self.has_many_late();
+        let is_piling_up = self.late >= ENOUGH && self.has_many_late();
         if self.is_paused {
             Some(Trouble::Paused)
         } else if exceeds(faults.unserved(), self.max_error_rate) {
@@ -199,16 +211,25 @@ impl TroubleSigns {
         } else if self.run[Got::Invalid] >= ENOUGH {
             Some(Trouble::Invalid)
         } else {
-            (is_piling_up && self.queued == 0).then_some(Trouble::Waiting)
+            (self.down_model).or((is_piling_up && self.queued == 0).then_some(Trouble::Waiting))
         }
     }
 
-    /// A queue that moves is only a limit being kept, so it is shown and opens no incident.
+    /// A queue that moves is only a limit being kept, and two misses among ten calls may be chance. Both are
+    /// shown, and open no incident.
     fn slight(&self) -> Option<Trouble> {
-        let is_held_up = self.window.total() == 0 && self.slow >= ENOUGH;
-        match self.queued {
-            0 => (is_held_up || self.has_many_late()).then_some(Trouble::Waiting),
-            _ => Some(Trouble::Queueing),
+        let window = self.blamed(self.window);
+        let (misses, calls) = (window.unserved(), window.total());
+        if self.queued > 0 {
+            Some(Trouble::Queueing)
+        } else if self.late_in_a_row > 1 || self.has_nobody_to_ask && self.waiting > 0 {
+            Some(Trouble::Waiting)
+        } else {
+            let are_many = misses * 2 >= calls || misses > 1 && misses * 5 >= calls;
+            let miss = window
+                .commonest_miss()
+                .filter(|_| are_many || self.has_nobody_to_ask);
+            miss.map(Trouble::from)
         }
     }
 

@@ -22,7 +22,8 @@ pub(crate) fn rough_length(seconds: u64) -> String {
     match seconds {
         ..100 => format!("{seconds} s"),
         100..6000 => format!("{} min", (seconds + 30) / 60),
-        _ => format!("{} h", trimmed(seconds as f64 / 3600.0, 1)),
+        6000..172_800 => format!("{} h", trimmed(seconds as f64 / 3600.0, 1)),
+        _ => format!("{} days", trimmed(seconds as f64 / 86_400.0, 1)),
     }
 }
 
@@ -42,6 +43,19 @@ pub(crate) fn clock(at: SystemTime, today: SystemTime) -> String {
         Some((date, time)) if today.starts_with(date) => format!("{time} UTC"),
         Some((date, time)) => format!("{date} {time} UTC"),
         None => at,
+    }
+}
+
+/// A name that leaves room for the sentence around it. Its end is kept, where similar names differ.
+pub(crate) fn short(name: &str) -> String {
+    let letters: Vec<_> = name.chars().collect();
+    match letters.len() {
+        ..=28 => name.into(),
+        length => letters[..18]
+            .iter()
+            .chain(&['…'])
+            .chain(&letters[length - 9..])
+            .collect(),
     }
 }
 
@@ -109,6 +123,6 @@ mod tests {
             times.map(time),
             ["0.25 ms", "42 ms", "1 s", "1.3 s", "10 min"]
         );
-        assert!(time(Duration::MAX).ends_with(" h"));
+        assert!(time(Duration::MAX).ends_with(" days"));
     }
 }

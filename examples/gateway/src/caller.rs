@@ -14,7 +14,9 @@ use tower_ai::Config;
 use tower_ai::ai::RequestOptions;
 use tower_ai_serve::refusal;
 
-/// The name that the caller's token was given, or else a hash of the token.
+const NO_TOKEN_FOR_PAGE: &str = "missing or wrong bearer token; to sign in from a browser, start the gateway with --operator-token-env";
+
+/// The name that the caller's token was given, or else a hash of the token, or with none `anonymous`.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Tenant(pub(crate) String);
 
@@ -24,7 +26,10 @@ pub(crate) struct Checked;
 
 impl Tenant {
     fn unnamed(token: &[u8]) -> Self {
-        Self(digest(token).map(|byte| format!("{byte:02x}")).concat())
+        Self(match token.trim_ascii() {
+            b"" => "anonymous".into(),
+            _ => digest(token).map(|byte| format!("{byte:02x}")).concat(),
+        })
     }
 }
 
@@ -112,7 +117,10 @@ pub(crate) async fn admit(
     next: Next,
 ) -> Response {
     let Some(tenant) = tokens.tenant(request.headers_mut()) else {
-        let problem = "missing or wrong bearer token or `x-api-key`";
+        let problem = match request.uri().path() {
+            "/health" => NO_TOKEN_FOR_PAGE,
+            _ => "missing or wrong bearer token or `x-api-key`",
+        };
         let error = refusal(&request, StatusCode::UNAUTHORIZED, problem);
         return ([(WWW_AUTHENTICATE, "Bearer")], error).into_response();
     };

@@ -1,8 +1,9 @@
 //! The status page, its JSON and the metrics, and who may read them.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
-use axum::extract::{Request, State};
+use axum::extract::{Query, Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
 use axum::middleware::{self, Next};
@@ -44,13 +45,13 @@ pub(crate) fn routes(health: Health, metrics: PrometheusHandle) -> Router {
     });
     tokio::spawn(health.keep_watch());
 
-    let page = async |State(health): State<Health>, request: Request| match tenant(&request) {
-        Some(tenant) => Html(health.page_for(tenant)),
-        None => Html(health.page()),
+    let page = async |State(health): State<Health>, request: Request| {
+        let health = health.finding(&wanted_id(&request));
+        Html(tenant(&request).map_or_else(|| health.page(), |it| health.page_for(it)))
     };
-    let json = async |State(health): State<Health>, request: Request| match tenant(&request) {
-        Some(tenant) => Json(health.status_for(tenant)),
-        None => Json(health.status()),
+    let json = async |State(health): State<Health>, request: Request| {
+        let health = health.finding(&wanted_id(&request));
+        Json(tenant(&request).map_or_else(|| health.status(), |it| health.status_for(it)))
     };
     let metrics = async move |request: Request| match tenant(&request) {
         Some(_) => Err(refusal(
@@ -65,6 +66,11 @@ pub(crate) fn routes(health: Health, metrics: PrometheusHandle) -> Router {
         .route("/health.json", get(json))
         .route("/metrics", get(metrics))
         .with_state(health)
+}
+
+fn wanted_id(request: &Request) -> String {
+    let query = Query::<HashMap<String, String>>::try_from_uri(request.uri());
+    (query.ok().and_then(|mut it| it.remove("request"))).unwrap_or_default()
 }
 
 /// Who is reading, unless it is an operator.

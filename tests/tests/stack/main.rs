@@ -3,6 +3,8 @@
 mod backpressure;
 mod blame;
 mod boundaries;
+#[path = "../../../crates/tower-ai-health/tests/health/chromium.rs"]
+mod chromium;
 mod config;
 mod cost;
 mod credentials;
@@ -26,6 +28,8 @@ mod restarts;
 mod rivals;
 mod second_opinion;
 mod secrets;
+mod status_page;
+mod stories;
 mod streams;
 mod thinking;
 mod times;

@@ -2,6 +2,7 @@ mod choices;
 mod chunks;
 mod delta;
 mod native;
+mod reach;
 mod relay;
 mod reply;
 mod request;

@@ -13,6 +13,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use tower_ai_core::Error;
 
+use super::reach::Reach;
 use crate::compact::MAX_VALUES;
 use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER, object};
 use crate::options::option_methods;
@@ -47,6 +48,7 @@ pub struct ChatRequest {
     pub(crate) messages: Payload<Vec<Arc<Value>>>,
     pub(crate) fields: Arc<Fields>,
     pub(crate) native: Option<Arc<Native>>,
+    pub(crate) reach: Reach,
     pub(super) options: RequestOptions,
 }
 
@@ -56,10 +58,6 @@ pub(crate) struct Native {
     pub(crate) body: Bytes,
     pub(crate) headers: HeaderMap,
     pub(crate) translate: fn(&[u8], &mut Vec<String>) -> Result<ChatRequest, Error>,
-    pub(crate) uses_state: bool,
-    pub(crate) has_effects: bool,
-    /// One of its items brings in a tool that the provider runs.
-    pub(crate) adds_hosted_tools: bool,
 }
 
 fn message(role: &str, content: String) -> Value {
@@ -321,12 +319,16 @@ impl Serialize for ChatRequest {
 impl<'de> Deserialize<'de> for ChatRequest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let (messages, fields) = Fields::split(deserializer, "messages", MAX_VALUES)?;
-        let messages =
-            messages.parse(|all: &Vec<Arc<Value>>| all.iter().all(|m| m["role"].is_string()));
+        let mut reach = Reach::default();
+        let messages = messages.parse(|all: &Vec<Arc<Value>>| {
+            reach = Reach::of(&fields, all, true);
+            all.iter().all(|m| m["role"].is_string())
+        });
         let problem = "`messages` must be a list of objects that have a `role`";
         Ok(Self {
             messages: messages.ok_or_else(|| D::Error::custom(problem))?,
             fields: Arc::new(fields),
+            reach,
             ..Self::default()
         })
     }

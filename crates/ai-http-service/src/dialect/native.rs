@@ -36,6 +36,20 @@ pub(super) fn write(
         return invalid("the body must be a JSON object");
     };
     fields.remove(form.history);
+    let forces_tool = (callers
+        .get("tool_choice")
+        .and_then(|it| read::<Object<'_>>(it)))
+    .is_some_and(|choice| matches!(text(&choice, "type"), "any" | "tool"));
+    // Claude refuses to think and be forced, and the caller asked only for the second.
+    if forces_tool && !callers.contains_key("thinking") && fields.remove("thinking").is_some() {
+        chat.leave_out("thinking");
+    }
+    // These hold several settings, of which the caller may give only some.
+    let merged = ["output_config", "reasoning"].map(|name| {
+        let [ours, theirs] = [&fields, &callers].map(|it| read::<Object<'_>>(it.get(name)?));
+        let both = Object::from_iter(ours?.into_iter().chain(theirs?));
+        Some((name, opened(both))).filter(|_| !chat.drop_params.iter().any(|it| it == name))
+    });
     for (name, json) in callers {
         let (is_null, is_ours) = (json.get() == "null", fields.contains_key(&name));
         let may_go = SAMPLING.contains(&&*name) || DEARER.contains(&&*name);
@@ -59,6 +73,9 @@ pub(super) fn write(
     let has_budget = (fields.get("thinking").and_then(|it| read::<Object<'_>>(it)))
         .is_some_and(|thinking| text(&thinking, "type") == "enabled");
     let mut body = opened(fields);
+    for (name, both) in merged.into_iter().flatten() {
+        body.set(name, Some(both));
+    }
     if let Some(items) = history.and_then(read::<Vec<&RawValue>>) {
         let mut history = History {
             is_refused,

@@ -11,12 +11,11 @@ use tower_ai_core::{Error, Repeat, Verdict};
 
 use super::cap::{Cap, money_left};
 use super::{Endpoint, ReplyBody, unpriced};
-use crate::chat::Native;
 use crate::dialect::{Chat, Notes, refused_sampling};
 use crate::error::unsent;
 use crate::fields::{CAP_NAMES, Fields, PER_PROVIDER};
 use crate::inspect::{BodyReader, Clock, Judge};
-use crate::quirks::{ADDED, INNER_HINTS, Objection, PLAINEST, Quirk};
+use crate::quirks::{ADDED, DEARER, INNER_HINTS, Objection, PLAINEST, Quirk};
 use crate::read::reader::Reader;
 use crate::reasoning::ReasoningKeeper;
 use crate::secrets::Secrets;
@@ -91,7 +90,7 @@ impl Endpoint {
             let (body, notes) = write(&quirks)?;
             let (warnings, labels_calls) = (notes.warnings.into_inner(), notes.labels_calls.get());
             let (mut sent, cap) = (notes.sent.into_inner(), cap.map(|it| it.under(&quirks)));
-            let refused = match self.send(uri, native, body.clone(), clock).await {
+            let refused = match self.send(uri, Some(request), body.clone(), clock).await {
                 Ok(mut received) => {
                     if native.is_none() {
                         sent.extend(inner_hints(request, &quirks));
@@ -109,7 +108,7 @@ impl Endpoint {
             let is_about_request =
                 matches!(refused.error.verdict(), Verdict::Invalid | Verdict::Unfit);
             if !is_about_request || resends == MAX_RESENDS {
-                return Err(blaming_state(refused.error, request));
+                return Err(blaming_extras(refused.error, request, self.model()));
             }
             let objection = Objection::read(&refused.body);
             let complaint = refused.error.downcast_ref::<ProviderError>();
@@ -152,8 +151,8 @@ impl Endpoint {
             None => refused_sampling(self.model(), [own, &request.fields, &self.0.params]),
         };
         if money_left(request).is_some() {
-            if (request.native.as_ref()).is_some_and(|it| it.adds_hosted_tools) {
-                return Err(unpriced::refusal("tools"));
+            if let Some(item) = request.reach.unpriced_item {
+                return Err(unpriced::refusal(item));
             }
             more.extend(unpriced::left_out([&request.fields, own], &self.0.params)?);
         }
@@ -255,7 +254,7 @@ impl Endpoint {
     fn send(
         &self,
         uri: &Uri,
-        native: Option<&Native>,
+        chat: Option<&ChatRequest>,
         body: Bytes,
         clock: Clock,
     ) -> impl Future<Output = Sent> {
@@ -263,11 +262,11 @@ impl Endpoint {
         *request.method_mut() = Method::POST;
         *request.uri_mut() = uri.clone();
         *request.headers_mut() = self.0.headers.clone();
-        if let Some(native) = native {
+        if let Some(native) = chat.and_then(|it| it.native.as_ref()) {
             add_callers_headers(request.headers_mut(), &native.headers);
         }
         // Our calls create nothing, so the transport may send them again.
-        if native.is_none_or(|it| !it.has_effects) {
+        if chat.is_none_or(|it| !it.has_effects()) {
             request.extensions_mut().insert(Repeat::Always);
         }
         match &self.0.signer {
@@ -371,15 +370,29 @@ fn add_callers_headers(headers: &mut HeaderMap, callers: &HeaderMap) {
     }
 }
 
-/// What a caller names may be missing or another's, which says nothing of the key or the model.
-fn blaming_state(mut error: Error, request: &ChatRequest) -> Error {
-    let status = error.downcast_ref().and_then(ProviderError::status);
-    let is_bare = error.verdict() == Verdict::Unusable && error.outcome().is_tentative();
-    if request.uses_stored_state() && is_bare && status.is_some_and(|it| it == 403 || it == 404) {
-        let cause = error.downcast::<ProviderError>();
-        error = cause.map_or_else(|error| error, |cause| Error::new(Verdict::Invalid, cause));
-    }
-    error
+/// A caller's stored state, hosted tool, beta or tier may be missing, forbidden or over a quota of its
+/// own. That says nothing of our key or `model`, and must not shut the provider for everyone.
+fn blaming_extras(error: Error, request: &ChatRequest, model: &str) -> Error {
+    let Some(complaint) = error.downcast_ref::<ProviderError>() else {
+        return error;
+    };
+    let has_tier = DEARER.iter().any(|it| request.fields.0.contains_key(*it));
+    let mut headers = request.native.iter().flat_map(|it| it.headers.keys());
+    let has_extras =
+        request.reach.has_hosted_tools || headers.any(|it| it.as_str().ends_with("-beta"));
+    let words = complaint.message.to_lowercase();
+    let is_about_us = words.contains(&model.to_lowercase()) || words.contains("key");
+    let is_bare = error.outcome().is_tentative();
+    let verdict = match (error.verdict(), complaint.status().map(|it| it.as_u16())) {
+        (Verdict::Throttled, _) if has_tier => return error.tentative(),
+        (Verdict::Unusable, Some(403 | 404)) if request.uses_stored_state() && is_bare => {
+            Verdict::Invalid
+        }
+        (Verdict::Unusable, Some(401 | 403 | 404)) if has_extras && !is_about_us => Verdict::Unfit,
+        _ => return error,
+    };
+    let cause = error.downcast::<ProviderError>();
+    cause.map_or_else(|error| error, |cause| Error::new(verdict, cause))
 }
 
 fn blaming_base_url(error: Error) -> Error {

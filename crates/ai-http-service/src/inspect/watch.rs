@@ -213,10 +213,14 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
                 ("size_limits.held", limits.held),
             ));
         }
+        let is_due_to_write = !self.reader.is_thinking;
         match self.source.poll_data(cx) {
             Poll::Ready(Some(data)) => {
                 if let Some(since) = self.silence.waiting_since.take() {
                     self.silence.waited += since.elapsed();
+                    if let Some(completer) = self.completer.as_ref().filter(|_| is_due_to_write) {
+                        completer.note_heard(self.silence.waited);
+                    }
                 }
                 self.silence.bytes = self.silence.bytes.saturating_add(data.len().max(1));
                 self.splitter.feed(data.clone());
@@ -233,7 +237,13 @@ impl<B: Body<Error: Into<BoxError>>> Watch<B> {
                 } else {
                     LINGER
                 };
-                ready!(self.silence.poll_expired(cx, allowed));
+                let expired = self.silence.poll_expired(cx, allowed);
+                if let Some(completer) = self.completer.as_ref().filter(|_| is_due_to_write)
+                    && let Some(since) = self.silence.waiting_since
+                {
+                    completer.note_silent(since - self.silence.waited);
+                }
+                ready!(expired);
                 let outcome = Outcome::new(Verdict::Transient).with_usage(self.usage());
                 self.cut(Error::new(outcome, limit));
             }

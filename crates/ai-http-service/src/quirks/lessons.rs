@@ -235,6 +235,12 @@ impl Objection {
             Quirk::Refuses("include") => true,
             Quirk::CapAtMost(_) => !self.says(&["context"]),
             Quirk::RefusesCallers("user") if self.names(ANTHROPIC_USER) => false,
+            // It was refused beside this request's thinking.
+            Quirk::Refuses(name) | Quirk::RefusesCallers(name)
+                if SAMPLING.contains(&name) && self.says(&["thinking"]) =>
+            {
+                false
+            }
             Quirk::Refuses(_) | Quirk::RefusesCallers(_) | Quirk::RefusesCarrier(_) => {
                 !self.says(&BAD_VALUE)
             }

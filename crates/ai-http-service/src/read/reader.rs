@@ -386,7 +386,8 @@ impl Reader {
             ) if !self.has_content => {
                 return stopped(Verdict::Unfit);
             }
-            (_, Some(FinishReason::ContentFilter)) if !self.has_content => {
+            // Its own API's SDK expects a reply that says so.
+            (_, Some(FinishReason::ContentFilter)) if !self.has_content && !self.is_relayed => {
                 return Err(ReplyFault::Filtered(reason.to_owned()));
             }
             // Gemini has no reason of its own for a turn that ends in calls.

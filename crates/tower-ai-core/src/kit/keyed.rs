@@ -78,6 +78,11 @@ impl<K: Hash + Eq + Clone, V: Clone> Keyed<K, V> {
         Ok(value)
     }
 
+    /// The value for `key`, if one is kept.
+    pub fn find(&self, key: &K) -> Option<V> {
+        lock(&self.table).touch(key)
+    }
+
     /// Every key and value now kept.
     pub fn entries(&self) -> Vec<(K, V)> {
         let table = lock(&self.table);

@@ -11,6 +11,8 @@ mod meter;
 mod shared;
 mod signs;
 mod spare;
+#[cfg(feature = "serde")]
+pub mod wire;
 mod within;
 
 use std::error::Error as StdError;

@@ -6,7 +6,6 @@ use tokio::time::Instant;
 
 use super::Ledger;
 use super::review::FORGOTTEN;
-use crate::circuits::WatchedCircuit;
 use crate::recent::Proportion;
 use crate::words::{length, percent, time};
 use crate::{Alert, AlertKind};
@@ -17,20 +16,11 @@ const P95_TAIL: f64 = 0.05;
 const UNTRIED: &str = "it has not been tried for 5 min, so nothing is known";
 
 impl Ledger {
-    pub(super) fn check_circuits(&mut self, now: Instant) {
-        // A thread may arrive with an older `now`. Going back to it could resolve an alert that
-        // has just fired.
-        self.circuits_checked_at = self.circuits_checked_at.max(now);
-        if self.overdue_circuit().is_some() != self.is_firing(AlertKind::CircuitOpen) {
-            self.toggle(self.circuits_checked_at, AlertKind::CircuitOpen);
-        }
-    }
-
-    fn overdue_circuit(&self) -> Option<&WatchedCircuit> {
-        let now = self.circuits_checked_at;
-        let mut troubled = self.circuits.troubled(now, FORGOTTEN);
-        troubled
-            .find(|circuit| now - circuit.opened > self.settings.max_open && !self.in_maintenance)
+    /// Its name, and for how long it has not been closed.
+    fn overdue_circuit(&self) -> Option<(&str, Duration)> {
+        let troubled = self.circuits.troubled(self.reviewed_at, FORGOTTEN);
+        let mut ages = troubled.map(|(name, opening)| (name, self.reviewed_at - opening.at));
+        ages.find(|(_, age)| *age > self.settings.max_open && !self.in_maintenance)
     }
 
     pub(crate) fn check_calls(&mut self, now: Instant) {
@@ -38,7 +28,9 @@ impl Ledger {
         if self.has_crossed(AlertKind::ErrorRate, failed, limit) {
             self.toggle(now, AlertKind::ErrorRate);
         }
-        if self.has_crossed(AlertKind::Latency, self.recent.fresh_slow(), P95_TAIL) {
+        // Work is uneven, and a p95 that nobody has set a limit on swings with it.
+        let tolerated = self.settings.max_p95.map_or(0.5, |_| P95_TAIL);
+        if self.has_crossed(AlertKind::Latency, self.recent.fresh_slow(), tolerated) {
             self.toggle(now, AlertKind::Latency);
         }
     }
@@ -53,7 +45,9 @@ impl Ledger {
 
     /// Follows the incident and the clock, and brings each firing alert's figures up to date.
     pub(super) fn review_alerts(&mut self, now: Instant, is_forgotten: bool) {
-        self.check_circuits(now);
+        if self.overdue_circuit().is_some() != self.is_firing(AlertKind::CircuitOpen) {
+            self.toggle(now, AlertKind::CircuitOpen);
+        }
         if self.incidents.current().is_some() != self.is_firing(AlertKind::Incident) {
             self.toggle(now, AlertKind::Incident);
         }
@@ -92,16 +86,18 @@ impl Ledger {
                         .fresh_wait()
                         .map_or(Duration::ZERO, |wait| wait.p95),
                 );
-                let limit = time(self.settings.max_p95);
-                format!("the p95 wait for an answer is {p95} (limit {limit})")
+                let limit = match (self.settings.max_p95, self.recent.usual_p95) {
+                    (None, Some(usual)) => format!("usually {}", time(usual)),
+                    (limit, _) => format!("limit {}", time(limit.unwrap_or_default())),
+                };
+                format!("the p95 wait for an answer is {p95} ({limit})")
             }
             AlertKind::CircuitOpen => match self.overdue_circuit() {
-                Some(WatchedCircuit { name, opened, .. }) => {
-                    let age = length(self.circuits_checked_at - *opened);
-                    let limit = time(self.settings.max_open);
+                Some((name, age)) => {
+                    let (age, limit) = (length(age), time(self.settings.max_open));
                     format!("the {name} circuit has not closed for {age} (limit {limit})")
                 }
-                None if self.circuits.unclosed().next().is_some() => UNTRIED.into(),
+                None if self.circuits.any_unclosed() => UNTRIED.into(),
                 None => "the circuit has closed".into(),
             },
             AlertKind::Incident => {

@@ -5,24 +5,13 @@ use std::time::Duration;
 use crate::{Condition, Now, Trouble};
 
 /// With no calls for this long, the last ones say nothing of the present.
-pub(super) const IDLE: Duration = Duration::from_secs(60);
+pub(crate) const IDLE: Duration = Duration::from_secs(60);
 
 /// What a review found.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Findings {
     pub(crate) condition: Condition,
     pub(crate) trouble: Option<Trouble>,
     pub(crate) now: Now,
-    pub(crate) queued: (u64, Duration),
-}
-
-impl Default for Findings {
-    fn default() -> Self {
-        Self {
-            condition: Condition::Unknown,
-            trouble: None,
-            now: Now::default(),
-            queued: (0, Duration::ZERO),
-        }
-    }
+    pub(crate) slow_after: Option<Duration>,
 }

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tower_ai_core::{Usage, Verdict};
 
 use crate::call::{CountedAs, EndedCall, Got, is_unpriced};
-use crate::circuits::{CircuitReading, WatchedCircuits};
+use crate::circuits::Circuits;
 use crate::epoch::Epoch;
 use crate::incident::Incidents;
 use crate::present::{Present, RecentEnding};
@@ -24,7 +24,7 @@ pub(crate) use review::{OverallView, Surroundings};
 pub(crate) struct Ledger {
     provider: Option<String>,
     epoch: Epoch,
-    settings: HealthSettings,
+    pub(crate) settings: HealthSettings,
     pub(crate) calls: Calls,
     recent: Recent,
     present: Present,
@@ -38,15 +38,14 @@ pub(crate) struct Ledger {
     /// The error that best explains the trouble, and when the service itself last gave one.
     cause: Option<Failure>,
     own_words_at: Option<Instant>,
-    pub(crate) circuits: WatchedCircuits,
-    /// For a ledger that sums the providers: every one of them has an open circuit.
-    all_open: bool,
+    /// As the latest review read them.
+    circuits: Circuits,
     in_maintenance: bool,
     /// What the latest review found.
     pub(crate) findings: Findings,
     pub(crate) incidents: Incidents,
-    /// The latest time that the circuit alert was judged for. It never goes back.
-    circuits_checked_at: Instant,
+    /// It never goes back, or a thread that came with an older time could resolve a new alert.
+    reviewed_at: Instant,
     firing: Vec<Alert>,
     /// Alerts fired or resolved, and not yet taken.
     pub(crate) unannounced: Vec<Alert>,
@@ -69,12 +68,11 @@ impl Ledger {
             last_failure: None,
             cause: None,
             own_words_at: None,
-            circuits: WatchedCircuits::default(),
-            all_open: false,
+            circuits: Circuits::default(),
             in_maintenance: false,
             findings: Findings::default(),
             incidents: Incidents::new(provider, epoch),
-            circuits_checked_at: epoch.start_of(0),
+            reviewed_at: epoch.start_of(0),
             firing: Vec::new(),
             unannounced: Vec::new(),
         }
@@ -124,12 +122,16 @@ impl Ledger {
         calls.degraded += u64::from(call.is_degraded_success());
         calls.lost += u64::from(call.lost);
         if let Some(usage) = call.usage {
-            self.usage = Some(self.usage.unwrap_or_default() + usage);
-            calls.unpriced += u64::from(is_unpriced(&usage) && !call.degraded);
+            self.add_usage(usage, call.degraded);
             if let Some(cost) = usage.cost.filter(|_| call.lost) {
                 *self.lost_cost.get_or_insert(0.0) += cost;
             }
         }
+    }
+
+    pub(crate) fn add_usage(&mut self, usage: Usage, is_free: bool) {
+        self.usage = Some(self.usage.unwrap_or_default() + usage);
+        self.calls.unpriced += u64::from(is_unpriced(&usage) && !is_free);
     }
 
     fn note_failure(&mut self, now: Instant, call: &EndedCall) {
@@ -157,28 +159,6 @@ impl Ledger {
         [self.usage.and_then(|usage| usage.cost), self.lost_cost]
     }
 
-    pub(crate) fn remove_circuit(&mut self, now: Instant, id: u64) {
-        self.circuits.remove(id);
-        self.circuits_changed(now);
-    }
-
-    /// Returns false for old news, or news of a circuit that is no longer watched.
-    pub(crate) fn set_circuit(&mut self, news: CircuitReading) -> bool {
-        // An outage that nobody looked at still raises its alert, if only as it ends.
-        self.check_circuits(news.at);
-        let is_news = self.circuits.hear(news);
-        if is_news {
-            self.circuits_changed(news.at);
-        }
-        is_news
-    }
-
-    pub(crate) fn set_all_open(&mut self, at: Instant, all_open: bool) {
-        if std::mem::replace(&mut self.all_open, all_open) != all_open {
-            self.circuits_changed(at);
-        }
-    }
-
     pub(crate) fn set_maintenance(&mut self, now: Instant, in_maintenance: bool) {
         if std::mem::replace(&mut self.in_maintenance, in_maintenance) == in_maintenance {
             return;
@@ -186,22 +166,13 @@ impl Ledger {
         self.incidents.close();
         self.present.end_run();
         self.resolve_all(now, "it was taken out of service");
-        self.circuits_changed(now);
-        self.timeline.forget_result(self.epoch.second(now));
+        let second = self.epoch.second(now);
+        let is_open = !in_maintenance && self.circuits.any_open_at(now);
+        self.timeline.set_open(second, is_open);
+        self.timeline.forget_result(second);
     }
 
-    /// Whether a circuit is open. `None` in maintenance, when that says nothing of what callers get.
-    pub(crate) fn is_open(&self) -> Option<bool> {
-        (!self.in_maintenance).then(|| self.all_open || self.circuits.any_open())
-    }
-
-    fn circuits_changed(&mut self, at: Instant) {
-        let open = self.is_open() == Some(true);
-        self.timeline.set_open(self.epoch.second(at), open);
-        self.check_circuits(at);
-    }
-
-    /// Everything but the circuits and the quota, which their own handles know.
+    /// Everything but the quota, which its limiter knows.
     pub(crate) fn summary(&self) -> Summary {
         let (availability, observed) = self.timeline.availability();
         let is_ongoing = (self.incidents.current()).is_some_and(|it| it.ended.is_none());
@@ -226,8 +197,9 @@ impl Ledger {
             output_tokens: self.usage.map(|usage| usage.output_tokens),
             cost: self.usage.and_then(|usage| usage.cost),
             lost_cost: self.lost_cost,
-            circuits: Vec::new(),
+            circuits: self.circuits.summary(self.epoch),
             quota: None,
+            quota_limits: Vec::new(),
             alerts: self.firing.clone(),
         }
     }

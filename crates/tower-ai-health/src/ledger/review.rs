@@ -4,13 +4,15 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use tower_ai_breaker::Cause;
 
 use super::Ledger;
 use super::findings::{Findings, IDLE};
 use crate::call::Got;
+use crate::circuits::Circuits;
 use crate::incident::{Sighting, Standing};
 use crate::present::{RecentEnding, ServedCounts};
-use crate::trouble::{Diagnosis, Extent, TroubleSigns};
+use crate::trouble::{Diagnosis, Extent, JUST_NOW, TroubleSigns};
 use crate::waiting::Census;
 use crate::{Condition, Now, Trouble};
 
@@ -24,27 +26,35 @@ pub(super) const FORGOTTEN: Duration = Duration::from_secs(300);
 /// merely slow.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
 
-/// Errors come at once and answers take seconds, so in a brownout errors often end many in a row.
-/// A run of them is no outage while there has been an answer this lately.
-const JUST_NOW: Duration = Duration::from_secs(2);
-
 /// What a review needs from outside the ledger.
+#[derive(Default)]
 pub(crate) struct Surroundings {
     pub(crate) census: Census,
+    pub(crate) circuits: Circuits,
     /// The calls that its circuits have turned away since the last review.
     pub(crate) rejected: u64,
     pub(crate) is_paused: bool,
     /// The calls in queues that are slow to move, and the longest wait there.
     pub(crate) queued: (u64, Duration),
+    pub(crate) callers: OverallView,
     /// For the overall ledger: every provider in service is down.
     pub(crate) has_nobody_to_ask: bool,
-    pub(crate) callers: OverallView,
-    /// False for an overall ledger that only sums the providers, which have their own.
-    pub(crate) has_incidents: bool,
+    /// For it too: what is wrong with a model that is down, and how many of its calls that has touched.
+    pub(crate) down_model: Option<(Trouble, u64)>,
+    /// If it has no layer and only sums the providers: the circuits of those in service. It then has
+    /// no incidents, since they have their own.
+    pub(crate) summed: Option<Vec<Circuits>>,
+}
+
+impl Surroundings {
+    fn are_all_summed_open_at(&self, at: Instant) -> bool {
+        let summed = self.summed.as_deref().unwrap_or_default();
+        !summed.is_empty() && summed.iter().all(|it| it.any_open_at(at))
+    }
 }
 
 /// What the overall ledger tells the providers'.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct OverallView {
     /// The callers who have gone unserved since the start, and in the present trouble.
     misses: u64,
@@ -68,11 +78,13 @@ impl Ledger {
     }
 
     pub(crate) fn review(&mut self, now: Instant, around: &Surroundings) {
+        self.reviewed_at = self.reviewed_at.max(now);
         let second = self.epoch.second(now);
-        self.timeline.advance(second);
+        self.follow_circuits(now, around);
         self.catch_up(now, around);
+        let late_after = self.recent.review(now, &self.settings);
         let (window, seconds) = self.present.window(second, around.census.waiting());
-        let evidence = self.evidence(now, window, around);
+        let evidence = self.evidence(now, window, late_after, around);
 
         let quiet = self.quiet_for(now, around);
         let is_passed_over = quiet >= PASSED_OVER
@@ -81,7 +93,7 @@ impl Ledger {
         let is_idle = quiet >= IDLE || is_passed_over;
         let diagnosis = (evidence.diagnose()).filter(|_| !is_idle && !self.in_maintenance);
 
-        if around.has_incidents {
+        if around.summed.is_none() {
             let serious = diagnosis.filter(|(_, extent)| *extent > Extent::Slight);
             let seen = serious.map(|it| self.sighting(now, it, &evidence, around));
             let standing = Standing {
@@ -106,7 +118,7 @@ impl Ledger {
 
         let census = &around.census;
         self.findings = Findings {
-            condition: self.condition(diagnosis, &evidence, is_idle),
+            condition: self.condition(diagnosis, is_idle),
             trouble: diagnosis.map(|(trouble, _)| trouble),
             now: Now {
                 period: Duration::from_secs(seconds),
@@ -121,29 +133,37 @@ impl Ledger {
                 longest_wait: census.longest_seconds().map(Duration::from_secs),
                 streaming: census.streaming,
             },
-            queued: around.queued,
+            slow_after: self.recent.slow_after(&self.settings).or(late_after),
         };
+    }
+
+    /// Puts the circuits' changes on the timeline, each at its own time.
+    fn follow_circuits(&mut self, now: Instant, around: &Surroundings) {
+        self.circuits = around.circuits.clone();
+        let all = around.summed.iter().flatten().chain([&around.circuits]);
+        let unwritten = self.epoch.start_of(self.timeline.second)..now;
+        let changes = all
+            .flat_map(Circuits::changes)
+            .filter(|at| unwritten.contains(at));
+        let mut times: Vec<_> = changes.chain([now]).collect();
+        times.sort_unstable();
+        for at in times {
+            let is_open = around.circuits.any_open_at(at) || around.are_all_summed_open_at(at);
+            (self.timeline).set_open(self.epoch.second(at), is_open && !self.in_maintenance);
+        }
     }
 
     /// Takes in what happened without a call's ending.
     fn catch_up(&mut self, now: Instant, around: &Surroundings) {
-        if around.rejected > 0 && self.circuits.unclosed().next().is_some() {
-            let ending = RecentEnding {
-                got: Got::Refusal,
-                calls: around.rejected,
-                began: now,
-                at: now,
-                was_stream: false,
-            };
+        if around.rejected > 0 && self.circuits.any_unclosed() {
+            let ending = RecentEnding::at(now, Got::Refusal, around.rejected);
             self.present.push(self.epoch.second(now), ending);
         } else {
             // The circuit has closed since these calls were refused. They count in the total,
             // but must not make the present look bad.
             self.present.misses += around.rejected;
         }
-        // A long stream shows a recovery well before it ends, unless it is streams that break.
-        let content = self.epoch.start_of(around.census.last_content);
-        if (self.present.last_miss).is_some_and(|miss| !miss.was_stream && miss.at < content) {
+        if self.present.last_miss.map(|it| it.at) < self.last_content(&around.census) {
             self.present.end_run();
         }
     }
@@ -155,68 +175,82 @@ impl Ledger {
         in_spell.max(self.present.run.unserved())
     }
 
-    /// When a call was last answered, or a stream began.
+    /// A long stream shows life well before it ends, unless it is streams that break or stall.
+    fn last_content(&self, census: &Census) -> Option<Instant> {
+        let are_breaking = self.present.run.unserved() > 0
+            && self.present.last_miss.is_some_and(|miss| miss.was_stream);
+        (census.streaming > census.stalled && !are_breaking)
+            .then(|| self.epoch.start_of(census.last_content))
+    }
+
     fn last_answer(&self, census: &Census) -> Option<Instant> {
-        let content = (census.streaming > 0).then(|| self.epoch.start_of(census.last_content));
-        content.max(self.present.last_answer)
+        self.last_content(census).max(self.present.last_answer)
     }
 
     /// The longest wait among the calls begun since the newest that was answered. An older call's
     /// wait may be an ordinary one, which began well before any trouble.
     fn unanswered_for(&self, now: Instant, census: &Census) -> Duration {
-        let answered = (self.present.answered_up_to).map_or(0, |at| self.epoch.second(at));
-        let longest = census.longest_within(self.epoch.second(now).saturating_sub(answered));
+        let longest = census.longest_within(self.seconds_since_answered(now));
         Duration::from_secs(longest.unwrap_or(0))
+    }
+
+    /// How long ago the newest call that was answered began.
+    fn seconds_since_answered(&self, now: Instant) -> u64 {
+        let answered = (self.present.answered_up_to).map_or(0, |at| self.epoch.second(at));
+        self.epoch.second(now).saturating_sub(answered)
     }
 
     /// How long nothing has been going on.
     fn quiet_for(&self, now: Instant, around: &Surroundings) -> Duration {
         let under_way = around.census.waiting() + around.census.streaming + around.queued.0;
-        if under_way > 0 || around.is_paused || self.is_open() == Some(true) {
+        if under_way > 0 || around.is_paused || self.timeline.open {
             return Duration::ZERO;
         }
         let latest = self.last_call.max(self.present.last_miss.map(|it| it.at));
         latest.map_or(Duration::MAX, |at| now - at)
     }
 
-    fn evidence(&self, now: Instant, window: ServedCounts, around: &Surroundings) -> TroubleSigns {
+    fn evidence(
+        &self,
+        now: Instant,
+        window: ServedCounts,
+        late_after: Option<Duration>,
+        around: &Surroundings,
+    ) -> TroubleSigns {
         let is_provider = self.provider.is_some();
         // A provider's call is also dropped when a hedge beats it, and then no caller gave up.
         let weighed = |counts: ServedCounts| match is_provider && !around.callers.are_giving_up {
             true => counts.without(Got::Nothing),
             false => counts,
         };
-        let usual = self.recent.usual_wait();
-        let patience = self.settings.max_p95.max(usual.unwrap_or_default() * 2);
-        let patience = patience.as_secs_f64().ceil() as u64;
-        let answer_began = self.present.answered_up_to;
-        let is_cut_off = self
-            .circuits
-            .troubled(now, IDLE)
-            .any(|it| answer_began <= Some(it.opened));
+        let openings = || {
+            self.circuits
+                .troubled(now, IDLE)
+                .map(|(_, opening)| opening)
+        };
+        let is_cut_off = openings().any(|it| self.present.answered_up_to <= Some(it.at));
         let last_answer = self.last_answer(&around.census);
-        let waiting = around.census.waiting();
+        let older_than = |seconds| around.census.older_than(seconds);
+        let late = late_after.map_or(0, |it| older_than(it.as_secs_f64().ceil() as u64));
+        let overtaken = older_than(self.seconds_since_answered(now).saturating_sub(1));
         TroubleSigns {
             is_provider,
             window: weighed(window),
             run: weighed(self.present.run),
             max_error_rate: self.settings.max_error_rate,
-            is_cut_off: is_cut_off || self.all_open,
-            has_open_circuit: self.circuits.any_open(),
-            opened_on_silence: self
-                .circuits
-                .troubled(now, IDLE)
-                .any(|circuit| circuit.opened_on_silence),
+            is_cut_off: is_cut_off || around.are_all_summed_open_at(now),
+            has_open_circuit: self.circuits.any_open_at(now),
+            opened_on_silence: openings().any(|it| it.cause == Cause::Silent),
             is_paused: around.is_paused,
-            has_nobody_to_ask: around.has_nobody_to_ask
-                && self.unanswered_for(now, &around.census) >= STALLED_AFTER,
+            has_nobody_to_ask: around.has_nobody_to_ask,
+            has_long_unanswered: self.unanswered_for(now, &around.census) >= STALLED_AFTER,
+            down_model: around.down_model.map(|(trouble, _)| trouble),
             has_failed_lately: self.own_words_at.is_some_and(|at| now - at < FORGOTTEN),
             has_just_answered: last_answer.is_some_and(|at| now - at < JUST_NOW),
-            slow: around.census.older_than(self.settings.max_p95.as_secs()),
             has_no_recent_answer: last_answer.is_none_or(|at| now - at >= STALLED_AFTER),
-            knows_usual_wait: usual.is_some(),
-            waiting,
-            late: around.census.older_than(patience),
+            waiting: around.census.waiting(),
+            late,
+            late_in_a_row: late.saturating_sub(overtaken),
             streaming: around.census.streaming,
             queued: around.queued.0,
         }
@@ -235,6 +269,7 @@ impl Ledger {
             Trouble::Waiting => evidence.late,
             _ => 0,
         };
+        let (_, of_model) = around.down_model.unzip();
         let has_misses = evidence.window.unserved() > 0;
         let spell = self
             .present
@@ -249,41 +284,26 @@ impl Ledger {
         let starts = [
             spell.map(|(second, _)| self.epoch.start_of(second)),
             self.present.run_began,
-            self.circuits
-                .troubled(now, IDLE)
-                .map(|circuit| circuit.opened)
-                .min(),
+            self.circuits.troubled(now, IDLE).map(|(_, it)| it.at).min(),
             now.checked_sub(longest_wait).filter(|_| held > 0),
         ];
         // These go on between calls. Any other trouble was last seen at its last miss.
-        let lasts = held > 0 || evidence.has_open_circuit || evidence.is_paused;
+        let lasts =
+            held > 0 || evidence.has_open_circuit || evidence.is_paused || of_model.is_some();
         let last_miss = self.present.last_miss.filter(|_| !lasts);
         Sighting {
             trouble,
             extent,
             since: starts.into_iter().flatten().min().unwrap_or(now),
             until: last_miss.map_or(now, |miss| miss.at),
-            missed: self.recent_misses(spell),
+            missed: self.recent_misses(spell).max(of_model.unwrap_or(0)),
             held,
         }
     }
 
-    fn condition(
-        &self,
-        diagnosis: Option<Diagnosis>,
-        evidence: &TroubleSigns,
-        is_idle: bool,
-    ) -> Condition {
-        let last_missed = match evidence.is_provider {
-            true => evidence.run[Got::Failure] > 0,
-            false => evidence.run.unserved() > 0,
-        };
-        let is_probing = self
-            .circuits
-            .troubled(self.circuits_checked_at, IDLE)
-            .next()
-            .is_some();
-        let is_shaky = last_missed || is_probing || !self.firing.is_empty();
+    fn condition(&self, diagnosis: Option<Diagnosis>, is_idle: bool) -> Condition {
+        let is_probing = self.circuits.troubled(self.reviewed_at, IDLE).count() > 0;
+        let is_shaky = is_probing || !self.firing.is_empty();
         match diagnosis {
             _ if self.in_maintenance => Condition::Maintenance,
             Some((_, Extent::Total)) => Condition::Down,

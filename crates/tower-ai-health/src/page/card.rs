@@ -7,7 +7,9 @@ use tower_ai_breaker::State;
 
 use super::chart::{Plot, chart};
 use crate::words::{ago, clock, count, count_of, dollars, percent, rough_length, time};
-use crate::{AlertKind, Calls, Circuit, Condition, Latency, Now, QuotaLeft, Summary, Trouble};
+use crate::{
+    AlertKind, Calls, Circuit, Condition, Latency, Now, QuotaLeft, QuotaLimit, Summary, Trouble,
+};
 
 /// A condition's CSS class and label.
 pub(super) fn class_and_label(condition: Condition) -> (&'static str, &'static str) {
@@ -55,7 +57,7 @@ pub(super) fn card(
         .iter()
         .filter(|it| it.kind != AlertKind::Incident);
     html! {
-        article data-key=(title) { div {
+        article data-key={ (provider.is_some()) " " (title) } data-moves { div {
             header {
                 h2 { (title) }
                 span class={ "badge " (class) } { (label) }
@@ -64,7 +66,7 @@ pub(super) fn card(
             dl.figures {
                 (figure("Available", summary.availability.map(percent), &observed))
                 (figure(errors, summary.error_rate.map(percent), recent))
-                (figure("p95", summary.latency.map(|latency| time(latency.p95)), "latency"))
+                (p95(summary))
             }
             .plots data-key="plots" { @for plot in plots { (chart(plot)) } }
             table {
@@ -124,7 +126,7 @@ fn limits(summary: &Summary, now: SystemTime) -> Markup {
         .collect();
     html! {
         @if let Some(left) = &summary.quota {
-            (fact("Quota left", quota(left)))
+            (fact("Quota left", quota(left, &summary.quota_limits)))
             (fact("Limiter", queue(left)))
         }
         (fact("Circuit", (!circuits.is_empty()).then(|| html! { @for it in circuits { (it) } })))
@@ -181,6 +183,23 @@ fn latest(summary: &Summary, now: SystemTime) -> Markup {
     }
 }
 
+/// Calls that have no answer are not timed, so in a hang the last answers' p95 would look well.
+fn p95(summary: &Summary) -> Markup {
+    let p95 = summary.latency.map(|it| it.p95);
+    let is_hung = matches!(
+        summary.trouble,
+        Some(Trouble::Silent | Trouble::Waiting | Trouble::GivingUp)
+    );
+    match p95.filter(|_| is_hung) {
+        Some(p95) => {
+            let longest = summary.now.longest_wait.filter(|it| *it > p95);
+            let value = longest.map_or("unknown".into(), |it| format!("{}+", time(it)));
+            figure("Waiting", Some(value), &format!("p95 was {}", time(p95)))
+        }
+        None => figure("p95", p95.map(time), "latency"),
+    }
+}
+
 fn figure(label: &str, value: Option<String>, note: &str) -> Markup {
     html! {
         div {
@@ -225,12 +244,19 @@ fn spread(label: &str, latency: Option<Latency>) -> Markup {
     }
 }
 
-fn quota(left: &QuotaLeft) -> Option<Markup> {
+fn quota(left: &QuotaLeft, limits: &[QuotaLimit]) -> Option<Markup> {
+    let describe = |(amount, unit): (Option<u64>, &str)| {
+        let own = limits.iter().filter(|it| it.unit.starts_with(unit));
+        let own = own.map(|it| format!("of {} per {}", count(it.limit), time(it.period)));
+        let limit = own.reduce(|a, b| format!("{a} and {b}"));
+        Some(format!(
+            "{} {}",
+            count_of(amount?, unit),
+            limit.unwrap_or("by the provider's count".into())
+        ))
+    };
     let amounts = [(left.requests, "request"), (left.tokens, "token")];
-    let known: Vec<_> = amounts
-        .iter()
-        .filter_map(|&(amount, unit)| Some(count_of(amount?, unit)))
-        .collect();
+    let known: Vec<_> = amounts.into_iter().filter_map(describe).collect();
     (!known.is_empty()).then(|| list(known))
 }
 

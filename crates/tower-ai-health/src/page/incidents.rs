@@ -5,17 +5,23 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use maud::{Markup, html};
 
 use super::card::{class_and_label, list};
-use crate::words::{ago, clock, count_of, length};
-use crate::{Incident, Status};
+use super::spend::renewal;
+use crate::headline::cut_off_state;
+use crate::words::{ago, clock, count_of, dollars, length, short};
+use crate::{BudgetLeft, Incident, Spend, Status};
 
 /// How many closed incidents the page lists. The JSON has all that are kept.
 const CLOSED_SHOWN: usize = 10;
+
+/// The tables have the rest.
+const CUT_OFF_SHOWN: usize = 5;
 
 pub(super) fn open(status: &Status) -> Markup {
     let open = status.incidents.iter().filter(|it| it.open);
     html! {
         section #open aria-label="Open incidents" {
             @for incident in open { (entry(incident, status.at)) }
+            @for (kind, row) in status.cut_off().take(CUT_OFF_SHOWN) { (cut_off(kind, row, status)) }
         }
     }
 }
@@ -28,6 +34,28 @@ pub(super) fn closed(status: &Status) -> Markup {
                 h2 { "Recent incidents" }
                 @for incident in closed.iter().take(CLOSED_SHOWN) { (entry(incident, status.at)) }
             }
+        }
+    }
+}
+
+/// A model that is down, or a tenant that is shut out.
+fn cut_off(kind: &str, row: &Spend, status: &Status) -> Markup {
+    let others = if kind == "model" { "tenants" } else { "models" };
+    let is_own = |it: &&BudgetLeft| kind == "tenant" && it.tenant.as_ref() == Some(&row.name);
+    let names: Vec<_> = row.affected.iter().map(|it| short(it)).collect();
+    let facts = [
+        row.trouble.map(|it| it.of_callers(true).to_lowercase()),
+        (!names.is_empty()).then(|| format!("{others}: {}", names.join(", "))),
+        status
+            .budgets
+            .iter()
+            .find(is_own)
+            .map(|it| format!("budget: {} left, {}", dollars(it.left), renewal(it))),
+    ];
+    html! {
+        .incident.down data-key={ (kind) " " (row.name) } data-moves {
+            p { b { (kind) " " (short(&row.name)) " is " (cut_off_state(kind)) } }
+            small { (list(facts.into_iter().flatten())) }
         }
     }
 }
@@ -57,12 +85,14 @@ fn entry(incident: &Incident, now: SystemTime) -> Markup {
     let since_1970 = incident.began.duration_since(UNIX_EPOCH);
     let who = incident.provider.as_deref().unwrap_or_default();
     let key = format!("{} {who}", since_1970.unwrap_or_default().as_millis());
-    let cause = incident.cause.as_ref().and_then(|it| it.message.as_ref());
+    let cause = (incident.cause.as_ref()).and_then(|it| Some((it.at, it.message.as_ref()?)));
+    // The trouble may have changed since, as when errors give way to a hang.
+    facts.extend(cause.map(|(at, _)| format!("last error {}", ago(at, now))));
     html! {
-        div class={ "incident " (tone) } data-key=(key) {
+        div class={ "incident " (tone) } data-key=(key) data-moves {
             p { b { (incident.title()) } " " span.length { "for " (lasted) } }
             small { (list(facts)) }
-            @if let Some(cause) = cause { samp { (cause) } }
+            @if let Some((_, cause)) = cause { samp { (cause) } }
         }
     }
 }

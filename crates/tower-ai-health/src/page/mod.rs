@@ -3,6 +3,7 @@
 mod card;
 mod chart;
 mod incidents;
+mod requests;
 mod spend;
 
 use maud::{DOCTYPE, Markup, PreEscaped, html};
@@ -64,8 +65,13 @@ pub(crate) fn plots(timeline: &Timeline, age: u64) -> [Plot; 3] {
     })
 }
 
-/// `plots` holds each provider's, then the overall ones.
-pub(crate) fn render(status: &Status, plots: &[[Plot; 3]], age: u64) -> String {
+/// `plots` holds each provider's, then the overall ones. With a `search`, it has a box for one.
+pub(crate) fn render(
+    status: &Status,
+    plots: &[[Plot; 3]],
+    age: u64,
+    search: Option<&str>,
+) -> String {
     let Headline { condition, text } = &status.headline;
     let chosen = if age < OPENS_ON_HOUR_AFTER {
         "minute"
@@ -99,7 +105,7 @@ pub(crate) fn render(status: &Status, plots: &[[Plot; 3]], age: u64) -> String {
                         }
                     }
                 }
-                main #figures data-live { (figures(status, plots)) }
+                main #figures data-live { (figures(status, plots, search)) }
                 footer {
                     span.key.mean { "mean latency" }
                     span.key.first { "mean first token" }
@@ -117,7 +123,7 @@ pub(crate) fn render(status: &Status, plots: &[[Plot; 3]], age: u64) -> String {
 }
 
 /// The worst comes first, so that it is on the first screen however many providers are well.
-fn figures(status: &Status, plots: &[[Plot; 3]]) -> Markup {
+fn figures(status: &Status, plots: &[[Plot; 3]], search: Option<&str>) -> Markup {
     let Status { at, since, .. } = *status;
     let period = format!(
         "in the {} since {}",
@@ -134,7 +140,12 @@ fn figures(status: &Status, plots: &[[Plot; 3]]) -> Markup {
             }
         }
     };
+    let (requests, is_finding) = (
+        requests::list(status, search),
+        search.is_some_and(|it| !it.is_empty()),
+    );
     html! {
+        @if is_finding { (requests) }
         (incidents::open(status))
         (cards("sick", &providers[..sick]))
         @if let Some(plots) = plots.last() {
@@ -143,6 +154,7 @@ fn figures(status: &Status, plots: &[[Plot; 3]]) -> Markup {
         (incidents::closed(status))
         (cards("well", &providers[sick..]))
         (spend::tables(status, &period))
+        @if !is_finding { (requests) }
     }
 }
 

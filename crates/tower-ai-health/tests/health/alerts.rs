@@ -43,7 +43,10 @@ async fn a_few_calls_are_not_enough_unless_they_fill_the_window() {
 
 #[tokio::test(start_paused = true)]
 async fn latency_fires_with_the_p95_and_failures_do_not_resolve_it() {
-    let health = Health::builder().max_error_rate(1.0).build().unwrap();
+    let health = Health::builder()
+        .max_error_rate(1.0)
+        .max_p95(Duration::from_secs(5));
+    let health = health.build().unwrap();
     let (a, heard) = (health.provider("a"), listen(&health));
     calls(&a, 95, 5000, ok).await;
     calls(&a, 5, 6000, ok).await;
@@ -64,6 +67,7 @@ async fn latency_fires_with_the_p95_and_failures_do_not_resolve_it() {
 async fn a_long_stream_is_slow_only_if_it_starts_late() {
     for (first_token, expected) in [(100, vec![]), (6000, vec![(Latency, false)])] {
         let (health, a) = watched();
+        health.set_max_p95(Some(Duration::from_secs(5)));
         let heard = listen(&health);
         for _ in 0..30 {
             let (completer, completion) = Completion::channel();
@@ -99,25 +103,38 @@ async fn an_open_circuit_is_noticed_by_other_calls_by_reads_and_by_the_watch() {
             assert_eq!(heard(), expected.as_slice(), "{way} at {second}");
         }
         breaker.reset();
+        health.status();
         assert_eq!(heard(), [(CircuitOpen, true)]);
     }
 }
 
 #[tokio::test(start_paused = true)]
-async fn an_outage_that_nobody_looked_at_is_told_when_it_ends() {
-    let both = vec![(CircuitOpen, false), (CircuitOpen, true)];
-    for (limit, expected) in [(Duration::from_secs(60), both), (Duration::MAX, vec![])] {
-        let health = Health::builder()
-            .max_open(limit)
-            .max_p95(Duration::MAX)
-            .build()
-            .unwrap();
-        let (breaker, heard) = (Breaker::new("a"), listen(&health));
-        health.provider("a").watch_breaker(&breaker);
-        breaker.force_open();
-        wait(90).await;
-        breaker.reset();
-        assert_eq!(heard(), expected);
+async fn with_no_limit_a_provider_is_slow_only_by_its_own_usual_time() {
+    for (usual, later, is_slow) in [
+        (9000, 17_000, false),
+        (9000, 30_000, true),
+        (50, 4000, false),
+        (50, 6000, true),
+    ] {
+        let (health, a) = watched();
+        let heard = listen(&health);
+        let fired = || Vec::from_iter(heard().into_iter().filter(|it| it.0 == Latency));
+        calls(&a, 400, usual, ok).await;
+        calls(&a, 1000 * usize::from(usual < 1000), 600, ok).await;
+        assert_eq!((fired(), first(&health).alerts), (vec![], vec![]));
+        calls(&a, 60, later, ok).await;
+        assert_eq!(
+            fired(),
+            Vec::from_iter(is_slow.then_some((Latency, false))),
+            "{later}"
+        );
+        // It lasts, and so becomes usual.
+        calls(&a, 600, later, ok).await;
+        assert_eq!(
+            fired(),
+            Vec::from_iter(is_slow.then_some((Latency, true))),
+            "{later}"
+        );
     }
 }
 
@@ -173,6 +190,7 @@ async fn across_threads_no_call_is_lost_and_alerts_alternate() {
 async fn a_provider_that_comes_back_well_raises_no_alert_for_its_old_calls() {
     for in_maintenance in [false, true] {
         let (health, a) = watched();
+        health.set_max_p95(Some(Duration::from_secs(5)));
         let heard = listen(&health);
         calls(&a, 50, 6000, ok).await;
         calls(&a, 50, 0, || fail("no")).await;

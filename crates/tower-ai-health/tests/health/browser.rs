@@ -1,16 +1,13 @@
 //! The page in a real browser.
 
-use std::path::Path;
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tower::{Layer, ServiceExt};
 use tower_ai_breaker::{Breaker, BreakerLayer};
-use tower_ai_core::Completion;
 use tower_ai_health::{Health, HealthLayer};
-use tower_ai_ratelimit::{Limiter, Quota, RateLimitLayer};
 
-use crate::chromium::{Served, chromium, dom};
+use crate::chromium::{dom, probed, seen};
 use crate::support::*;
 
 #[tokio::test(start_paused = true)]
@@ -37,7 +34,10 @@ async fn the_page_follows_an_outage_and_recovery_and_markup_stays_text() {
             .replace('<', "&lt;")
             .replace('>', "&gt;")
     };
-    let failing = format!("Calls are failing; {} is down", text(MARKUP_NAME));
+    let failing = format!(
+        "Calls are failing; {} is down",
+        text(r#"<img src=x onerror…">&amp;'\"#)
+    );
     for (pages, headline, alerts, offline) in [
         (&[down][..], &*failing, true, false),
         (&[up, down, Err(502)], &failing, true, true),
@@ -66,31 +66,6 @@ async fn the_page_follows_an_outage_and_recovery_and_markup_stays_text() {
             offline
         );
     }
-}
-
-/// `page`, with a script that runs `at_first`, and after 3.5 s writes the value of `at_last` out.
-fn probed(page: &str, at_first: &str, at_last: &str) -> String {
-    let script = format!(
-        "<script>const $ = (it) => document.querySelector(it); {at_first};
-        setTimeout(() => top.document.body.dataset.seen = JSON.stringify({at_last}), 3500)
-        </script></body>"
-    );
-    page.replace("</body>", &script)
-}
-
-async fn seen(pages: &[Served<'_>]) -> Value {
-    let dom = dom(pages).await;
-    let (_, seen) = dom.split_once(r#"data-seen=""#).expect(&dom);
-    let seen = seen.split_once('"').unwrap().0;
-    serde_json::from_str(&seen.replace("&quot;", "\"")).unwrap()
-}
-
-/// A window cannot be as narrow as a phone, but a frame can.
-fn framed(page: &str, width: u32, height: u32) -> String {
-    let page = page.replace('&', "&amp;").replace('"', "&quot;");
-    format!(
-        r#"<body style="margin:0"><iframe style="border:0" width={width} height={height} srcdoc="{page}"></iframe>"#
-    )
 }
 
 #[tokio::test(start_paused = true)]
@@ -141,122 +116,55 @@ async fn a_selection_outlives_updates_and_staleness_shows_wherever_it_is_scrolle
 
 #[tokio::test(start_paused = true)]
 #[ignore = "needs chromium on PATH"]
-async fn a_small_phone_shows_the_cause_at_once_and_nothing_spills() {
+async fn a_card_or_an_incident_that_moves_keeps_the_selection_and_the_readers_place() {
     let health = Health::new();
-    for number in 0..12 {
-        call(&health.provider(format!("spare {number}")), 888, ok()).await;
+    let providers = ["a", "b", "c", "d"].map(|name| health.provider(name));
+    let [a, .., d] = &providers;
+    feed(a, 5, 0, ok).await;
+    feed(d, 5, 0, || fail("request 1 failed")).await;
+    let sick = health.page();
+    feed(d, 40, 0, ok).await;
+    let well = health.page();
+    for (before, after, selected) in [
+        (&sick, &well, "#open samp"),
+        (&sick, &well, "#sick samp"),
+        (&well, &sick, "#well samp"),
+    ] {
+        let select = format!(
+            "getSelection().selectAllChildren($('{selected}')); $('{selected}').scrollIntoView({{block: 'center'}}); scrollBy(0, 150); const was = scrollY"
+        );
+        let look = "{
+            selected: String(getSelection()),
+            has_changed: document.title.includes('down') !== was_down,
+            has_jumped: Math.abs(scrollY - was) > 1000 || scrollY < 100,
+        }";
+        let page = probed(
+            before,
+            &format!("{select}; const was_down = document.title.includes('down')"),
+            look,
+        );
+        let expected =
+            json!({"selected": "request 1 failed", "has_changed": true, "has_jumped": false});
+        assert_eq!(seen(&[Ok(&page), Ok(after)]).await, expected, "{selected}");
     }
-    simulate_an_outage(&health).await;
-    let look = "{
-        cause_in_view: $('#open samp').getBoundingClientRect().bottom < innerHeight,
-        first_card: $('article h2').textContent,
-        spills: [...document.querySelectorAll('html, article, td, .box')].some((it) => it.scrollWidth > it.clientWidth),
-    }";
-    let page = framed(&probed(&health.page(), "", look), 320, 568);
-    let expected = json!({"cause_in_view": true, "first_card": "openai", "spills": false});
-    assert_eq!(seen(&[Ok(&page)]).await, expected);
-}
-
-/// A simulated minute of streams over three providers. The second throttles for a while, then the
-/// first slows and goes down.
-async fn simulate_an_outage(health: &Health) {
-    let providers = [
-        ("openai", 380, 2.0),
-        ("anthropic", 560, 3.0),
-        ("gemini", 300, 0.3),
-    ];
-    let providers = providers.map(|(name, first_token, price)| {
-        let breaker = Breaker::builder(name).probe_early(Duration::from_secs(30));
-        let (monitor, breaker) = (health.provider(name), breaker.build().unwrap());
-        monitor.watch_breaker(&breaker);
-        let limiter = Limiter::builder(name, Quota::per_minute(1000));
-        let limiter = limiter.ignore_hints().build().unwrap();
-        monitor.watch_limiter(&limiter);
-        let service = RateLimitLayer::new(limiter).layer(scripted(HealthLayer::new(monitor)));
-        (
-            BreakerLayer::new(breaker)
-                .classifier(AsMarked)
-                .layer(service),
-            first_token,
-            price,
-        )
-    });
-    let overall = HealthLayer::new(health.overall()).classifier(AsMarked);
-    let mut random = fastrand::Rng::with_seed(7);
-    for tick in 0..600 {
-        let (providers, health, mut random) = (providers.clone(), health.clone(), random.fork());
-        let preferred = [0, 0, 0, 0, 0, 0, 1, 1, 1, 2][random.usize(..10)];
-        let chain = tower::service_fn(move |()| {
-            let (providers, health, mut random) =
-                (providers.clone(), health.clone(), random.clone());
-            async move {
-                for (at, (service, usual, price)) in
-                    providers.into_iter().enumerate().skip(preferred)
-                {
-                    let strain = if at == 0 { tick.max(300) - 300 } else { 0 };
-                    let first_token = usual + strain * 15 + random.u64(..250);
-                    let (completer, completion) = Completion::channel();
-                    let script = match (at, tick) {
-                        (0, 370..) => (
-                            250,
-                            fail("503 Service Unavailable: the server is overloaded"),
-                        ),
-                        (1, 60..160) if random.bool() => (60, throttled()),
-                        _ => (first_token, stream(completion)),
-                    };
-                    if let Ok(reply) = service.oneshot(script).await {
-                        let (input, output) = (random.u64(300..1500), random.u64(40..160));
-                        let tenant = ["search", "search", "support", "batch"][random.usize(..4)];
-                        let model = ["smart", "smart", "fast"][preferred];
-                        tokio::spawn(async move {
-                            tokio::time::sleep(Duration::from_millis(output * 8)).await;
-                            let cost = (input + 4 * output) as f64 * price / 1e6;
-                            let outcome = used(input, output, Some(cost));
-                            health.record_spend(model, Some(tenant), outcome.usage().unwrap());
-                            completer.complete(outcome);
-                        });
-                        return Ok(reply);
-                    }
-                }
-                fail("no provider answered")
-            }
-        });
-        tokio::spawn(overall.layer(chain).oneshot(()));
-        tokio::time::sleep(Duration::from_millis(103)).await;
-    }
-}
-
-fn throttled() -> Result<Reply, tower_ai_core::Error> {
-    let verdict = tower_ai_core::Verdict::Throttled;
-    Err(tower_ai_core::Error::new(
-        verdict,
-        "429 Too Many Requests: rate limit reached",
-    ))
 }
 
 #[tokio::test(start_paused = true)]
 #[ignore = "needs chromium on PATH"]
-async fn screenshots() {
+async fn a_reload_keeps_the_range_and_an_open_request_stays_open() {
     let health = Health::new();
-    simulate_an_outage(&health).await;
-    assert_eq!(health.status().overall.calls.failed, 0);
-    let page = health.page();
-    let directory = Path::new(env!("CARGO_TARGET_TMPDIR"));
-    std::fs::write(directory.join("status-page.html"), &page).unwrap();
-    let phone = framed(&page, 320, 1500);
-    for (name, page, size, scheme) in [
-        ("page", &page, "1240,1040", 1),
-        ("page-dark", &page, "1240,1900", 0),
-        ("page-phone", &phone, "500,1500", 1),
-    ] {
-        let file = directory.join(format!("status-{name}.png"));
-        std::fs::remove_file(&file).ok();
-        let args = [
-            format!("--screenshot={}", file.display()),
-            format!("--window-size={size}"),
-            format!("--blink-settings=preferredColorScheme={scheme}"),
-        ];
-        chromium(&[Ok(page)], &args.each_ref().map(String::as_str)).await;
-        assert!(std::fs::read(file).unwrap().starts_with(b"\x89PNG"));
-    }
+    health.record_request(crate::requests::failed("first", "acme"));
+    let before = health.page();
+    (0..100).for_each(|_| health.record_request(crate::requests::failed("later", "acme")));
+    let choose = "setTimeout(() => { $('#day').click(); location.reload() }, 100)";
+    let look = "[$('#day').checked, $('details[open]').dataset.key]";
+    let pages = [
+        probed(&before, choose, "0"),
+        probed(&before, "$('summary').click()", look),
+        health.page(),
+    ];
+    assert_eq!(
+        seen(&pages.each_ref().map(|it| Ok(&**it))).await,
+        json!([true, "first"])
+    );
 }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::http::StatusCode;
 use axum::response::Html;
+use serde_json::Value;
 use tokio::task::spawn_blocking;
 
 /// A page, or the status to answer with in its place.
@@ -73,4 +74,21 @@ pub(crate) async fn chromium(pages: &[Served<'_>], args: &[&str]) -> String {
 /// The DOM after the page has had time to refresh itself through all of `pages`.
 pub(crate) async fn dom(pages: &[Served<'_>]) -> String {
     chromium(pages, &["--virtual-time-budget=4500", "--dump-dom"]).await
+}
+
+/// `page`, with a script that runs `at_first`, and after 3.5 s writes the value of `at_last` out.
+pub(crate) fn probed(page: &str, at_first: &str, at_last: &str) -> String {
+    let script = format!(
+        "<script>const $ = (it) => document.querySelector(it); {at_first};
+        setTimeout(() => top.document.body.dataset.seen = JSON.stringify({at_last}), 3500)
+        </script></body>"
+    );
+    page.replace("</body>", &script)
+}
+
+pub(crate) async fn seen(pages: &[Served<'_>]) -> Value {
+    let dom = dom(pages).await;
+    let (_, seen) = dom.split_once(r#"data-seen=""#).expect(&dom);
+    let seen = seen.split_once('"').unwrap().0;
+    serde_json::from_str(&seen.replace("&quot;", "\"")).unwrap()
 }

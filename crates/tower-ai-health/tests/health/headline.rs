@@ -146,11 +146,12 @@ async fn slow_answers_neither_hide_an_outage_nor_make_one_of_a_brownout() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_first_long_wait_is_shown_but_is_no_incident() {
+async fn a_first_long_wait_is_shown_but_is_no_trouble() {
     let health = Health::new();
     feed(&health.overall(), 30, 80_000, ok).await;
     let status = health.status();
     assert_eq!(status.headline.text, "Callers are waiting for answers");
+    assert_eq!(status.headline.condition, Condition::Unknown);
     assert_eq!(status.overall.now.waiting, 300);
     assert_eq!(
         status.overall.now.longest_wait,
@@ -331,5 +332,52 @@ async fn now_forgets_an_outage_after_three_good_seconds() {
     assert_eq!(
         [seen[27], seen[30], seen[31]],
         [(20, 80), (30, 70), (40, 0)]
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_name_leaves_room_for_the_sentence() {
+    let health = Health::new();
+    calls(
+        &health.provider(format!("{}-west", "é".repeat(300))),
+        5,
+        0,
+        || fail("no"),
+    )
+    .await;
+    let text = health.status().headline.text;
+    assert!(
+        text.ends_with("é…éééé-west is down") && text.chars().count() < 60,
+        "{text}"
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn streams_that_usually_pause_are_not_late() {
+    let (health, a) = watched();
+    let (service, pause) = (
+        scripted(HealthLayer::new(a.clone())),
+        Duration::from_secs(12),
+    );
+    let pausing = || {
+        let (completer, completion) = Completion::channel();
+        let reply = service.clone().oneshot((100, stream(completion)));
+        async move {
+            drop(reply.await);
+            completer.note_silent(tokio::time::Instant::now());
+            tokio::time::sleep(pause).await;
+            completer.note_heard(pause);
+            completer.complete(Verdict::Success);
+        }
+    };
+    traffic(60, pausing).await;
+    let summary = first(&health);
+    assert_eq!(
+        (
+            summary.condition,
+            summary.now.late,
+            summary.now.waiting > 90
+        ),
+        (Condition::Up, 0, true)
     );
 }

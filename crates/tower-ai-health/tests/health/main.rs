@@ -9,5 +9,6 @@ mod figures;
 mod headline;
 mod incidents;
 mod page;
+mod requests;
 mod spend;
 mod support;

@@ -29,7 +29,7 @@ fn spend_is_summed_by_model_and_tenant_and_marks_what_is_not_known() {
     assert_eq!(rows, expected);
     let page = health.page();
     for shown in [
-        "Spend by tenant <small>in the ",
+        "By tenant <small>in the ",
         "$2.25",
         "1 estimated",
         "2 unpriced",

@@ -10,6 +10,7 @@
 //! | a tool with `defer_loading` | offered from the start |
 
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 use tower_ai::{ChatRequest, Error};
 
 use crate::translate::{Conversation, Object, Part, unfit};
@@ -54,6 +55,9 @@ pub(crate) fn to_chat(body: &[u8], warnings: &mut Vec<String>) -> Result<ChatReq
     reader.tool_choice(body.object("tool_choice")?)?;
     reader.output(&mut body)?;
     let Reader { mut chat, warnings } = reader;
+    if !chat.reply_text().is_empty() {
+        return unfit("the start of a reply, to be continued");
+    }
     for (theirs, ours) in RENAMED {
         chat.set(ours, body.raw(theirs).filter(|json| json.get() != "[]"));
     }
@@ -199,9 +203,38 @@ impl Reader<'_> {
             if format.kind("")? != "json_schema" {
                 return unfit("this output format");
             }
-            self.chat.json_schema(&mut format);
+            let schema = format.clone().take("schema")?.unwrap_or_default();
+            let is_strict = requires_everything(&schema);
+            if !is_strict {
+                self.warnings
+                    .push("the schema has optional properties, so it may not be enforced".into());
+            }
+            self.chat.json_schema(&mut format, is_strict);
         }
         config.finish(HINTS, self.warnings)
+    }
+}
+
+/// Anthropic enforces every schema. Chat does so only if it is strict, which such a one can be.
+fn requires_everything(schema: &Value) -> bool {
+    let is_required = |name: &String| {
+        schema["required"]
+            .as_array()
+            .is_some_and(|it| it.iter().any(|it| it == name))
+    };
+    let is_closed = || {
+        let mut names = schema["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(Map::keys);
+        schema["additionalProperties"] == false && names.all(is_required)
+    };
+    match schema {
+        Value::Array(parts) => parts.iter().all(requires_everything),
+        Value::Object(parts) => {
+            (schema["type"] != "object" || is_closed()) && parts.values().all(requires_everything)
+        }
+        _ => true,
     }
 }
 

@@ -201,7 +201,7 @@ impl Reader<'_> {
             "json_object" => self
                 .chat
                 .set("response_format", Some(json!({"type": "json_object"}))),
-            "json_schema" => self.chat.json_schema(&mut format),
+            "json_schema" => self.chat.json_schema(&mut format, false),
             _ => return unfit("this `text.format`"),
         }
         [reasoning, text, format]

@@ -176,8 +176,9 @@ impl Conversation {
     }
 
     /// Takes the schema, and what stands beside it, from `format`.
-    pub(crate) fn json_schema(&mut self, format: &mut Object<'_>) {
+    pub(crate) fn json_schema(&mut self, format: &mut Object<'_>, is_strict: bool) {
         let mut named = Fields::from([("name", raw(&"reply"))]);
+        named.extend(is_strict.then(|| ("strict", raw(&true))));
         for name in ["description", "name", "schema", "strict"] {
             named.extend(format.raw(name).map(|json| (name, json.to_owned())));
         }

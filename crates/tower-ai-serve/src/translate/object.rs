@@ -10,7 +10,7 @@ use tower_ai::{Error, Outcome, Verdict};
 const MAX_WARNINGS: usize = 16;
 
 /// Its values stay text, so that a schema's properties keep their order.
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Object<'a>(#[serde(borrow)] BTreeMap<String, &'a RawValue>);
 

@@ -189,3 +189,106 @@ async fn a_stored_answer_is_in_the_callers_own_api() {
     assert_eq!(busy.output()[0]["content"][0]["text"], "Busy.");
     assert_eq!(busy.header("x-ai-degraded"), "true");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_refusal_with_no_content_is_a_reply() {
+    let usage = json!({"input_tokens": 9, "output_tokens": 0});
+    let refusal = json!({"type": "message", "role": "assistant", "content": [], "stop_reason": "refusal", "usage": usage});
+    let events = [
+        json!({"type": "message_start", "message": {"content": [], "usage": usage}}),
+        json!({"type": "message_delta", "delta": {"stop_reason": "refusal"}, "usage": usage}),
+        json!({"type": "message_stop"}),
+    ];
+    let events =
+        events.map(|it| format!("event: {}\ndata: {it}\n\n", it["type"].as_str().unwrap()));
+    for (reply, stream, sent) in [
+        (
+            Reply::raw(200, refusal.to_string()),
+            false,
+            refusal.to_string(),
+        ),
+        (
+            Reply::chunks(events.clone(), tower_ai_testkit::Ending::Clean),
+            true,
+            events.concat(),
+        ),
+    ] {
+        let (service, _) = over(Api::Anthropic, reply);
+        let answer = ask(
+            &service,
+            post(Api::Anthropic),
+            hi(Api::Anthropic, json!({"stream": stream})),
+        )
+        .await;
+        assert_eq!((answer.status(), answer.text()), (200, &*sent));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_temperature_refused_beside_thinking_is_sent_again_without_it() {
+    let (service, mock) = over(Api::Anthropic, Reply::text("Noon."));
+    let words = "`temperature` may only be set to 1 when thinking is enabled";
+    mock.push(Reply::raw(
+        400,
+        json!({"error": {"type": "invalid_request_error", "message": words}}).to_string(),
+    ));
+    let thinking = json!({"type": "enabled", "budget_tokens": 1024});
+    for more in [
+        json!({"temperature": 0, "thinking": thinking}),
+        json!({"temperature": 0}),
+    ] {
+        assert_eq!(
+            ask(&service, post(Api::Anthropic), hi(Api::Anthropic, more))
+                .await
+                .status(),
+            200
+        );
+    }
+    assert_eq!(
+        (mock.calls(), &last_body(&mock)["temperature"]),
+        (3, &json!(0))
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_providers_effort_fits_around_what_the_caller_asks() {
+    let forced = json!({"max_tokens": 9000, "tools": [{"name": "f", "input_schema": {}}], "tool_choice": {"type": "any"}});
+    for (api, more, field, expected) in [
+        (Api::Anthropic, forced, "thinking", json!(null)),
+        (
+            Api::Responses,
+            json!({"reasoning": {"summary": "auto"}}),
+            "reasoning",
+            json!({"effort": "medium", "summary": "auto"}),
+        ),
+    ] {
+        let mock = MockProvider::new(Reply::text("Noon."));
+        let service = serve(client([
+            provider("a", api, &mock).param("reasoning_effort", "medium")
+        ]));
+        ask(&service, post(api), hi(api, more)).await;
+        assert_eq!(last_body(&mock)[field], expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stored_answer_is_not_streamed_if_that_could_lose_a_call() {
+    let mock = MockProvider::new(Reply::text("Noon."));
+    let service = serve(client([provider("a", Api::Responses, &mock)]).serve_stale_for(secs(60)));
+    let body = |stream| {
+        hi(
+            Api::Responses,
+            json!({"stream": stream, "tools": [{"type": "custom", "name": "sql"}]}),
+        )
+    };
+    ask(&service, post(Api::Responses), body(false)).await;
+    mock.set(Reply::status(503));
+    for (stream, status) in [(false, 200), (true, 502)] {
+        assert_eq!(
+            ask(&service, post(Api::Responses), body(stream))
+                .await
+                .status(),
+            status
+        );
+    }
+}

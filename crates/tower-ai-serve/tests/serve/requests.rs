@@ -177,3 +177,35 @@ async fn a_state_of_version_1_is_read_and_a_damaged_or_later_one_is_ignored() {
         );
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reply_to_be_continued_stays_with_its_own_api() {
+    let (service, mock) = over(Api::OpenAi, Reply::text("Noon."));
+    let turns =
+        json!([{"role": "user", "content": "As JSON"}, {"role": "assistant", "content": "{"}]);
+    let answer = ask(
+        &service,
+        post(Api::Anthropic),
+        hi(Api::Anthropic, json!({"messages": turns})),
+    )
+    .await;
+    assert_eq!((answer.status(), mock.calls()), (400, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn anthropics_schema_stays_enforced_or_the_caller_is_warned() {
+    for (required, strict) in [(json!(["at"]), json!(true)), (json!([]), json!(null))] {
+        let (service, mock) = over(Api::OpenAi, Reply::text("{}"));
+        let schema = json!({"type": "object", "properties": {"at": {"type": "string"}}, "required": required, "additionalProperties": false});
+        let more = json!({"output_config": {"format": {"type": "json_schema", "schema": schema}}});
+        let answer = ask(&service, post(Api::Anthropic), hi(Api::Anthropic, more)).await;
+        assert_eq!(
+            last_body(&mock)["response_format"]["json_schema"]["strict"],
+            strict
+        );
+        assert_eq!(
+            answer.header("x-ai-warning").contains("enforced"),
+            strict.is_null()
+        );
+    }
+}

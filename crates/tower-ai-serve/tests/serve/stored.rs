@@ -17,6 +17,10 @@ fn stateful() -> Vec<(Api, Value)> {
         (Api::Responses, json!({"input": [{"id": "msg_1"}]})),
         (
             Api::Responses,
+            json!({"input": [{"type": "image_generation_call", "id": "ig_1"}]}),
+        ),
+        (
+            Api::Responses,
             json!({"input": said(json!({"type": "input_file", "file_id": "f"}))}),
         ),
         (
@@ -79,7 +83,7 @@ async fn a_tenants_is_refused_unless_that_provider_allows_it() {
 async fn an_id_in_a_tools_own_arguments_or_schema_names_nothing() {
     let (service, _) = over(Api::Anthropic, Reply::text("Noon."));
     let call = json!({"type": "tool_use", "id": "c", "name": "f", "input": {"file_id": "7"}});
-    let tool = json!({"name": "f", "input_schema": {"examples": [{"file_id": "7"}]}});
+    let tool = json!({"name": "f", "input_schema": {"examples": [{"file_id": "7"}]}, "input_examples": [{"container": "web"}]});
     let body = hi(
         Api::Anthropic,
         json!({"messages": [{"role": "assistant", "content": [call]}], "tools": [tool]}),
@@ -173,5 +177,122 @@ async fn under_a_cap_all_that_raises_the_price_is_counted_left_out_or_refused() 
             Some((name, value)) => assert_eq!(last_body(&mock)[name], value),
             None => assert_eq!((answer.status(), mock.calls()), (400, 0)),
         }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_tenant_cannot_name_stored_state_in_a_chat_either() {
+    let file = json!({"type": "file", "file": {"file_id": "f"}});
+    let search = json!({"type": "file_search", "vector_store_ids": ["v"]});
+    for more in [
+        json!({"provider_fields": {"a": {"previous_response_id": "resp_1"}}}),
+        json!({"provider_fields": {"a": {"tools": [search]}}}),
+        json!({"messages": [{"role": "user", "content": [file]}]}),
+    ] {
+        for (name, may_store, calls) in [
+            (Some("acme"), false, 0),
+            (Some("acme"), true, 1),
+            (None, false, 1),
+        ] {
+            let mock = MockProvider::new(Reply::text("Noon."));
+            let service = serve(client([
+                provider("a", Api::Responses, &mock).tenants_may_store(may_store)
+            ]));
+            let request = post(Api::OpenAi).extension(name.map(tenant).unwrap_or_default());
+            ask(&service, request, hi(Api::OpenAi, more.clone())).await;
+            assert_eq!(mock.calls(), calls, "{more} {name:?}");
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn one_callers_hosted_tool_beta_or_tier_shuts_the_provider_for_nobody_else() {
+    let refusal = |status, kind, message| {
+        Reply::raw(
+            status,
+            json!({"type": "error", "error": {"type": kind, "message": message}}).to_string(),
+        )
+    };
+    let advisor = json!({"tools": [{"type": "advisor_20260301", "model": "nope"}]});
+    for (more, beta, reply, next_status) in [
+        (
+            &advisor,
+            None,
+            refusal(404, "not_found_error", "model: nope"),
+            200,
+        ),
+        (
+            &json!({}),
+            Some("oauth"),
+            refusal(401, "authentication_error", "OAuth is not supported"),
+            200,
+        ),
+        (
+            &json!({"speed": "fast"}),
+            None,
+            refusal(429, "rate_limit_error", "fast mode").header("retry-after", "30"),
+            200,
+        ),
+        (
+            &advisor,
+            Some("oauth"),
+            refusal(401, "authentication_error", "invalid x-api-key"),
+            529,
+        ),
+    ] {
+        let (service, mock) = over(Api::Anthropic, Reply::text("Noon."));
+        mock.push(reply);
+        let request = post(Api::Anthropic)
+            .extension(tenant("x"))
+            .header("x-ai-deadline", "1s");
+        let request = beta
+            .into_iter()
+            .fold(request, |it, beta| it.header("anthropic-beta", beta));
+        assert_ne!(
+            ask(&service, request, hi(Api::Anthropic, more.clone()))
+                .await
+                .status(),
+            200
+        );
+        let request = post(Api::Anthropic)
+            .extension(tenant("y"))
+            .header("x-ai-deadline", "2s");
+        let answer = ask(&service, request, hi(Api::Anthropic, json!({}))).await;
+        assert_eq!(answer.status(), next_status, "{more} {}", answer.text());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cap_allows_tools_that_the_caller_runs_and_a_long_loops_reasoning() {
+    let thought = json!({"type": "redacted_thinking", "data": "A".repeat(300)});
+    let turns = [
+        json!({"role": "assistant", "content": vec![thought; 100]}),
+        json!({"role": "user", "content": "And?"}),
+    ];
+    for (api, more, status) in [
+        (
+            Api::Anthropic,
+            json!({"tools": [{"type": "bash_20250124", "name": "bash"}]}),
+            200,
+        ),
+        (Api::Anthropic, json!({"messages": turns}), 200),
+        (
+            Api::Responses,
+            json!({"tools": [{"type": "apply_patch"}]}),
+            200,
+        ),
+        (
+            Api::Responses,
+            json!({"input": [{"type": "item_reference", "id": "m"}]}),
+            400,
+        ),
+    ] {
+        let mock = MockProvider::new(Reply::text("Noon."));
+        let priced = provider("a", api, &mock).price(Price::per_million(3.0, 15.0));
+        let service = serve(client([priced]).budget(1.0, secs(60)));
+        assert_eq!(
+            ask(&service, post(api), hi(api, more)).await.status(),
+            status
+        );
     }
 }

@@ -7,7 +7,9 @@ use std::time::{Duration, SystemTime};
 
 use ai_http_service::RequestOptions;
 use serde::{Deserialize, Serialize};
+use tower_ai_core::kit::wire::{ending, seconds};
 use tower_ai_core::{Usage, Verdict};
+use tower_ai_health::Step;
 
 const MAX_TAGS: usize = 16;
 const MAX_LABEL_BYTES: usize = 256;
@@ -38,7 +40,7 @@ pub struct Record {
     /// [models](super::ClientBuilder::model).
     pub model: Option<String>,
     /// How it ended, or `None` if the caller dropped it or its stream.
-    #[serde(with = "verdict")]
+    #[serde(with = "ending")]
     pub verdict: Option<Verdict>,
     /// Who answered: a provider's name, `cache` or `static`.
     pub source: Option<String>,
@@ -55,6 +57,10 @@ pub struct Record {
     pub waived: f64,
     /// The calls to providers, in the order that they ended. A provider that was skipped has none.
     pub attempts: Vec<RecordedAttempt>,
+    /// Its story, in order: each wait of 5 ms or more, each call, and each provider that was skipped.
+    /// It is empty in a record that was stored without one.
+    #[serde(default)]
+    pub steps: Vec<Step>,
 }
 
 impl Record {
@@ -89,7 +95,7 @@ pub struct RecordedAttempt {
     /// The model that the provider named, or else the one that it was asked for.
     pub model: String,
     /// How it ended, or `None` if it was dropped.
-    #[serde(with = "verdict")]
+    #[serde(with = "ending")]
     pub verdict: Option<Verdict>,
     /// Whether it was cancelled because it lost a race.
     pub lost_to_rival: bool,
@@ -97,49 +103,6 @@ pub struct RecordedAttempt {
     pub request_id: Option<String>,
     /// Its tokens and cost.
     pub usage: Usage,
-}
-
-mod verdict {
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serializer};
-    use tower_ai_core::Verdict::{self, *};
-
-    const DROPPED: &str = "dropped";
-
-    pub(crate) fn serialize<S: Serializer>(
-        verdict: &Option<Verdict>,
-        to: S,
-    ) -> Result<S::Ok, S::Error> {
-        to.serialize_str(verdict.map_or(DROPPED, Verdict::as_str))
-    }
-
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<Option<Verdict>, D::Error> {
-        let name = String::deserialize(from)?;
-        let all = [
-            Success, Transient, Throttled, Unusable, Unfit, Invalid, Rejected,
-        ];
-        match all.into_iter().find(|verdict| verdict.as_str() == name) {
-            None if name != DROPPED => Err(Error::custom(format!("`{name}` is not a verdict"))),
-            found => Ok(found),
-        }
-    }
-}
-
-mod seconds {
-    use std::time::Duration;
-
-    use serde::de::Error;
-    use serde::{Deserialize, Deserializer, Serializer};
-
-    pub(crate) fn serialize<S: Serializer>(time: &Duration, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_f64(time.as_secs_f64())
-    }
-
-    pub(crate) fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-        Duration::try_from_secs_f64(f64::deserialize(from)?).map_err(Error::custom)
-    }
 }
 
 pub(crate) type Hook = Arc<dyn Fn(&Record) + Send + Sync>;

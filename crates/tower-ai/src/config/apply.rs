@@ -42,6 +42,9 @@ pub(super) fn client(file: schema::File) -> Result<ClientBuilder, SettingError> 
             .spend_beside_config
             .map_or(SpendHome::Unset, SpendHome::BesideConfig),
     };
+    client.max_p95 = file.health.max_p95.map(|time| *time);
+    let is_zero = client.max_p95.is_some_and(|it| it.is_zero());
+    SettingError::check(!is_zero, "health.max_p95", "must be over zero")?;
     if let Some(names) = file.static_answer_for {
         let covered = verdicts(&names)?;
         client = client.static_answer_if(move |_, error| covered.contains(&error.verdict()));

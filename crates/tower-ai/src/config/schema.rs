@@ -36,6 +36,13 @@ pub(super) struct File {
     pub(super) model: Vec<ModelTable>,
     pub(super) tenant: Vec<TenantTable>,
     pub(super) default_tenant: Option<TenantTable>,
+    pub(super) health: HealthTable,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct HealthTable {
+    pub(super) max_p95: Time,
 }
 
 /// A table with an account's keys beside its own. `serde(flatten)` would let unknown keys pass.

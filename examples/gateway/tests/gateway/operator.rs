@@ -95,3 +95,44 @@ async fn an_operator_token_that_is_blank_or_can_spend_stops_the_start() {
         assert!(String::from_utf8_lossy(&output.stderr).contains(problem));
     }
 }
+
+#[tokio::test]
+async fn a_caller_with_no_token_is_anonymous_and_its_request_is_found_by_its_id() {
+    let (gateway, _servers) = after_a_failover().await;
+    let reply = send(
+        gateway
+            .post(CHAT)
+            .header("x-request-id", "a b&c")
+            .json(&ask("hi", false)),
+    )
+    .await;
+    assert_eq!(header(&reply, "x-request-id"), Some("a b&c"));
+    let found: serde_json::Value = send(gateway.get("/health.json?request=a+b%26c"))
+        .await
+        .json()
+        .await
+        .unwrap();
+    assert_eq!(found["requests"].as_array().unwrap().len(), 1);
+    assert_eq!(found["requests"][0]["tenant"], "anonymous");
+    let page = send(gateway.get("/health?request=a+b%26c"))
+        .await
+        .text()
+        .await
+        .unwrap();
+    assert!(page.contains("id a b&amp;c"));
+}
+
+#[tokio::test]
+async fn a_browser_that_cannot_sign_in_is_told_which_flag_would_let_it() {
+    let (_, server) = mock(Reply::echo()).await;
+    let gateway = Gateway::over(&server, "", "", &WITH_OPERATOR[..2]).await;
+    let response = send(gateway.get("/health")).await;
+    assert_eq!(response.status(), 401);
+    assert!(
+        response
+            .text()
+            .await
+            .unwrap()
+            .contains("--operator-token-env")
+    );
+}

@@ -4,6 +4,7 @@
 //! a stream. The record is made when the last of them lets go. So it is made once, and is whole,
 //! whether the request ends, is dropped halfway or is never polled.
 
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::SystemTime;
@@ -11,8 +12,9 @@ use std::time::SystemTime;
 use tokio::time::Instant;
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, Outcome, Usage, Verdict};
-use tower_ai_health::Health;
+use tower_ai_health::{Health, Request, Step, StepKind};
 
+use super::story;
 use super::tenant_permit::TenantPermit;
 use crate::client::operation::Operation;
 use crate::client::record::{Hook, Record, RecordedAttempt, check_labels};
@@ -37,6 +39,8 @@ struct RecordState {
     record: Record,
     admission: Option<TenantPermit>,
     winner: Option<Winner>,
+    /// The error that the caller got, which is for health and not for the record.
+    message: Option<String>,
 }
 
 /// The call that answered the request.
@@ -56,12 +60,7 @@ impl OpenRecord {
         let options = request.options();
         let labels = Some(options).filter(|it| check_labels(it).is_ok());
         let record = Record {
-            // Only a hook would read it.
-            id: (readers.hook.as_ref()).map_or_else(String::new, |_| {
-                labels
-                    .and_then(|it| it.id.clone())
-                    .unwrap_or_else(Record::new_id)
-            }),
+            id: (labels.and_then(|it| it.id.clone())).unwrap_or_else(Record::new_id),
             at: SystemTime::UNIX_EPOCH,
             tenant: options.tenant.clone(),
             tags: labels.map(|it| it.tags.clone()).unwrap_or_default(),
@@ -74,8 +73,9 @@ impl OpenRecord {
             usage: Usage::default(),
             waived: 0.0,
             attempts: Vec::new(),
+            steps: Vec::new(),
         };
-        let (admission, winner) = (None, None);
+        let (admission, winner, message) = (None, None, None);
         Self(Arc::new(OpenRecordInner {
             readers: Arc::clone(readers),
             began: Instant::now(),
@@ -83,6 +83,7 @@ impl OpenRecord {
                 record,
                 admission,
                 winner,
+                message,
             }),
         }))
     }
@@ -96,6 +97,26 @@ impl OpenRecord {
         let record = &mut lock(&self.0.state).record;
         record.waived += attempt.usage.cost.filter(|_| is_waived).unwrap_or(0.0);
         record.attempts.push(attempt);
+    }
+
+    pub(crate) fn add_step(
+        &self,
+        kind: StepKind,
+        provider: Option<&str>,
+        time: Range<Instant>,
+        message: Option<String>,
+    ) {
+        let (steps, length) = (&mut lock(&self.0.state).record.steps, time.end - time.start);
+        if story::is_news(steps, kind, provider, length) {
+            let mut step = Step::new(kind, provider, time.start - self.0.began, length);
+            step.message = message;
+            steps.push(step);
+        }
+    }
+
+    pub(crate) fn fail(&self, error: &Error) {
+        let state = &mut *lock(&self.0.state);
+        (state.record.verdict, state.message) = (Some(error.verdict()), Some(error.to_string()));
     }
 
     pub(crate) fn note_winner(&self, winner: Winner) {
@@ -114,7 +135,7 @@ impl OpenRecord {
     pub(crate) fn conclude(self, result: &Result<impl AnyReply, Error>) {
         let reply = match result {
             Ok(reply) => reply,
-            Err(error) => return self.end(Some(error.verdict())),
+            Err(error) => return self.fail(error),
         };
         let mut state = lock(&self.0.state);
         state.record.source = Some(
@@ -155,16 +176,15 @@ impl Drop for OpenRecordInner {
         if let Some(admission) = state.admission.take() {
             admission.settle(record);
         }
-        if let Some(last) = record.attempts.last() {
-            let answered =
-                (record.attempts.iter()).rfind(|it| Some(&it.provider) == record.source.as_ref());
-            let model = record
-                .model
-                .as_ref()
-                .unwrap_or(&answered.unwrap_or(last).model);
-            let (tenant, usage) = (record.tenant.as_deref(), record.usage);
-            self.readers.health.record_spend(model, tenant, usage);
+        let unanswered_after = record.source.is_none().then_some(record.elapsed);
+        let steps = story::in_order(std::mem::take(&mut record.steps), unanswered_after);
+        if self.readers.hook.is_some() {
+            record.steps.clone_from(&steps);
+            record.steps.iter_mut().for_each(|step| step.message = None);
         }
+        let mut request = for_health(record);
+        (request.steps, request.message) = (steps, state.message.take());
+        self.readers.health.record_request(request);
         // A panic here could come while another unwinds, which would end the process.
         if let Some(hook) = &self.readers.hook
             && catch_unwind(AssertUnwindSafe(|| hook(record))).is_err()
@@ -172,4 +192,16 @@ impl Drop for OpenRecordInner {
             tracing::error!("the `on_record` hook panicked");
         }
     }
+}
+
+fn for_health(record: &Record) -> Request {
+    let answered =
+        (record.attempts.iter()).rfind(|it| Some(&it.provider) == record.source.as_ref());
+    let model_run = || Some(answered.or(record.attempts.last())?.model.clone());
+    let mut request = Request::new(&record.id);
+    request.model = record.model.clone().or_else(model_run);
+    (request.tenant, request.source) = (record.tenant.clone(), record.source.clone());
+    (request.provider_id, request.verdict) = (record.request_id.clone(), record.verdict);
+    (request.elapsed, request.usage) = (record.elapsed, record.usage);
+    request
 }

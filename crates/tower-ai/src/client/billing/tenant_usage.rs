@@ -85,6 +85,15 @@ impl TenantUsage {
         lock(&self.counters).budget.clone()
     }
 
+    pub(crate) fn budget_in_force(&self) -> Option<Budget> {
+        let counters = lock(&self.counters);
+        counters
+            .settings
+            .as_ref()?
+            .budget
+            .and(counters.budget.clone())
+    }
+
     /// Whether dropping it would forget nothing that it has used.
     pub(crate) fn is_idle(self: &Arc<Self>) -> bool {
         let counters = lock(&self.counters);

@@ -4,19 +4,22 @@
 //! table, which gives it away only when the tenant has nothing to be remembered for. One that finds no
 //! place shares its limits with the requests that have no tenant.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
 use ai_http_service::RequestOptions;
 use tower_ai_budget::{Budget, Period};
 use tower_ai_core::SettingError;
 use tower_ai_core::kit::{Keyed, lock};
+use tower_ai_health::BudgetLeft;
 
 use super::tenant_usage::{TenantLimits, TenantUsage};
 use crate::client::settings::tenant::{SHARED, Tenant, WHOLE_CLIENT};
 use crate::client::sharing::Sharing;
 
 pub(crate) const MAX_UNLISTED: usize = 250_000;
+
+const MAX_LISTED_SHOWN: usize = 100;
 
 /// A longer name gets no place, since the table would otherwise have no bound in bytes.
 const MAX_NAME_BYTES: usize = 256;
@@ -140,10 +143,48 @@ impl Tenants {
         &self,
         limit: Option<(f64, Period)>,
     ) -> Result<Option<Budget>, SettingError> {
-        let settings = limit.map(|(dollars, per)| Arc::new(Tenant::default().budget(dollars, per)));
+        let limited = |(dollars, per)| Tenant::default().budget(dollars, per);
+        let settings = Some(Arc::new(limit.map(limited).unwrap_or_default()));
         Ok(Arc::clone(&self.whole)
             .limits(settings, &self.sharing)?
             .budget)
+    }
+
+    /// What is left of the whole budget, and of those of the tenants `shown` and of the first listed ones.
+    ///
+    /// There may be 250,000, which are too many to read each second.
+    pub(crate) fn budgets_left(&self, shown: &[&str]) -> Vec<BudgetLeft> {
+        let mut names = BTreeSet::from_iter(
+            lock(&self.settings)
+                .named
+                .keys()
+                .take(MAX_LISTED_SHOWN)
+                .cloned(),
+        );
+        names.extend(shown.iter().map(|&name| name.to_owned()));
+        let settings = lock(&self.settings);
+        let usages = names
+            .iter()
+            .filter_map(|name| match settings.named.get(name) {
+                Some(named) => Some(Arc::clone(&named.usage)),
+                None => self.unlisted.find(name),
+            });
+        let usages: Vec<_> = usages
+            .chain([&self.shared, &self.whole].map(Arc::clone))
+            .collect();
+        drop(settings);
+        let describe = |budget: Budget| {
+            let (status, mut left) = (budget.status(), BudgetLeft::default());
+            left.tenant = Some(budget.name().to_owned()).filter(|it| it != WHOLE_CLIENT);
+            (left.limit, left.left) = (status.limit, (status.limit - status.spent).max(0.0));
+            (left.period, left.renews_in) = (status.period, status.renews_in);
+            left
+        };
+        usages
+            .iter()
+            .filter_map(|usage| usage.budget_in_force())
+            .map(describe)
+            .collect()
     }
 
     /// Every budget that has been kept, some of them twice.

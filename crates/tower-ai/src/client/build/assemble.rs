@@ -9,7 +9,7 @@ use super::checked_deployment::CheckedDeployment;
 use super::checked_settings::CheckedSettings;
 use super::kept::KeptState;
 use crate::client::billing::open_record::RecordReaders;
-use crate::client::call::catalog::Catalog;
+use crate::client::call::catalog::{Catalog, Model};
 use crate::client::call::dispatch::Setup;
 use crate::client::call::model_stack::Stacks;
 use crate::client::settings::builder::ClientBuilder;
@@ -67,12 +67,36 @@ impl Setup {
             readers: Arc::new(readers),
             deadline: client.deadline,
             max_cost: client.max_cost,
+            max_p95: client.max_p95,
         };
         setup.show_in_health(kept, previous);
         Ok(setup)
     }
 
     fn show_in_health(&self, kept: &KeptState, previous: Option<&Self>) {
+        // Only a change is passed on, or a reload would undo what a user's own `Health` was built with.
+        if self.max_p95 != previous.and_then(|it| it.max_p95) {
+            kept.health.set_max_p95(self.max_p95);
+        }
+        let providers = |model: &Model| {
+            model
+                .deployments
+                .iter()
+                .map(|it| it.provider().to_owned())
+                .collect()
+        };
+        let models = self.catalog.models.iter();
+        kept.health.watch_models(
+            models
+                .map(|(name, model)| (name.clone(), providers(model)))
+                .collect(),
+        );
+        let tenants = Arc::downgrade(&self.tenants);
+        (kept.health).watch_budgets(move |shown| {
+            tenants
+                .upgrade()
+                .map_or_else(Vec::new, |it| it.budgets_left(shown))
+        });
         for old in previous.into_iter().flat_map(Self::deployments) {
             let shown_as = old.monitor.name();
             if self.deployments().all(|it| it.monitor.name() != shown_as) {

@@ -1,15 +1,17 @@
 //! A request's wait for its tenant's quota and for the budgets.
 //!
 //! It comes above the whole stack. One tenant that has run out is then no outage: it gets no degraded
-//! answer, and health does not hear of it.
+//! answer, and is not among the callers in overall health.
 
 use futures_util::future::BoxFuture;
 use tower_ai_core::{Context, Error, Priority};
+use tower_ai_health::{Reason, StepKind};
 use tower_ai_ratelimit::Cost;
 
 use super::deployment::Deployment;
 use super::request::RequestState;
 use crate::client::billing::tenant_permit::TenantPermit;
+use crate::client::billing::turn::Turn;
 use crate::client::operation::Operation;
 
 /// Waits for the tenant's quota, and then for the budgets to cover a call to any of `deployments`.
@@ -40,17 +42,26 @@ pub(crate) fn admit<'a, R: Operation>(
         Some(Priority::Background) => cost,
         _ => cost.priority(state.request.options().priority),
     };
-    let (quota, purses) = (
-        tenant.quota.clone(),
-        Vec::from_iter(state.purses().cloned()),
-    );
-    Box::pin(async move {
+    let (quota, record) = (tenant.quota.clone(), state.record.clone());
+    let purses = [
+        (state.tenant_purse.clone(), Reason::TenantBudget),
+        (state.purse.clone(), Reason::Budget),
+    ];
+    let wait = async move |turn: &Turn| {
+        let purses = purses
+            .iter()
+            .filter_map(|(purse, reason)| Some((purse.as_ref()?, *reason)));
+        let purses: Vec<_> = purses.collect();
         // A budget seems spent, and that refusal is not worth waiting in line for.
-        for purse in purses.iter().filter(|purse| purse.left() == 0.0) {
-            context.enter(|| purse.prepay(&[])).await?;
+        for (purse, reason) in &purses {
+            if purse.left() == 0.0 {
+                turn.wait_for(*reason);
+                context.enter(|| purse.prepay(&[])).await?;
+            }
         }
         let mut admission = None;
         if let Some((limiter, reserve)) = quota {
+            turn.wait_for(Reason::TenantQuota);
             let permit = Some(context.enter(|| limiter.acquire(cost)).await?);
             admission = Some(TenantPermit {
                 permit,
@@ -58,9 +69,15 @@ pub(crate) fn admit<'a, R: Operation>(
                 tokens,
             });
         }
-        for purse in &purses {
+        for (purse, reason) in &purses {
+            turn.wait_for(*reason);
             context.enter(|| purse.prepay(&worst_cases)).await?;
         }
         Ok(admission)
+    };
+    Box::pin(async move {
+        let reason = Reason::TenantQuota;
+        let turn = Turn::new(&record, None, StepKind::Wait { reason });
+        wait(&turn).await.inspect_err(|error| turn.fail(error))
     })
 }

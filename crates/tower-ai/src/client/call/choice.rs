@@ -87,21 +87,37 @@ pub(crate) fn space<'a>(
 }
 
 /// Keeps a request that uses stored state to the one provider that has all of it: the first of its API.
+/// A chat, which has no `api` of its own, may go to any that allows it.
 ///
 /// All callers share our key there, so a tenant could name what another stored.
 pub(crate) fn keep_to_store(
     model: &Model,
-    api: Api,
+    api: Option<Api>,
     options: &mut RequestOptions,
 ) -> Result<(), String> {
     let problem = "the request stores something at its provider, or names what is stored there";
+    let is_tenants = options.tenant.is_some() && !options.is_tenant_unchecked;
+    let Some(api) = api else {
+        if is_tenants {
+            restrict(
+                options,
+                model.deployments.iter().filter(|it| it.tenants_may_store),
+            );
+        }
+        return match is_tenants && options.only == Some(Vec::new()) {
+            true => Err(format!(
+                "{problem}, which a tenant may do only at a provider with `tenants_may_store`"
+            )),
+            false => Ok(()),
+        };
+    };
     let mut allowed = model.deployments.iter().filter(|it| allows(options, it));
     let Some(first) = allowed.find(|it| it.endpoint.api() == api) else {
         return Err(format!(
             "{problem}, and no provider of its model speaks the {api} API"
         ));
     };
-    if options.tenant.is_some() && !options.is_tenant_unchecked && !first.tenants_may_store {
+    if is_tenants && !first.tenants_may_store {
         let name = first.provider();
         return Err(format!(
             "{problem}, which a tenant may do only if {name} has `tenants_may_store`"

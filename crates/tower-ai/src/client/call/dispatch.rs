@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ai_http_service::{EmbeddingRequest, RerankRequest};
+use tokio::time::Instant;
 use tower_ai_budget::{Budget, Purse};
 use tower_ai_core::{
     BoxError, Context, Deadline, Error, OutageWait, Outcome, Priority, Repeat, Verdict,
 };
 use tower_ai_fallback::Route;
+use tower_ai_health::{Reason, StepKind};
 
 use super::admission::admit;
 use super::catalog::{Catalog, Model};
@@ -38,6 +40,7 @@ pub(crate) struct Setup {
     pub(crate) readers: Arc<RecordReaders>,
     pub(crate) deadline: Option<Duration>,
     pub(crate) max_cost: Option<f64>,
+    pub(crate) max_p95: Option<Duration>,
 }
 
 impl Setup {
@@ -67,7 +70,7 @@ impl Setup {
             Err(unknown) => return self.refuse(&request, unknown),
         };
         let stateful = request.as_chat().filter(|it| it.uses_stored_state());
-        if let Some(api) = stateful.and_then(|it| it.native_api())
+        if let Some(api) = stateful.map(|it| it.native_api())
             && let Err(mistake) = choice::keep_to_store(model, api, request.settings())
         {
             return self.refuse(&request, mistake);
@@ -171,8 +174,18 @@ impl Setup {
         let allowed = deployments
             .iter()
             .filter(|it| choice::allows(state.request.options(), it));
+        // The route leaves these out, so they have no turn in which to be skipped.
+        for out in allowed.clone().take_while(|it| it.maintenance().is_on()) {
+            let (reason, now) = (Reason::Maintenance, Instant::now());
+            record.add_step(
+                StepKind::Skip { reason },
+                Some(out.provider()),
+                now..now,
+                None,
+            );
+        }
         let admission = has_limits.then(|| admit(context, &state, allowed));
-        let reply = context.enter(|| stack.send(ClientCall { state, terms: None }));
+        let reply = context.enter(|| stack.send(ClientCall::new(state)));
         Box::pin(deadline.scope(async move {
             let admitted = async {
                 if let Some(admission) = admission {
@@ -190,8 +203,8 @@ impl Setup {
     }
 
     fn refuse<R: Operation>(&self, request: &R, mistake: impl Into<BoxError>) -> ReplyFuture<R> {
-        OpenRecord::open(&self.readers, request, None).end(Some(Verdict::Invalid));
         let error = Error::new(Outcome::new(Verdict::Invalid).unsent(), mistake);
+        OpenRecord::open(&self.readers, request, None).fail(&error);
         Box::pin(std::future::ready(Err(Context::current().stamp(error))))
     }
 }

@@ -25,6 +25,7 @@ use tower::Service;
 use tower_ai_core::kit::Loss;
 use tower_ai_core::latency::Latency;
 use tower_ai_core::{Error, Outcome, TimedOut, Usage, Verdict};
+use tower_ai_health::Monitor;
 use tracing::Span;
 
 use super::request::ClientCall;
@@ -33,6 +34,7 @@ use crate::client::billing::open_record::{OpenRecord, Winner};
 use crate::client::billing::reserve::Reserve;
 use crate::client::billing::tenant_events::TenantEvents;
 use crate::client::billing::tenant_usage::TenantUsage;
+use crate::client::billing::turn::Turn;
 use crate::client::billing::typical::Typical;
 use crate::client::operation::Operation;
 use crate::client::record::RecordedAttempt;
@@ -50,6 +52,7 @@ pub(crate) struct MeteredProvider {
     pub(crate) reserve: Reserve,
     pub(crate) seeks_second_opinion: bool,
     pub(crate) latency: Latency,
+    pub(crate) monitor: Monitor,
     pub(crate) tenant_events: Arc<TenantEvents>,
 }
 
@@ -93,6 +96,7 @@ struct MeteredCall<R: Operation> {
     prompt_tokens: u64,
     bounds: OutputBounds,
     record: OpenRecord,
+    turn: Option<Arc<Turn>>,
     bill: Option<Bill>,
     span: Span,
     sent: Instant,
@@ -119,6 +123,7 @@ impl<R: Operation> MeteredCall<R> {
             prompt_tokens: call.request.likely_prompt_tokens(),
             bounds: call.to_send().output_bounds(&provider.endpoint),
             record: call.record.clone(),
+            turn: call.turn.clone().inspect(|turn| turn.send()),
             bill: call.terms.as_ref().map(|it| it.bill.clone()),
             span,
             sent: Instant::now(),
@@ -155,18 +160,28 @@ impl<R: Operation> MeteredCall<R> {
         }
         match reply.completion() {
             Some(stream) => {
-                stream.on_billed(move |outcome, usage| self.end(outcome.copied(), usage))
+                self.turn.as_ref().inspect(|turn| turn.begin_stream());
+                let ended = stream.clone();
+                stream.on_billed(move |outcome, usage| {
+                    self.end(outcome.copied(), usage, ended.failure())
+                });
             }
-            None => self.end(
-                Some(Outcome::new(Verdict::Success).with_usage(reply.usage())),
-                Some(usage),
-            ),
+            None => {
+                if reply.usage().is_none() {
+                    self.provider.monitor.add_usage(usage);
+                }
+                let outcome = Outcome::new(Verdict::Success).with_usage(reply.usage());
+                self.end(Some(outcome), Some(usage), None);
+            }
         }
         reply
     }
 
-    fn end(&mut self, outcome: Option<Outcome>, usage: Option<Usage>) {
+    fn end(&mut self, outcome: Option<Outcome>, usage: Option<Usage>, failure: Option<String>) {
         (self.outcome, self.usage) = (outcome, usage);
+        if let Some(turn) = &self.turn {
+            turn.end_call(outcome.map(|it| it.verdict()), failure);
+        }
         if let Some(used) = outcome.and_then(|it| it.usage()) {
             self.provider.reserve.learn(used);
         }
@@ -278,6 +293,10 @@ impl<R: Operation> MeteredCall<R> {
 impl<R: Operation> Drop for MeteredCall<R> {
     fn drop(&mut self) {
         let usage = self.usage.unwrap_or_else(|| self.estimate_unseen(true));
+        // The health layer above only saw it dropped.
+        if self.usage.is_none() {
+            self.provider.monitor.add_usage(usage);
+        }
         let is_waived = self.met_outage(&usage);
         if let Some(bill) = &self.bill {
             bill.set(usage, is_waived);

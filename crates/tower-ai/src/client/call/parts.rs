@@ -40,9 +40,7 @@ pub(crate) fn in_parts(
                     request,
                     ..call.for_another_call()
                 });
-                let reply = context
-                    .enter(|| stack.send(ClientCall { state, terms: None }))
-                    .await?;
+                let reply = context.enter(|| stack.send(ClientCall::new(state))).await?;
                 let floats = reply
                     .vectors()
                     .first()

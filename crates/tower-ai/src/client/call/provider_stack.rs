@@ -13,13 +13,13 @@ use tower_ai_budget::{Charge, Purse, SpendLayer};
 use tower_ai_core::latency::LatencyLayer;
 use tower_ai_core::{Classify, Deadline, Error, Usage};
 use tower_ai_fallback::ValidateLayer;
-use tower_ai_health::HealthLayer;
+use tower_ai_health::{HealthLayer, Reason};
 use tower_ai_ratelimit::RateLimitLayer;
 use tower_ai_retry::RetryLayer;
 
 use super::deployment::Deployment;
 use super::meter::{MeterService, MeteredProvider};
-use super::prepare::Prepare;
+use super::prepare::{Prepare, waiting_for};
 use super::request::{ClientCall, Layers, ReplyFuture, Stack};
 use crate::client::billing::bill::Bill;
 use crate::client::operation::Operation;
@@ -52,13 +52,16 @@ impl Deployment {
             reserve: self.share.reserve.clone(),
             seeks_second_opinion: asks_others,
             latency: self.latency::<R>(),
+            monitor: self.monitor.clone(),
             tenant_events: Arc::clone(&self.circuit.tenant_events),
         });
         let stack = ServiceBuilder::new()
             .layer_fn(|inner| Prepare::new(self, inner))
             .layer(ValidateLayer::new(vet).classifier(Ai))
             .layer(SpendLayer::new(to_tenant).classifier(Ai))
+            .map_request(waiting_for(Reason::Budget))
             .layer(SpendLayer::new(to_client).classifier(Ai))
+            .map_request(waiting_for(Reason::Quota))
             .layer(BreakerLayer::new(self.circuit.breaker.clone()).classifier(Ai))
             .layer(
                 RateLimitLayer::new(self.share.limiter.clone())

@@ -16,6 +16,7 @@ use crate::client::billing::bill::Bill;
 use crate::client::billing::open_record::OpenRecord;
 use crate::client::billing::tenant_events::TenantId;
 use crate::client::billing::tenant_usage::TenantLimits;
+use crate::client::billing::turn::Turn;
 use crate::client::operation::Operation;
 
 pub(crate) type ReplyFuture<R> = BoxFuture<'static, Result<<R as Operation>::Reply, Error>>;
@@ -69,14 +70,21 @@ pub(crate) struct CallTerms<R> {
     pub(crate) bill: Bill,
 }
 
-/// Two pointers, since every layer moves it and several keep a clone.
+/// Three pointers, since every layer moves it and several keep a clone.
 #[derive(Clone)]
 pub(crate) struct ClientCall<R> {
     pub(crate) state: Arc<RequestState<R>>,
+    /// These two are set for each provider.
     pub(crate) terms: Option<Arc<CallTerms<R>>>,
+    pub(crate) turn: Option<Arc<Turn>>,
 }
 
 impl<R> ClientCall<R> {
+    pub(crate) fn new(state: Arc<RequestState<R>>) -> Self {
+        let (terms, turn) = (None, None);
+        Self { state, terms, turn }
+    }
+
     /// The request as it goes to the provider.
     pub(crate) fn to_send(&self) -> &R {
         self.terms.as_ref().map_or(&self.request, |it| &it.request)

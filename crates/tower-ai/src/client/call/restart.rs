@@ -109,8 +109,8 @@ impl Restart {
                 let spent = std::mem::take(&mut spent);
                 let context =
                     context.with_retries_left(context.retries_left().saturating_sub(spent));
-                let (state, terms) = (Arc::clone(&state), None);
-                let stream = context.enter(|| chain.chain.send(ClientCall { state, terms }));
+                let stream =
+                    context.enter(|| chain.chain.send(ClientCall::new(Arc::clone(&state))));
                 async move {
                     stream.await.map_err(|mut error| {
                         error.report_mut().pass.repeats += spent;

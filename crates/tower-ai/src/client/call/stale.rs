@@ -60,7 +60,8 @@ impl Policy<ClientCall<StreamRequest>, ChatStream> for CacheAdapter {
     type Value = ChatReply;
 
     fn key(&self, call: &ClientCall<StreamRequest>) -> Option<CacheKey> {
-        key(&call.request)
+        // A stored answer is replayed in chat's terms, which would lose their calls.
+        key(&call.request).filter(|_| !call.request.has_native_tools())
     }
 
     fn keep(&self, stream: &mut ChatStream, slot: Slot<CacheKey, ChatReply>) {

@@ -40,6 +40,8 @@ pub struct ClientBuilder {
     pub(crate) static_answer_if: Option<Covers>,
     pub(crate) max_cost: Option<f64>,
     pub(crate) health: Option<Health>,
+    /// From a config. Code sets it on its own `Health`.
+    pub(crate) max_p95: Option<Duration>,
     pub(crate) fleet: FleetChoice,
 }
 
@@ -69,6 +71,7 @@ impl ClientBuilder {
             static_answer_if: None,
             max_cost: None,
             health: None,
+            max_p95: None,
             fleet: FleetChoice::default(),
         }
     }
