@@ -1,14 +1,16 @@
 //! One sentence on what callers are getting, and on who is to blame.
 
-use std::time::SystemTime;
+use std::time::Duration;
 
 use serde::Serialize;
 
 use crate::words::{between, rough_length, short};
-use crate::{AlertKind, Condition, Spend, Status, Summary, Trouble};
+use crate::{AlertKind, Condition, Spend, Status, Trouble};
 
 /// More names than this would push the incidents off a phone's screen.
 const MAX_NAMED: usize = 3;
+
+const STALE: Duration = Duration::from_secs(10);
 
 /// What the status page says at its top.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -24,7 +26,7 @@ pub struct Headline {
 impl Headline {
     pub(crate) fn new(status: &Status) -> Self {
         let overall = &status.overall;
-        let (callers, culprits) = (callers(overall, status.at), culprits(status));
+        let (callers, culprits) = (callers(status), culprits(status));
         let condition = match overall.condition {
             Condition::Down => Condition::Down,
             _ if culprits.is_some() => Condition::Degraded,
@@ -38,11 +40,23 @@ impl Headline {
     }
 }
 
-fn callers(overall: &Summary, at: SystemTime) -> String {
-    let now = &overall.now;
+fn callers(status: &Status) -> String {
+    let (overall, now, at) = (&status.overall, &status.overall.now, status.at);
     if let Some(trouble) = overall.trouble {
         let is_all = overall.condition == Condition::Down || now.answered + now.streaming == 0;
         return trouble.of_callers(is_all);
+    }
+    // A tenant at its own limit is in no overall count, and may be the only one who is asking.
+    let is_stale = overall
+        .last_success
+        .is_none_or(|it| between(it, at) >= STALE);
+    if is_stale
+        && now.waiting + now.streaming == 0
+        && status
+            .cut_off()
+            .any(|(_, it)| it.trouble == Some(Trouble::Refused))
+    {
+        return Trouble::Refused.of_callers(true);
     }
     let is_firing = |kind| overall.alerts.iter().any(|alert| alert.kind == kind);
     match overall.last_call {

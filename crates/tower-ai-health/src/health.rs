@@ -7,7 +7,7 @@ use tower_ai_core::{Usage, Verdict, opaque_debug};
 
 use crate::hub::Hub;
 use crate::settings::HealthSettings;
-use crate::{Alert, BudgetLeft, Monitor, Request, Status, page};
+use crate::{Alert, BudgetLeft, Monitor, Request, Status, WaitingRequest, page};
 
 /// The health of some providers, and of the whole. Clones share their figures.
 #[derive(Clone)]
@@ -45,6 +45,11 @@ impl Health {
     /// gauges become NaN.
     pub fn remove(&self, provider: &str) {
         self.hub.remove(provider);
+    }
+
+    /// Counts a request as waiting. While its model's providers are all down, its tenant is then seen to be held up.
+    pub fn begin_request(&self, model: Option<&str>, tenant: Option<&str>) -> WaitingRequest {
+        (self.hub.unanswered).join((model.map(Into::into), tenant.map(Into::into)))
     }
 
     /// Adds a request to its model's and its tenant's figures, and keeps it to be listed or found.

@@ -1,5 +1,6 @@
 //! What a [`Health`](crate::Health) and its monitors share.
 
+use std::collections::HashMap;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
@@ -14,6 +15,7 @@ use crate::call::{CountedAs, EndedCall, Got, excerpt};
 use crate::epoch::Epoch;
 use crate::ledger::Surroundings;
 use crate::requests::log::RequestLog;
+use crate::requests::unanswered::Unanswered;
 use crate::settings::HealthSettings;
 use crate::spend::{Consumed, OVERFLOW_NAME, RowEnding, SpendBook};
 use crate::subject::Subject;
@@ -35,6 +37,7 @@ pub(crate) struct Hub {
     /// Each watched model, with its providers.
     pub(crate) chains: Mutex<Vec<(String, Vec<String>)>>,
     pub(crate) budgets: Mutex<Option<ReadBudgets>>,
+    pub(crate) unanswered: Arc<Unanswered>,
     /// Those with a concern. The others are kept apart, only to be found, so that they push none out.
     pub(crate) troubled_requests: Mutex<RequestLog>,
     pub(crate) other_requests: Mutex<RequestLog>,
@@ -56,6 +59,7 @@ impl Hub {
             tenants: Mutex::new(SpendBook::new("tenant", epoch)),
             chains: Mutex::default(),
             budgets: Mutex::default(),
+            unanswered: Arc::default(),
             troubled_requests: Mutex::default(),
             other_requests: Mutex::default(),
             next_sweep: AtomicU64::new(0),
@@ -207,17 +211,30 @@ impl Hub {
         are_down: impl Fn(&dyn Fn(&str) -> bool) -> bool,
     ) -> Option<(Trouble, u64)> {
         let max_error_rate = lock(&self.settings).max_error_rate;
-        lock(&self.tenants).review(now, max_error_rate);
-        let (chains, mut models) = (lock(&self.chains), lock(&self.models));
+        let chains = lock(&self.chains);
+        let (mut models, mut tenants) = (lock(&self.models), lock(&self.tenants));
         models.review(now, max_error_rate);
+        tenants.review(now, max_error_rate);
+        let unnamed = are_down(&|_| true).then_some(None);
+        let down = chains
+            .iter()
+            .filter(|(_, own)| are_down(&|name| own.iter().any(|it| it == name)));
+        let mut held = HashMap::new();
+        for model in down.map(|(model, _)| Some(&**model)).chain(unnamed) {
+            let waiting = self.unanswered.tenants_of(model);
+            held.insert(model, waiting.len() as u64);
+            model.inspect(|model| models.hold_up(now, model, None, true));
+            for tenant in waiting.iter().flatten() {
+                tenants.hold_up(now, tenant, model, false);
+                model.inspect(|model| models.hold_up(now, model, Some(tenant), true));
+            }
+        }
         // A lone model's trouble is the whole's.
         let several = chains.iter().filter(|_| chains.len() > 1);
-        let down = several.filter_map(|(model, providers)| {
-            models.review_model(
-                model,
-                are_down(&|name| providers.iter().any(|it| it == name)),
-            )
+        let troubles = several.filter_map(|(model, _)| {
+            let (trouble, missed) = models.name_if_down(model)?;
+            Some((trouble, missed + held.get(&Some(&**model)).unwrap_or(&0)))
         });
-        down.max_by_key(|&(_, requests)| requests)
+        troubles.filter(|it| it.1 > 0).max_by_key(|it| it.1)
     }
 }

@@ -104,6 +104,7 @@ pub use layer::{HealthLayer, HealthService};
 pub use monitor::Monitor;
 pub use now::Now;
 pub use requests::step::{Reason, Step, StepKind};
+pub use requests::unanswered::WaitingRequest;
 pub use requests::{Concern, Request};
 pub use spend::Spend;
 pub use status::Status;

@@ -105,7 +105,7 @@ pub(crate) struct Present {
     /// The run of misses, and when its first call began. An answer to a call begun since then ends it.
     pub(crate) run: ServedCounts,
     pub(crate) run_began: Option<Instant>,
-    answers_in_a_row: u64,
+    pub(crate) answers_in_a_row: u64,
     pub(crate) last_answer: Option<Instant>,
     /// When the newest of the answered calls began. Older ones may go on ending well in an outage.
     pub(crate) answered_up_to: Option<Instant>,

@@ -146,19 +146,21 @@ impl Recent {
     pub(crate) fn review(&mut self, now: Instant, settings: &HealthSettings) -> Option<Duration> {
         let successes = self.samples.iter().filter(|sample| !sample.failed);
         let waits = successes.filter_map(|it| Some(it.wait()?.max(it.longest_silence)));
-        let (Some(Latency { p95, .. }), Some(longest)) =
-            (spread(waits.clone()), waits.clone().max())
-        else {
-            return settings.max_p95;
-        };
-        if self.has_news && self.last_noted.is_none_or(|at| now - at >= NOTED_EVERY) {
+        let p95 = spread(waits.clone()).map(|it| it.p95);
+        if let Some((p95, longest)) = p95.zip(waits.clone().max())
+            && self.has_news
+            && self.last_noted.is_none_or(|at| now - at >= NOTED_EVERY)
+        {
             (self.has_news, self.last_noted) = (false, Some(now));
             self.p95s.add(p95);
             self.longests.add(longest);
             self.usual_p95 = (self.p95s.quantile(0.5)).filter(|_| self.p95s.count() >= LEAST_NOTES);
         }
-        let unusual = (p95 * (10 / waits.count() as u32).max(2)).max(self.longests.quantile(0.5)?);
-        Some(self.slow_after(settings).unwrap_or(LEAST_SLOW).max(unusual))
+        // Failures may have pushed out every success, and then the notes alone say what is usual.
+        let of_latest = p95.map(|p95| p95 * (10 / waits.count() as u32).max(2));
+        let unusual = of_latest.max(self.longests.quantile(0.5));
+        let least = self.slow_after(settings).unwrap_or(LEAST_SLOW);
+        unusual.map(|it| it.max(least)).or(settings.max_p95)
     }
 }
 

@@ -69,7 +69,9 @@ impl Hub {
     fn requests(&self, tenant: Option<&str>, id: Option<&str>) -> Vec<Request> {
         let is_wanted = |it: &Request| {
             tenant.is_none_or(|_| it.tenant.as_deref() == tenant)
-                && id.is_none_or(|wanted| it.id == wanted || it.provider_id.as_deref() == id)
+                && id.is_none_or(|wanted| {
+                    it.id == wanted || it.provider_ids.iter().any(|it| it == wanted)
+                })
         };
         let mut requests = lock(&self.troubled_requests).latest(is_wanted);
         if id.is_some() {

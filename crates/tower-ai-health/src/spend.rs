@@ -6,6 +6,7 @@
 use std::collections::HashMap;
 use std::ops::{Add, AddAssign};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use tokio::time::Instant;
@@ -25,6 +26,9 @@ const MAX_NAMES: usize = 100;
 const MAX_NAME_BYTES: usize = 128;
 
 const MAX_AFFECTED: usize = 10;
+
+/// A tenant whose requests are held up is shut out once it has had no answer for this long.
+const HELD_FOR: Duration = Duration::from_secs(10);
 
 /// How one model's or one tenant's requests are doing, and what they have consumed since
 /// [`Status::since`](crate::Status).
@@ -57,6 +61,18 @@ pub struct Spend {
     /// It is down, and is one of several watched models, so that the headline tells it from the whole.
     #[serde(skip)]
     pub(crate) is_named: bool,
+}
+
+impl Spend {
+    fn note_affected(&mut self, name: Option<&str>) {
+        let is_news = |name: &&str| {
+            name.len() <= MAX_NAME_BYTES && !self.affected.iter().any(|it| it == name)
+        };
+        let name = name
+            .filter(is_news)
+            .filter(|_| self.affected.len() < MAX_AFFECTED);
+        self.affected.extend(name.map(Into::into));
+    }
 }
 
 struct Row {
@@ -101,10 +117,7 @@ impl SpendBook {
             spend: row,
             meters,
             present,
-        } = match self.rows.get_mut(name) {
-            Some(known) => known,
-            None => self.open(name),
-        };
+        } = self.row(name);
         let (usage, before) = (with_real_cost(usage), microdollars(row.cost));
         row.requests += 1;
         row.unserved += u64::from(got != Got::Answer);
@@ -115,20 +128,19 @@ impl SpendBook {
         row.unpriced += u64::from(is_unpriced(&usage));
         if ending.is_evidence {
             present.push(epoch.second(at), RecentEnding::at(at, got, 1));
-            let is_news = |name: &&str| {
-                let has_room = row.affected.len() < MAX_AFFECTED && name.len() <= MAX_NAME_BYTES;
-                got != Got::Answer && has_room && !row.affected.iter().any(|it| it == name)
-            };
-            let affected = ending.counterpart.filter(is_news);
-            row.affected.extend(affected.map(Into::into));
+            row.note_affected(ending.counterpart.filter(|_| got != Got::Answer));
         }
         let (meters, added) = (Arc::clone(meters), microdollars(row.cost) - before);
         move || meters.request(&usage, added, got != Got::Answer)
     }
 
-    fn open(&mut self, name: &str) -> &mut Row {
+    fn row(&mut self, name: &str) -> &mut Row {
         let has_room = self.rows.len() < MAX_NAMES && name.len() <= MAX_NAME_BYTES;
-        let name = if has_room { name } else { OVERFLOW_NAME };
+        let name = if has_room || self.rows.contains_key(name) {
+            name
+        } else {
+            OVERFLOW_NAME
+        };
         self.rows.entry(name.into()).or_insert_with(|| Row {
             spend: Spend {
                 name: name.into(),
@@ -146,6 +158,7 @@ impl SpendBook {
             let signs = TroubleSigns {
                 window,
                 run: present.run,
+                answers_in_a_row: present.answers_in_a_row,
                 max_error_rate,
                 ..TroubleSigns::default()
             };
@@ -165,24 +178,33 @@ impl SpendBook {
         }
     }
 
-    /// Marks a model as down if `are_providers_down`. If it is down and its requests go unserved, says what
-    /// is wrong and how many have.
-    pub(crate) fn review_model(
+    /// Marks a row whose requests wait for providers that are down. That is all of them if `is_total`, or
+    /// if it has had no answer of late.
+    pub(crate) fn hold_up(
         &mut self,
+        now: Instant,
         name: &str,
-        are_providers_down: bool,
-    ) -> Option<(Trouble, u64)> {
-        if are_providers_down && !self.rows.contains_key(name) {
-            self.open(name);
+        counterpart: Option<&str>,
+        is_total: bool,
+    ) {
+        let Row { spend, present, .. } = self.row(name);
+        let is_total = is_total || present.last_answer.is_none_or(|at| now - at >= HELD_FOR);
+        if spend.condition != Condition::Down {
+            spend.condition = if is_total {
+                Condition::Down
+            } else {
+                Condition::Degraded
+            };
         }
+        spend.trouble.get_or_insert(Trouble::Waiting);
+        spend.note_affected(counterpart);
+    }
+
+    /// If a model is down, has the headline name it, and gives its trouble and its misses in a row.
+    pub(crate) fn name_if_down(&mut self, name: &str) -> Option<(Trouble, u64)> {
         let Row { spend, present, .. } = self.rows.get_mut(name)?;
-        let seen = spend.trouble.map(|it| (it, present.run.unserved()));
-        if are_providers_down {
-            spend.condition = Condition::Down;
-            spend.trouble.get_or_insert(Trouble::Waiting);
-        }
         spend.is_named = spend.condition == Condition::Down;
-        seen.filter(|_| spend.is_named)
+        Some((spend.trouble?, present.run.unserved())).filter(|_| spend.is_named)
     }
 
     /// The dearest first.

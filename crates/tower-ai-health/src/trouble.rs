@@ -105,6 +105,7 @@ pub(crate) struct TroubleSigns {
     pub(crate) window: ServedCounts,
     /// The latest misses in a row.
     pub(crate) run: ServedCounts,
+    pub(crate) answers_in_a_row: u64,
     pub(crate) max_error_rate: f64,
     /// A circuit has opened, and no call begun since then has been answered.
     pub(crate) is_cut_off: bool,
@@ -226,9 +227,10 @@ impl TroubleSigns {
             Some(Trouble::Waiting)
         } else {
             let are_many = misses * 2 >= calls || misses > 1 && misses * 5 >= calls;
+            let are_over = self.answers_in_a_row >= misses.max(2);
             let miss = window
                 .commonest_miss()
-                .filter(|_| are_many || self.has_nobody_to_ask);
+                .filter(|_| are_many && !are_over || self.has_nobody_to_ask);
             miss.map(Trouble::from)
         }
     }

@@ -165,6 +165,36 @@ async fn a_model_that_is_down_is_named_with_its_tenants() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_model_that_hangs_is_named_with_the_tenants_who_wait_for_it() {
+    let b = quick();
+    let (client, request) = two_models(&quick(), &b, 10);
+    traffic(&client, 60, TENTH, secs(600), request).await;
+    b.set(Reply::hang());
+    traffic(&client, 30, TENTH, secs(600), request).await;
+    let status = client.health().status();
+    let expected = "Some callers are waiting for answers; model smart is down, b is silent; tenant acme is shut out";
+    assert_eq!(status.headline.text, expected);
+    let smart = status.models.iter().find(|it| it.name == "smart").unwrap();
+    assert_eq!(smart.affected, ["acme"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_succeeding_when_the_only_tenant_is_shut_out() {
+    let client = Client::builder()
+        .provider(priced("a", &quick()))
+        .default_tenant(Tenant::default().budget(0.01, secs(600)));
+    let client = client.build().unwrap();
+    traffic(&client, 20, secs(1), secs(60), |_| {
+        hi(0).max_output_tokens(100).tenant("acme")
+    })
+    .await;
+    assert_eq!(
+        client.health().status().headline.text,
+        "Calls are being refused; tenant acme is shut out"
+    );
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_tenants_own_mistakes_take_no_model_down() {
     let b = MockProvider::new(Reply::status(400));
     let (client, request) = two_models(&quick(), &b, 20);
@@ -363,7 +393,7 @@ async fn after_errors_and_then_a_hang_the_old_error_has_its_age_and_nothing_is_s
         headline(&status),
         (
             Condition::Down,
-            "Callers are waiting in a queue; a is silent"
+            "Callers are waiting for answers; a is silent"
         )
     );
 }

@@ -72,8 +72,13 @@ async fn a_failure_a_skip_and_the_backups_answer() {
         ("0-1 a success".into(), vec![])
     );
 
-    a.push(Reply::raw(503, r#"{"error":{"message":"private words"}}"#).delay(secs(3)));
+    a.push(
+        Reply::raw(503, r#"{"error":{"message":"private words"}}"#)
+            .delay(secs(3))
+            .header("x-request-id", "req_7"),
+    );
     client.chat("hi").await.unwrap();
+    assert_eq!(client.health().finding("req_7").status().requests.len(), 1);
     let fell_back = record();
     assert_eq!(told(&fell_back), "0-3 a transient, 3-5 b success");
     let json = serde_json::to_string(&fell_back).unwrap();
@@ -90,7 +95,7 @@ async fn a_failure_a_skip_and_the_backups_answer() {
     client.set_maintenance("a", true).unwrap();
     client.chat("hi").await.unwrap();
     assert_eq!(told(&record()), "0-0 a skip Maintenance, 0-2 b success");
-    assert_eq!(concerns(&client), [Concern::FellBack; 3]);
+    assert_eq!(concerns(&client), [Concern::FellBack; 2]);
 }
 
 #[tokio::test(start_paused = true)]

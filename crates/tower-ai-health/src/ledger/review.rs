@@ -237,6 +237,7 @@ impl Ledger {
             is_provider,
             window: weighed(window),
             run: weighed(self.present.run),
+            answers_in_a_row: self.present.answers_in_a_row,
             max_error_rate: self.settings.max_error_rate,
             is_cut_off: is_cut_off || around.are_all_summed_open_at(now),
             has_open_circuit: self.circuits.any_open_at(now),

@@ -194,7 +194,7 @@ fn p95(summary: &Summary) -> Markup {
         Some(p95) => {
             let longest = summary.now.longest_wait.filter(|it| *it > p95);
             let value = longest.map_or("unknown".into(), |it| format!("{}+", time(it)));
-            figure("Waiting", Some(value), &format!("p95 was {}", time(p95)))
+            figure("Latency", Some(value), &format!("p95 was {}", time(p95)))
         }
         None => figure("p95", p95.map(time), "latency"),
     }

@@ -64,8 +64,8 @@ fn entry(request: &Request, is_open: bool, now: SystemTime) -> Markup {
     let ids = [
         Some(format!("id {}", request.id)),
         request
-            .provider_id
-            .as_ref()
+            .provider_ids
+            .last()
             .map(|id| format!("provider's id {id}")),
         request.usage.cost.map(dollars),
     ];

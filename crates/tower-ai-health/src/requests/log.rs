@@ -29,13 +29,16 @@ impl RequestLog {
             .drain(STEPS_AT_EACH_END.min(cut_until)..cut_until))
         .count();
         request.steps.shrink_to_fit();
-        let Request {
-            tenant,
-            model,
-            provider_id,
-            ..
-        } = &mut request;
-        [tenant, model, provider_id].into_iter().for_each(shorten);
+        let ids = request
+            .provider_ids
+            .into_iter()
+            .rev()
+            .take(STEPS_AT_EACH_END)
+            .rev();
+        request.provider_ids = ids.map(excerpt).collect();
+        [&mut request.tenant, &mut request.model]
+            .into_iter()
+            .for_each(shorten);
         request.messages().for_each(shorten);
         request.id = excerpt(request.id);
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod log;
 pub(crate) mod step;
+pub(crate) mod unanswered;
 
 use std::fmt;
 use std::time::{Duration, SystemTime};
@@ -20,8 +21,8 @@ use step::{Reason, Step, StepKind};
 pub struct Request {
     /// The id by which it is [found](crate::Health::finding).
     pub id: String,
-    /// The provider's id for its call, which finds it too.
-    pub provider_id: Option<String>,
+    /// Providers' ids for its calls, which find it too. The last 20 are kept.
+    pub provider_ids: Vec<String>,
     /// When it ended. `record_request` sets it.
     #[serde(serialize_with = "wire::time")]
     pub at: SystemTime,
@@ -67,7 +68,7 @@ impl Request {
     pub fn new(id: impl Into<String>) -> Self {
         Self {
             id: id.into(),
-            provider_id: None,
+            provider_ids: Vec::new(),
             at: SystemTime::now(),
             elapsed: Duration::ZERO,
             tenant: None,
@@ -101,8 +102,14 @@ impl Request {
         }
     }
 
+    /// A provider in maintenance is nobody's choice.
     pub(crate) fn first_choice(&self) -> Option<&str> {
-        self.steps.iter().find_map(|it| it.provider.as_deref())
+        let reason = Reason::Maintenance;
+        let mut steps = self
+            .steps
+            .iter()
+            .filter(|it| it.kind != StepKind::Skip { reason });
+        steps.find_map(|it| it.provider.as_deref())
     }
 
     /// `slow_after` is that of the provider that answered.

@@ -57,7 +57,7 @@ pub struct Record {
     pub waived: f64,
     /// The calls to providers, in the order that they ended. A provider that was skipped has none.
     pub attempts: Vec<RecordedAttempt>,
-    /// Its story, in order: each wait of 5 ms or more, each call, and each provider that was skipped.
+    /// Its story, in order: each wait of 20 ms or more, each call, and each provider that was skipped.
     /// It is empty in a record that was stored without one.
     #[serde(default)]
     pub steps: Vec<Step>,

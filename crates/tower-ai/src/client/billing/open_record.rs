@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use tokio::time::Instant;
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, Outcome, Usage, Verdict};
-use tower_ai_health::{Health, Request, Step, StepKind};
+use tower_ai_health::{Health, Request, Step, StepKind, WaitingRequest};
 
 use super::story;
 use super::tenant_permit::TenantPermit;
@@ -41,6 +41,8 @@ struct RecordState {
     winner: Option<Winner>,
     /// The error that the caller got, which is for health and not for the record.
     message: Option<String>,
+    /// Until it has its answer. A request with no names has no row in health.
+    waiting: Option<WaitingRequest>,
 }
 
 /// The call that answered the request.
@@ -75,6 +77,10 @@ impl OpenRecord {
             attempts: Vec::new(),
             steps: Vec::new(),
         };
+        let (model, tenant) = (record.model.as_deref(), record.tenant.as_deref());
+        let waiting = model
+            .or(tenant)
+            .map(|_| readers.health.begin_request(model, tenant));
         let (admission, winner, message) = (None, None, None);
         Self(Arc::new(OpenRecordInner {
             readers: Arc::clone(readers),
@@ -84,6 +90,7 @@ impl OpenRecord {
                 admission,
                 winner,
                 message,
+                waiting,
             }),
         }))
     }
@@ -138,6 +145,7 @@ impl OpenRecord {
             Err(error) => return self.fail(error),
         };
         let mut state = lock(&self.0.state);
+        state.waiting = None;
         state.record.source = Some(
             reply
                 .report()
@@ -201,7 +209,11 @@ fn for_health(record: &Record) -> Request {
     let mut request = Request::new(&record.id);
     request.model = record.model.clone().or_else(model_run);
     (request.tenant, request.source) = (record.tenant.clone(), record.source.clone());
-    (request.provider_id, request.verdict) = (record.request_id.clone(), record.verdict);
+    let ids = record
+        .attempts
+        .iter()
+        .filter_map(|it| it.request_id.clone());
+    (request.provider_ids, request.verdict) = (ids.collect(), record.verdict);
     (request.elapsed, request.usage) = (record.elapsed, record.usage);
     request
 }

@@ -1,15 +1,16 @@
 //! A request's steps. Each is added as it ends, and they are put in order when the request has.
 //!
 //! The layers know nothing of this. What they do shows from outside: a call that is refused before it
-//! is sent was skipped, one sent while another runs is a rival, and time in which nobody is asked is a
-//! wait for the next attempt.
+//! is sent was skipped, one sent while another runs is a rival, and time in which nobody is asked after a
+//! failure is a wait for the next attempt.
 
 use std::time::Duration;
 
+use tower_ai_core::Verdict;
 use tower_ai_health::{Reason, Step, StepKind};
 
-/// Anything shorter is only our own work.
-const LEAST_WAIT: Duration = Duration::from_millis(5);
+/// Anything shorter may be only our own work, on a busy machine.
+const LEAST_WAIT: Duration = Duration::from_millis(20);
 
 pub(super) fn is_news(
     steps: &[Step],
@@ -33,6 +34,14 @@ pub(super) fn in_order(mut steps: Vec<Step>, unanswered_after: Option<Duration>)
     let (mut at, mut busy_until, mut calling_until) = (0, Duration::ZERO, Duration::ZERO);
     while let Some(step) = steps.get_mut(at) {
         let end = step.start + step.length;
+        let is_setback = !matches!(
+            step.kind,
+            StepKind::Wait { .. }
+                | StepKind::Call {
+                    verdict: Some(Verdict::Success),
+                    ..
+                }
+        );
         if let StepKind::Call { is_rival, .. } = &mut step.kind {
             *is_rival = step.start + LEAST_WAIT <= calling_until;
             calling_until = calling_until.max(end);
@@ -40,7 +49,7 @@ pub(super) fn in_order(mut steps: Vec<Step>, unanswered_after: Option<Duration>)
         (at, busy_until) = (at + 1, busy_until.max(end));
         let next = steps.get(at).map(|it| it.start).or(unanswered_after);
         let gap = next.unwrap_or_default().saturating_sub(busy_until);
-        if gap >= LEAST_WAIT {
+        if is_setback && gap >= LEAST_WAIT {
             let (reason, provider) = match &steps[at - 1] {
                 Step {
                     kind:
