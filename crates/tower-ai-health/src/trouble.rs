@@ -27,8 +27,8 @@ pub(crate) const JUST_NOW: Duration = Duration::from_secs(2);
 
 /// What is wrong with a provider, or with what callers get.
 ///
-/// A call is late when it has waited over twice the p95 of the latest answers and longer than their longest usually is, and would be
-/// [slow](crate::AlertKind::Latency). A queue or a pause counts from 2 s.
+/// A call is late when it has waited over twice the p95 of the latest answers and longer than their longest
+/// usually is, and would be [slow](crate::AlertKind::Latency). A queue or a pause counts from 2 s.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
