@@ -1,8 +1,11 @@
 //! What a body that came as JSON reaches at its provider, beyond the model.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::compact::parsed;
 use crate::dialect::is_blank;
@@ -71,14 +74,14 @@ impl Reach {
             match name {
                 "store" if is_chat => {}
                 PER_PROVIDER if is_chat => {
-                    let all = parsed(json);
-                    let own = all.as_object().into_iter().flat_map(|it| it.values());
-                    for (name, value) in own.filter_map(Value::as_object).flatten() {
-                        reach.note_field(name, || value.clone());
-                        reach.uses_state |= names_state(value);
+                    let all: BTreeMap<String, Members<'_>> = read(json).unwrap_or_default();
+                    for (name, json) in all.values().flatten() {
+                        reach.note_field(name, json);
+                        // It would stand in for the messages, unread.
+                        reach.uses_state |= name == "input";
                     }
                 }
-                _ => reach.note_field(name, || parsed(json)),
+                _ => reach.note_field(name, json),
             }
         }
         for item in items {
@@ -94,13 +97,19 @@ impl Reach {
         reach
     }
 
-    fn note_field(&mut self, name: &str, value: impl Fn() -> Value) {
-        self.uses_state |= STATE_FIELDS.contains(&name) && !is_blank(&value());
-        self.has_effects |= EFFECT_FIELDS.contains(&name) && !is_blank(&value());
-        if name == "tools"
-            && let Value::Array(tools) = value()
-        {
-            self.note_tools(&tools);
+    /// A parsed value takes up to forty times its text's memory, so a function's schema stays text.
+    fn note_field(&mut self, name: &str, json: &RawValue) {
+        let is_set = !matches!(json.get(), "null" | "false" | r#""""# | "[]" | "{}");
+        self.uses_state |= is_set && STATE_FIELDS.contains(&name);
+        self.has_effects |= is_set && EFFECT_FIELDS.contains(&name);
+        let tools = Some(json)
+            .filter(|_| name == "tools")
+            .and_then(read::<Vec<&RawValue>>);
+        for tool in tools.into_iter().flatten() {
+            let kind = read::<Members<'_>>(tool).and_then(|it| it.get("type").copied());
+            if kind.is_some_and(|it| it.get() != r#""function""#) {
+                self.note_tools(&[parsed(tool)]);
+            }
         }
     }
 
@@ -109,6 +118,12 @@ impl Reach {
         self.has_effects |= tools.iter().any(|it| it["type"] == "mcp");
         self.has_hosted_tools |= tools.iter().any(|it| is_hosted(&it["type"]));
     }
+}
+
+type Members<'a> = BTreeMap<String, &'a RawValue>;
+
+fn read<'a, T: Deserialize<'a>>(json: &'a RawValue) -> Option<T> {
+    serde_json::from_str(json.get()).ok()
 }
 
 /// Whether an item stands for one that is stored: it has an id and nothing to say.
