@@ -182,7 +182,7 @@ impl TroubleSigns {
             };
         }
         // Once errors have given way to a hang, their run is old news.
-        if is_failing && !(is_stalled && self.late > self.window.unserved()) {
+        if is_failing && !(is_stalled && self.window.unserved() == 0) {
             let miss = self.window.commonest_miss().or(run.commonest_miss());
             Some(miss.map_or(Trouble::Refused, Trouble::from))
         } else if self.has_no_recent_answer && self.queued >= ENOUGH {
