@@ -3,10 +3,11 @@
 //! A parsed value is far larger than its text: 32 bytes for `0,` and about 700 for `{"a":0}`. So
 //! what need not be parsed stays text, and what must be is counted first.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::Serialize;
 use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
@@ -47,6 +48,14 @@ impl ValuesSeen {
         };
         Err(E::custom(format!("over the limit of {limit} JSON {of}")))
     }
+}
+
+/// An object whose values stay text.
+pub(crate) type Object<'a> = BTreeMap<String, &'a RawValue>;
+
+/// JSON as a `T`, if it is one.
+pub(crate) fn read<'a, T: Deserialize<'a>>(json: &'a RawValue) -> Option<T> {
+    serde_json::from_str(json.get()).ok()
 }
 
 /// A provider's JSON as a value, or null if it is past the limits.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::{RawValue, to_raw_value};
 
-use crate::compact::{Compact, ValuesSeen};
+use crate::compact::{Compact, ValuesSeen, read};
 use crate::payload::Payload;
 
 /// The names that an OpenAI body has for the output cap, the newer first.
@@ -45,7 +45,7 @@ impl Fields {
     }
 
     pub(crate) fn get<'a, T: Deserialize<'a>>(&'a self, name: &str) -> Option<T> {
-        serde_json::from_str(self.0.get(name)?.get()).ok()
+        read(self.0.get(name)?)
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&str, &RawValue)> {
@@ -61,7 +61,7 @@ impl Fields {
         let Some(all) = self.0.get(PER_PROVIDER) else {
             return Some(Self::default());
         };
-        let all: Option<BTreeMap<String, BTreeMap<_, _>>> = serde_json::from_str(all.get()).ok()?;
+        let all: Option<BTreeMap<String, BTreeMap<_, _>>> = read(all)?;
         let mut own = Self(
             all.and_then(|mut all| all.remove(provider))
                 .unwrap_or_default(),
@@ -179,11 +179,8 @@ pub(crate) fn is_hosted(kind: &Value) -> bool {
         "text_editor",
     ];
     // Anthropic's end in their date.
-    let undated = |kind: &str| {
-        kind.trim_end_matches(|it: char| it.is_ascii_digit() || it == '_')
-            .to_owned()
-    };
-    (kind.as_str()).is_some_and(|it| !callers.contains(&&*undated(it)))
+    let is_date = |it: char| it.is_ascii_digit() || it == '_';
+    (kind.as_str()).is_some_and(|it| !callers.contains(&it.trim_end_matches(is_date)))
 }
 
 /// An object that takes its values over. `json!` would copy them, and a prompt can be long.

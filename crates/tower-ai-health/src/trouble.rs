@@ -11,8 +11,6 @@
 //! Five late or queued calls are total too, if none has been answered for 5 s. A failing backup is
 //! idle once it has had no call for 10 s while others answer.
 
-use std::time::Duration;
-
 use serde::Serialize;
 
 use crate::call::Got;
@@ -20,10 +18,6 @@ use crate::present::ServedCounts;
 
 /// Fewer unserved or waiting calls than this may be chance, or one caller's own doing.
 const ENOUGH: u64 = 5;
-
-/// Errors come at once and answers take seconds, so in a brownout errors often end many in a row.
-/// A run of them is no outage while there has been an answer this lately.
-pub(crate) const JUST_NOW: Duration = Duration::from_secs(2);
 
 /// What is wrong with a provider, or with what callers get.
 ///

@@ -68,11 +68,13 @@ impl Waiting {
         for progress in calls.by_number.values() {
             match progress {
                 Progress::BeganIn(began) => census.waits.push(second.saturating_sub(*began)),
-                Progress::Streaming(stream) if stream.silent_for() < STALL => census.streaming += 1,
-                Progress::Streaming(stream) => {
-                    census.waits.push(stream.silent_for().as_secs());
-                    census.stalled += 1;
-                }
+                Progress::Streaming(stream) => match stream.silent_for() {
+                    silence if silence < STALL => census.streaming += 1,
+                    silence => {
+                        census.waits.push(silence.as_secs());
+                        census.stalled += 1;
+                    }
+                },
             }
         }
         census

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::compact::parsed;
+use crate::compact::{Object, parsed, read};
 use crate::dialect::is_blank;
 use crate::fields::{Fields, PER_PROVIDER, is_hosted};
 
@@ -74,7 +73,7 @@ impl Reach {
             match name {
                 "store" if is_chat => {}
                 PER_PROVIDER if is_chat => {
-                    let all: BTreeMap<String, Members<'_>> = read(json).unwrap_or_default();
+                    let all: BTreeMap<String, Object<'_>> = read(json).unwrap_or_default();
                     for (name, json) in all.values().flatten() {
                         reach.note_field(name, json);
                         // It would stand in for the messages, unread.
@@ -87,8 +86,9 @@ impl Reach {
         for item in items {
             let added_tools = item["tools"].as_array().map_or(&[][..], Vec::as_slice);
             reach.note_tools(added_tools);
-            reach.uses_state |= is_reference(item) || names_state(item);
-            if is_reference(item) {
+            let is_reference = is_reference(item);
+            reach.uses_state |= is_reference || names_state(item);
+            if is_reference {
                 reach.unpriced_item = Some("item_reference");
             } else if added_tools.iter().any(|it| is_hosted(&it["type"])) {
                 reach.unpriced_item = Some("tools");
@@ -106,7 +106,7 @@ impl Reach {
             .filter(|_| name == "tools")
             .and_then(read::<Vec<&RawValue>>);
         for tool in tools.into_iter().flatten() {
-            let kind = read::<Members<'_>>(tool).and_then(|it| it.get("type").copied());
+            let kind = read::<Object<'_>>(tool).and_then(|it| it.get("type").copied());
             if kind.is_some_and(|it| it.get() != r#""function""#) {
                 self.note_tools(&[parsed(tool)]);
             }
@@ -118,12 +118,6 @@ impl Reach {
         self.has_effects |= tools.iter().any(|it| it["type"] == "mcp");
         self.has_hosted_tools |= tools.iter().any(|it| is_hosted(&it["type"]));
     }
-}
-
-type Members<'a> = BTreeMap<String, &'a RawValue>;
-
-fn read<'a, T: Deserialize<'a>>(json: &'a RawValue) -> Option<T> {
-    serde_json::from_str(json.get()).ok()
 }
 
 /// Whether an item stands for one that is stored: it has an id and nothing to say.

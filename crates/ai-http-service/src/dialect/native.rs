@@ -10,16 +10,15 @@
 
 use std::collections::BTreeMap;
 
-use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Chat;
 use super::interface::NativeForm;
 use super::json::Json;
-use super::plan::Object;
 use super::written::{Written, invalid, to_bytes};
 use crate::Relayed;
 use crate::chat::Native;
+use crate::compact::{Object, read};
 use crate::quirks::{DEARER, Quirk, SAMPLING};
 
 /// `settings` is the body that `chat`, which has no fields of the caller's, was written as.
@@ -174,10 +173,6 @@ fn text<'a>(object: &Object<'a>, name: &str) -> &'a str {
     object
         .get(name)
         .map_or("", |json| json.get().trim_matches('"'))
-}
-
-fn read<'a, T: Deserialize<'a>>(json: &'a RawValue) -> Option<T> {
-    serde_json::from_str(json.get()).ok()
 }
 
 fn opened(object: Object<'_>) -> Json<'_> {

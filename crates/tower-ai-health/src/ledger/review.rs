@@ -12,11 +12,11 @@ use crate::call::Got;
 use crate::circuits::Circuits;
 use crate::incident::{Sighting, Standing};
 use crate::present::{RecentEnding, ServedCounts};
-use crate::trouble::{Diagnosis, Extent, JUST_NOW, TroubleSigns};
+use crate::trouble::{Diagnosis, Extent, TroubleSigns};
 use crate::waiting::Census;
 use crate::{Condition, Now, Trouble};
 
-/// The same for a failing backup, once callers are being answered without it.
+/// The same as `IDLE` for a failing backup, once callers are being answered without it.
 const PASSED_OVER: Duration = Duration::from_secs(10);
 
 /// With no calls for this long, alerts that only calls could resolve are given up.
@@ -25,6 +25,10 @@ pub(super) const FORGOTTEN: Duration = Duration::from_secs(300);
 /// When calls are waiting and none has been answered for this long, the service is stuck and not
 /// merely slow.
 const STALLED_AFTER: Duration = Duration::from_secs(5);
+
+/// Errors come at once and answers take seconds, so in a brownout errors often end many in a row.
+/// A run of them is no outage while there has been an answer this lately.
+const JUST_NOW: Duration = Duration::from_secs(2);
 
 /// What a review needs from outside the ledger.
 #[derive(Default)]

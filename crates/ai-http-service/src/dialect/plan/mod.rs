@@ -18,6 +18,7 @@ use super::effort::{THINKING_FIELDS, Thinking};
 use super::json::{Json, object};
 use super::written::{Written, invalid, quoted, unfit};
 use crate::ToolChoice;
+use crate::compact::{Object, read};
 use crate::fields::CAP_NAMES;
 use crate::quirks::HINTS;
 use history::History;
@@ -68,8 +69,6 @@ pub(super) enum Format<'a> {
         strict: Option<&'a RawValue>,
     },
 }
-
-pub(super) type Object<'a> = BTreeMap<String, &'a RawValue>;
 
 pub(super) struct Plan<'a> {
     pub(super) chat: &'a Chat<'a>,
@@ -248,5 +247,5 @@ impl<'a> Plan<'a> {
 }
 
 fn field_of<'a, T: Deserialize<'a>>(object: &Object<'a>, name: &str) -> Option<T> {
-    serde_json::from_str(object.get(name).copied()?.get()).ok()
+    read(object.get(name).copied()?)
 }

@@ -12,7 +12,7 @@ use std::time::SystemTime;
 use tokio::time::Instant;
 use tower_ai_core::kit::lock;
 use tower_ai_core::{Error, Outcome, Usage, Verdict};
-use tower_ai_health::{Health, Request, Step, StepKind, WaitingRequest};
+use tower_ai_health::{Health, Reason, Request, Step, StepKind, WaitingRequest};
 
 use super::story;
 use super::tenant_permit::TenantPermit;
@@ -119,6 +119,12 @@ impl OpenRecord {
             step.message = message;
             steps.push(step);
         }
+    }
+
+    /// Notes a provider that was passed over without a turn.
+    pub(crate) fn skip(&self, provider: &str, reason: Reason) {
+        let now = Instant::now();
+        self.add_step(StepKind::Skip { reason }, Some(provider), now..now, None);
     }
 
     pub(crate) fn fail(&self, error: &Error) {

@@ -154,15 +154,9 @@ impl Tenants {
     ///
     /// There may be 250,000, which are too many to read each second.
     pub(crate) fn budgets_left(&self, shown: &[&str]) -> Vec<BudgetLeft> {
-        let mut names = BTreeSet::from_iter(
-            lock(&self.settings)
-                .named
-                .keys()
-                .take(MAX_LISTED_SHOWN)
-                .cloned(),
-        );
-        names.extend(shown.iter().map(|&name| name.to_owned()));
         let settings = lock(&self.settings);
+        let mut names = BTreeSet::from_iter(settings.named.keys().take(MAX_LISTED_SHOWN).cloned());
+        names.extend(shown.iter().map(|&name| name.to_owned()));
         let usages = names
             .iter()
             .filter_map(|name| match settings.named.get(name) {

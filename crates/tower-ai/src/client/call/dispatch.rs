@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ai_http_service::{EmbeddingRequest, RerankRequest};
-use tokio::time::Instant;
 use tower_ai_budget::{Budget, Purse};
 use tower_ai_core::{
     BoxError, Context, Deadline, Error, OutageWait, Outcome, Priority, Repeat, Verdict,
 };
 use tower_ai_fallback::Route;
-use tower_ai_health::{Reason, StepKind};
+use tower_ai_health::Reason;
 
 use super::admission::admit;
 use super::catalog::{Catalog, Model};
@@ -176,13 +175,7 @@ impl Setup {
             .filter(|it| choice::allows(state.request.options(), it));
         // The route leaves these out, so they have no turn in which to be skipped.
         for out in allowed.clone().take_while(|it| it.maintenance().is_on()) {
-            let (reason, now) = (Reason::Maintenance, Instant::now());
-            record.add_step(
-                StepKind::Skip { reason },
-                Some(out.provider()),
-                now..now,
-                None,
-            );
+            record.skip(out.provider(), Reason::Maintenance);
         }
         let admission = has_limits.then(|| admit(context, &state, allowed));
         let reply = context.enter(|| stack.send(ClientCall::new(state)));

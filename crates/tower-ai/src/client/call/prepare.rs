@@ -55,13 +55,12 @@ impl<S: Layers<R>, R: Operation> Service<ClientCall<R>> for Prepare<S> {
 
     fn call(&mut self, mut call: ClientCall<R>) -> Self::Future {
         let (deployment, _) = &*self.deployment;
-        let turn = |kind| Arc::new(Turn::new(&call.record, Some(&self.provider), kind));
         if let Some(why) = deployment.why_out_of_service() {
             let reason = match deployment.maintenance().is_on() {
                 true => Reason::Maintenance,
                 false => Reason::CircuitOpen,
             };
-            drop(turn(StepKind::Skip { reason }));
+            call.record.skip(&self.provider, reason);
             let refusal = Error::new(Outcome::rejected(Rejection::CircuitOpen), why);
             return Box::pin(ready(Err(refusal)));
         }
@@ -69,7 +68,8 @@ impl<S: Layers<R>, R: Operation> Service<ClientCall<R>> for Prepare<S> {
         let reason = terms
             .as_ref()
             .map_or(Reason::Quota, |_| Reason::TenantBudget);
-        let turn = turn(StepKind::Wait { reason });
+        let wait = StepKind::Wait { reason };
+        let turn = Arc::new(Turn::new(&call.record, Some(&self.provider), wait));
         (call.terms, call.turn) = (terms, Some(Arc::clone(&turn)));
         let caller = deployment.circuit.tenant_events.caller(call.tenant_id);
         let context = caller
